@@ -1,0 +1,75 @@
+#pragma once
+
+// The only things that change. Copies of each refer to the same one, which is how weights are tied.
+
+#include <memory>
+
+#include "ferry/tensor.hpp"
+
+namespace ferry {
+
+namespace detail {
+struct CellData;
+struct ModeData;
+}  // namespace detail
+
+/// What Param and State share: a place that holds a tensor, and stays live inside `compile`.
+class Cell {
+ public:
+  /// Holds nothing, as a layer's bias does when it has none.
+  Cell() = default;
+  explicit Cell(const Tensor& value);
+
+  bool has_value() const { return data_ != nullptr; }
+  /// What it holds now. A later `set` does not change the tensor returned.
+  Tensor value() const;
+  operator Tensor() const { return value(); }
+  /// The new value has the old one's shape, dtype and device. No gradient flows through this.
+  void set(const Tensor& value) const;
+
+  Shape shape() const;
+  int64_t size(int axis) const;
+  DType dtype() const;
+  Device device() const;
+
+  /// Are the two tied?
+  bool is_same_as(const Cell& other) const { return data_ == other.data_; }
+
+ private:
+  friend struct Internals;
+  std::shared_ptr<detail::CellData> data_;
+};
+
+/// A tensor that is trained.
+class Param : public Cell {
+ public:
+  using Cell::Cell;
+};
+
+/// A tensor that changes but is not trained: running statistics, counters.
+class State : public Cell {
+ public:
+  using Cell::Cell;
+};
+
+enum class Mode {
+  automatic,  ///< Training while a gradient is being taken, else testing.
+  train,
+  test,
+};
+
+/// The field of a layer that acts differently in training, as dropout and batch norm do.
+class ModeSwitch {
+ public:
+  explicit ModeSwitch(Mode mode = Mode::automatic);
+
+  bool is_training() const;
+  Mode mode() const;
+  void set(Mode mode) const;
+
+ private:
+  friend struct Internals;
+  std::shared_ptr<detail::ModeData> data_;
+};
+
+}  // namespace ferry

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace ferry {
+
+namespace core {
+class Backend;
+}
+
+/// Where tensors live and are computed.
+class Device {
+ public:
+  /// The CPU.
+  Device();
+  /// "cpu", "cuda", "cuda:1", "opencl:0", or "auto" for `default_device()`.
+  /// Throws DeviceError, with the reason, if that device cannot be used.
+  explicit Device(const std::string& name);
+
+  /// "cpu", "cuda:0", "opencl:0"
+  const std::string& name() const;
+  /// The hardware, for people.
+  std::string description() const;
+  /// Waits until the device has done all that it was asked to. Reading a tensor does so anyway.
+  void synchronize() const;
+  /// The most memory that ferry has held on the device at one time.
+  int64_t peak_reserved_bytes() const;
+
+  bool operator==(const Device&) const = default;
+
+ private:
+  friend struct Internals;
+  explicit Device(core::Backend& backend) : backend_(&backend) {}
+
+  core::Backend* backend_;
+};
+
+inline std::string to_string(const Device& device) { return device.name(); }
+
+/// Every usable device, the CPU first.
+std::vector<Device> devices();
+
+/// The device that FERRY_DEVICE names; else a CUDA GPU, else an OpenCL GPU, else the CPU.
+Device default_device();
+
+/// Is there a usable GPU? Like the next two, it never throws or prints.
+bool functional();
+/// Does this extension work: "onednn", "cuda", "cublas", "cudnn", "opencl", "nccl" or "mpi"?
+bool functional(const std::string& extension);
+/// Why the extension does not work, and what to do about it. Empty if it works.
+std::string why_not(const std::string& extension);
+
+/// Lets f32 convolutions and matrix products round their factors to TF32 (10 bits of mantissa)
+/// where that is faster. Off at first. It holds for the whole process.
+void set_allow_tf32(bool allow);
+/// Keeps to kernels that give the same bits on every run. Off at first. For the whole process.
+void set_deterministic(bool deterministic);
+
+}  // namespace ferry

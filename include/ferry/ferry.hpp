@@ -1,0 +1,16 @@
+#pragma once
+
+#include "ferry/cell.hpp"
+#include "ferry/compile.hpp"
+#include "ferry/convolution.hpp"
+#include "ferry/device.hpp"
+#include "ferry/dtype.hpp"
+#include "ferry/elementwise.hpp"
+#include "ferry/error.hpp"
+#include "ferry/gradient.hpp"
+#include "ferry/model.hpp"
+#include "ferry/random.hpp"
+#include "ferry/reductions.hpp"
+#include "ferry/shape.hpp"
+#include "ferry/tensor.hpp"
+#include "ferry/views.hpp"

@@ -1,0 +1,24 @@
+ferry_sources(core_sources base ops reference runtime cpu gpu compile)
+add_library(ferry_core SHARED ${core_sources})
+target_include_directories(ferry_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(ferry_core PUBLIC
+  FERRY_VERSION_MAJOR=${PROJECT_VERSION_MAJOR}
+  FERRY_VERSION_MINOR=${PROJECT_VERSION_MINOR}
+  FERRY_VERSION="${PROJECT_VERSION}")
+target_compile_options(ferry_core PRIVATE -fno-semantic-interposition)
+target_link_libraries(ferry_core
+  PUBLIC fmt::fmt Threads::Threads
+  PRIVATE hwy::hwy OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+
+ferry_sources(library_sources tensor nn optim formats data models)
+add_library(ferry SHARED ${library_sources})
+add_library(ferry::ferry ALIAS ferry)
+target_compile_features(ferry PUBLIC cxx_std_20)
+target_compile_options(ferry PRIVATE -fno-semantic-interposition)
+target_include_directories(ferry PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_link_libraries(ferry PRIVATE ferry_core nlohmann_json::nlohmann_json ZLIB::ZLIB)
+
+set_target_properties(ferry_core ferry PROPERTIES
+  VISIBILITY_INLINES_HIDDEN ON
+  INSTALL_RPATH "$ORIGIN")

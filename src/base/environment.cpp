@@ -1,0 +1,38 @@
+#include "base/environment.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <set>
+
+namespace ferry::core {
+
+std::string environment(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? value : "";
+}
+
+bool environment_lists(const char* variable, std::string_view word) {
+  std::string list = fmt::format(",{},", environment(variable));
+  std::erase(list, ' ');
+  return list.find(fmt::format(",{},", word)) != std::string::npos;
+}
+
+void warn_once(const std::string& message) {
+  const std::string quiet = environment("FERRY_QUIET");
+  if (!quiet.empty() && quiet != "0") return;
+  static std::mutex mutex;
+  static auto& given = *new std::set<std::string>;
+  const std::lock_guard lock(mutex);
+  if (given.insert(message).second) std::fprintf(stderr, "ferry: %s\n", message.c_str());
+}
+
+bool logs(std::string_view topic) { return environment_lists("FERRY_LOG", topic); }
+
+void log_line(std::string_view topic, std::string_view message) {
+  if (logs(topic)) std::fputs(fmt::format("ferry {}: {}\n", topic, message).c_str(), stderr);
+}
+
+}  // namespace ferry::core

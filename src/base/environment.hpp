@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace ferry::core {
+
+/// The variable's value; empty if it is not set.
+std::string environment(const char* variable);
+
+/// Is `word` in the comma-separated list that the variable holds?
+bool environment_lists(const char* variable, std::string_view word);
+
+/// Prints a line on stderr the first time that it is given, unless FERRY_QUIET is set.
+void warn_once(const std::string& message);
+
+/// Does FERRY_LOG name this topic?
+bool logs(std::string_view topic);
+
+/// Prints a line on stderr if FERRY_LOG names the topic.
+void log_line(std::string_view topic, std::string_view message);
+
+}  // namespace ferry::core

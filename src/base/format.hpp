@@ -1,0 +1,26 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include "ferry/dtype.hpp"
+#include "ferry/shape.hpp"
+
+namespace ferry::core {
+
+/// Formats whatever has a `to_string`.
+struct ToStringFormatter : fmt::formatter<fmt::string_view> {
+  template <class T>
+  auto format(const T& value, fmt::format_context& context) const {
+    return fmt::formatter<fmt::string_view>::format(to_string(value), context);
+  }
+};
+
+/// "512 B", "3.2 MB"
+std::string format_bytes(int64_t bytes);
+
+}  // namespace ferry::core
+
+template <>
+struct fmt::formatter<ferry::Shape> : ferry::core::ToStringFormatter {};
+template <>
+struct fmt::formatter<ferry::DType> : ferry::core::ToStringFormatter {};

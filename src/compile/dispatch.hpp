@@ -1,0 +1,16 @@
+#pragma once
+
+// Where a problem meets a device's candidates.
+
+#include "runtime/selector.hpp"
+
+namespace ferry::core {
+
+/// The extensions' candidates for the device, and ferry's own.
+CandidateSource candidates_on(Backend& device);
+
+/// Runs one primitive now. `buffers` holds the inputs' and then the result's.
+void run_primitive(Backend& device, const Primitive& primitive, std::span<const Operand> inputs,
+                   const Operand& result, std::span<const Buffer> buffers, const Demands& demands);
+
+}  // namespace ferry::core

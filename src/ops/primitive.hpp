@@ -1,0 +1,125 @@
+#pragma once
+
+// The primitives. Every operation on tensors is made of these.
+
+#include <memory>
+#include <span>
+#include <variant>
+
+#include "ops/expr.hpp"
+#include "ops/layout.hpp"
+
+namespace ferry::core {
+
+/// A tensor without its memory.
+struct Operand {
+  DType dtype = DType::f32;
+  Layout layout;
+  /// There is no buffer: each element's value is its own position in the layout, as an i64.
+  bool counts = false;
+
+  const Shape& shape() const { return layout.shape; }
+  int64_t buffer_bytes() const { return counts ? 0 : buffer_extent(layout) * size_of(dtype); }
+  bool operator==(const Operand&) const = default;
+};
+
+/// Evenly spaced windows over the axes after batch and channels. Along each, tap `t` of window `o`
+/// is at position start + o * stride + t * dilation. All the windows lie inside the tensor.
+struct Windows {
+  Shape count, size, start, stride, dilation;
+  bool operator==(const Windows&) const = default;
+};
+
+// Views: the same memory under another layout.
+
+struct Reshape {
+  Shape shape;
+};
+struct Permute {
+  AxisList axes;
+};
+struct Broadcast {
+  Shape shape;
+};
+/// `count` positions from `start`, `step` apart. The step may be negative.
+struct Slice {
+  int axis;
+  int64_t start, count, step;
+};
+/// [batch, channels, space...] to [batch, channels, windows..., taps...].
+struct Unfold {
+  Windows windows;
+};
+
+// Computations.
+
+/// An expression of the inputs, which are broadcast to one shape.
+struct Map {
+  std::shared_ptr<const Expr> expr;
+  /// The result's memory order. By default it is that of the largest input.
+  std::optional<AxisList> order = {};
+};
+
+/// Sums, means and variances accumulate in the compute type. `max` and `min` give NaN if they see
+/// one. `argmax` and `argmin` count in row-major order over the reduced axes; the first NaN wins,
+/// else the first of equals. `variance` is about the mean, divided by the count.
+enum class Reducer : uint8_t { sum, mean, variance, max, min, argmax, argmin };
+
+constexpr bool gives_position(Reducer reducer) { return reducer >= Reducer::argmax; }
+
+/// The reduced axes stay, with size one.
+struct Reduce {
+  AxisList axes;  ///< Ascending.
+  Reducer reducer;
+  DType dtype;  ///< The input's, or any integer type for a position.
+};
+
+/// Unfold's adjoint: each position is the sum of the taps that lie on it, or zero.
+struct Fold {
+  Windows windows;
+  Shape space;  ///< The result's sizes after batch and channels.
+};
+
+/// [batch..., m, k] times [batch..., k, n], of one floating dtype. The batch axes are equal.
+struct Matmul {};
+
+enum class Direction : uint8_t {
+  forward,          ///< (input, weight) to output
+  data_gradient,    ///< (output, weight) to input
+  weight_gradient,  ///< (input, output) to weight
+};
+
+/// Cross-correlation. Along each spatial axis, output `o` and tap `t` meet input position
+/// o * stride + t * dilation - pad, and positions outside the input count as zero. The padding at
+/// the far end follows from the sizes, and either may be negative.
+struct Convolution {
+  Direction direction = Direction::forward;
+  Shape input;   ///< [batch, in channels, space...]
+  Shape weight;  ///< [out channels, in channels / groups, taps...]
+  Shape output;  ///< [batch, out channels, space...]
+  Shape stride, dilation, pad;
+  int64_t groups = 1;
+
+  int spatial_rank() const { return stride.rank(); }
+  /// The padding at the far end of a spatial axis that the last window reaches to.
+  int64_t far_pad(int axis) const;
+  const Shape& result_shape() const;
+};
+
+using Primitive = std::variant<Reshape, Permute, Broadcast, Slice, Unfold, Map, Reduce, Fold,
+                               Matmul, Convolution>;
+
+bool is_view(const Primitive& primitive);
+
+/// What a view makes of a layout. Only a Reshape can fail.
+std::optional<Layout> viewed_layout(const Primitive& view, const Layout& layout);
+
+/// The dtype, shape and layout of a primitive's result. The inputs must be valid for it.
+Operand result_of(const Primitive& primitive, std::span<const Operand> inputs);
+
+void append(Key& key, const Operand& operand);
+void append(Key& key, const Fold& fold);
+void append(Key& key, const Convolution& convolution);
+void append(Key& key, const Primitive& primitive);
+
+}  // namespace ferry::core

@@ -1,0 +1,187 @@
+#include "ops/problem.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "base/overloaded.hpp"
+
+namespace ferry::core {
+namespace {
+
+std::string anchor_name(const Anchor& anchor) {
+  constexpr const char* directions[] = {"forward", "data gradient", "weight gradient"};
+  constexpr const char* anchors[] = {"elementwise", "reduction", "fold", "matmul", "convolution"};
+  std::string name = anchors[anchor.index()];
+  if (const auto* convolution = std::get_if<Convolution>(&anchor)) {
+    name += fmt::format(" {}", directions[static_cast<int>(convolution->direction)]);
+  }
+  return name;
+}
+
+/// Puts `axes` in runs, each of which every layout steps through as if it were one axis.
+std::vector<AxisList> mergeable_runs(const AxisList& axes, const Shape& shape,
+                                     const std::vector<Layout*>& layouts) {
+  std::vector<AxisList> runs(1);
+  for (const int64_t axis : axes) {
+    if (shape[axis] == 1) continue;
+    const AxisList& run = runs.back();
+    const auto continues = [&](const Layout* layout) {
+      return layout->strides[run[run.rank() - 1]] == layout->strides[axis] * shape[axis];
+    };
+    if (run.rank() > 0 && !std::all_of(layouts.begin(), layouts.end(), continues)) {
+      runs.emplace_back();
+    }
+    runs.back().push_back(axis);
+  }
+  return runs;
+}
+
+Layout merged_layout(const Layout& layout, const std::vector<AxisList>& runs) {
+  Layout result{.offset = layout.offset};
+  for (const AxisList& run : runs) {
+    result.shape.push_back(picked(layout.shape, run).elements());
+    result.strides.push_back(run.rank() > 0 ? layout.strides[run[run.rank() - 1]] : 0);
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<Operand> Problem::operands() const {
+  std::vector<Operand> all;
+  for (const Stage& load : loads) all.insert(all.end(), load.inputs.begin(), load.inputs.end());
+  all.insert(all.end(), store.inputs.begin(), store.inputs.end());
+  all.insert(all.end(), outputs.begin(), outputs.end());
+  return all;
+}
+
+int Problem::first_buffer(size_t stage) const {
+  size_t count = 0;
+  for (size_t earlier = 0; earlier < stage; ++earlier) count += loads[earlier].inputs.size();
+  return static_cast<int>(count);
+}
+
+int Problem::first_output() const {
+  return first_buffer(loads.size()) + static_cast<int>(store.inputs.size());
+}
+
+bool Problem::is_bare() const {
+  return store.expr.is_just(ScalarOp::anchor) && store.inputs.empty() &&
+         std::all_of(loads.begin(), loads.end(), [&](const Stage& load) {
+           return load.is_plain() && load.inputs[0].dtype == outputs[0].dtype;
+         });
+}
+
+DType Problem::anchor_dtype(int slot) const {
+  for (const Instruction& instruction : store.expr.code) {
+    if (instruction.op == ScalarOp::anchor && instruction.payload == slot) return instruction.dtype;
+  }
+  return loads[0].expr.dtype(slot);
+}
+
+Stage plain_stage(const Operand& operand) {
+  return {operand.shape(), {operand}, leaf_expr(ScalarOp::input, operand.dtype)};
+}
+
+Problem problem_for(const Primitive& primitive, std::span<const Operand> inputs,
+                    const Operand& result) {
+  Problem problem{.store = {result.shape()}, .outputs = {result}};
+  if (const auto* map = std::get_if<Map>(&primitive)) {
+    problem.store.expr = *map->expr;
+    for (const Operand& input : inputs) {
+      problem.store.inputs.push_back(
+          {input.dtype, broadcast_layout(input.layout, result.shape()), input.counts});
+    }
+    return problem;
+  }
+  std::visit(Overloaded{[&](const Reduce& op) {
+                          problem.anchor = Reduction{op.axes, {op.reducer}};
+                        },
+                        [&](const Fold& op) { problem.anchor = op; },
+                        [&](const Matmul& op) { problem.anchor = op; },
+                        [&](const Convolution& op) { problem.anchor = op; }, [](const auto&) {}},
+             primitive);
+  for (const Operand& input : inputs) problem.loads.push_back(plain_stage(input));
+  problem.store.expr = leaf_expr(ScalarOp::anchor, result.dtype);
+  return problem;
+}
+
+const Operand* dominant_input(const Stage& stage) {
+  const auto bytes = [](const Operand& input) {
+    return input.counts ? 0 : distinct_elements(input.layout) * size_of(input.dtype);
+  };
+  const auto found =
+      std::max_element(stage.inputs.begin(), stage.inputs.end(),
+                       [&](const Operand& a, const Operand& b) { return bytes(a) < bytes(b); });
+  return found == stage.inputs.end() ? nullptr : &*found;
+}
+
+Problem with_merged_axes(Problem problem) {
+  auto* reduction = std::get_if<Reduction>(&problem.anchor);
+  if (reduction == nullptr && !std::holds_alternative<Elementwise>(problem.anchor)) return problem;
+
+  std::vector<Layout*> loaded;
+  std::vector<Layout*> all;
+  for (Stage& load : problem.loads) {
+    for (Operand& input : load.inputs) loaded.push_back(&input.layout);
+  }
+  all = loaded;
+  for (Operand& input : problem.store.inputs) all.push_back(&input.layout);
+  for (Operand& output : problem.outputs) all.push_back(&output.layout);
+
+  const Shape shape = reduction != nullptr ? problem.loads[0].shape : problem.store.shape;
+  const Operand* leader = reduction != nullptr ? dominant_input(problem.loads[0]) : nullptr;
+  AxisList kept;
+  AxisList reduced;
+  for (const int64_t axis : memory_order((leader ? *leader : problem.outputs[0]).layout)) {
+    (reduction != nullptr && contains(reduction->axes, axis) ? reduced : kept).push_back(axis);
+  }
+
+  std::vector<AxisList> runs = mergeable_runs(kept, shape, all);
+  if (reduction != nullptr) {
+    const auto& reducers = reduction->reducers;
+    // Positions count in row-major order, which reordering the axes would change.
+    if (std::any_of(reducers.begin(), reducers.end(), gives_position)) reduced = reduction->axes;
+    reduction->axes = {};
+    for (const AxisList& run : mergeable_runs(reduced, shape, loaded)) {
+      reduction->axes.push_back(static_cast<int64_t>(runs.size()));
+      runs.push_back(run);
+    }
+    // Eight axes that all stay apart leave no room for the placeholder of an empty group.
+    if (runs.size() > Shape::max_rank) {
+      throw ShapeError(fmt::format(
+          "Cannot reduce over all or none of the {} scattered axes of {}. Call contiguous() first.",
+          shape.rank(), shape));
+    }
+    problem.loads[0].shape = merged_layout({shape, shape}, runs).shape;
+  }
+  problem.store.shape = merged_layout({problem.store.shape, problem.store.shape}, runs).shape;
+  for (Layout* layout : all) *layout = merged_layout(*layout, runs);
+  return problem;
+}
+
+std::string describe(const Problem& problem) {
+  std::string text = anchor_name(problem.anchor);
+  size_t instructions = problem.store.expr.code.size();
+  for (const Stage& load : problem.loads) {
+    text += fmt::format(" {}", load.shape);
+    instructions += load.expr.code.size();
+  }
+  text += fmt::format(" -> {} {}", problem.outputs[0].dtype, problem.store.shape);
+  if (problem.is_bare()) return text;
+  return fmt::format("{} ({} in, {} out, {} instructions)", text, problem.first_output(),
+                     problem.outputs.size(), instructions);
+}
+
+void append(Key& key, const Stage& stage) { key.add(stage.shape, stage.inputs, stage.expr); }
+
+void append(Key& key, const Problem& problem) {
+  key.add(static_cast<uint8_t>(problem.anchor.index()));
+  std::visit(Overloaded{[&](const Reduction& op) { key.add(op.axes, op.reducers); },
+                        [&](const Fold& op) { key.add(op); },
+                        [&](const Convolution& op) { key.add(op); }, [](const auto&) {}},
+             problem.anchor);
+  key.add(problem.loads, problem.store, problem.outputs);
+}
+
+}  // namespace ferry::core

@@ -1,0 +1,60 @@
+#pragma once
+
+// What a module in lib/ferry/ offers, and how the core reaches it.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/candidate.hpp"
+
+namespace ferry::core {
+
+struct ExtensionStatus {
+  bool functional = false;
+  std::string path;     ///< Of the vendor's library, even a rejected one.
+  std::string version;  ///< Likewise.
+  std::string reason;   ///< Why it does not work.
+  std::string fix;      ///< What would make it work.
+};
+
+/// Made on first use and never destroyed. Any thread may call it.
+class Extension {
+ public:
+  virtual ~Extension() = default;
+
+  /// Looks for the vendor's library on the first call. Never throws or prints.
+  virtual ExtensionStatus status() = 0;
+  /// Called only if it is functional.
+  virtual std::vector<Backend*> devices() { return {}; }
+  /// Its ways to solve the problem on that device, the likeliest to be fastest first.
+  /// Called only if it is functional, and only for Matmul and Convolution.
+  virtual std::vector<Candidate> candidates(Backend& /*device*/, const Problem& /*problem*/) {
+    return {};
+  }
+};
+
+/// Each module defines one, named `ferry_module`, with FERRY_MODULE.
+struct ModuleEntry {
+  int major, minor;  ///< The ferry that it was compiled against.
+  Extension* (*create)();
+};
+
+#define FERRY_MODULE(ExtensionType)                                                         \
+  extern "C" [[gnu::visibility("default")]] const ferry::core::ModuleEntry ferry_module = { \
+      FERRY_VERSION_MAJOR, FERRY_VERSION_MINOR,                                             \
+      []() -> ferry::core::Extension* { return new (ExtensionType); }}
+
+/// The extensions that ferry knows, whether or not this build has them.
+std::vector<std::string> extension_names();
+
+/// Loads the module on the first call. Never throws or prints; an unknown name is not functional.
+ExtensionStatus extension_status(std::string_view name);
+
+/// The extension's devices; none if it is not functional.
+std::vector<Backend*> extension_devices(std::string_view name);
+
+/// The candidates of every functional extension that serves this kind of device.
+std::vector<Candidate> extension_candidates(Backend& device, const Problem& problem);
+
+}  // namespace ferry::core

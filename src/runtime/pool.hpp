@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+namespace ferry::core {
+
+class Backend;
+
+/// Device memory that lives as long as something points to it. It points to the Buffer's handle.
+using Memory = std::shared_ptr<void>;
+
+struct PoolUsage {
+  int64_t in_use = 0;
+  int64_t cached = 0;
+  int64_t peak_reserved = 0;  ///< The most that was ever taken from the device at once.
+};
+
+/// Keeps freed blocks for reuse, because asking the device for memory is slow and may stall it.
+/// It holds at most about twice the most that was ever in use, however the sizes vary.
+class Pool {
+ public:
+  explicit Pool(Backend& backend) : backend_(backend) {}
+
+  /// If the device is full, gives the cached blocks back and tries again before it throws
+  /// OutOfMemoryError.
+  Memory allocate(int64_t bytes);
+  /// Gives the cached blocks back to the device.
+  void trim();
+  PoolUsage usage();
+
+ private:
+  void* take(int64_t bytes);
+  void put_back(void* handle, int64_t bytes);
+  void release_cached();
+
+  Backend& backend_;
+  std::mutex mutex_;
+  std::unordered_map<int64_t, std::vector<void*>> free_blocks_;
+  PoolUsage usage_;
+  int64_t peak_in_use_ = 0;
+};
+
+}  // namespace ferry::core

@@ -1,0 +1,48 @@
+#include "runtime/sequence.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/arithmetic.hpp"
+
+namespace ferry::core {
+
+Sequence::Sequence(const Problem& problem)
+    : own_buffers_(problem.first_output() + static_cast<int>(problem.outputs.size())) {}
+
+int Sequence::add_temporary(int64_t bytes) {
+  temporary_offsets_.push_back(temporary_bytes_);
+  temporary_bytes_ += round_up(bytes, 256);
+  return own_buffers_ + static_cast<int>(temporary_offsets_.size()) - 1;
+}
+
+void Sequence::add_step(RunnablePtr runnable, std::vector<int> buffers) {
+  steps_.push_back({std::move(runnable), std::move(buffers)});
+}
+
+void Sequence::run(std::span<const Buffer> buffers, Buffer workspace) const {
+  std::vector<Buffer> bound;
+  for (const Step& step : steps_) {
+    bound.clear();
+    for (const int number : step.buffers) {
+      bound.push_back(number < own_buffers_
+                          ? buffers[number]
+                          : workspace + temporary_offsets_[number - own_buffers_]);
+    }
+    step.runnable->run(bound, workspace + temporary_bytes_);
+  }
+}
+
+int64_t Sequence::workspace_bytes() const {
+  int64_t most = 0;
+  for (const Step& step : steps_) most = std::max(most, step.runnable->workspace_bytes());
+  return temporary_bytes_ + most;
+}
+
+std::vector<int> buffer_range(int first, int last) {
+  std::vector<int> numbers(last - first);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+}  // namespace ferry::core

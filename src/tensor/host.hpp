@@ -1,0 +1,27 @@
+#pragma once
+
+// Tensors and host memory, for the readers and writers of files.
+
+#include <functional>
+#include <span>
+
+#include "ferry/tensor.hpp"
+
+namespace ferry {
+
+/// A tensor on the CPU whose row-major elements `fill` writes.
+Tensor host_tensor(DType dtype, const Shape& shape,
+                   const std::function<void(std::span<std::byte>)>& fill);
+
+/// A tensor's elements in row-major order, on the host. They are copied only if they have to be.
+class HostBytes {
+ public:
+  explicit HostBytes(const Tensor& tensor);
+  std::span<const std::byte> bytes() const { return bytes_; }
+
+ private:
+  Tensor owner_;
+  std::span<const std::byte> bytes_;
+};
+
+}  // namespace ferry

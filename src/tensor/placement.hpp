@@ -1,0 +1,17 @@
+#pragma once
+
+#include "ferry/tensor.hpp"
+
+namespace ferry {
+
+/// The default device, with one warning if that is the CPU for want of a GPU.
+Device gpu_device();
+/// The default device if that is a CUDA device, else the first one. Throws if there is none.
+Device cuda_device();
+/// What `gpu` and `cuda` do once they have their device: moves, and turns f64 into f32.
+Tensor to_gpu(const Tensor& x, const Device& device);
+
+/// The same values with the channels innermost in memory, as convolutions like their weights.
+Tensor channels_last(const Tensor& x);
+
+}  // namespace ferry
