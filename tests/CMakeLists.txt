@@ -19,3 +19,5 @@ function(ferry_add_tests name)
 endfunction()
 
 ferry_add_tests(core)
+file(GLOB problem_sources CONFIGURE_DEPENDS support/problems*.cpp)
+target_sources(core_tests PRIVATE ${problem_sources})

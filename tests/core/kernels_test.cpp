@@ -1,0 +1,84 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "cpu/cpu.hpp"
+#include "runtime/extension.hpp"
+#include "support/problems.hpp"
+
+namespace ferry::core::problems {
+namespace {
+
+bool uses_f64(const Case& test) {
+  const std::vector<Operand> operands = test.problem.operands();
+  return std::any_of(operands.begin(), operands.end(),
+                     [](const Operand& operand) { return operand.dtype == DType::f64; });
+}
+
+/// The case without its f64 outputs; it has none left if it reads f64.
+Case without_f64(Case test) {
+  Problem& problem = test.problem;
+  for (size_t i = problem.outputs.size(); i-- > 0;) {
+    if (problem.outputs[i].dtype != DType::f64) continue;
+    problem.outputs.erase(problem.outputs.begin() + i);
+    problem.store.expr.results.erase(problem.store.expr.results.begin() + i);
+  }
+  if (uses_f64(test)) problem.outputs.clear();
+  ExprBuilder builder;
+  std::vector<Term> inputs;
+  for (const Operand& input : problem.store.inputs) {
+    inputs.push_back(builder.input(static_cast<int>(inputs.size()), input.dtype));
+  }
+  problem.store.expr = builder.finish(builder.splice(problem.store.expr, inputs));
+  return test;
+}
+
+/// The parameter is "cpu", or an extension that supplies devices.
+class Kernels : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    devices_ = GetParam() == "cpu" ? std::vector{&cpu::backend()} : extension_devices(GetParam());
+    if (devices_.empty()) GTEST_SKIP() << extension_status(GetParam()).reason;
+  }
+
+  /// A GPU that is really a CPU compiles slowly, so it gets only `sample` of the small cases.
+  void check(const std::vector<Case>& cases, size_t sample) {
+    for (Backend* device : devices_) {
+      const GpuTraits traits =
+          device->is_host() ? GpuTraits{} : static_cast<GpuBackend*>(device)->traits();
+      std::vector<Case> chosen;
+      for (const Case& test : cases) {
+        if (traits.is_really_cpu && test.is_large) continue;
+        chosen.push_back(traits.has_f64 ? test : without_f64(test));
+        if (chosen.back().problem.outputs.empty()) chosen.pop_back();
+      }
+      const size_t count = traits.is_really_cpu ? std::min(sample, chosen.size()) : chosen.size();
+      for (size_t i = 0; i < count; ++i) {
+        // The squares favour the start of the list, where the cases from real networks are.
+        const Case& test = chosen[i + (chosen.size() - count) * i * i / (count * count)];
+        for (const bool recurs : {false, true}) {
+          if (traits.is_really_cpu && recurs != (i % 2 == 0)) continue;
+          for (const std::string& fault : faults_of(*device, test, {.recurs = recurs})) {
+            ADD_FAILURE() << device->name() << ": " << fault;
+          }
+        }
+      }
+    }
+  }
+
+ private:
+  std::vector<Backend*> devices_;
+};
+
+TEST_P(Kernels, ScalarOps) { check(scalar_op_cases(), 30); }
+TEST_P(Kernels, Layouts) { check(layout_cases(), 10); }
+TEST_P(Kernels, Reductions) { check(reduction_cases(), 16); }
+TEST_P(Kernels, Folds) { check(fold_cases(), 6); }
+TEST_P(Kernels, Matmuls) { check(matmul_cases(), 7); }
+TEST_P(Kernels, Convolutions) { check(convolution_cases(), 14); }
+
+INSTANTIATE_TEST_SUITE_P(On, Kernels, testing::Values("cpu", "cuda", "opencl"),
+                         [](const auto& instance) { return instance.param; });
+
+}  // namespace
+}  // namespace ferry::core::problems
