@@ -6,12 +6,22 @@
 #include <cstdlib>
 #include <mutex>
 #include <set>
+#include <sstream>
 
 namespace ferry::core {
 
 std::string environment(const char* variable) {
   const char* value = std::getenv(variable);
   return value != nullptr ? value : "";
+}
+
+std::vector<std::string> environment_paths(const char* variable) {
+  std::vector<std::string> paths;
+  std::istringstream list(environment(variable));
+  for (std::string path; std::getline(list, path, ':');) {
+    if (!path.empty()) paths.push_back(path);
+  }
+  return paths;
 }
 
 bool environment_lists(const char* variable, std::string_view word) {

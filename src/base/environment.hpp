@@ -2,11 +2,15 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace ferry::core {
 
 /// The variable's value; empty if it is not set.
 std::string environment(const char* variable);
+
+/// The entries of a colon-separated list such as PATH, without the empty ones.
+std::vector<std::string> environment_paths(const char* variable);
 
 /// Is `word` in the comma-separated list that the variable holds?
 bool environment_lists(const char* variable, std::string_view word);

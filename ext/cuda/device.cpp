@@ -1,0 +1,198 @@
+#include "device.hpp"
+
+#include <atomic>
+
+#include "base/format.hpp"
+#include "program.hpp"
+#include "staging.hpp"
+
+namespace ferry::core::cuda {
+namespace {
+
+DevicePointer pointer_to(Buffer buffer) {
+  return reinterpret_cast<DevicePointer>(buffer.address());
+}
+
+/// The device whose work this thread is recording into a graph, if any.
+thread_local const CudaBackend* capturing = nullptr;
+
+class Device final : public CudaBackend {
+ public:
+  Device(const Driver& driver, int ordinal)
+      : CudaBackend(ordinal), driver_(driver), api_(driver.api), staging_(api_) {
+    api_.get_device(&device_, ordinal);
+    api_.device_name(model_, sizeof model_ - 1, device_);
+    api_.device_memory(&memory_bytes_, device_);
+    traits_ = {.compute_capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                                     attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+               .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+               .max_block_threads = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+               .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+  }
+
+  std::string description() const override {
+    return fmt::format("{}, sm_{}, {}", model_, traits_.compute_capability,
+                       format_bytes(memory_bytes()));
+  }
+  int64_t memory_bytes() const override { return static_cast<int64_t>(memory_bytes_); }
+  const GpuTraits& traits() const override { return traits_; }
+  int driver_version() const override { return driver_.version; }
+
+  void* allocate(int64_t bytes) override {
+    const Scope scope(*this);
+    DevicePointer pointer = 0;
+    const int status = api_.allocate.attempt(&pointer, bytes);
+    if (status == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
+    api_.allocate.check(status);
+    return reinterpret_cast<void*>(pointer);
+  }
+
+  void release(void* handle) noexcept override {
+    if (driver_.lifetime.is_over() || api_.push_context.attempt(context_) != 0) return;
+    api_.wait_for_stream.attempt(stream_);
+    api_.free.attempt(pointer_to({handle}));
+    pop_context();
+  }
+
+  void upload(Buffer to, const void* from, int64_t bytes) override {
+    const Scope scope(*this);
+    staging_.upload(pointer_to(to), static_cast<const char*>(from), bytes, stream_);
+  }
+
+  void download(void* to, Buffer from, int64_t bytes) override {
+    const Scope scope(*this);
+    if (bytes > 0) api_.download(to, pointer_to(from), bytes, stream_);
+    synchronize();
+  }
+
+  void copy(Buffer to, Buffer from, int64_t bytes) override {
+    const Scope scope(*this);
+    if (bytes > 0) api_.copy(pointer_to(to), pointer_to(from), bytes, scope.stream());
+  }
+
+  void synchronize() override {
+    const Scope scope(*this);
+    leftovers_.clear_after([this] { api_.wait_for_stream(stream_); });
+  }
+
+  std::shared_ptr<const GpuProgram> build(const KernelSource& source) override {
+    if (leftovers_.are_many()) synchronize();
+    return build_program(api_, *this, source);
+  }
+
+  std::function<void()> capture(std::function<void()> work) override {
+    if (capturing != nullptr) return work;
+    if (leftovers_.are_many()) synchronize();
+    const auto graph = std::make_shared<Graph>(*this, std::move(work));
+    return [graph] { graph->launch(); };
+  }
+
+  void leave_for_later(Leftovers::Chore chore) override {
+    if (!driver_.lifetime.is_over()) leftovers_.add(std::move(chore));
+  }
+
+ private:
+  /// Keeps the work that it recorded, and so the programs that it launches.
+  class Graph {
+   public:
+    Graph(Device& device, std::function<void()> work) : device_(device), work_(std::move(work)) {
+      const Api& api = device.api_;
+      const Scope scope(device);
+      const std::shared_ptr<void> recorded = device.record(work_);
+      api.instantiate_graph(&instance_, recorded.get(), nullptr, nullptr, 0);
+    }
+    ~Graph() {
+      device_.leave_for_later(
+          [&api = device_.api_, instance = instance_] { api.destroy_instance.attempt(instance); });
+    }
+
+    void launch() {
+      // The driver cannot record the launch of one graph into another.
+      if (capturing == &device_) return work_();
+      const Scope scope(device_);
+      const std::lock_guard lock(mutex_);
+      device_.api_.launch_graph(instance_, scope.stream());
+    }
+
+   private:
+    Device& device_;
+    std::function<void()> work_;
+    std::mutex mutex_;
+    Handle instance_ = nullptr;
+  };
+
+  /// Records on a stream of its own, so that other threads keep working on the device. The relaxed
+  /// mode lets a vendor's library set itself up during its first call.
+  std::shared_ptr<void> record(const std::function<void()>& work) {
+    const std::lock_guard lock(capture_mutex_);
+    api_.begin_capture(capture_stream_, CU_STREAM_CAPTURE_MODE_RELAXED);
+    capturing = this;
+    std::exception_ptr failure;
+    try {
+      work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    capturing = nullptr;
+    Handle graph = nullptr;
+    const int status = api_.end_capture.attempt(capture_stream_, &graph);
+    std::shared_ptr<void> owner(graph, [this](Handle done) {
+      if (done != nullptr) api_.destroy_graph.attempt(done);
+    });
+    if (failure) std::rethrow_exception(failure);
+    api_.end_capture.check(status);
+    return owner;
+  }
+
+  int attribute(int which) const {
+    int value = 0;
+    api_.device_attribute(&value, which, device_);
+    return value;
+  }
+
+  void start() {
+    const std::lock_guard lock(start_mutex_);
+    if (started_) return;
+    if (context_ == nullptr) api_.retain_primary_context(&context_, device_);
+    api_.push_context(context_);
+    int status = api_.create_stream.attempt(&stream_, CU_STREAM_NON_BLOCKING);
+    if (status == 0) status = api_.create_stream.attempt(&capture_stream_, CU_STREAM_NON_BLOCKING);
+    pop_context();
+    api_.create_stream.check(status);
+    started_ = true;
+  }
+
+  void push_context() override {
+    driver_.lifetime.check();
+    if (!started_) start();
+    api_.push_context(context_);
+  }
+
+  void pop_context() noexcept override {
+    Handle popped = nullptr;
+    api_.pop_context.attempt(&popped);
+  }
+
+  void* stream_of_this_thread() const override {
+    return capturing == this ? capture_stream_ : stream_;
+  }
+
+  const Driver& driver_;
+  const Api& api_;
+  int device_ = 0;
+  char model_[256] = {};
+  size_t memory_bytes_ = 0;
+  GpuTraits traits_;
+
+  std::mutex start_mutex_, capture_mutex_;
+  std::atomic<bool> started_ = false;
+  Handle context_ = nullptr, stream_ = nullptr, capture_stream_ = nullptr;
+  StagingRing staging_;
+  Leftovers leftovers_;
+};
+
+}  // namespace
+
+CudaBackend* make_device(const Driver& driver, int ordinal) { return new Device(driver, ordinal); }
+
+}  // namespace ferry::core::cuda

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "api.hpp"
+#include "runtime/cuda_backend.hpp"
+
+namespace ferry::core::cuda {
+
+/// A driver that has been initialised.
+struct Driver {
+  Api api;
+  int version;
+  DriverLifetime lifetime{"CUDA"};
+};
+
+/// Only asks about the device. Its context, which is slow to make and takes memory, waits for work.
+CudaBackend* make_device(const Driver& driver, int ordinal);
+
+}  // namespace ferry::core::cuda

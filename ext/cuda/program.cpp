@@ -1,0 +1,102 @@
+#include "program.hpp"
+
+#include <fmt/core.h>
+
+#include <limits>
+
+#include "ferry/error.hpp"
+
+namespace ferry::core::cuda {
+namespace {
+
+/// Goes through the linker because cuModuleLoadData compiles under a lock that all threads share.
+std::string compile(const Api& api, const KernelSource& source) {
+  std::string log(16384, '\0');
+  int options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  void* values[] = {log.data(), reinterpret_cast<void*>(log.size() - 1)};
+  Handle link = nullptr;
+  api.create_link(std::size(options), options, values, &link);
+  const std::shared_ptr<void> owner(link, [&](Handle done) { api.destroy_link.attempt(done); });
+  try {
+    api.add_to_link(link, CU_JIT_INPUT_PTX, const_cast<char*>(source.text.c_str()),
+                    source.text.size() + 1, source.name.c_str(), 0, nullptr, nullptr);
+    void* binary = nullptr;
+    size_t bytes = 0;
+    api.complete_link(link, &binary, &bytes);
+    return {static_cast<const char*>(binary), bytes};
+  } catch (const DeviceError& error) {
+    throw DeviceError(
+        fmt::format("Cannot build the kernel {}: {}\n{}", source.name, error.what(), log.c_str()));
+  }
+}
+
+/// The context must be current.
+std::shared_ptr<void> load_module(const Api& api, CudaBackend& device, const std::string& binary) {
+  Handle module = nullptr;
+  api.load_module(&module, binary.data());
+  return {module, [&](Handle unused) {
+            device.leave_for_later([&api, unused] { api.unload_module.attempt(unused); });
+          }};
+}
+
+class Program final : public GpuProgram {
+ public:
+  Program(const Api& api, CudaBackend& device, const KernelSource& source)
+      : api_(api),
+        device_(device),
+        name_(source.name),
+        block_threads_(source.block_threads),
+        shared_bytes_(static_cast<int>(source.dynamic_shared_bytes)) {
+    const CudaBackend::Scope scope(device);
+    module_ = load_module(api, device, compile(api, source));
+    api.get_function(&function_, module_.get(), name_.c_str());
+    // Without this a block may have 48 KB, its static shared memory included.
+    if (shared_bytes_ > 0) {
+      api.set_function_attribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                 shared_bytes_);
+    }
+  }
+
+  void launch(int64_t blocks, std::span<const Buffer> buffers,
+              std::span<const int64_t> scalars) const override {
+    if (blocks == 0) return;
+    if (blocks > std::numeric_limits<int32_t>::max()) {
+      throw DeviceError(
+          fmt::format("The kernel {} needs {} blocks; a grid has under 2^31.", name_, blocks));
+    }
+    std::vector<int64_t> values;
+    values.reserve(buffers.size() + scalars.size());
+    for (const Buffer& buffer : buffers) {
+      values.push_back(reinterpret_cast<int64_t>(buffer.address()));
+    }
+    values.insert(values.end(), scalars.begin(), scalars.end());
+    std::vector<void*> parameters(values.size());
+    for (size_t i = 0; i < values.size(); ++i) parameters[i] = &values[i];
+
+    const CudaBackend::Scope scope(device_);
+    const int status =
+        api_.launch.attempt(function_, blocks, 1, 1, block_threads_, 1, 1, shared_bytes_,
+                            scope.stream(), parameters.data(), nullptr);
+    if (status != 0) {
+      throw DeviceError(fmt::format("Cannot launch the kernel {} on {}: {}", name_, device_.name(),
+                                    explain(status)));
+    }
+  }
+
+ private:
+  const Api& api_;
+  CudaBackend& device_;
+  std::string name_;
+  int block_threads_, shared_bytes_;
+  std::shared_ptr<void> module_;
+  Handle function_ = nullptr;
+};
+
+}  // namespace
+
+std::shared_ptr<const GpuProgram> build_program(const Api& api, CudaBackend& device,
+                                                const KernelSource& source) {
+  return std::make_shared<Program>(api, device, source);
+}
+
+}  // namespace ferry::core::cuda

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "drivers.hpp"
+#include "runtime/backend.hpp"
+
+namespace ferry::core::opencl {
+
+/// Only asks about the device. Its context and queue wait for the first work.
+GpuBackend* make_device(const Hardware& hardware, int ordinal);
+
+}  // namespace ferry::core::opencl

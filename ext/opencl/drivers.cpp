@@ -1,0 +1,101 @@
+#include "drivers.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <fstream>
+
+#include "base/environment.hpp"
+#include "ferry/error.hpp"
+
+namespace ferry::core::opencl {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string driver_named_in(const fs::path& icd_file) {
+  std::string line;
+  std::getline(std::ifstream(icd_file) >> std::ws, line);
+  line.erase(line.find_last_not_of(" \t\r") + 1);
+  return line;
+}
+
+std::vector<Handle> platforms_of(const SharedLibrary& driver) {
+  using ListPlatforms = VendorCall<explain, unsigned, Handle*, unsigned*>;
+  constexpr const char* name = "clIcdGetPlatformIDsKHR";
+  void* function = driver.symbol<void*(const char*)>("clGetExtensionFunctionAddress")(name);
+  if (function == nullptr) throw DeviceError(fmt::format("{} lacks {}", driver.path(), name));
+  const ListPlatforms list(reinterpret_cast<ListPlatforms::Signature*>(function), name);
+  unsigned count = 0;
+  const int status = list.attempt(0, nullptr, &count);
+  if (status == CL_PLATFORM_NOT_FOUND_KHR) return {};
+  list.check(status);
+  std::vector<Handle> platforms(count);
+  if (count > 0) list(count, platforms.data(), nullptr);
+  return platforms;
+}
+
+std::vector<Handle> devices_of(Handle platform) {
+  const QueryApi api{table_of(platform)};
+  unsigned count = 0;
+  const int status = api.device_ids.attempt(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count);
+  if (status == CL_DEVICE_NOT_FOUND) return {};
+  api.device_ids.check(status);
+  std::vector<Handle> devices(count);
+  if (count > 0) api.device_ids(platform, CL_DEVICE_TYPE_ALL, count, devices.data(), nullptr);
+  return devices;
+}
+
+/// Empty if ferry can use the device.
+std::string objection_to(Handle device) {
+  const std::string name = device_text(device, CL_DEVICE_NAME);
+  const std::string version = device_text(device, CL_DEVICE_VERSION);
+  std::pair number(0, 0);
+  std::sscanf(version.c_str(), "OpenCL %d.%d", &number.first, &number.second);
+  if (number < std::pair(1, 2)) {
+    return fmt::format("{} has {}, and ferry needs 1.2 or later", name, version);
+  }
+  if (device_number<unsigned>(device, CL_DEVICE_COMPILER_AVAILABLE) == 0) {
+    return fmt::format("{} has no compiler", name);
+  }
+  return {};
+}
+
+}  // namespace
+
+std::vector<std::string> registered_drivers() {
+  std::vector<std::string> drivers = environment_paths("OCL_ICD_FILENAMES");
+  fs::path place = environment("OCL_ICD_VENDORS");
+  if (place.empty()) place = environment("OPENCL_VENDOR_PATH");
+  if (place.empty()) place = "/etc/OpenCL/vendors";
+
+  std::error_code unreadable;
+  std::vector<fs::path> files(fs::directory_iterator(place, unreadable), {});
+  std::sort(files.begin(), files.end());
+  files.push_back(place);
+  for (const fs::path& file : files) {
+    if (file.extension() == ".icd") drivers.push_back(driver_named_in(file));
+  }
+  if (place.filename().string().find(".so") != std::string::npos) drivers.push_back(place);
+  std::erase(drivers, "");
+  return drivers;
+}
+
+std::vector<Hardware> usable_hardware(const SharedLibrary& driver) {
+  std::vector<Hardware> usable;
+  std::string last_objection = "the driver sees no device";
+  for (Handle platform : platforms_of(driver)) {
+    for (Handle device : devices_of(platform)) {
+      if (std::string objection = objection_to(device); objection.empty()) {
+        usable.push_back({platform, device});
+      } else {
+        last_objection = std::move(objection);
+      }
+    }
+  }
+  if (usable.empty()) throw DeviceError(last_objection);
+  return usable;
+}
+
+}  // namespace ferry::core::opencl

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "runtime/backend.hpp"
+#include "runtime/vendor.hpp"
+
+namespace ferry::core {
+
+/// Every backend of kind `cuda` is one. It shows other modules what CUDA's libraries need.
+class CudaBackend : public GpuBackend {
+ public:
+  explicit CudaBackend(int ordinal)
+      : GpuBackend(DeviceKind::cuda, "cuda:" + std::to_string(ordinal)), ordinal_(ordinal) {}
+
+  /// Makes the device's primary context current on this thread, and later puts back the one that
+  /// was. Throws DeviceError after a fork and during exit.
+  class Scope {
+   public:
+    explicit Scope(CudaBackend& device) : device_(device) { device_.push_context(); }
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { device_.pop_context(); }
+
+    /// The CUstream that this thread's work goes to now. It is another while the thread captures.
+    void* stream() const { return device_.stream_of_this_thread(); }
+
+   private:
+    CudaBackend& device_;
+  };
+
+  int ordinal() const { return ordinal_; }
+  /// The newest CUDA that the driver runs: 12040 for 12.4.
+  virtual int driver_version() const = 0;
+  /// For destructors. The chore is done in the context once the work queued so far has finished,
+  /// or never if the process ends first.
+  virtual void leave_for_later(Leftovers::Chore chore) = 0;
+
+ private:
+  virtual void push_context() = 0;
+  virtual void pop_context() noexcept = 0;
+  virtual void* stream_of_this_thread() const = 0;
+
+  int ordinal_;
+};
+
+}  // namespace ferry::core

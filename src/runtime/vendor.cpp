@@ -1,0 +1,63 @@
+#include "runtime/vendor.hpp"
+
+#include <fmt/core.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <cstdlib>
+
+#include "ferry/error.hpp"
+
+namespace ferry::core {
+namespace {
+
+std::atomic<int> forks = 0;
+std::atomic<bool> exiting = false;
+
+}  // namespace
+
+void throw_failed_call(const char* function, const std::string& explanation) {
+  throw DeviceError(fmt::format("{} failed: {}", function, explanation));
+}
+
+DriverLifetime::DriverLifetime(const char* driver) : driver_(driver), forks_at_start_(forks) {
+  pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  std::atexit([] { exiting = true; });
+}
+
+bool DriverLifetime::is_over() const { return exiting || forks != forks_at_start_; }
+
+void DriverLifetime::check() const {
+  if (!is_over()) return;
+  if (exiting) {
+    throw DeviceError(fmt::format(
+        "{} cannot be used while the process exits. Finish with the device before main returns.",
+        driver_));
+  }
+  throw DeviceError(
+      fmt::format("{} cannot be used after a fork: the parent process had already started it. "
+                  "Fork before the first use of a GPU, or start the child with exec.",
+                  driver_));
+}
+
+void Leftovers::add(Chore chore) {
+  const std::lock_guard lock(mutex_);
+  chores_.push_back(std::move(chore));
+}
+
+bool Leftovers::are_many() {
+  const std::lock_guard lock(mutex_);
+  return chores_.size() >= 32;
+}
+
+void Leftovers::clear_after(const std::function<void()>& wait_for_queue) {
+  std::vector<Chore> due;
+  {
+    const std::lock_guard lock(mutex_);
+    due.swap(chores_);
+  }
+  wait_for_queue();
+  for (const Chore& chore : due) chore();
+}
+
+}  // namespace ferry::core
