@@ -19,6 +19,9 @@ class Cell {
   /// Holds nothing, as a layer's bias does when it has none.
   Cell() = default;
   explicit Cell(const Tensor& value);
+  Cell(const Cell&) = default;
+  Cell& operator=(const Cell& other);
+  ~Cell();
 
   bool has_value() const { return data_ != nullptr; }
   /// What it holds now. A later `set` does not change the tensor returned.

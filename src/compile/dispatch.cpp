@@ -1,6 +1,9 @@
 #include "compile/dispatch.hpp"
 
+#include <thread>
+
 #include "base/bounded_cache.hpp"
+#include "base/threads.hpp"
 #include "cpu/cpu.hpp"
 #include "runtime/extension.hpp"
 
@@ -15,6 +18,26 @@ CandidateSource candidates_on(Backend& device) {
     for (Candidate& own : cpu::candidates(problem)) all.push_back(std::move(own));
     return all;
   };
+}
+
+std::vector<RunnablePtr> prepare_all(Backend& device, const std::vector<Problem>& problems,
+                                     const Demands& demands) {
+  std::unordered_map<std::string, size_t> first_of_kind;
+  std::vector<size_t> first;
+  for (const Problem& problem : problems) {
+    first.push_back(first_of_kind.emplace(Key().add(problem).bytes(), first.size()).first->second);
+  }
+  std::vector<RunnablePtr> runnables(problems.size());
+  const CandidateSource source = candidates_on(device);
+  // The CPU compiles nothing, and oneDNN plans for the thread that asks.
+  const size_t threads = device.is_host() ? 1 : std::thread::hardware_concurrency();
+  for_each_on_threads(problems.size(), threads, [&](size_t number) {
+    if (first[number] == number) runnables[number] = select(problems[number], demands, source);
+  });
+  for (size_t number = 0; number < first.size(); ++number) {
+    runnables[number] = runnables[first[number]];
+  }
+  return runnables;
 }
 
 void run_primitive(Backend& device, const Primitive& primitive, std::span<const Operand> inputs,

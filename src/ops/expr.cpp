@@ -49,14 +49,10 @@ Term ExprBuilder::real(double value, DType dtype) {
 Term ExprBuilder::integer(int64_t value, DType dtype) {
   if (is_floating(dtype)) return real(static_cast<double>(value), dtype);
   if (dtype == DType::boolean) value = value != 0 ? 1 : 0;
-  if (size_of(dtype) < 8) {
-    const int64_t values = int64_t{1} << (8 * size_of(dtype));
-    const int64_t lowest = dtype >= DType::u8 ? 0 : -values / 2;
-    if (value < lowest || value >= lowest + values) {
-      throw ShapeError(
-          fmt::format("The number {} does not fit in {}. Convert the tensor to a wider type first.",
-                      value, dtype));
-    }
+  if (!holds(dtype, value)) {
+    throw ShapeError(
+        fmt::format("The number {} does not fit in {}. Convert the tensor to a wider type first.",
+                    value, dtype));
   }
   return add({ScalarOp::constant, dtype, {}, value});
 }

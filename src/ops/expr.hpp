@@ -69,6 +69,14 @@ constexpr DType compute_type(DType dtype) {
   return is_floating(dtype) ? DType::f32 : DType::i32;
 }
 
+/// Is the integer within the dtype's range?
+constexpr bool holds(DType dtype, int64_t value) {
+  if (is_floating(dtype) || dtype == DType::i64) return true;
+  const int64_t values = int64_t{1} << (8 * size_of(dtype));
+  const int64_t lowest = dtype >= DType::u8 ? 0 : -values / 2;
+  return value >= lowest && value < lowest + values;
+}
+
 struct Instruction {
   ScalarOp op;
   DType dtype;                   ///< Of the result.

@@ -20,6 +20,8 @@ struct Operand {
 
   const Shape& shape() const { return layout.shape; }
   int64_t buffer_bytes() const { return counts ? 0 : buffer_extent(layout) * size_of(dtype); }
+  /// The memory that reading every element touches.
+  int64_t distinct_bytes() const { return counts ? 0 : distinct_elements(layout) * size_of(dtype); }
   bool operator==(const Operand&) const = default;
 };
 

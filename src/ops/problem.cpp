@@ -83,9 +83,20 @@ Stage plain_stage(const Operand& operand) {
   return {operand.shape(), {operand}, leaf_expr(ScalarOp::input, operand.dtype)};
 }
 
+Anchor anchor_of(const Primitive& primitive) {
+  return std::visit(Overloaded{[](const Reduce& op) -> Anchor {
+                                 return Reduction{op.axes, {op.reducer}};
+                               },
+                               [](const Fold& op) -> Anchor { return op; },
+                               [](const Matmul& op) -> Anchor { return op; },
+                               [](const Convolution& op) -> Anchor { return op; },
+                               [](const auto&) -> Anchor { return Elementwise{}; }},
+                    primitive);
+}
+
 Problem problem_for(const Primitive& primitive, std::span<const Operand> inputs,
                     const Operand& result) {
-  Problem problem{.store = {result.shape()}, .outputs = {result}};
+  Problem problem{anchor_of(primitive), {}, {result.shape()}, {result}};
   if (const auto* map = std::get_if<Map>(&primitive)) {
     problem.store.expr = *map->expr;
     for (const Operand& input : inputs) {
@@ -94,25 +105,15 @@ Problem problem_for(const Primitive& primitive, std::span<const Operand> inputs,
     }
     return problem;
   }
-  std::visit(Overloaded{[&](const Reduce& op) {
-                          problem.anchor = Reduction{op.axes, {op.reducer}};
-                        },
-                        [&](const Fold& op) { problem.anchor = op; },
-                        [&](const Matmul& op) { problem.anchor = op; },
-                        [&](const Convolution& op) { problem.anchor = op; }, [](const auto&) {}},
-             primitive);
   for (const Operand& input : inputs) problem.loads.push_back(plain_stage(input));
   problem.store.expr = leaf_expr(ScalarOp::anchor, result.dtype);
   return problem;
 }
 
 const Operand* dominant_input(const Stage& stage) {
-  const auto bytes = [](const Operand& input) {
-    return input.counts ? 0 : distinct_elements(input.layout) * size_of(input.dtype);
-  };
-  const auto found =
-      std::max_element(stage.inputs.begin(), stage.inputs.end(),
-                       [&](const Operand& a, const Operand& b) { return bytes(a) < bytes(b); });
+  const auto found = std::max_element(
+      stage.inputs.begin(), stage.inputs.end(),
+      [&](const Operand& a, const Operand& b) { return a.distinct_bytes() < b.distinct_bytes(); });
   return found == stage.inputs.end() ? nullptr : &*found;
 }
 

@@ -56,6 +56,9 @@ struct Problem {
 /// The stage that reads one operand.
 Stage plain_stage(const Operand& operand);
 
+/// The anchor that computes a primitive; Elementwise for a Map.
+Anchor anchor_of(const Primitive& primitive);
+
 /// The problem that computes one primitive, other than a view.
 Problem problem_for(const Primitive& primitive, std::span<const Operand> inputs,
                     const Operand& result);

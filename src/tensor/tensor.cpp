@@ -1,1 +1,110 @@
-#include "ferry/ferry.hpp"
+#include "ferry/tensor.hpp"
+
+#include <cstring>
+
+#include "base/format.hpp"
+#include "cpu/cpu.hpp"
+#include "tensor/apply.hpp"
+#include "tensor/host.hpp"
+
+namespace ferry {
+
+const detail::TensorData& Internals::data(const Tensor& tensor) {
+  if (!tensor.data_) throw Error("This Tensor holds nothing. Assign a value to it first.");
+  return *tensor.data_;
+}
+
+Tensor Internals::make_tensor(detail::TensorData data) {
+  static std::atomic<uint64_t> tensors_made = 0;
+  data.identity = tensors_made.fetch_add(1, std::memory_order_relaxed);
+  Tensor tensor;
+  tensor.data_ = std::make_shared<detail::TensorData>(std::move(data));
+  return tensor;
+}
+
+bool Internals::is_sole_owner(const Tensor& tensor) {
+  // Taking a reference, unlike use_count() alone, synchronises with the threads that dropped
+  // theirs.
+  const auto held = tensor.data_;
+  const core::Memory memory = held->memory;
+  return held.use_count() == 2 && memory.use_count() == 2;
+}
+
+void require_value(const Tensor& tensor, const char* action) {
+  if (!Internals::data(tensor).is_traced()) return;
+  throw Error(fmt::format(
+      "Cannot {} that comes from inside compile(): it has no value while the function is traced. "
+      "Return it from the compiled function, and do this outside.",
+      action));
+}
+
+int resolve_axis(int64_t axis, const Shape& shape, int extra_axes) {
+  const int rank = shape.rank() + extra_axes;
+  if (axis < -rank || axis >= rank) {
+    throw ShapeError(fmt::format("A tensor of shape {} has no axis {}.", shape, axis));
+  }
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+Tensor::Tensor(const void* values, size_t count, DType dtype, const Shape& shape) {
+  if (count != shape.elements()) {
+    throw ShapeError(
+        fmt::format("Tensor: shape {} needs {} values, found {}.", shape, shape.elements(), count));
+  }
+  *this = host_tensor(dtype, shape, [&](std::span<std::byte> bytes) {
+    if (!bytes.empty()) std::memcpy(bytes.data(), values, bytes.size());
+  });
+}
+
+const Shape& Tensor::shape() const { return Internals::data(*this).operand.shape(); }
+
+int64_t Tensor::size(int axis) const { return shape()[resolve_axis(axis, shape())]; }
+
+DType Tensor::dtype() const { return Internals::data(*this).operand.dtype; }
+
+Device Tensor::device() const { return Internals::device(*Internals::data(*this).device); }
+
+void Tensor::read(void* values, int64_t count, DType dtype) const {
+  require_value(*this, "read a tensor");
+  if (count != elements()) {
+    throw ShapeError(fmt::format(
+        "item: expected one element, found shape {}. Use to_vector(), or reduce it first.",
+        shape()));
+  }
+  if (count == 0) return;
+  const HostBytes host(stop_gradient(*this).to(Device()).to(dtype));
+  std::memcpy(values, host.bytes().data(), host.bytes().size());
+}
+
+Tensor Tensor::to(DType dtype) const {
+  if (dtype == this->dtype()) return *this;
+  core::ExprBuilder builder;
+  return apply_map(builder.cast(builder.input(0, this->dtype()), dtype), {this, 1});
+}
+
+Tensor zeros(const Shape& shape) { return full(shape, 0); }
+Tensor zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }
+Tensor ones(const Shape& shape) { return full(shape, 1); }
+Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
+Tensor full(const Shape& shape, double value) { return full(shape, value, DType::f32); }
+
+Tensor full(const Shape& shape, double value, DType dtype) {
+  return constant(core::cpu::backend(), false, shape, value, dtype);
+}
+
+Tensor arange(int64_t count) {
+  return counting(core::cpu::backend(), core::row_major_layout({count}));
+}
+
+Tensor zeros_like(const Tensor& like) { return full_like(like, 0); }
+Tensor ones_like(const Tensor& like) { return full_like(like, 1); }
+
+Tensor full_like(const Tensor& like, double value) {
+  const detail::TensorData& data = Internals::data(like);
+  const Tensor same = constant(*data.device, data.is_traced(), like.shape(), value, like.dtype());
+  // A cell keeps the order that it starts with, and an optimiser's should be its parameter's.
+  const core::AxisList order = core::memory_order(data.operand.layout);
+  return order == core::row_major_order(like.rank()) ? same : copy_in_order(same, order);
+}
+
+}  // namespace ferry

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+
+namespace ferry::core {
+
+/// Calls `job` with each number below `count`, on up to `threads` threads, this one among them.
+/// For jobs that take milliseconds. An exception is passed on once all the threads have ended.
+void for_each_on_threads(size_t count, size_t threads, const std::function<void(size_t)>& job);
+
+}  // namespace ferry::core

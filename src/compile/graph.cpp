@@ -1,0 +1,18 @@
+#include "compile/graph.hpp"
+
+namespace ferry::core {
+
+int Graph::add_source(const Operand& operand) {
+  sources_.push_back(static_cast<int>(nodes_.size()));
+  nodes_.push_back({.result = operand});
+  return sources_.back();
+}
+
+int Graph::add(const Primitive& primitive, std::vector<int> inputs, const Operand& result) {
+  const auto [place, is_new] =
+      known_.emplace(Key().add(primitive, inputs).bytes(), static_cast<int>(nodes_.size()));
+  if (is_new) nodes_.push_back({primitive, std::move(inputs), result});
+  return place->second;
+}
+
+}  // namespace ferry::core

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ops/primitive.hpp"
+
+namespace ferry::core {
+
+struct Node {
+  std::optional<Primitive> primitive;  ///< None for a source, whose buffer the caller supplies.
+  std::vector<int> inputs;             ///< Earlier nodes.
+  Operand result;                      ///< As it would be if every node were run on its own.
+};
+
+struct GraphOutput {
+  int node;
+  Layout layout;  ///< Dense, and from the start of its buffer.
+  /// The source whose buffer it replaces, once all that read the old value have run.
+  std::optional<int> overwrites = {};
+};
+
+/// A traced computation. None of its tensors is empty.
+class Graph {
+ public:
+  /// Returns the node's number, as does `add`.
+  int add_source(const Operand& operand);
+  /// A primitive that was already applied to the same inputs gives the same node again.
+  int add(const Primitive& primitive, std::vector<int> inputs, const Operand& result);
+  void add_output(const GraphOutput& output) { outputs_.push_back(output); }
+
+  const std::vector<Node>& nodes() const { return nodes_; }
+  const std::vector<int>& sources() const { return sources_; }
+  const std::vector<GraphOutput>& outputs() const { return outputs_; }
+
+ private:
+  std::vector<Node> nodes_;
+  std::vector<int> sources_;
+  std::vector<GraphOutput> outputs_;
+  std::unordered_map<std::string, int> known_;
+};
+
+}  // namespace ferry::core

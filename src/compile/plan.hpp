@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+#include <vector>
+
+#include "compile/graph.hpp"
+#include "compile/group.hpp"
+#include "runtime/candidate.hpp"
+
+namespace ferry::core {
+
+/// A graph as a flat list of kernels over one arena. One call at a time.
+class Plan {
+ public:
+  Plan(Backend& device, const Graph& graph, const Demands& demands);
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+
+  /// Queues the work, on one buffer for each of the graph's sources. It is captured anew whenever
+  /// they differ from those of the call before.
+  void run(const std::vector<Buffer>& sources);
+
+  /// Where an output that overwrites no source lies, until the next run.
+  Buffer output(size_t number) const { return arena_buffer(output_buffers_[number]); }
+  size_t step_count() const { return steps_.size(); }
+
+ private:
+  struct Step {
+    RunnablePtr runnable;
+    std::vector<int> buffers;
+    int64_t workspace_offset = 0;
+  };
+
+  void lay_out_arena(const std::vector<Group>& groups);
+  Buffer arena_buffer(int buffer) const { return {arena_.get(), arena_offsets_.at(buffer)}; }
+  void capture(const std::vector<Buffer>& sources);
+
+  Backend& device_;
+  std::vector<Step> steps_;
+  std::unordered_map<int, size_t> source_places_;
+  std::vector<int> output_buffers_;
+  std::unordered_map<int, int64_t> arena_offsets_;
+  Memory arena_;
+  std::vector<Buffer> captured_sources_;
+  std::function<void()> replay_;
+};
+
+}  // namespace ferry::core

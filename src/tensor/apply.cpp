@@ -1,0 +1,100 @@
+#include "tensor/apply.hpp"
+
+#include "base/format.hpp"
+#include "compile/dispatch.hpp"
+#include "tensor/pullback.hpp"
+#include "tensor/tape.hpp"
+#include "tensor/trace.hpp"
+
+namespace ferry {
+namespace {
+
+using core::Operand;
+using detail::TensorData;
+
+Tensor run(core::Backend& device, const core::Primitive& primitive, std::span<const Tensor> inputs,
+           std::span<const Operand> operands, const Operand& result) {
+  if (core::is_view(primitive)) {
+    return Internals::make_tensor({result, &device, Internals::data(inputs[0]).memory});
+  }
+  core::Memory memory = device.pool().allocate(result.buffer_bytes());
+  std::vector<core::Buffer> buffers;
+  buffers.reserve(inputs.size() + 1);
+  for (const Tensor& input : inputs) buffers.push_back(Internals::data(input).buffer());
+  buffers.push_back({memory.get()});
+  core::run_primitive(device, primitive, operands, result, buffers, current_demands());
+  return Internals::make_tensor({result, &device, std::move(memory)});
+}
+
+Tensor compute(core::Backend& device, bool traced, const core::Primitive& primitive,
+               std::span<const Tensor> inputs) {
+  std::vector<Operand> operands;
+  operands.reserve(inputs.size());
+  bool has_empty_input = false;
+  for (const Tensor& input : inputs) {
+    const TensorData& data = Internals::data(input);
+    if (data.device != &device) {
+      throw DeviceError(fmt::format(
+          "Found tensors on {} and on {} in one operation. Move the model and its data to the "
+          "same device, with gpu(), cpu() or to().",
+          device.name(), data.device->name()));
+    }
+    traced = traced || data.is_traced();
+    has_empty_input = has_empty_input || data.operand.shape().elements() == 0;
+    operands.push_back(data.operand);
+  }
+  // Empty tensors stop here, so that no graph, kernel or vendor library ever meets one.
+  const Operand result = core::result_of(primitive, operands);
+  if (has_empty_input || result.shape().elements() == 0) {
+    return constant(device, false, result.shape(), 0, result.dtype);
+  }
+  return traced ? Trace::add(device, primitive, inputs, result)
+                : run(device, primitive, inputs, operands, result);
+}
+
+core::Map map_of(core::Term result, const std::optional<core::AxisList>& order = {}) {
+  return {std::make_shared<core::Expr>(result.builder->finish(result)), order};
+}
+
+}  // namespace
+
+Tensor apply(const core::Primitive& primitive, std::span<const Tensor> inputs) {
+  Tensor result = compute(*Internals::data(inputs[0]).device, false, primitive, inputs);
+  if (Tape::any_is_active()) {
+    Tape::record(inputs, result, [&](size_t input) { return pullback(primitive, inputs, input); });
+  }
+  return result;
+}
+
+Tensor apply_map(core::Term result, std::span<const Tensor> inputs,
+                 const std::optional<core::AxisList>& order) {
+  return ferry::apply(map_of(result, order), inputs);
+}
+
+Tensor constant(core::Backend& device, bool traced, const Shape& shape, double value, DType dtype) {
+  if (shape.elements() == 0) {
+    return Internals::make_tensor({{dtype, core::row_major_layout(shape)}, &device});
+  }
+  core::ExprBuilder builder;
+  const Tensor scalar = compute(device, traced, map_of(builder.real(value, dtype)), {});
+  return shape.rank() == 0 ? scalar : compute(device, traced, core::Broadcast{shape}, {&scalar, 1});
+}
+
+Tensor counting(core::Backend& device, const core::Layout& layout) {
+  return Internals::make_tensor({{DType::i64, layout, true}, &device});
+}
+
+Tensor copy_in_order(const Tensor& x, const core::AxisList& order) {
+  core::ExprBuilder builder;
+  return apply_map(builder.input(0, x.dtype()), {&x, 1}, order);
+}
+
+Tensor in_order(const Tensor& x, const core::AxisList& order) {
+  const Operand& operand = Internals::data(x).operand;
+  const bool is_so = operand.layout.strides == core::dense_layout(x.shape(), order).strides;
+  return is_so && !operand.counts ? x : copy_in_order(x, order);
+}
+
+Tensor densely(const Tensor& x) { return in_order(x, core::memory_order(layout_of(x))); }
+
+}  // namespace ferry

@@ -1,0 +1,108 @@
+#include "ferry/cell.hpp"
+
+#include "base/format.hpp"
+#include "tensor/apply.hpp"
+#include "tensor/tape.hpp"
+#include "tensor/trace.hpp"
+
+namespace ferry {
+namespace {
+
+/// The value as a cell keeps it: followed by no tape, and dense from the start of its buffer.
+Tensor for_keeping(const Tensor& value, const core::AxisList& order) {
+  const Tensor detached = stop_gradient(value);
+  return layout_of(value).offset == 0 ? in_order(detached, order) : copy_in_order(detached, order);
+}
+
+void release_handle(detail::CellData* data, const Cell* handle) {
+  if (data == nullptr) return;
+  const std::lock_guard lock(data->mutex);
+  if (data->traced_handles.erase(handle) > 0) ++data->generation;
+}
+
+/// An empty cell has nothing that could change, so it stays out of graphs.
+Trace* trace_for(const detail::CellData& data) {
+  return data.operand.shape().elements() > 0 ? Trace::current() : nullptr;
+}
+
+}  // namespace
+
+detail::CellData::CellData(const Tensor& initial)
+    : operand(Internals::data(initial).operand),
+      device(Internals::data(initial).device),
+      value(initial) {}
+
+const std::shared_ptr<detail::CellData>& Internals::data(const Cell& cell) {
+  if (!cell.data_) throw Error("This Param or State holds nothing. Construct it from a tensor.");
+  return cell.data_;
+}
+
+Cell::Cell(const Tensor& value) {
+  require_value(value, "make a Param or State from a tensor");
+  data_ =
+      std::make_shared<detail::CellData>(for_keeping(value, core::memory_order(layout_of(value))));
+}
+
+Cell& Cell::operator=(const Cell& other) {
+  if (this != &other) {
+    release_handle(data_.get(), this);
+    data_ = other.data_;
+  }
+  return *this;
+}
+
+Cell::~Cell() { release_handle(data_.get(), this); }
+
+Tensor Cell::value() const {
+  detail::CellData& data = *Internals::data(*this);
+  if (const Tensor* watched = Tape::watched_value(data)) return *watched;
+  if (Trace* trace = trace_for(data)) return trace->read(*this);
+  const std::lock_guard lock(data.mutex);
+  return data.value;
+}
+
+void Cell::set(const Tensor& value) const {
+  detail::CellData& data = *Internals::data(*this);
+  if (value.shape() != shape() || value.dtype() != dtype()) {
+    throw ShapeError(fmt::format(
+        "set: expected {} {}, found {} {}. A Param or State keeps its shape and dtype; to change "
+        "them, assign a new one.",
+        dtype(), shape(), value.dtype(), value.shape()));
+  }
+  if (value.device() != device()) {
+    throw DeviceError(
+        fmt::format("set: expected a tensor on {}, found one on {}. Move it with to().",
+                    device().name(), value.device().name()));
+  }
+  Tape::forget(data);
+  if (Trace* trace = trace_for(data)) return trace->set(*this, stop_gradient(value));
+  require_value(value, "set a Param or State to a tensor");
+  Tensor kept = for_keeping(value, core::memory_order(data.operand.layout));
+  const std::lock_guard lock(data.mutex);
+  data.value = std::move(kept);
+}
+
+Shape Cell::shape() const { return Internals::data(*this)->operand.shape(); }
+
+int64_t Cell::size(int axis) const { return shape()[resolve_axis(axis, shape())]; }
+
+DType Cell::dtype() const { return Internals::data(*this)->operand.dtype; }
+
+Device Cell::device() const { return Internals::device(*Internals::data(*this)->device); }
+
+ModeSwitch::ModeSwitch(Mode mode) : data_(std::make_shared<detail::ModeData>()) { set(mode); }
+
+Mode ModeSwitch::mode() const {
+  const Mode mode = data_->mode;
+  if (Trace* trace = Trace::current()) trace->depend_on({data_, mode});
+  return mode;
+}
+
+void ModeSwitch::set(Mode mode) const { data_->mode = mode; }
+
+bool ModeSwitch::is_training() const {
+  const Mode now = mode();
+  return now == Mode::automatic ? Tape::any_is_active() : now == Mode::train;
+}
+
+}  // namespace ferry

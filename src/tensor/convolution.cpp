@@ -1,0 +1,77 @@
+#include "ferry/convolution.hpp"
+
+#include "base/format.hpp"
+#include "tensor/apply.hpp"
+#include "tensor/geometry.hpp"
+#include "tensor/promotion.hpp"
+
+namespace ferry {
+namespace {
+
+using core::joined;
+
+Shape taps_of(const Tensor& weight) { return core::subshape(weight.shape(), 2, weight.rank()); }
+
+void check_channels(const char* function, const Tensor& x, const Tensor& weight, int64_t groups,
+                    bool transposed) {
+  if (groups < 1 || weight.size(0) % groups != 0) {
+    throw ShapeError(fmt::format("{}: {} groups do not divide the first axis of weights {}.",
+                                 function, groups, weight.shape()));
+  }
+  const int64_t expected = transposed ? weight.size(0) : Shape({weight.size(1), groups}).elements();
+  if (x.size(1) != expected) {
+    throw ShapeError(fmt::format(
+        "{}: weights {} in {} group(s) expect {} input channels, found shape {}. The axes are "
+        "batch, channels, space.",
+        function, weight.shape(), groups, expected, x.shape()));
+  }
+}
+
+Tensor convolve(const core::Convolution& op, const Tensor& x, const Tensor& weight) {
+  const DType dtype = as_floating(promoted(x.dtype(), weight.dtype()));
+  return ferry::apply(op, {x.to(dtype), weight.to(dtype)});
+}
+
+}  // namespace
+
+Tensor conv(const Tensor& x, const Tensor& weight, const ConvolutionOptions& options) {
+  const Shape space = space_of("conv", x, weight.rank() - 2);
+  check_channels("conv", x, weight, options.groups, false);
+  const Geometry geometry =
+      geometry_of("conv", space, taps_of(weight), options.stride, options.pad, options.dilation);
+  const Shape output = joined({x.size(0), weight.size(0)}, window_counts("conv", space, geometry));
+  return convolve({core::Direction::forward, x.shape(), weight.shape(), output, geometry.stride,
+                   geometry.dilation, geometry.pad_begin, options.groups},
+                  x, weight);
+}
+
+Tensor conv_transpose(const Tensor& x, const Tensor& weight,
+                      const TransposedConvolutionOptions& options) {
+  constexpr const char* function = "conv_transpose";
+  const Shape space = space_of(function, x, weight.rank() - 2);
+  check_channels(function, x, weight, options.groups, true);
+  const Shape outpad = per_axis(function, "outpad", options.outpad, space.rank(), 0);
+  Shape result = per_axis(function, "stride", options.stride, space.rank(), 1);
+  for (int axis = 0; axis < space.rank(); ++axis) {
+    result[axis] = Shape({space[axis], result[axis]}).elements();
+  }
+  const Geometry geometry =
+      geometry_of(function, result, taps_of(weight), options.stride, options.pad, options.dilation);
+  for (int axis = 0; axis < space.rank(); ++axis) {
+    const int64_t padding = geometry.pad_begin[axis] + geometry.pad_end[axis];
+    if (!options.pad.is_same())
+      result[axis] += geometry.extent(axis) - geometry.stride[axis] - padding;
+    result[axis] += outpad[axis];
+    if (result[axis] < 1) {
+      throw ShapeError(fmt::format(
+          "{}: along axis {}, an input of size {} and a padding of {} leave {} outputs. Pad less.",
+          function, axis + 2, space[axis], padding, result[axis]));
+    }
+  }
+  const Shape input = joined({x.size(0), weight.size(1) * options.groups}, result);
+  return convolve({core::Direction::data_gradient, input, weight.shape(), x.shape(),
+                   geometry.stride, geometry.dilation, geometry.pad_begin, options.groups},
+                  x, weight);
+}
+
+}  // namespace ferry

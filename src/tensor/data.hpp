@@ -1,0 +1,82 @@
+#pragma once
+
+// What is behind the public handles.
+
+#include <atomic>
+#include <mutex>
+#include <unordered_set>
+
+#include "ferry/cell.hpp"
+#include "ferry/gradient.hpp"
+#include "ops/primitive.hpp"
+#include "runtime/candidate.hpp"
+
+namespace ferry {
+
+/// A tensor has memory, or stands for a node of the graph that is being traced.
+struct detail::TensorData {
+  core::Operand operand;
+  core::Backend* device = nullptr;
+  core::Memory memory = {};  ///< None if it is traced, empty or counts.
+  uint64_t trace = 0;        ///< The number of the trace that it belongs to.
+  int node = 0;
+  uint64_t identity = 0;  ///< What tapes know it by.
+
+  bool is_traced() const { return trace != 0; }
+  core::Buffer buffer() const { return {memory.get()}; }
+  /// Where the element with index zero lies.
+  core::Buffer first_element() const {
+    return buffer() + operand.layout.offset * size_of(operand.dtype);
+  }
+};
+
+/// The value is always dense, from the start of its buffer, and keeps one layout for good.
+struct detail::CellData {
+  explicit CellData(const Tensor& initial);
+
+  const core::Operand operand;
+  core::Backend* const device;
+  std::mutex mutex;
+  Tensor value;
+  /// The handles that traces read it through. When one goes, as when a model is assigned to, the
+  /// traced function may no longer mean this cell; `generation` then tells its plans so.
+  std::unordered_set<const Cell*> traced_handles;
+  std::atomic<uint64_t> generation = 0;
+};
+
+struct detail::ModeData {
+  std::atomic<Mode> mode;
+};
+
+struct Internals {
+  /// Throws if the tensor holds nothing.
+  static const detail::TensorData& data(const Tensor& tensor);
+  /// Gives it an identity of its own.
+  static Tensor make_tensor(detail::TensorData data);
+  /// Is this handle the only way to the tensor's memory?
+  static bool is_sole_owner(const Tensor& tensor);
+
+  /// Throws if the cell holds nothing.
+  static const std::shared_ptr<detail::CellData>& data(const Cell& cell);
+
+  static core::Backend& backend(const Device& device) { return *device.backend_; }
+  static Device device(core::Backend& backend) { return Device(backend); }
+
+  static Gradients make_gradients(Gradients::Table table);
+  using GradientTable = Gradients::Table;
+};
+
+inline const core::Layout& layout_of(const Tensor& tensor) {
+  return Internals::data(tensor).operand.layout;
+}
+
+/// Throws if the tensor is only a placeholder. `action` completes "Cannot ...".
+void require_value(const Tensor& tensor, const char* action);
+
+/// What `set_allow_tf32` and `set_deterministic` ask for.
+core::Demands current_demands();
+
+/// An axis that may count from the end, as one that does not. Throws if there is no such axis.
+int resolve_axis(int64_t axis, const Shape& shape, int extra_axes = 0);
+
+}  // namespace ferry

@@ -1,0 +1,125 @@
+#include "ferry/device.hpp"
+
+#include "base/environment.hpp"
+#include "base/format.hpp"
+#include "cpu/cpu.hpp"
+#include "runtime/extension.hpp"
+#include "tensor/data.hpp"
+#include "tensor/placement.hpp"
+
+namespace ferry {
+namespace {
+
+using core::Backend;
+
+constexpr const char* gpu_extensions[] = {"cuda", "opencl"};
+
+std::atomic<bool> allows_tf32 = false;
+std::atomic<bool> is_deterministic = false;
+
+Backend& named_backend(const std::string& name) {
+  if (name == "cpu") return core::cpu::backend();
+  const std::string extension = name.substr(0, name.find(':'));
+  if (extension != "cuda" && extension != "opencl") {
+    throw DeviceError(fmt::format(
+        "There is no device called '{}'. Use auto, cpu, cuda, cuda:N, opencl or opencl:N.", name));
+  }
+  if (!functional(extension)) {
+    throw DeviceError(fmt::format("Cannot use {}: {}", name, why_not(extension)));
+  }
+  std::string names;
+  for (Backend* backend : core::extension_devices(extension)) {
+    if (name == extension || name == backend->name()) return *backend;
+    names += (names.empty() ? "" : ", ") + backend->name();
+  }
+  throw DeviceError(
+      fmt::format("There is no device called '{}'. {} has: {}.", name, extension, names));
+}
+
+Backend* first_gpu() {
+  for (const char* extension : gpu_extensions) {
+    for (Backend* backend : core::extension_devices(extension)) {
+      if (!static_cast<core::GpuBackend*>(backend)->traits().is_really_cpu) return backend;
+    }
+  }
+  return nullptr;
+}
+
+/// The device that FERRY_DEVICE names; null if it leaves the choice to ferry.
+Backend* chosen_by_environment() {
+  const std::string name = core::environment("FERRY_DEVICE");
+  if (name.empty() || name == "auto") return nullptr;
+  try {
+    return &named_backend(name);
+  } catch (const DeviceError& error) {
+    throw DeviceError(fmt::format("FERRY_DEVICE: {}", error.what()));
+  }
+}
+
+}  // namespace
+
+Device::Device() : backend_(&core::cpu::backend()) {}
+
+Device::Device(const std::string& name)
+    : backend_(name == "auto" ? default_device().backend_ : &named_backend(name)) {}
+
+const std::string& Device::name() const { return backend_->name(); }
+
+std::string Device::description() const { return backend_->description(); }
+
+void Device::synchronize() const { backend_->synchronize(); }
+
+int64_t Device::peak_reserved_bytes() const { return backend_->pool().usage().peak_reserved; }
+
+std::vector<Device> devices() {
+  std::vector<Device> all = {Device()};
+  for (const char* extension : gpu_extensions) {
+    for (Backend* backend : core::extension_devices(extension)) {
+      all.push_back(Internals::device(*backend));
+    }
+  }
+  return all;
+}
+
+Device default_device() {
+  Backend* backend = chosen_by_environment();
+  if (backend == nullptr) backend = first_gpu();
+  return backend != nullptr ? Internals::device(*backend) : Device();
+}
+
+Device gpu_device() {
+  const Device device = default_device();
+  if (device == Device() && chosen_by_environment() == nullptr) {
+    core::warn_once(
+        fmt::format("using the CPU, as no GPU is usable. CUDA: {} (`ferry doctor` says more)",
+                    core::extension_status("cuda").reason));
+  }
+  return device;
+}
+
+Device cuda_device() {
+  const bool names_one = core::environment("FERRY_DEVICE").starts_with("cuda");
+  return names_one ? default_device() : Device("cuda");
+}
+
+bool functional() { return first_gpu() != nullptr; }
+
+bool functional(const std::string& extension) {
+  return core::extension_status(extension).functional;
+}
+
+std::string why_not(const std::string& extension) {
+  const core::ExtensionStatus status = core::extension_status(extension);
+  if (status.functional) return "";
+  return status.fix.empty() ? status.reason : status.reason + " " + status.fix;
+}
+
+void set_allow_tf32(bool allow) { allows_tf32 = allow; }
+
+void set_deterministic(bool deterministic) { is_deterministic = deterministic; }
+
+core::Demands current_demands() {
+  return {.allow_tf32 = allows_tf32, .deterministic = is_deterministic};
+}
+
+}  // namespace ferry

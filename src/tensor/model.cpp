@@ -1,0 +1,51 @@
+#include "ferry/model.hpp"
+
+#include <cstring>
+#include <functional>
+#include <map>
+
+#include "tensor/data.hpp"
+
+namespace ferry::detail {
+namespace {
+
+void convert_fields(const Fields& fields, const std::function<Tensor(const Tensor&)>& convert) {
+  std::map<std::shared_ptr<CellData>, Cell> replacements;
+  for (const Field& field : fields.list()) {
+    if (field.tensor != nullptr) {
+      *field.tensor = convert(*field.tensor);
+    } else if (field.mode != nullptr) {
+      *field.mode = ModeSwitch(field.mode->mode());
+    } else {
+      Cell& cell = field.param != nullptr ? static_cast<Cell&>(*field.param) : *field.state;
+      Cell& replacement = replacements[Internals::data(cell)];
+      if (!replacement.has_value()) replacement = Cell(convert(cell.value()));
+      cell = replacement;
+    }
+  }
+}
+
+}  // namespace
+
+std::string Fields::next_name(const char*& names) {
+  names += std::strspn(names, ", ");
+  const char* start = names;
+  names += std::strcspn(names, ", ");
+  return {start, names};
+}
+
+void replace_cells(const Fields& fields, Tensor (*convert)(const Tensor&)) {
+  convert_fields(fields, convert);
+}
+
+void replace_cells(const Fields& fields, const Device& device) {
+  convert_fields(fields, [&](const Tensor& value) { return value.to(device); });
+}
+
+void set_modes(const Fields& fields, Mode mode) {
+  for (const Field& field : fields.list()) {
+    if (field.mode != nullptr) field.mode->set(mode);
+  }
+}
+
+}  // namespace ferry::detail

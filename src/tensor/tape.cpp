@@ -1,0 +1,107 @@
+#include "tensor/tape.hpp"
+
+#include <utility>
+
+#include "base/format.hpp"
+#include "ferry/elementwise.hpp"
+
+namespace ferry {
+namespace {
+
+thread_local Tape* innermost = nullptr;
+
+uint64_t identity_of(const Tensor& tensor) { return Internals::data(tensor).identity; }
+
+}  // namespace
+
+Tape::Tape() : outer_(std::exchange(innermost, this)) {}
+
+Tape::~Tape() { deactivate(); }
+
+void Tape::deactivate() {
+  if (innermost == this) innermost = outer_;
+}
+
+Tape::Pause::Pause() : hidden_(std::exchange(innermost, nullptr)) {}
+
+Tape::Pause::~Pause() { innermost = hidden_; }
+
+bool Tape::any_is_active() { return innermost != nullptr; }
+
+void Tape::add_entry(const Tensor& tensor, std::vector<Edge> edges) {
+  entry_of_[identity_of(tensor)] = entries_.size();
+  entries_.push_back(std::move(edges));
+}
+
+Tensor Tape::watch(const Tensor& x) {
+  if (!is_floating(x.dtype())) {
+    throw ShapeError(fmt::format(
+        "Cannot differentiate by a tensor of {}. Convert it with to(DType::f32).", x.dtype()));
+  }
+  Tensor watched = stop_gradient(x);
+  record({&x, 1}, watched, [](size_t) { return [](const Tensor& gradient) { return gradient; }; });
+  watched_.push_back(entries_.size());
+  add_entry(watched, {});
+  return watched;
+}
+
+void Tape::watch(const Cell& cell) {
+  const Tensor watched = watch(cell.value());
+  cell_values_[Internals::data(cell).get()] = watched;
+}
+
+const Tensor* Tape::watched_value(const detail::CellData& cell) {
+  for (const Tape* tape = innermost; tape != nullptr; tape = tape->outer_) {
+    const auto found = tape->cell_values_.find(&cell);
+    if (found != tape->cell_values_.end()) return &found->second;
+  }
+  return nullptr;
+}
+
+void Tape::forget(const detail::CellData& cell) {
+  for (Tape* tape = innermost; tape != nullptr; tape = tape->outer_)
+    tape->cell_values_.erase(&cell);
+}
+
+void Tape::record(std::span<const Tensor> inputs, const Tensor& result,
+                  const std::function<Pullback(size_t input)>& pullback) {
+  if (!is_floating(result.dtype())) return;
+  for (Tape* tape = innermost; tape != nullptr; tape = tape->outer_) {
+    std::vector<Edge> edges;
+    for (size_t input = 0; input < inputs.size(); ++input) {
+      const auto entry = tape->entry_of_.find(identity_of(inputs[input]));
+      if (entry == tape->entry_of_.end()) continue;
+      if (Pullback rule = pullback(input)) edges.push_back({entry->second, std::move(rule)});
+    }
+    if (!edges.empty()) tape->add_entry(result, std::move(edges));
+  }
+}
+
+std::vector<Tensor> Tape::gradients(const Tensor& value) {
+  deactivate();
+  if (value.elements() != 1) {
+    throw ShapeError(fmt::format(
+        "A gradient needs a result with one element, found shape {}. Take its sum or mean.",
+        value.shape()));
+  }
+  std::vector<Tensor> totals(entries_.size());
+  const auto root = entry_of_.find(identity_of(value));
+  if (root != entry_of_.end()) totals[root->second] = ones_like(value);
+  for (size_t entry = entries_.size(); entry-- > 0;) {
+    // Taking them frees the saved tensors as the pass goes.
+    const std::vector<Edge> edges = std::move(entries_[entry]);
+    if (edges.empty() || !totals[entry].has_value()) continue;
+    const Tensor gradient = std::exchange(totals[entry], {});
+    for (const Edge& edge : edges) {
+      const Tensor part = edge.pullback(gradient);
+      Tensor& total = totals[edge.input];
+      total = total.has_value() ? total + part : part;
+    }
+  }
+  std::vector<Tensor> result;
+  result.reserve(watched_.size());
+  for (const size_t entry : watched_) result.push_back(totals[entry]);
+  return result;
+}
+
+}  // namespace ferry
