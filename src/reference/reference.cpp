@@ -38,9 +38,9 @@ Number reduced(Reducer reducer, bool floating, const std::vector<Number>& values
   const double mean = total.real / count;
   if (reducer == Reducer::mean) return {mean};
   if (reducer == Reducer::variance) {
-    double squares = 0;
+    long double squares = 0;  // Wider, or it would be less accurate than the f64 kernels.
     for (const Number& value : values) squares += (value.real - mean) * (value.real - mean);
-    return {squares / count};
+    return {static_cast<double>(squares / count)};
   }
   const bool wants_largest = reducer == Reducer::max || reducer == Reducer::argmax;
   size_t best = 0;
