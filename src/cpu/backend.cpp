@@ -2,17 +2,35 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 
+#include "base/format.hpp"
+#include "base/parallel.hpp"
 #include "cpu/cpu.hpp"
+#include "cpu/simd/simd.hpp"
 
 namespace ferry::core::cpu {
 namespace {
+
+std::string processor_name() {
+  std::ifstream facts("/proc/cpuinfo");
+  for (std::string line; std::getline(facts, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "the host's processor";
+}
 
 class HostBackend final : public Backend {
  public:
   using Backend::Backend;
 
-  std::string description() const override { return "the host's processor"; }
+  std::string description() const override {
+    if (kind() == DeviceKind::reference) return "plain f64 loops on the host";
+    const int threads = thread_count();
+    return fmt::format("{}, {}, {} thread{}", processor_name(), simd::target_name(), threads,
+                       threads == 1 ? "" : "s");
+  }
   int64_t memory_bytes() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
   void* allocate(int64_t bytes) override { return std::aligned_alloc(buffer_alignment, bytes); }

@@ -1,7 +1,27 @@
+#include "base/overloaded.hpp"
 #include "cpu/cpu.hpp"
+#include "cpu/kernels.hpp"
 
 namespace ferry::core::cpu {
+namespace {
 
-std::vector<Candidate> candidates(const Problem&) { return {reference_candidate()}; }
+Candidate candidate(const char* name, RunnablePtr (*kernel)(const Problem&), bool fuses) {
+  const auto prepare = [kernel](const Problem& problem, const Demands&) -> Prepared {
+    return kernel(problem);
+  };
+  return {name, prepare, fuses};
+}
+
+}  // namespace
+
+std::vector<Candidate> candidates(const Problem& problem) {
+  return {std::visit(
+      Overloaded{
+          [](const Elementwise&) { return candidate("ferry:map", elementwise_kernel, true); },
+          [](const Reduction&) { return candidate("ferry:reduce", reduction_kernel, true); },
+          [](const Fold&) { return candidate("ferry:fold", fold_kernel, true); },
+          [](const auto&) { return candidate("ferry:gemm", contraction_kernel, false); }},
+      problem.anchor)};
+}
 
 }  // namespace ferry::core::cpu

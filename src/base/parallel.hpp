@@ -1,0 +1,30 @@
+#pragma once
+
+// The host's threads, which are OpenMP's so that ferry and oneDNN share one team.
+
+#include <cstdint>
+
+namespace ferry::core {
+
+/// How many threads work started on this thread may use. It is one inside a parallel region, and
+/// in a forked child, where OpenMP would wait for ever on threads that were not copied.
+int thread_count();
+
+namespace detail {
+using RangeFunction = void (*)(const void* body, int64_t first, int64_t last);
+void share_among_threads(int64_t tasks, RangeFunction function, const void* body);
+}  // namespace detail
+
+/// Calls `body(first, last)` on ranges that together cover the tasks once, at most one on each
+/// thread. `cycles` is a rough cost of them all: small jobs stay on this thread.
+template <class Body>
+void parallel_for(int64_t tasks, double cycles, const Body& body) {
+  constexpr double cycles_worth_sharing = 20000;
+  if (tasks < 2 || cycles < cycles_worth_sharing) return body(int64_t{0}, tasks);
+  const auto call = [](const void* erased, int64_t first, int64_t last) {
+    (*static_cast<const Body*>(erased))(first, last);
+  };
+  detail::share_among_threads(tasks, call, &body);
+}
+
+}  // namespace ferry::core

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+
+#include "cpu/program.hpp"
+#include "cpu/scratch.hpp"
+#include "runtime/backend.hpp"
+
+namespace ferry::core::cpu {
+
+/// Runs a program on one thread, a tile at a time, redoing only what differs from the last tile.
+class Evaluator {
+ public:
+  Evaluator(const Program& program, std::span<const Buffer> buffers);
+
+  /// Computes the tile's results, stores them if the program has outputs, and returns how many
+  /// lanes the tile has. `anchors` has the address of each anchor leaf's lanes.
+  int64_t evaluate(int64_t tile, void* const* anchors = nullptr);
+
+  /// Valid until the next tile.
+  simd::Lanes result(size_t number) const { return values_[program_.results[number]]; }
+
+ private:
+  int move_to(int64_t tile);
+  std::byte* address(const Transfer& transfer, DType dtype) const;
+  void move(const Transfer& transfer, const void* lanes, int64_t count) const;
+
+  const Program& program_;
+  std::span<const Buffer> buffers_;
+  Scratch scratch_;
+  simd::Lanes* values_;  ///< One for each step.
+  int64_t tile_ = -1;
+  Shape index_;
+};
+
+}  // namespace ferry::core::cpu
