@@ -18,6 +18,6 @@ function(ferry_add_tests name)
   add_test(NAME ${name} COMMAND ${name}_tests)
 endfunction()
 
-ferry_add_tests(core)
+ferry_add_tests(core hwy::hwy OpenMP::OpenMP_CXX)
 file(GLOB problem_sources CONFIGURE_DEPENDS support/problems*.cpp)
 target_sources(core_tests PRIVATE ${problem_sources})

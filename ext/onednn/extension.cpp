@@ -1,0 +1,100 @@
+#include "runtime/extension.hpp"
+
+#include <dlfcn.h>
+#include <oneapi/dnnl/dnnl.h>
+
+#include "base/format.hpp"
+#include "kernel.hpp"
+
+namespace ferry::core::onednn {
+namespace {
+
+std::string loaded_version() {
+  const dnnl_version_t& version = *dnnl_version();
+  return fmt::format("{}.{}.{}", version.major, version.minor, version.patch);
+}
+
+std::string loaded_path() {
+  Dl_info library{};
+  return dladdr(dnnl_version(), &library) != 0 ? library.dli_fname : "libdnnl";
+}
+
+/// Convolves [1, 2, 3] with [1, 10]. Returns what went wrong, if anything did.
+std::string trial_fault() {
+  const Convolution op{.input = {1, 1, 3},
+                       .weight = {1, 1, 2},
+                       .output = {1, 1, 2},
+                       .stride = {1},
+                       .dilation = {1},
+                       .pad = {0}};
+  const Operand inputs[] = {{DType::f32, row_major_layout(op.input)},
+                            {DType::f32, row_major_layout(op.weight)}};
+  const Prepared prepared = prepare_kernel(problem_for(op, inputs, result_of(op, inputs)));
+  // It may have only reference code for this processor, and then it refuses each problem itself.
+  if (std::holds_alternative<Refusal>(prepared)) return {};
+  const Runnable& kernel = *std::get<RunnablePtr>(prepared);
+
+  struct alignas(buffer_alignment) Line {
+    float values[buffer_alignment / sizeof(float)];
+  };
+  std::vector<Line> memory = {{1, 2, 3}, {1, 10}, {}};
+  memory.resize(4 + kernel.workspace_bytes() / buffer_alignment);
+  const Buffer buffers[] = {{&memory[0]}, {&memory[1]}, {&memory[2]}};
+  try {
+    kernel.run(buffers, {&memory[3]});
+  } catch (const Error& error) {
+    return error.what();
+  }
+  const float* result = memory[2].values;
+  if (result[0] == 21 && result[1] == 32) return {};
+  return fmt::format("it gave [{}, {}] for [21, 32]", result[0], result[1]);
+}
+
+double products_in(const Problem& problem) {
+  const Shape& left = problem.loads[0].shape;
+  const auto* op = std::get_if<Convolution>(&problem.anchor);
+  const int64_t depth =
+      op != nullptr ? op->weight.elements() / op->weight[0] : left[left.rank() - 1];
+  return static_cast<double>((op != nullptr ? op->output : problem.store.shape).elements()) * depth;
+}
+
+Prepared prepare(const Problem& problem, const Demands& demands) {
+  // Below this, ferry's kernel is as fast, and is ready in a tenth of the time.
+  constexpr double fewest_products = 1 << 15;
+  if (!demands.recurs && products_in(problem) < fewest_products) {
+    return Refusal{"the problem is too small to repay generating code for it"};
+  }
+  return prepare_kernel(problem);
+}
+
+class OneDnn final : public Extension {
+ public:
+  ExtensionStatus status() override {
+    ExtensionStatus status{.path = loaded_path(), .version = loaded_version()};
+    const dnnl_version_t& loaded = *dnnl_version();
+    if (loaded.major != DNNL_VERSION_MAJOR || loaded.minor < DNNL_VERSION_MINOR) {
+      status.reason = fmt::format("{} is oneDNN {}, and ferry was built for {}.{}", status.path,
+                                  status.version, DNNL_VERSION_MAJOR, DNNL_VERSION_MINOR);
+      status.fix =
+          fmt::format("Install oneDNN {0}.{1} or a later {0}.x, or build ferry against this one.",
+                      DNNL_VERSION_MAJOR, DNNL_VERSION_MINOR);
+    } else if (const std::string fault = trial_fault(); !fault.empty()) {
+      status.reason = fmt::format("{} failed a trial convolution: {}", status.path, fault);
+      status.fix = "Install oneDNN again.";
+    }
+    status.functional = status.reason.empty();
+    return status;
+  }
+
+  std::vector<Candidate> candidates(Backend& device, const Problem& problem) override {
+    if (device.kind() != DeviceKind::cpu) return {};
+    const bool convolves = std::holds_alternative<Convolution>(problem.anchor);
+    return {{fmt::format("onednn-{}:{}", loaded_version(), convolves ? "convolution" : "matmul"),
+             prepare}};
+  }
+};
+
+}  // namespace
+}  // namespace ferry::core::onednn
+
+FERRY_MODULE(ferry::core::onednn::OneDnn);

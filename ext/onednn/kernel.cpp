@@ -1,0 +1,149 @@
+#include "kernel.hpp"
+
+#include <omp.h>
+
+#include <algorithm>
+
+#include "base/arithmetic.hpp"
+#include "base/format.hpp"
+#include "base/parallel.hpp"
+#include "operation.hpp"
+
+namespace ferry::core::onednn {
+namespace {
+
+/// Holds oneDNN, on this thread, to the number of threads that ferry may use.
+class ThreadLimit {
+ public:
+  ThreadLimit() : before_(omp_get_max_threads()) { omp_set_num_threads(thread_count()); }
+  ThreadLimit(const ThreadLimit&) = delete;
+  ThreadLimit& operator=(const ThreadLimit&) = delete;
+  ~ThreadLimit() { omp_set_num_threads(before_); }
+
+ private:
+  int before_;
+};
+
+/// An operation, between reorders for the buffers that it wants in other layouts.
+class Plan {
+ public:
+  explicit Plan(const Operation& operation) {
+    Call main{dnnl::primitive(operation.descriptor), operation.descriptor.scratchpad_desc()};
+    std::vector<Call> after;
+    for (int buffer = 0; buffer < 3; ++buffer) {
+      const auto& [role, layout, offset] = operation.arguments[buffer];
+      const Binding given{layout, buffer, offset};
+      const auto wanted = operation.descriptor.query_md(dnnl::query::exec_arg_md, role);
+      if (wanted == layout) {
+        main.bindings.emplace_back(role, given);
+        continue;
+      }
+      const Binding copy{wanted, in_workspace, scratchpad_offset_};
+      scratchpad_offset_ += round_up(static_cast<int64_t>(wanted.get_size()), buffer_alignment);
+      main.bindings.emplace_back(role, copy);
+      buffer < 2 ? calls_.push_back(reorder(given, copy)) : after.push_back(reorder(copy, given));
+    }
+    calls_.push_back(main);
+    calls_.insert(calls_.end(), after.begin(), after.end());
+  }
+
+  int64_t workspace_bytes() const {
+    size_t most = 0;
+    for (const Call& call : calls_) most = std::max(most, call.scratchpad.get_size());
+    return scratchpad_offset_ + static_cast<int64_t>(most);
+  }
+
+  /// The stream and the memory objects are its own, so threads share nothing that changes.
+  void run(std::span<const Buffer> buffers, Buffer workspace) const {
+    dnnl::stream stream(engine());
+    for (const Call& call : calls_) {
+      std::unordered_map<int, dnnl::memory> arguments;
+      for (const auto& [role, binding] : call.bindings) {
+        const Buffer base = binding.buffer == in_workspace ? workspace : buffers[binding.buffer];
+        arguments[role] = {binding.layout, engine(), (base + binding.offset).address()};
+      }
+      if (call.scratchpad.get_size() > 0) {
+        arguments[DNNL_ARG_SCRATCHPAD] = {call.scratchpad, engine(),
+                                          (workspace + scratchpad_offset_).address()};
+      }
+      call.primitive.execute(stream, arguments);
+    }
+    stream.wait();
+  }
+
+ private:
+  static constexpr int in_workspace = -1;
+
+  struct Binding {
+    dnnl::memory::desc layout;
+    int buffer;
+    int64_t offset;
+  };
+
+  struct Call {
+    dnnl::primitive primitive;
+    dnnl::memory::desc scratchpad;
+    std::vector<std::pair<int, Binding>> bindings;
+  };
+
+  static Call reorder(const Binding& from, const Binding& to) {
+    const dnnl::reorder::primitive_desc descriptor(engine(), from.layout, engine(), to.layout,
+                                                   attributes());
+    return {dnnl::reorder(descriptor),
+            descriptor.scratchpad_desc(),
+            {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}}};
+  }
+
+  std::vector<Call> calls_;
+  int64_t scratchpad_offset_ = 0;
+};
+
+class Kernel final : public Runnable {
+ public:
+  Kernel(Problem problem, const Operation& operation)
+      : problem_(std::move(problem)), plan_(operation), threads_(thread_count()) {}
+
+  int64_t workspace_bytes() const override { return plan_.workspace_bytes(); }
+
+  void run(std::span<const Buffer> buffers, Buffer workspace) const override {
+    const ThreadLimit limit;
+    try {
+      if (thread_count() == threads_) return plan_.run(buffers, workspace);
+      // A primitive splits its work for the team that it was made for, and a forked child or a
+      // parallel region has another. oneDNN caches primitives, so making one again is cheap.
+      const Plan plan(operation_for(problem_));
+      const std::unique_ptr<char[]> memory(new char[plan.workspace_bytes() + buffer_alignment]);
+      const auto start = reinterpret_cast<intptr_t>(memory.get());
+      plan.run(buffers, {memory.get(), round_up(start, buffer_alignment) - start});
+    } catch (const dnnl::error& error) {
+      throw DeviceError(
+          fmt::format("oneDNN failed on {}: {}. Set FERRY_DISABLE=onednn to go without.",
+                      describe(problem_), error.what()));
+    }
+  }
+
+ private:
+  Problem problem_;
+  Plan plan_;
+  int threads_;
+};
+
+}  // namespace
+
+Prepared prepare_kernel(const Problem& problem) {
+  const ThreadLimit limit;
+  try {
+    const Operation operation = operation_for(problem);
+    const std::string_view name = operation.descriptor.impl_info_str();
+    if (name.find("ref") != std::string_view::npos) {
+      return Refusal{fmt::format("it has only its slow implementation {}", name)};
+    }
+    return std::make_shared<Kernel>(problem, operation);
+  } catch (const dnnl::error& error) {
+    return Refusal{error.what()};
+  } catch (const Error& error) {
+    return Refusal{error.what()};
+  }
+}
+
+}  // namespace ferry::core::onednn

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/candidate.hpp"
+
+namespace ferry::core::onednn {
+
+/// oneDNN's kernel for a bare Matmul or Convolution, unless all it has is its reference code.
+Prepared prepare_kernel(const Problem& problem);
+
+}  // namespace ferry::core::onednn
