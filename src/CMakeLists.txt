@@ -21,7 +21,7 @@ ferry_sources(library_sources tensor nn optim formats data models)
 add_library(ferry SHARED ${library_sources})
 add_library(ferry::ferry ALIAS ferry)
 target_compile_features(ferry PUBLIC cxx_std_20)
-target_compile_options(ferry PRIVATE -fno-semantic-interposition)
+target_compile_options(ferry PRIVATE -fno-semantic-interposition -fopenmp-simd)
 target_include_directories(ferry PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(ferry PRIVATE ferry_core nlohmann_json::nlohmann_json ZLIB::ZLIB)

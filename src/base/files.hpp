@@ -1,0 +1,37 @@
+#pragma once
+
+// Everything here throws FileError, with the path and the system's reason.
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+
+namespace ferry::core {
+
+/// A regular file, open for reading.
+class InputFile {
+ public:
+  explicit InputFile(std::string path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  const std::string& path() const { return path_; }
+  int64_t size() const { return size_; }
+  /// Fills all of `bytes`, or throws.
+  void read(int64_t offset, std::span<std::byte> bytes) const;
+
+ private:
+  std::string path_;
+  int descriptor_;
+  int64_t size_ = 0;
+};
+
+using WriteBytes = std::function<void(std::span<const std::byte>)>;
+
+/// Makes the file hold what `produce` writes. Whatever happens on the way, a crash included, the
+/// path leads to the whole of either the old contents or the new.
+void replace_file(const std::string& path, const std::function<void(const WriteBytes&)>& produce);
+
+}  // namespace ferry::core

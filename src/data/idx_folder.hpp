@@ -1,0 +1,21 @@
+#pragma once
+
+// Finding a dataset's IDX files by their names.
+
+#include <initializer_list>
+#include <string>
+
+namespace ferry {
+
+/// What a file's name says it belongs to.
+enum class Split { train, test, unnamed };
+
+struct IdxPaths {
+  std::string images, labels;
+};
+
+/// The two files of the first of `splits` of which the folder holds any.
+/// Throws FileError if one is missing, or if several could be meant.
+IdxPaths find_idx_files(const std::string& folder, std::initializer_list<Split> splits);
+
+}  // namespace ferry

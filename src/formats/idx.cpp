@@ -1,0 +1,149 @@
+// An IDX file is two zero bytes, a type code, the number of axes, a 32-bit size for each axis, and
+// the elements in row-major order. All numbers are big-endian.
+
+#include "formats/idx.hpp"
+
+#include <endian.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <cstring>
+#include <optional>
+
+#include "base/files.hpp"
+#include "base/format.hpp"
+#include "formats/wrong_format.hpp"
+#include "tensor/host.hpp"
+
+namespace ferry {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+/// A file's contents, unpacked if it is gzipped.
+class Contents {
+ public:
+  explicit Contents(const std::string& path)
+      : path_(path),
+        file_size_(core::InputFile(path).size()),
+        stream_(gzopen(path.c_str(), "rbe")) {
+    if (stream_ == nullptr) {
+      throw FileError(fmt::format("Cannot read {}: {}.", path, std::strerror(errno)));
+    }
+    gzbuffer(stream_, 1 << 17);
+  }
+  Contents(const Contents&) = delete;
+  Contents& operator=(const Contents&) = delete;
+  ~Contents() { gzclose(stream_); }
+
+  /// Gives the number of bytes read, which is smaller only at the end.
+  size_t read(std::span<std::byte> bytes) {
+    const size_t count = gzfread(bytes.data(), 1, bytes.size(), stream_);
+    int status = Z_OK;
+    const char* reason = gzerror(stream_, &status);  // It starts with the path.
+    if (status == Z_BUF_ERROR) {
+      throw FileError(fmt::format("{} is cut short: its gzip stream breaks off at byte {}.", path_,
+                                  file_size_));
+    }
+    if (status == Z_DATA_ERROR) throw FileError(fmt::format("{}: it is corrupt.", reason));
+    if (status != Z_OK) throw FileError(fmt::format("Cannot read {}.", reason));
+    return count;
+  }
+
+  /// A bound on the bytes still to come, which is exact for a plain file.
+  int64_t most_left() {
+    constexpr int64_t best_deflate_ratio = 1032;
+    return (is_plain() ? file_size_ : file_size_ * best_deflate_ratio) - gztell(stream_);
+  }
+
+  bool is_plain() { return gzdirect(stream_) != 0; }
+
+ private:
+  std::string path_;
+  int64_t file_size_;
+  gzFile stream_;
+};
+
+struct Header {
+  DType dtype;
+  Shape shape;
+};
+
+std::optional<DType> dtype_for(char code) {
+  switch (code) {
+    case 0x08: return DType::u8;
+    case 0x09: return DType::i8;
+    case 0x0B: return DType::i16;
+    case 0x0C: return DType::i32;
+    case 0x0D: return DType::f32;
+    case 0x0E: return DType::f64;
+    default: return std::nullopt;
+  }
+}
+
+Header read_header(Contents& contents, const std::string& path) {
+  const auto read_text = [&](size_t length) {
+    std::string text(length, '\0');
+    text.resize(contents.read(std::as_writable_bytes(std::span(text))));
+    return text;
+  };
+  const auto cut_short = [&] {
+    return FileError(path + " is cut short: its header is incomplete.");
+  };
+
+  const std::string magic = read_text(4);
+  const bool starts_well = !magic.empty() && magic.find_first_not_of('\0') >= 2;
+  if (starts_well && magic.size() < 4) throw cut_short();
+  const std::optional<DType> dtype = starts_well ? dtype_for(magic[2]) : std::nullopt;
+  if (!dtype.has_value()) throw wrong_format(path, "an IDX file", magic + read_text(60));
+
+  Header header = {.dtype = *dtype};
+  for (int axis = 0; axis < static_cast<uint8_t>(magic[3]); ++axis) {
+    uint32_t size = 0;
+    if (contents.read(std::as_writable_bytes(std::span(&size, 1))) < sizeof size) throw cut_short();
+    header.shape.push_back(be32toh(size));
+  }
+  return header;
+}
+
+void reverse_each(std::span<std::byte> bytes, int width) {
+  for (auto element = bytes.begin(); element != bytes.end(); element += width) {
+    std::reverse(element, element + width);
+  }
+}
+
+Tensor read_array(Contents& contents, const std::string& path) {
+  const Header header = read_header(contents, path);
+  const int64_t needed = header.shape.elements() * size_of(header.dtype);
+  const auto mismatch = [&](const char* fault, const std::string& found) {
+    return FileError(fmt::format("{} is {}: {} {} needs {} bytes after the header, found {}.", path,
+                                 fault, header.dtype, header.shape, needed, found));
+  };
+  if (const int64_t left = contents.most_left(); needed > left) {
+    throw mismatch("cut short", fmt::format("{}{}", contents.is_plain() ? "" : "at most ", left));
+  }
+  Tensor array = host_tensor(header.dtype, header.shape, [&](std::span<std::byte> bytes) {
+    const size_t found = contents.read(bytes);
+    if (found < bytes.size()) throw mismatch("cut short", std::to_string(found));
+    if (size_of(header.dtype) > 1) reverse_each(bytes, size_of(header.dtype));
+  });
+  // Reading past the end also makes zlib verify the checksum.
+  std::byte extra[1];
+  if (contents.read(extra) > 0) throw mismatch("too long", "more");
+  return array;
+}
+
+}  // namespace
+
+Tensor read_idx(const std::string& path) {
+  Contents contents(path);
+  try {
+    return read_array(contents, path);
+  } catch (const ShapeError& error) {
+    throw FileError(fmt::format("{} has an impossible header. {}", path, error.what()));
+  }
+}
+
+}  // namespace ferry

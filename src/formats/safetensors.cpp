@@ -1,0 +1,175 @@
+// A safetensors file is a 64-bit length, a JSON header of that length, and the tensors' row-major
+// elements, without gaps. All numbers are little-endian.
+
+#include "formats/safetensors.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "base/arithmetic.hpp"
+#include "base/files.hpp"
+#include "base/format.hpp"
+#include "formats/wrong_format.hpp"
+#include "tensor/host.hpp"
+
+namespace ferry {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+using Json = nlohmann::json;
+
+constexpr int64_t length_bytes = sizeof(uint64_t);
+/// The format's own limit.
+constexpr uint64_t longest_header = 100'000'000;
+constexpr const char* metadata_key = "__metadata__";
+/// In the order of DType.
+constexpr std::string_view dtype_names[] = {"F64", "F32", "F16", "BF16", "I64",
+                                            "I32", "I16", "I8",  "U8",   "BOOL"};
+
+struct Entry {
+  std::string name;
+  DType dtype;
+  Shape shape;
+  int64_t begin, end;  ///< In the bytes after the header.
+};
+
+std::string read_header(const core::InputFile& file) {
+  std::string start(std::min<int64_t>(file.size(), 64), '\0');
+  file.read(0, std::as_writable_bytes(std::span(start)));
+  uint64_t length = 0;
+  std::memcpy(&length, start.data(), std::min(start.size(), sizeof length));
+  if (start.empty() || length > longest_header) {
+    throw wrong_format(file.path(), "a safetensors file", start);
+  }
+  if (length_bytes + length > file.size()) {
+    throw FileError(fmt::format("{} is cut short: its header needs {} bytes, found {}.",
+                                file.path(), length_bytes + length, file.size()));
+  }
+  std::string header(length, '\0');
+  file.read(length_bytes, std::as_writable_bytes(std::span(header)));
+  return header;
+}
+
+std::vector<int64_t> parse_sizes(const Json& fields, const char* key) {
+  const auto is_size = [](const Json& n) {
+    return n.is_number_unsigned() && n.get<int64_t>() >= 0;
+  };
+  const auto list = fields.find(key);
+  if (list == fields.end() || !list->is_array() ||
+      !std::all_of(list->begin(), list->end(), is_size)) {
+    throw Error(fmt::format("\"{}\" is not a list of sizes.", key));
+  }
+  return {list->begin(), list->end()};
+}
+
+DType parse_dtype(const Json& fields) {
+  const auto field = fields.find("dtype");
+  if (field == fields.end() || !field->is_string()) throw Error("it has no dtype.");
+  const auto name = field->get<std::string>();
+  const auto* found = std::find(std::begin(dtype_names), std::end(dtype_names), name);
+  if (found == std::end(dtype_names)) {
+    throw Error(fmt::format("expected one of {}, found {}.", fmt::join(dtype_names, ", "), name));
+  }
+  return static_cast<DType>(found - dtype_names);
+}
+
+Entry parse_entry(const std::string& name, const Json& fields) {
+  const DType dtype = parse_dtype(fields);
+  const Shape shape = parse_sizes(fields, "shape");
+  const std::vector<int64_t> offsets = parse_sizes(fields, "data_offsets");
+  if (offsets.size() != 2) throw Error("\"data_offsets\" is not a begin and an end.");
+  const int64_t needed = shape.elements() * size_of(dtype);
+  if (offsets[1] - offsets[0] != needed) {
+    throw Error(fmt::format("{} {} needs {} bytes, but its offsets give {}.", dtype, shape, needed,
+                            offsets[1] - offsets[0]));
+  }
+  return {name, dtype, shape, offsets[0], offsets[1]};
+}
+
+/// In the order of their data.
+std::vector<Entry> parse_header(const std::string& path, const std::string& text) {
+  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!header.is_object()) throw FileError(path + " is corrupt: its header is not a JSON object.");
+  std::vector<Entry> entries;
+  for (const auto& item : header.items()) {
+    if (item.key() == metadata_key) continue;
+    try {
+      entries.push_back(parse_entry(item.key(), item.value()));
+    } catch (const Error& error) {
+      throw FileError(fmt::format("{}, tensor {}: {}", path, item.key(), error.what()));
+    }
+  }
+  std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
+    return std::pair(a.begin, a.end) < std::pair(b.begin, b.end);
+  });
+  return entries;
+}
+
+/// Tensors that fill the file exactly cannot ask for more memory than it is long.
+void check_coverage(const std::string& path, const std::vector<Entry>& entries, int64_t available) {
+  int64_t covered = 0;
+  for (const Entry& entry : entries) {
+    if (entry.begin != covered) {
+      throw FileError(
+          fmt::format("{}, tensor {}: expected its data to begin at offset {}, found {}.", path,
+                      entry.name, covered, entry.begin));
+    }
+    covered = entry.end;
+  }
+  if (covered != available) {
+    throw FileError(fmt::format("{} is {}: its tensors need {} bytes after the header, found {}.",
+                                path, covered > available ? "cut short" : "too long", covered,
+                                available));
+  }
+}
+
+}  // namespace
+
+NamedTensors read_safetensors(const std::string& path) {
+  const core::InputFile file(path);
+  const std::string header = read_header(file);
+  const int64_t data = length_bytes + std::ssize(header);
+  const std::vector<Entry> entries = parse_header(path, header);
+  check_coverage(path, entries, file.size() - data);
+
+  NamedTensors tensors;
+  for (const Entry& entry : entries) {
+    // A boolean byte in a file may hold more than 0 or 1.
+    const DType stored = entry.dtype == DType::boolean ? DType::u8 : entry.dtype;
+    const auto fill = [&](std::span<std::byte> bytes) { file.read(data + entry.begin, bytes); };
+    tensors[entry.name] = host_tensor(stored, entry.shape, fill).to(entry.dtype);
+  }
+  return tensors;
+}
+
+void write_safetensors(const std::string& path, const NamedTensors& tensors) {
+  Json header = {{metadata_key, {{"format", "pt"}}}};
+  std::vector<Tensor> order;
+  int64_t offset = 0;
+  // With the widest first, each tensor is aligned for readers that map the file.
+  for (const int width : {8, 4, 2, 1}) {
+    for (const auto& [name, tensor] : tensors) {
+      if (size_of(tensor.dtype()) != width) continue;
+      const int64_t end = offset + tensor.elements() * width;
+      header[name] = {{"dtype", dtype_names[static_cast<int>(tensor.dtype())]},
+                      {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
+                      {"data_offsets", {offset, end}}};
+      order.push_back(tensor);
+      offset = end;
+    }
+  }
+  std::string text = header.dump();
+  const uint64_t length = core::round_up(std::ssize(text), length_bytes);
+  text.resize(length, ' ');
+
+  core::replace_file(path, [&](const core::WriteBytes& write) {
+    write(std::as_bytes(std::span(&length, 1)));
+    write(std::as_bytes(std::span(text)));
+    for (const Tensor& tensor : order) write(HostBytes(tensor).bytes());
+  });
+}
+
+}  // namespace ferry
