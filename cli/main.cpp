@@ -3,10 +3,14 @@
 
 #include <CLI/CLI.hpp>
 #include <cerrno>
+#include <charconv>
 #include <cstdio>
 #include <cstring>
+#include <limits>
 
 #include "ferry/error.hpp"
+#include "time.hpp"
+#include "train.hpp"
 
 namespace ferry::cli {
 namespace {
@@ -23,11 +27,88 @@ void add_command(CLI::App& app, const char* name, const char* summary,
   command.callback([options, run] { run(*options); });
 }
 
+/// Accepts the arguments that pass `test`. The error for any other says what was `expected`.
+CLI::Validator accept(const std::string& expected, bool (*test)(const std::string&)) {
+  return {[expected, test](const std::string& text) {
+            return test(text) ? "" : "expected " + expected + ", found '" + text + "'";
+          },
+          ""};
+}
+
+/// Stricter than CLI11, which would read 010 as 8 and -1 as 2^64 - 1.
+template <class T>
+bool is_at_least(const std::string& text, T least) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const bool looks_octal = std::is_integral_v<T> && text.size() > 1 && text[0] == '0';
+  return error == std::errc() && end == text.data() + text.size() && !looks_octal &&
+         value >= least && value <= std::numeric_limits<T>::max();
+}
+
+bool is_count(const std::string& text) { return is_at_least<int64_t>(text, 1); }
+bool is_seed(const std::string& text) { return is_at_least<uint64_t>(text, 0); }
+bool is_rate(const std::string& text) { return is_at_least<float>(text, 0); }
+bool is_path(const std::string& text) { return !text.empty(); }
+
+bool is_device(const std::string& text) {
+  const size_t colon = text.find(':');
+  const std::string kind = text.substr(0, colon);
+  if (kind != "cuda" && kind != "opencl") return text == "auto" || text == "cpu";
+  return colon == std::string::npos || is_at_least<int>(text.substr(colon + 1), 0);
+}
+
+void add_count(CLI::App& command, const char* name, int64_t& count, const char* help) {
+  command.add_option(name, count, help)->check(accept("a whole number from 1", is_count));
+}
+
+void add_path(CLI::App& command, const char* name, std::string& path, const char* help) {
+  command.add_option(name, path, help)->type_name("PATH")->check(accept("a path", is_path));
+}
+
+void add_device(CLI::App& command, std::string& device) {
+  const std::string forms = "auto, cpu, cuda[:N] or opencl[:N]";
+  command.add_option("--device", device, forms)->check(accept(forms, is_device));
+}
+
+void declare_train(CLI::App& command, TrainOptions& options) {
+  add_path(command, "DATA", options.data, "A folder of IDX files; by default Fashion-MNIST");
+  add_path(command, "--test", options.test, "The folder of the test set, if that is not DATA");
+  command.add_option("--model", options.model, "The network, which is sized from the data")
+      ->check(CLI::IsMember({"convnet"}));
+  add_path(command, "--weights", options.weights, "A safetensors file to start from");
+  add_count(command, "--epochs", options.epochs, "Passes over the training set");
+  add_count(command, "--batch", options.batch, "Samples in each step");
+  command.add_option("--lr", options.lr, "Adam's learning rate")
+      ->check(accept("a finite number from 0", is_rate));
+  command.add_option("--dtype", options.dtype, "tf32 lets a GPU round factors to 10 bits")
+      ->check(CLI::IsMember({"f32", "tf32"}));
+  command.add_option("--seed", options.seed, "Decides the first weights and the samples' order")
+      ->check(accept("a whole number from 0", is_seed));
+  command.add_flag("--deterministic", options.deterministic, "Give the same bits on every run");
+  add_device(command, options.device);
+  add_path(command, "--out", options.out, "The folder for the model; by default runs/MODEL-N");
+  command.add_flag("--overwrite", options.overwrite, "Replace a model that is already in --out")
+      ->needs("--out");
+  command.add_flag("--json", options.json, "Print the result as one JSON object");
+}
+
+void declare_time(CLI::App& command, TimeOptions& options) {
+  command.add_option("WORKLOAD", options.workload, "What to time")
+      ->required()
+      ->check(CLI::IsMember({"convnet-train"}));
+  add_count(command, "--batch", options.batch, "Samples in each step");
+  command.add_flag("--eager", options.eager, "Run the step without compiling it");
+  add_device(command, options.device);
+  command.add_flag("--json")->description("The result is JSON with or without this");
+}
+
 ExitCode run(int argc, char** argv) {
   CLI::App app("Neural networks on whatever the machine has.", "ferry");
   app.set_version_flag("--version", "ferry " FERRY_VERSION);
   app.option_defaults()->always_capture_default();
   app.require_subcommand(0, 1);
+  add_command(app, "train", "Train an image classifier and save it", declare_train, train);
+  add_command(app, "time", "Time one step of a workload", declare_time, time_workload);
 
   try {
     app.parse(argc, argv);
@@ -38,7 +119,7 @@ ExitCode run(int argc, char** argv) {
     std::fputs(app.help().c_str(), stderr);
     return bad_usage;
   }
-  if (std::fflush(stdout) != 0) {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
     throw FileError(std::string("Cannot write the result: ") + std::strerror(errno) + ".");
   }
   return success;

@@ -1,0 +1,55 @@
+#include "progress.hpp"
+
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/environment.hpp"
+
+namespace ferry::cli {
+namespace {
+
+constexpr const char* erase_line = "\r\033[K";
+
+int terminal_columns() {
+  winsize size{};
+  return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::string bar(double fraction) {
+  constexpr int width = 20;
+  return fmt::format("[{:{}}]", std::string(static_cast<int>(fraction * width), '='), width);
+}
+
+void print(const std::string& text) { std::fputs(text.c_str(), stderr); }
+
+}  // namespace
+
+Progress::Progress(std::string title, int64_t samples)
+    : title_(std::move(title)),
+      samples_(samples),
+      on_terminal_(::isatty(STDERR_FILENO) != 0 && core::environment("TERM") != "dumb") {}
+
+Progress::~Progress() {
+  if (on_terminal_) std::fputs(erase_line, stderr);
+}
+
+bool Progress::is_due() const { return since_shown_.seconds() >= (on_terminal_ ? 0.1 : 5); }
+
+void Progress::show(int64_t samples_done, double loss) {
+  const double fraction = static_cast<double>(samples_done) / samples_;
+  const double rate = samples_done / since_start_.seconds();
+  const std::string figures =
+      fmt::format("{:3.0f}%  loss {:.4f}  {:.0f} samples/s  {:.0f} s left", 100 * fraction, loss,
+                  rate, (samples_ - samples_done) / rate);
+  if (on_terminal_) {
+    // A line that wraps could not be erased.
+    const std::string line = fmt::format("{} {} {}", title_, bar(fraction), figures);
+    print(erase_line + line.substr(0, terminal_columns() - 1));
+  } else {
+    print(fmt::format("{} {}\n", title_, figures));
+  }
+  since_shown_ = {};
+}
+
+}  // namespace ferry::cli

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "stopwatch.hpp"
+
+namespace ferry::cli {
+
+/// Progress through some samples, on stderr: a bar on a terminal, else a line now and then.
+/// The bar is erased when this is destroyed.
+class Progress {
+ public:
+  Progress(std::string title, int64_t samples);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  /// Is it time to `show` again?
+  bool is_due() const;
+  void show(int64_t samples_done, double loss);
+
+ private:
+  std::string title_;
+  int64_t samples_;
+  bool on_terminal_;
+  Stopwatch since_start_, since_shown_;
+};
+
+}  // namespace ferry::cli
