@@ -21,3 +21,18 @@ endfunction()
 ferry_add_tests(core hwy::hwy OpenMP::OpenMP_CXX)
 file(GLOB problem_sources CONFIGURE_DEPENDS support/problems*.cpp)
 target_sources(core_tests PRIVATE ${problem_sources})
+
+ferry_add_tests(nn ferry)
+ferry_add_tests(files ferry ZLIB::ZLIB)
+ferry_add_tests(cli ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
+add_dependencies(cli_tests ferry_cli)
+
+# Test programs find these beside themselves.
+file(GLOB fixtures CONFIGURE_DEPENDS fixtures/*.safetensors)
+foreach(fixture IN LISTS fixtures)
+  cmake_path(GET fixture FILENAME name)
+  configure_file(${fixture} fixtures/${name} COPYONLY)
+endforeach()
+
+add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/check
+  ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR} ${CMAKE_CXX_COMPILER})
