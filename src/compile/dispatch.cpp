@@ -5,6 +5,7 @@
 #include "base/bounded_cache.hpp"
 #include "base/threads.hpp"
 #include "cpu/cpu.hpp"
+#include "gpu/kernels/candidates.hpp"
 #include "runtime/extension.hpp"
 
 namespace ferry::core {
@@ -15,7 +16,10 @@ CandidateSource candidates_on(Backend& device) {
     const bool multiplies = problem.loads.size() == 2;
     std::vector<Candidate> all;
     if (multiplies) all = extension_candidates(device, problem);
-    for (Candidate& own : cpu::candidates(problem)) all.push_back(std::move(own));
+    const std::vector<Candidate> own =
+        device.is_host() ? cpu::candidates(problem)
+                         : gpu::candidates(static_cast<GpuBackend&>(device), problem);
+    all.insert(all.end(), own.begin(), own.end());
     return all;
   };
 }

@@ -54,7 +54,7 @@ Prepared prepare_unfused(const Candidate& candidate, const Problem& problem, con
   std::vector<int> anchor_buffers;
   for (size_t stage = 0; stage < problem.loads.size(); ++stage) {
     std::vector<int> buffers =
-        buffer_range(problem.first_buffer(stage), problem.first_buffer(stage + 1));
+        consecutive(problem.first_buffer(stage), problem.first_buffer(stage + 1));
     if (!problem.loads[stage].is_plain()) {
       const Operand& loaded = bare.loads[stage].inputs[0];
       buffers.push_back(sequence->add_temporary(loaded.buffer_bytes()));
@@ -69,7 +69,7 @@ Prepared prepare_unfused(const Candidate& candidate, const Problem& problem, con
   sequence->add_step(std::get<RunnablePtr>(anchor), anchor_buffers);
   if (!stores_plainly) {
     std::vector<int> buffers =
-        buffer_range(problem.first_buffer(problem.loads.size()), first_output);
+        consecutive(problem.first_buffer(problem.loads.size()), first_output);
     buffers.push_back(anchor_buffers.back());
     for (size_t i = 0; i < problem.outputs.size(); ++i) buffers.push_back(first_output + i);
     sequence->add_step(select(store_alone(problem, result), demands, source), buffers);

@@ -39,7 +39,7 @@ int64_t Sequence::workspace_bytes() const {
   return temporary_bytes_ + most;
 }
 
-std::vector<int> buffer_range(int first, int last) {
+std::vector<int> consecutive(int first, int last) {
   std::vector<int> numbers(last - first);
   std::iota(numbers.begin(), numbers.end(), first);
   return numbers;

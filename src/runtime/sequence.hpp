@@ -32,6 +32,6 @@ class Sequence : public Runnable {
 };
 
 /// first, first + 1, ... up to but without `last`.
-std::vector<int> buffer_range(int first, int last);
+std::vector<int> consecutive(int first, int last);
 
 }  // namespace ferry::core

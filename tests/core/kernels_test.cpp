@@ -5,6 +5,7 @@
 #include "cpu/cpu.hpp"
 #include "runtime/extension.hpp"
 #include "support/problems.hpp"
+#include "support/stand_in_gpu.hpp"
 
 namespace ferry::core::problems {
 namespace {
@@ -33,12 +34,17 @@ Case without_f64(Case test) {
   return test;
 }
 
-/// The parameter is "cpu", or an extension that supplies devices.
+/// The parameter is "cpu", an extension that supplies devices, or "sm_70" for a CUDA device that
+/// is given the kernels of that generation.
 class Kernels : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    devices_ = GetParam() == "cpu" ? std::vector{&cpu::backend()} : extension_devices(GetParam());
-    if (devices_.empty()) GTEST_SKIP() << extension_status(GetParam()).reason;
+    const std::string extension = GetParam() == "sm_70" ? "cuda" : GetParam();
+    devices_ = extension == "cpu" ? std::vector{&cpu::backend()} : extension_devices(extension);
+    if (devices_.empty()) GTEST_SKIP() << extension_status(extension).reason;
+    if (GetParam() != "sm_70") return;
+    static auto& volta = *new StandInGpu(*devices_[0], {70, 80, 1024, 96 << 10});
+    devices_ = {&volta};
   }
 
   /// A GPU that is really a CPU compiles slowly, so it gets only `sample` of the small cases.
@@ -77,7 +83,7 @@ TEST_P(Kernels, Folds) { check(fold_cases(), 6); }
 TEST_P(Kernels, Matmuls) { check(matmul_cases(), 7); }
 TEST_P(Kernels, Convolutions) { check(convolution_cases(), 14); }
 
-INSTANTIATE_TEST_SUITE_P(On, Kernels, testing::Values("cpu", "cuda", "opencl"),
+INSTANTIATE_TEST_SUITE_P(On, Kernels, testing::Values("cpu", "cuda", "sm_70", "opencl"),
                          [](const auto& instance) { return instance.param; });
 
 }  // namespace

@@ -165,7 +165,10 @@ std::vector<std::string> faults_of(Backend& device, const Case& test, const Dema
     };
     const Prepared prepared = prepare_candidate(candidate, problem, demands, source);
     if (const auto* refusal = std::get_if<Refusal>(&prepared)) {
-      if (&candidate == &candidates.back()) report("the last one refused: " + refusal->reason);
+      // The reason must be a limit of the device: a kernel that does not compile is a fault.
+      const bool is_excused = device.is_host() || !candidate.name.starts_with("ferry:") ||
+                              refusal->reason.starts_with("it needs");
+      if (!is_excused || &candidate == &candidates.back()) report("refused: " + refusal->reason);
       continue;
     }
     const std::vector<Bytes> got =

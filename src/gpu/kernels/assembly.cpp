@@ -1,0 +1,103 @@
+#include "gpu/kernels/assembly.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/bounded_cache.hpp"
+#include "base/format.hpp"
+
+namespace ferry::core::gpu {
+namespace {
+
+// Indices run past the data by up to a grid's worth before their guards stop them.
+constexpr int64_t largest_narrow_index = INT32_MAX - (1 << 26);
+
+class Launch final : public Runnable {
+ public:
+  Launch(std::shared_ptr<const GpuProgram> program, int64_t blocks, std::vector<int64_t> scalars)
+      : program_(std::move(program)), blocks_(blocks), scalars_(std::move(scalars)) {}
+
+  void run(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
+    program_->launch(blocks_, buffers, scalars_);
+  }
+
+ private:
+  std::shared_ptr<const GpuProgram> program_;
+  int64_t blocks_;
+  std::vector<int64_t> scalars_;
+};
+
+std::shared_ptr<const GpuProgram> program_for(GpuBackend& device, const KernelSource& source) {
+  static auto& built = *new BoundedCache<std::shared_ptr<const GpuProgram>>(512);
+  const std::string key = Key().add(&device, source.dynamic_shared_bytes).bytes() + source.text;
+  std::shared_ptr<const GpuProgram> program = built.find(key);
+  if (!program) {
+    program = device.build(source);
+    built.insert(key, program);
+  }
+  return program;
+}
+
+bool uses_f64(const Stage& stage) {
+  const auto& code = stage.expr.code;
+  return std::any_of(code.begin(), code.end(), [](const Instruction& instruction) {
+    return instruction.dtype == DType::f64;
+  });
+}
+
+}  // namespace
+
+Assembly::Assembly(GpuBackend& device, const Problem& problem, const Demands& demands)
+    : device_(device),
+      problem_(problem),
+      demands_(demands),
+      own_buffers_(static_cast<int>(problem.operands().size())) {
+  if (!traits().has_f64 && (uses_f64(problem.store) ||
+                            std::any_of(problem.loads.begin(), problem.loads.end(), uses_f64))) {
+    throw DeviceError(fmt::format("{} has no f64 arithmetic. Use f32, or the CPU.", device.name()));
+  }
+  largest_index_ = problem.store.shape.elements();
+  for (const Stage& load : problem.loads) {
+    largest_index_ = std::max(largest_index_, load.shape.elements());
+  }
+  for (const Operand& operand : problem.operands()) {
+    largest_index_ = std::max(largest_index_, buffer_extent(operand.layout));
+  }
+}
+
+int Assembly::block_threads() const {
+  return static_cast<int>(
+      std::bit_floor(static_cast<unsigned>(std::min(256, traits().max_block_threads))));
+}
+
+Region Assembly::scratch(int64_t bytes) {
+  scratch_bytes_ = std::max(scratch_bytes_, bytes);
+  largest_index_ = std::max(largest_index_, bytes);
+  return {own_buffers_};
+}
+
+void Assembly::add_kernel(const char* name, int64_t blocks, int threads,
+                          const std::function<void()>& body) {
+  if (blocks > INT32_MAX) throw DeviceError(fmt::format("it needs {} blocks", blocks));
+  const int buffers = own_buffers_ + (scratch_bytes_ > 0 ? 1 : 0);
+  Kernel kernel(traits(), {name, threads, buffers, demands_.recurs,
+                           largest_index_ > largest_narrow_index ? Type::i64 : Type::i32});
+  body();
+  if (threads > traits().max_block_threads || kernel.shared_bytes() > traits().shared_bytes) {
+    throw DeviceError(fmt::format("it needs {} threads and {} of shared memory", threads,
+                                  format_bytes(kernel.shared_bytes())));
+  }
+  steps_.push_back({std::make_shared<Launch>(program_for(device_, kernel.source()), blocks,
+                                             kernel.scalar_arguments()),
+                    buffers});
+}
+
+RunnablePtr Assembly::finish() const {
+  if (steps_.size() == 1 && scratch_bytes_ == 0) return steps_[0].launch;
+  const auto sequence = std::make_shared<Sequence>(problem_);
+  sequence->add_temporary(scratch_bytes_);
+  for (const Step& step : steps_) sequence->add_step(step.launch, consecutive(0, step.buffers));
+  return sequence;
+}
+
+}  // namespace ferry::core::gpu

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+
+#include "gpu/language/kernel.hpp"
+#include "runtime/sequence.hpp"
+
+namespace ferry::core::gpu {
+
+/// The kernels that solve one problem, in the order in which they run. Each has the problem's
+/// buffers as its first parameters.
+class Assembly {
+ public:
+  Assembly(GpuBackend& device, const Problem& problem, const Demands& demands);
+
+  const GpuTraits& traits() const { return device_.traits(); }
+  const Demands& demands() const { return demands_; }
+  /// For kernels that have no other need.
+  int block_threads() const;
+
+  /// Makes the scratch buffer at least this large, and gives it to the kernels added from now on.
+  Region scratch(int64_t bytes);
+  /// Builds the kernel that `body` prints.
+  void add_kernel(const char* name, int64_t blocks, int threads, const std::function<void()>& body);
+
+  RunnablePtr finish() const;
+
+ private:
+  struct Step {
+    RunnablePtr launch;
+    int buffers;
+  };
+
+  GpuBackend& device_;
+  const Problem& problem_;
+  Demands demands_;
+  int own_buffers_;
+  int64_t largest_index_ = 0;
+  int64_t scratch_bytes_ = 0;
+  std::vector<Step> steps_;
+};
+
+}  // namespace ferry::core::gpu

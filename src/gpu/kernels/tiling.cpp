@@ -1,0 +1,146 @@
+#include "gpu/kernels/tiling.hpp"
+
+#include <algorithm>
+
+#include "base/arithmetic.hpp"
+#include "gpu/kernels/elements.hpp"
+#include "gpu/kernels/streaming.hpp"
+
+namespace ferry::core::gpu {
+namespace {
+
+Lanes lanes_of(const Product& product, const Mapping& mapping, Role role, int most) {
+  const int loop = product.loops_of(role).back();
+  return {loop, std::min(most, mapping.natural_width(loop, product.loops[loop].size))};
+}
+
+}  // namespace
+
+Tiling::Tiling(const Product& product, Tile tile, int64_t wanted_splits)
+    : product(product),
+      tile(tile),
+      row_tiles(ceil_div(product.size(Role::row), tile.rows)),
+      column_tiles(ceil_div(product.size(Role::column), tile.columns)) {
+  const int64_t steps = ceil_div(product.size(Role::depth), tile.depth);
+  steps_per_split = ceil_div(steps, wanted_splits);
+  splits = ceil_div(steps, steps_per_split);
+}
+
+Lanes Tiling::result_lanes(int most) const {
+  return lanes_of(product, product.store, Role::column, most);
+}
+
+void add_tiled_kernels(Assembly& assembly, const Tiling& tiling, const char* name, int threads,
+                       const std::function<void(std::optional<Region> partials)>& body) {
+  const Product& product = tiling.product;
+  std::optional<Region> partials;
+  if (tiling.splits > 1) {
+    const int64_t results =
+        product.size(Role::batch) * product.size(Role::row) * product.size(Role::column);
+    partials = assembly.scratch(tiling.splits * results * size_of(compute_type(product.dtype)));
+  }
+  assembly.add_kernel(name, tiling.blocks(), threads, [&] { body(partials); });
+  if (partials) add_partial_sums(assembly, product, *partials, tiling.splits);
+}
+
+RoleIndex::RoleIndex(const Product& product, Role role, int64_t tile, int64_t tiles)
+    : loops_(product.loops_of(role)),
+      size_(gpu::size(product.size(role))),
+      can_overrun_(!Kernel::current().options().specialised ||
+                   product.size(role) % (tile * tiles) != 0),
+      separates_(loops_.size() == 1 || product.loops[loops_.back()].size % tile == 0) {
+  for (const int loop : loops_) loop_sizes_.push_back(gpu::size(product.loops[loop].size));
+}
+
+Block::Block(const Tiling& tiling)
+    : tiling(tiling),
+      batches(tiling.product, Role::batch, 1),
+      rows(tiling.product, Role::row, tiling.tile.rows),
+      columns(tiling.product, Role::column, tiling.tile.columns),
+      depths(tiling.product, Role::depth, tiling.tile.depth, tiling.steps_per_split),
+      steps(size(tiling.steps_per_split)) {
+  // Blocks that run together share rows, which are the larger factor as a rule.
+  const Values place = unravel(block_index(), {1, size(tiling.splits), batches.size(),
+                                               size(tiling.row_tiles), size(tiling.column_tiles)});
+  split = place[1];
+  batch = place[2];
+  first_row = place[3] * tiling.tile.rows;
+  first_column = place[4] * tiling.tile.columns;
+  first_depth = split * steps * tiling.tile.depth;
+}
+
+FactorReader::FactorReader(const Block& block, Role role, int threads, int most_lanes)
+    : block_(block),
+      mapping_(role == Role::row ? block.tiling.product.left : block.tiling.product.right),
+      along_depth_(mapping_.pace(block.tiling.product.loops_of(Role::depth).back()) <=
+                   mapping_.pace(block.tiling.product.loops_of(role).back())),
+      lanes_(
+          lanes_of(block.tiling.product, mapping_, along_depth_ ? Role::depth : role, most_lanes)),
+      code_(mapping_, lanes_) {
+  const Tile& tile = block.tiling.tile;
+  const int outers = role == Role::row ? tile.rows : tile.columns;
+  const int per_line = (along_depth_ ? tile.depth : outers) / lanes_.width;
+  const int lines = along_depth_ ? outers : tile.depth;
+  const RoleIndex& outer_index = role == Role::row ? block.rows : block.columns;
+  const Position origin = code_.origin() + block.batches.travel(code_, block.batch);
+  const Value thread = thread_index();
+  // Where a line's pieces divide the block, a thread keeps its place in every line, and the
+  // compiler has that much less to work out.
+  const bool keeps_place = threads % per_line == 0;
+  const Value first_line = thread / per_line;
+  const Value first_place = thread % per_line * lanes_.width;
+  for (int first = 0; first < lines * per_line; first += threads) {
+    const Value line = keeps_place ? first_line + first / per_line : (thread + first) / per_line;
+    const Value place = keeps_place ? first_place : (thread + first) % per_line * lanes_.width;
+    const Piece piece{along_depth_ ? line : place, along_depth_ ? place : line,
+                      first + threads <= lines * per_line ? Value(true) : line < lines};
+    const Value outer = (role == Role::row ? block.first_row : block.first_column) + piece.outer;
+    Position position = origin + outer_index.travel(code_, outer);
+    if (block.depths.travel_separates())
+      position = position + block.depths.travel_within(code_, piece.depth);
+    pieces_.push_back(piece);
+    fixed_.push_back({position, piece.is_in_tile & outer_index.contains(outer)});
+  }
+}
+
+std::vector<FactorReader::Source> FactorReader::sources(Value step) const {
+  const RoleIndex& depths = block_.depths;
+  const Value first = block_.first_depth + step * block_.tiling.tile.depth;
+  const Value exists = step < block_.steps;
+  const Position shared = depths.travel_separates() ? depths.travel(code_, first) : Position();
+  std::vector<Source> result;
+  for (size_t i = 0; i < pieces_.size(); ++i) {
+    const Value depth = first + pieces_[i].depth;
+    result.push_back(
+        {fixed_[i].position + (depths.travel_separates() ? shared : depths.travel(code_, depth)),
+         exists & fixed_[i].guard & depths.contains(depth)});
+  }
+  return result;
+}
+
+ResultWriter::ResultWriter(const Block& block, Lanes lanes, std::optional<Region> partials)
+    : block_(block),
+      code_(block.tiling.product.store, lanes),
+      partials_(partials),
+      origin_(code_.origin() + block.batches.travel(code_, block.batch)) {}
+
+ResultWriter::Line ResultWriter::row(Value within_tile) const {
+  const Value index = block_.first_row + within_tile;
+  return {index, block_.rows.contains(index), origin_ + block_.rows.travel(code_, index)};
+}
+
+ResultWriter::Line ResultWriter::column(Value within_tile) const {
+  const Value index = block_.first_column + within_tile;
+  return {index, block_.columns.contains(index), block_.columns.travel(code_, index)};
+}
+
+void ResultWriter::write(const Line& row, const Line& column, const Values& values) const {
+  const Value guard = row.exists & column.exists;
+  if (!partials_) return code_.write(row.position + column.position, guard, {values});
+  const Value matrix = block_.split * block_.batches.size() + block_.batch;
+  store_elements(*partials_,
+                 (matrix * block_.rows.size() + row.index) * block_.columns.size() + column.index,
+                 compute_type(block_.tiling.product.dtype), values, guard);
+}
+
+}  // namespace ferry::core::gpu

@@ -1,0 +1,129 @@
+#pragma once
+
+// What the tiled product kernels share: which block does what, and how it finds its elements.
+
+#include <optional>
+
+#include "gpu/kernels/assembly.hpp"
+#include "gpu/kernels/stage_code.hpp"
+
+namespace ferry::core::gpu {
+
+/// What a block computes, and how much of the depth it takes in at a time.
+struct Tile {
+  int rows, columns, depth;
+};
+
+/// A product cut into tiles, and along its depth into `splits` parts that are summed afterwards.
+struct Tiling {
+  Tiling(const Product& product, Tile tile, int64_t wanted_splits);
+
+  int64_t blocks() const { return product.size(Role::batch) * row_tiles * column_tiles * splits; }
+  /// The lanes in which a thread should write results.
+  Lanes result_lanes(int most) const;
+
+  const Product& product;
+  Tile tile;
+  int64_t row_tiles, column_tiles;
+  int64_t steps_per_split, splits;
+};
+
+/// Adds the kernel that `body` prints, and the one that sums the splits if there are several.
+/// `body` is given where they go in that case.
+void add_tiled_kernels(Assembly& assembly, const Tiling& tiling, const char* name, int threads,
+                       const std::function<void(std::optional<Region> partials)>& body);
+
+/// One of a product's roles inside a kernel: a single index over its loops.
+class RoleIndex {
+ public:
+  /// Indices are asked for in whole tiles, `tiles` of them by each block.
+  RoleIndex(const Product& product, Role role, int64_t tile, int64_t tiles = 1);
+
+  Value size() const { return size_; }
+  Value contains(Value index) const { return can_overrun_ ? index < size_ : Value(true); }
+  Position travel(const StageCode& code, Value index) const {
+    return code.travel(loops_, unravel(index, loop_sizes_));
+  }
+  /// Does each tile stay within one pass of the innermost loop? If so, an index's travel is that of
+  /// its tile's start plus `travel_within` the tile.
+  bool travel_separates() const { return separates_; }
+  Position travel_within(const StageCode& code, Value offset) const {
+    return code.travel({loops_.back()}, {offset});
+  }
+
+ private:
+  std::vector<int> loops_;
+  Values loop_sizes_;
+  Value size_;
+  bool can_overrun_, separates_;
+};
+
+/// The current block's part of a tiling.
+struct Block {
+  explicit Block(const Tiling& tiling);
+
+  const Tiling& tiling;
+  RoleIndex batches, rows, columns, depths;
+  Value batch, first_row, first_column, split;
+  Value first_depth, steps;
+};
+
+/// Finds the elements of one factor that a thread brings into the block's tile. The tile is taken
+/// as lines that run along memory, and neighbouring threads take neighbouring pieces of a line.
+class FactorReader {
+ public:
+  struct Piece {
+    Value outer, depth;  ///< Of its first element within the tile. `outer` is a row or a column.
+    Value is_in_tile;
+  };
+  struct Source {
+    Position position;
+    Value guard;
+  };
+
+  /// `role` is the factor's own: row for the left one, column for the right.
+  FactorReader(const Block& block, Role role, int threads, int most_lanes);
+
+  bool runs_along_depth() const { return along_depth_; }
+  int width() const { return lanes_.width; }
+  const Mapping& mapping() const { return mapping_; }
+  const StageCode& code() const { return code_; }
+  const std::vector<Piece>& pieces() const { return pieces_; }
+
+  /// Where each piece of the given step comes from. Nothing is read past the block's last step.
+  std::vector<Source> sources(Value step) const;
+
+ private:
+  const Block& block_;
+  const Mapping& mapping_;
+  bool along_depth_;
+  Lanes lanes_;
+  StageCode code_;
+  std::vector<Piece> pieces_;
+  std::vector<Source> fixed_;  ///< The part of each piece's source that is the same in every step.
+};
+
+/// Sends a block's results through the store stage, or to the partial sums.
+class ResultWriter {
+ public:
+  ResultWriter(const Block& block, Lanes lanes, std::optional<Region> partials);
+
+  /// A row or column of the tile. Each is worked out once, however many results it has.
+  struct Line {
+    Value index, exists;
+    Position position;
+  };
+  Line row(Value within_tile) const;
+  Line column(Value within_tile) const;
+
+  /// `values` has a result for each lane.
+  void write(const Line& row, const Line& column, const Values& values) const;
+
+ private:
+  const Block& block_;
+  StageCode code_;
+  std::optional<Region> partials_;
+  Position origin_;
+};
+
+}  // namespace ferry::core::gpu

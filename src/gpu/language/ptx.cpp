@@ -1,0 +1,225 @@
+// Prints a kernel as PTX, which NVIDIA's driver compiles.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "gpu/language/statement.hpp"
+
+namespace ferry::core::gpu {
+namespace {
+
+struct TypeNames {
+  const char* prefix;  ///< Of its registers.
+  const char* arithmetic;
+  const char* bits;
+  const char* as_unsigned;
+};
+
+const TypeNames& names(Type type) {
+  static constexpr TypeNames all[] = {{"%p", "pred", "pred", "pred"},
+                                      {"%r", "s32", "b32", "u32"},
+                                      {"%l", "s64", "b64", "u64"},
+                                      {"%f", "f32", "b32", "f32"},
+                                      {"%d", "f64", "b64", "f64"}};
+  return all[static_cast<int>(type)];
+}
+
+std::string text(const Value& value) {
+  if (!value.is_constant()) return names(value.type).prefix + std::to_string(value.number);
+  if (value.type == Type::f64) return fmt::format("0d{:016X}", std::bit_cast<uint64_t>(value.real));
+  if (value.type == Type::f32) {
+    return fmt::format("0f{:08X}", std::bit_cast<uint32_t>(static_cast<float>(value.real)));
+  }
+  return value.integer == INT64_MIN ? "0x8000000000000000" : std::to_string(value.integer);
+}
+
+std::string list(const Values& values, size_t first = 0) {
+  std::string joined;
+  for (size_t i = first; i < values.size(); ++i)
+    joined += (i > first ? ", " : "") + text(values[i]);
+  return joined;
+}
+
+std::string conversion(Type to, Type from) {
+  const char* rounding = "";
+  if (is_real(from) && !is_real(to)) rounding = ".rzi";
+  if (is_real(to) && !(from == Type::f32 && to == Type::f64)) rounding = ".rn";
+  return fmt::format("cvt{}.{}.{}", rounding, names(to).arithmetic, names(from).arithmetic);
+}
+
+/// The instruction for an operation that is one instruction on its arguments in order.
+std::string mnemonic(const Statement& statement) {
+  const Type type = statement.args[0].type;
+  const auto& [prefix, arithmetic, bits, as_unsigned] = names(type);
+  // Naming the rounding is what stops the assembler from contracting.
+  const bool real = is_real(type);
+  const auto typed = [](const char* name, const char* suffix) {
+    return fmt::format("{}.{}", name, suffix);
+  };
+  switch (statement.op) {
+    case Op::add: return typed(real ? "add.rn" : "add", arithmetic);
+    case Op::subtract: return typed(real ? "sub.rn" : "sub", arithmetic);
+    case Op::multiply: return typed(real ? "mul.rn" : "mul.lo", arithmetic);
+    case Op::divide: return typed(real ? "div.rn" : "div", as_unsigned);
+    case Op::remainder: return typed("rem", as_unsigned);
+    case Op::multiply_high: return typed("mul.hi", as_unsigned);
+    case Op::bit_and: return typed("and", bits);
+    case Op::bit_or: return typed("or", bits);
+    case Op::bit_xor: return typed("xor", bits);
+    case Op::shift_left: return typed("shl", bits);
+    case Op::shift_right: return typed("shr", as_unsigned);
+    case Op::less: return typed("setp.lt", arithmetic);
+    case Op::less_equal: return typed("setp.le", arithmetic);
+    case Op::equal: return typed("setp.eq", arithmetic);
+    case Op::not_equal: return typed(real ? "setp.neu" : "setp.ne", arithmetic);
+    case Op::below: return typed("setp.lo", as_unsigned);
+    case Op::negate: return typed("neg", arithmetic);
+    case Op::logical_not: return "not.pred";
+    case Op::abs: return typed("abs", arithmetic);
+    case Op::floor: return fmt::format("cvt.rmi.{0}.{0}", arithmetic);
+    case Op::rint: return fmt::format("cvt.rni.{0}.{0}", arithmetic);
+    case Op::sqrt: return typed("sqrt.rn", arithmetic);
+    case Op::fma: return typed("fma.rn", arithmetic);
+    case Op::convert: return conversion(statement.results[0].type, type);
+    case Op::bit_cast: return typed("mov", bits);
+    default: return typed("mov", arithmetic);
+  }
+}
+
+class Printer {
+ public:
+  explicit Printer(const Program& program) : program_(program) {}
+
+  std::string print() {
+    header();
+    for (const Statement& statement : program_.statements) print(statement);
+    out_ += "  ret;\n}\n";
+    return std::move(out_);
+  }
+
+ private:
+  template <class... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    out_ += "  " + fmt::format(format, std::forward<Args>(args)...) + ";\n";
+  }
+
+  void header() {
+    // The lowest version that has the instructions, so that old drivers take it.
+    const auto needs_sm_80 = [](const Statement& statement) { return statement.op == Op::to_bf16; };
+    const auto& statements = program_.statements;
+    out_ = std::any_of(statements.begin(), statements.end(), needs_sm_80)
+               ? ".version 7.0\n.target sm_80\n"
+               : ".version 6.0\n.target sm_50\n";
+    out_ += ".address_size 64\n.extern .shared .align 128 .b8 block_memory[];\n";
+    out_ += fmt::format(".visible .entry {}(", program_.name);
+    for (size_t i = 0; i < program_.buffers + program_.scalars.size(); ++i) {
+      out_ += fmt::format("{}\n  .param .u64 argument{}", i > 0 ? "," : "", i);
+    }
+    out_ += fmt::format(")\n.maxntid {}, 1, 1\n{{\n", program_.block_threads);
+
+    for (size_t type = 0; type < program_.registers.size(); ++type) {
+      const TypeNames& type_names = names(static_cast<Type>(type));
+      line(".reg .{} {}<{}>", type == 0 || type > 2 ? type_names.arithmetic : type_names.bits,
+           type_names.prefix, program_.registers[type] + 1);
+    }
+    line(".reg .b64 %buffer<{}>, %address", program_.buffers);
+    line(".reg .b32 %shared, %shared_address");
+    line(".reg .b16 %half");
+    line(".reg .pred %done");
+    line("mov.u32 %shared, block_memory");
+    for (int i = 0; i < program_.buffers; ++i) {
+      line("ld.param.u64 %buffer{0}, [argument{0}]", i);
+      line("cvta.to.global.u64 %buffer{0}, %buffer{0}", i);
+    }
+    int argument = program_.buffers;
+    for (const Value& scalar : program_.scalars) {
+      line("ld.param.{} {}, [argument{}]", names(scalar.type).bits, text(scalar), argument++);
+    }
+  }
+
+  /// Computes an address, and returns the operand for it.
+  std::string address(const Region& region, const Value& index, int scale) {
+    if (region.is_shared()) {
+      line("mad.lo.s32 %shared_address, {}, {}, %shared", text(index), scale);
+      return fmt::format("[%shared_address+{}]", region.start);
+    }
+    line("mad.{} %address, {}, {}, %buffer{}", index.type == Type::i32 ? "wide.s32" : "lo.s64",
+         text(index), scale, region.buffer);
+    return fmt::format("[%address+{}]", region.start);
+  }
+
+  void access(const Statement& statement) {
+    const bool loads = statement.op == Op::load;
+    const Value& guard = statement.args[0];
+    const Values values =
+        loads ? statement.results : Values(statement.args.begin() + 2, statement.args.end());
+    const std::string place = address(statement.region, statement.args[1], statement.scale);
+    const std::string form =
+        fmt::format("{}{}.{}{}", statement.region.is_shared() ? "shared" : "global",
+                    values.size() > 1 ? fmt::format(".v{}", values.size()) : "",
+                    statement.bytes < 4 ? "u" : "b", 8 * statement.bytes);
+    const std::string operand = values.size() > 1 ? "{" + list(values) + "}" : list(values);
+    const std::string predicate = guard.is_constant() ? "" : "@" + text(guard) + " ";
+    if (!loads) return line("{}st.{} {}, {}", predicate, form, place, operand);
+    if (!guard.is_constant()) {
+      for (const Value& value : values) line("mov.{} {}, 0", names(value.type).bits, text(value));
+    }
+    line("{}ld.{} {}, {}", predicate, form, operand, place);
+  }
+
+  int open_label() { return open_labels_.emplace_back(labels_++); }
+
+  void close_label() {
+    out_ += fmt::format("end{}:\n", open_labels_.back());
+    open_labels_.pop_back();
+  }
+
+  void print(const Statement& statement) {
+    const Values& args = statement.args;
+    const std::string result = statement.results.empty() ? "" : text(statement.results[0]);
+    const char* type = statement.results.empty() ? "" : names(statement.results[0].type).arithmetic;
+    switch (statement.op) {
+      case Op::select:
+        return line("selp.{} {}, {}, {}", type, result, list(args, 1), text(args[0]));
+      case Op::from_f16:
+        line("cvt.u16.u32 %half, {}", text(args[0]));
+        return line("cvt.f32.f16 {}, %half", result);
+      case Op::to_f16:
+      case Op::to_bf16:
+        line("cvt.rn.{}.f32 %half, {}", statement.op == Op::to_f16 ? "f16" : "bf16", text(args[0]));
+        return line("cvt.u32.u16 {}, %half", result);
+      case Op::thread_index: return line("mov.u32 {}, %tid.x", result);
+      case Op::block_index: return line("mov.u32 {}, %ctaid.x", result);
+      case Op::load:
+      case Op::store: return access(statement);
+      case Op::barrier: return line("bar.sync 0");
+      case Op::begin_if: return line("@!{} bra end{}", text(args[0]), open_label());
+      case Op::end_if: return close_label();
+      case Op::begin_loop:
+        line("mov.{} {}, {}", type, result, text(args[0]));
+        line("setp.ge.{} %done, {}, {}", type, result, text(args[1]));
+        line("@%done bra end{}", open_label());
+        out_ += fmt::format("again{}:\n", open_labels_.back());
+        return;
+      case Op::end_loop:
+        line("add.{0} {1}, {1}, {2}", type, result, text(args[2]));
+        line("setp.ge.{} %done, {}, {}", type, result, text(args[1]));
+        line("@!%done bra again{}", open_labels_.back());
+        return close_label();
+      default: return line("{} {}, {}", mnemonic(statement), result, list(args));
+    }
+  }
+
+  const Program& program_;
+  std::string out_;
+  int labels_ = 0;
+  std::vector<int> open_labels_;
+};
+
+}  // namespace
+
+std::string print_ptx(const Program& program) { return Printer(program).print(); }
+
+}  // namespace ferry::core::gpu

@@ -1,0 +1,53 @@
+// Without a GPU, NVIDIA's assembler can still say whether the printed PTX is valid.
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+#include "base/format.hpp"
+#include "cpu/cpu.hpp"
+#include "gpu/kernels/candidates.hpp"
+#include "support/problems.hpp"
+#include "support/stand_in_gpu.hpp"
+
+namespace ferry::core::problems {
+namespace {
+
+class Assembler final : public StandInGpu {
+ public:
+  explicit Assembler(int compute_capability)
+      : StandInGpu(cpu::backend(), {compute_capability, 132, 1024, 227 << 10}) {}
+
+  std::shared_ptr<const GpuProgram> build(const KernelSource& source) override {
+    const std::string path = fmt::format("{}ferry-{}.ptx", testing::TempDir(), getpid());
+    std::ofstream(path) << source.text;
+    EXPECT_EQ(std::system(fmt::format("ptxas -O0 -arch=sm_90 -o /dev/null '{}'", path).c_str()), 0);
+    std::filesystem::remove(path);
+    ++assembled;
+    return nullptr;
+  }
+
+  int assembled = 0;
+};
+
+TEST(Ptx, Assembles) {
+  if (std::system("ptxas --version > /dev/null 2>&1") != 0) GTEST_SKIP() << "ptxas is not on PATH";
+  Assembler old_gpu(70);
+  Assembler new_gpu(90);
+  int turn = 0;
+  for (const auto& cases : {scalar_op_cases(), layout_cases(), reduction_cases(), fold_cases(),
+                            matmul_cases(), convolution_cases()}) {
+    for (size_t i = 0; i < cases.size(); i += 1 + cases.size() / 14, ++turn) {
+      SCOPED_TRACE(cases[i].name);
+      const auto all = gpu::candidates(turn % 3 == 0 ? old_gpu : new_gpu, cases[i].problem);
+      all[turn % all.size()].prepare(cases[i].problem,
+                                     {.recurs = turn % 2 == 0, .allow_tf32 = true});
+    }
+  }
+  EXPECT_GE(old_gpu.assembled + new_gpu.assembled, turn);
+}
+
+}  // namespace
+}  // namespace ferry::core::problems
