@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/parallel.hpp"
 #include "cpu/evaluator.hpp"
 #include "cpu/kernels.hpp"
@@ -21,12 +23,34 @@ class ElementwiseKernel final : public Runnable {
   Program program_;
 };
 
+/// An input that is contiguous along another axis than the output gets tiles that span both, so
+/// that each cache line of it is fetched once.
+Shape tile_for(const Stage& stage) {
+  const Shape& shape = stage.shape;
+  const Shape plain = tile_of(shape, tile_capacity);
+  const Operand* leader = dominant_input(stage);
+  if (leader == nullptr) return plain;
+  const int last = shape.rank() - 1;
+  const Strides& strides = leader->layout.strides;
+  const int across = std::find(strides.begin(), strides.end(), 1) - strides.begin();
+  constexpr int64_t per_line = 16;
+  if (across >= last || strides[last] == 0 || plain[across] >= std::min(per_line, shape[across])) {
+    return plain;
+  }
+  // Only the outer of the two axes may be left with a short tile.
+  int64_t width = std::min(shape[last], tile_capacity / per_line);
+  while (shape[last] % width != 0) --width;
+  Shape tile = repeated(shape.rank(), 1);
+  tile[last] = width;
+  tile[across] = std::min(shape[across], tile_capacity / width);
+  return width >= 4 && tile.elements() >= tile_capacity / 8 ? tile : plain;
+}
+
 }  // namespace
 
 RunnablePtr elementwise_kernel(const Problem& problem) {
   const Problem merged = with_merged_axes(problem);
-  const Shape& shape = merged.store.shape;
-  const Tiling tiling(shape, tile_of(shape, tile_capacity));
+  const Tiling tiling(merged.store.shape, tile_for(merged.store));
   return std::make_shared<ElementwiseKernel>(
       compile_stage(merged.store, merged.outputs, tiling, 0));
 }

@@ -73,7 +73,7 @@ void merge(const ReductionPlan& plan, Partials& into, int64_t count, int64_t wei
 }
 
 /// Merges `count` lanes of `from`, starting at `first`.
-void merge_partials(const ReductionPlan& plan, Partials& into, Partials from, int64_t first,
+void merge_partials(const ReductionPlan& plan, Partials& into, const Partials& from, int64_t first,
                     int64_t count) {
   merge(plan, into, count, from.weight, false, [&](size_t plane, int size) {
     return simd::Lanes{static_cast<std::byte*>(from.planes[plane]) + first * size};

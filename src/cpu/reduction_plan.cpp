@@ -113,17 +113,19 @@ class Rewriter {
   std::vector<Running> running_;
 };
 
-/// Is it better to take one result at a time, with vectors along the reduced axes?
-bool runs_along_rows(const Stage& load, int kept_rank) {
-  const int last = load.shape.rank() - 1;
+/// The most results to compute at a time.
+int64_t most_columns(const Stage& load, int kept_rank) {
   const Operand* leader = dominant_input(load);
-  if (leader == nullptr) return false;
+  if (leader == nullptr) return tile_capacity;
+  const int rank = load.shape.rank();
   const int64_t kept_stride = std::abs(leader->layout.strides[kept_rank - 1]);
-  const int64_t reduced_stride = std::abs(leader->layout.strides[last]);
-  // Finishing a row costs about as much as gathering this many elements one by one.
-  constexpr int64_t shortest_row = 128;
-  return reduced_stride != 0 && reduced_stride < kept_stride &&
-         subshape(load.shape, kept_rank, last + 1).elements() >= shortest_row;
+  const int64_t reduced_stride = std::abs(leader->layout.strides[rank - 1]);
+  if (reduced_stride == 0 || reduced_stride >= kept_stride) return tile_capacity;
+  // The reduced axes are the contiguous ones. A long row is reduced alone, with vectors along it.
+  // Short ones are gathered side by side, as many as stay in the L1 cache.
+  constexpr int64_t long_row = 128;
+  const int64_t row = subshape(load.shape, kept_rank, rank).elements();
+  return row >= long_row ? 1 : std::clamp(4 * tile_capacity / row, 2 * simd::block, tile_capacity);
 }
 
 }  // namespace
@@ -134,8 +136,7 @@ ReductionPlan plan_reduction(const Problem& problem) {
   const Shape& shape = merged.loads[0].shape;
   const int kept_rank = static_cast<int>(axes[0]);
   const Shape kept = subshape(shape, 0, kept_rank);
-  const Shape columns =
-      tile_of(kept, runs_along_rows(merged.loads[0], kept_rank) ? 1 : tile_capacity);
+  const Shape columns = tile_of(kept, most_columns(merged.loads[0], kept_rank));
   // Rows can be added only to columns that are never cut short.
   const bool has_room = columns == kept || columns.elements() == 1;
   const Shape rows =

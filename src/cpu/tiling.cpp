@@ -9,7 +9,7 @@ namespace ferry::core::cpu {
 namespace {
 
 /// How many of an axis's `size` steps, of `inner` elements each, to put in a tile. Whole blocks
-/// come first, because the rest of a tile is not vectorised, and then tiles of one size.
+/// come first, because the rest of a tile is slower, and then tiles of one size.
 int64_t steps_in_tile(int64_t size, int64_t inner, int64_t most) {
   if (size <= most) return size;
   int64_t best = most;

@@ -118,7 +118,8 @@ std::vector<Case> scalar_op_cases() {
 std::vector<Case> layout_cases() {
   std::vector cases = {update_in_place(70001), update_in_place(3), without_buffers({3, 700}),
                        without_buffers({})};
-  for (const Shape& shape : {Shape{3, 32, 7, 9}, Shape{2, 5, 31, 3}, Shape{16, 64, 14, 14}}) {
+  for (const Shape& shape :
+       {Shape{3, 32, 7, 9}, Shape{2, 5, 31, 3}, Shape{16, 64, 14, 14}, Shape{2, 200, 3, 9}}) {
     cases.push_back(scale_and_shift(shape, channels_last(shape), f32));
     cases.push_back(scale_and_shift(shape, row_major_layout(shape), shape[0] == 3 ? bf16 : f32));
   }

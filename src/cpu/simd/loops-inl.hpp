@@ -20,32 +20,26 @@ namespace ferry::core::cpu::simd::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// Calls `visit(first, i)` for each element first + i below `count`, where `first` is a multiple
-/// of `block`. The compiler turns each whole block into vector instructions.
+/// Calls `visit(first, i)` for each element first + i below `count`, where the elements that share
+/// a `first` lie in one block. The compiler turns the inner loops into vector instructions.
 template <class Visit>
 HWY_INLINE void for_each_lane(int64_t count, const Visit& visit) {
+  constexpr int64_t short_block = 8;
   int64_t first = 0;
   for (; first + block <= count; first += block) {
 #pragma omp simd
     for (int64_t i = 0; i < block; ++i) visit(first, i);
   }
+  for (; first + short_block <= count; first += short_block) {
+#pragma omp simd
+    for (int64_t i = 0; i < short_block; ++i) visit(first, i);
+  }
   for (int64_t i = 0; i < count - first; ++i) visit(first, i);
 }
 
-/// Calls `visit(i)` for each `i` below `count`. For short runs, whose ends are worth vectorising
-/// too.
 template <class Visit>
 HWY_INLINE void for_each_index(int64_t count, const Visit& visit) {
-  int64_t first = 0;
-  for (; first + block <= count; first += block) {
-#pragma omp simd
-    for (int64_t i = 0; i < block; ++i) visit(first + i);
-  }
-  for (; first + 8 <= count; first += 8) {
-#pragma omp simd
-    for (int64_t i = 0; i < 8; ++i) visit(first + i);
-  }
-  for (; first < count; ++first) visit(first);
+  for_each_lane(count, [&](int64_t first, int64_t i) { visit(first + i); });
 }
 
 template <class T>

@@ -58,7 +58,9 @@ MapLoop float_operation(ScalarOp op) {
     case ScalarOp::log: return math_loop<Log, T>;
     case ScalarOp::log1p: return math_loop<Log1p, T>;
     case ScalarOp::tanh: return math_loop<Tanh, T>;
-    case ScalarOp::erf: return loop_of<T>([](T a) { return std::erf(a); });
+    case ScalarOp::erf:
+      if (std::is_same_v<T, float>) return math_loop<Erf, float>;
+      return loop_of<T>([](T a) { return std::erf(a); });
     case ScalarOp::sin: return math_loop<Sin, T>;
     case ScalarOp::cos: return math_loop<Cos, T>;
     case ScalarOp::divide: return loop_of<T, T>(std::divides{});

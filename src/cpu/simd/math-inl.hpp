@@ -73,6 +73,35 @@ struct Cos {
   static T scalar(T x) { return std::cos(x); }
 };
 
+/// For f32 only. The polynomials are least-squares fits, each good to about one epsilon.
+template <class T>
+struct Erf {
+  static constexpr T lowest = -INFINITY, highest = INFINITY;
+  static T scalar(T x) { return std::erf(x); }
+
+  static Vector<T> vector(Vector<T> x) {
+    // erf(x) / x - 1 in terms of x * x, up to 1.
+    constexpr T near[] = {7.88249745e-05, -0.000801885501, 0.00518931216, -0.0268543288,
+                          0.112835974,    -0.37612626,     0.128379166};
+    // log(1 - erf(x)) in terms of x - 1, from 1 to 4, where erf rounds to 1.
+    constexpr T far[] = {0.000153278277, -0.00170857261, 0.00974113308, -0.041419223,
+                         -0.843136728,   -2.63896537,    -1.84960556};
+    const Tag<T> tag;
+    const auto one = hn::Set(tag, 1);
+    const auto size = hn::Min(hn::Abs(x), hn::Set(tag, 4));
+    const auto small = hn::MulAdd(size, polynomial(near, hn::Mul(size, size)), size);
+    const auto large = hn::Sub(one, hn::Exp(tag, polynomial(far, hn::Sub(size, one))));
+    return hn::CopySign(hn::IfThenElse(hn::Lt(size, one), small, large), x);
+  }
+
+  /// The highest power's coefficient comes first.
+  static Vector<T> polynomial(const T (&coefficients)[7], Vector<T> x) {
+    auto sum = hn::Set(Tag<T>{}, coefficients[0]);
+    for (int i = 1; i < 7; ++i) sum = hn::MulAdd(sum, x, hn::Set(Tag<T>{}, coefficients[i]));
+    return sum;
+  }
+};
+
 template <class Function, class T>
 HWY_INLINE void apply_to_vector(T* to, const T* from) {
   const Tag<T> tag;
@@ -91,7 +120,7 @@ HWY_INLINE void apply_to_vector(T* to, const T* from) {
 
 /// The last elements go through a padded vector, so that a result never depends on its place.
 template <template <class> class Function, class T>
-void math_loop(void* to, const Lanes* arguments, int64_t count) {
+[[gnu::flatten]] void math_loop(void* to, const Lanes* arguments, int64_t count) {
   const int64_t width = hn::Lanes(Tag<T>{});
   const Lanes x = arguments[0];
   T padded[block];

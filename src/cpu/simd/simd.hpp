@@ -17,7 +17,7 @@ namespace ferry::core::cpu::simd {
 /// "AVX2"
 const char* target_name();
 
-/// Loops take this many elements at a time, and any that are left one by one.
+/// Loops take this many elements at a time, and any that are left more slowly.
 constexpr int64_t block = 32;
 
 /// A tile's values. Element `i` is data[i & mask], so values that repeat are held once.
