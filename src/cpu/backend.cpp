@@ -1,3 +1,4 @@
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -33,7 +34,15 @@ class HostBackend final : public Backend {
   }
   int64_t memory_bytes() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
-  void* allocate(int64_t bytes) override { return std::aligned_alloc(buffer_alignment, bytes); }
+  void* allocate(int64_t bytes) override {
+    // Huge pages save a fault for every 4 KB at first, and TLB misses from then on.
+    constexpr int64_t huge_page = 2 << 20;
+    const bool is_huge = bytes >= 2 * huge_page;
+    void* memory = nullptr;
+    if (posix_memalign(&memory, is_huge ? huge_page : buffer_alignment, bytes) != 0) return nullptr;
+    if (is_huge) madvise(memory, bytes, MADV_HUGEPAGE);
+    return memory;
+  }
   void release(void* handle) noexcept override { std::free(handle); }
 
   void upload(Buffer to, const void* from, int64_t bytes) override {

@@ -7,8 +7,8 @@ namespace ferry::core::cpu {
 Evaluator::Evaluator(const Program& program, std::span<const Buffer> buffers)
     : program_(program),
       buffers_(buffers),
-      scratch_(program.scratch_bytes + std::ssize(program.steps) * sizeof(simd::Lanes)),
-      values_(reinterpret_cast<simd::Lanes*>(scratch_.data() + program.scratch_bytes)) {}
+      scratch_(program.scratch_bytes + std::ssize(program.steps) * sizeof(void*)),
+      values_(reinterpret_cast<const void**>(scratch_.data() + program.scratch_bytes)) {}
 
 /// Returns the lowest level whose values are now out of date.
 int Evaluator::move_to(int64_t tile) {
@@ -46,8 +46,16 @@ int64_t Evaluator::evaluate(int64_t tile, void* const* anchors) {
   const int64_t lanes = is_at_edge ? tiling.edge_lanes : tiling.lanes;
 
   const int steps = static_cast<int>(program_.steps.size());
+  Prefetcher prefetcher;
+  if (!program_.streams.empty()) {
+    // A lone loop overlaps its own loads and stores well enough.
+    const int loops = std::count_if(program_.steps.begin() + first_step, program_.steps.end(),
+                                    [](const Step& step) { return step.has_loop(); });
+    if (loops > 1) prefetcher.aim(program_.streams, buffers_, tiling.grid, index_, loops);
+  }
   for (int number = first_step; number < steps; ++number) {
     const Step& step = program_.steps[number];
+    if (step.has_loop()) prefetcher.fetch_portion();
     // A value that is kept for later tiles needs all its lanes, even if this tile is short.
     const int64_t count = step.level > ragged ? std::min(step.period, lanes) : step.period;
     const void* data = scratch_.data() + step.place;
@@ -55,17 +63,17 @@ int64_t Evaluator::evaluate(int64_t tile, void* const* anchors) {
       data = address(program_.outputs[0], step.type);
     }
     switch (step.kind) {
-      case Step::Kind::constant: data = program_.constants[step.source].data(); break;
+      case Step::Kind::constant: data = program_.constants[step.source].lanes; break;
       case Step::Kind::anchor: data = anchors[step.source]; break;
       case Step::Kind::borrow: data = address(program_.transfers[step.source], step.type); break;
       case Step::Kind::load: move(program_.transfers[step.source], data, count); break;
       case Step::Kind::map: {
         simd::Lanes arguments[4];
-        for (int i = 0; i < step.arity; ++i) arguments[i] = values_[step.arguments[i]];
+        for (int i = 0; i < step.arity; ++i) arguments[i] = lanes_of(step.arguments[i]);
         step.loop(const_cast<void*>(data), arguments, count);
       }
     }
-    values_[number] = {data, step.period < tiling.lanes ? step.period - 1 : -1};
+    values_[number] = data;
   }
   if (program_.writes_directly) return lanes;
   for (size_t i = 0; i < program_.outputs.size(); ++i) {

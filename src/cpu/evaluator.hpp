@@ -18,9 +18,10 @@ class Evaluator {
   int64_t evaluate(int64_t tile, void* const* anchors = nullptr);
 
   /// Valid until the next tile.
-  simd::Lanes result(size_t number) const { return values_[program_.results[number]]; }
+  simd::Lanes result(size_t number) const { return lanes_of(program_.results[number]); }
 
  private:
+  simd::Lanes lanes_of(int step) const { return {values_[step], program_.steps[step].mask}; }
   int move_to(int64_t tile);
   std::byte* address(const Transfer& transfer, DType dtype) const;
   void move(const Transfer& transfer, const void* lanes, int64_t count) const;
@@ -28,7 +29,7 @@ class Evaluator {
   const Program& program_;
   std::span<const Buffer> buffers_;
   Scratch scratch_;
-  simd::Lanes* values_;  ///< One for each step.
+  const void** values_;  ///< One for each step.
   int64_t tile_ = -1;
   Shape index_;
 };

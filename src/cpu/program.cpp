@@ -4,8 +4,6 @@
 #include <cstring>
 #include <map>
 
-#include "cpu/scratch.hpp"
-
 namespace ferry::core::cpu {
 namespace {
 
@@ -15,7 +13,14 @@ using Kind = Step::Kind;
 class Lowering {
  public:
   Lowering(Program& program, const Stage& stage, int first_buffer)
-      : program_(program), stage_(stage), first_buffer_(first_buffer) {
+      : program_(program),
+        stage_(stage),
+        first_buffer_(first_buffer),
+        uses_(stage.expr.code.size()) {
+    for (const int result : stage.expr.results) ++uses_[result];
+    for (const Instruction& instruction : stage.expr.code) {
+      for (int i = 0; i < arity(instruction.op); ++i) ++uses_[instruction.args[i]];
+    }
     for (const Instruction& instruction : stage.expr.code) values_.push_back(lower(instruction));
   }
 
@@ -33,6 +38,8 @@ class Lowering {
     int step;
     /// An i64 that is known to fit also has an i32 step, which is cheaper to compare and convert.
     int narrow_step = -1;
+    /// For f32 arithmetic: what the step does to its first argument with each of the others.
+    std::vector<simd::Link> chain = {};
 
     int narrowest() const { return narrow_step >= 0 ? narrow_step : step; }
   };
@@ -44,7 +51,7 @@ class Lowering {
     return static_cast<int>(program_.steps.size()) - 1;
   }
 
-  int map(simd::MapLoop loop, DType result, std::initializer_list<int> arguments) {
+  int map(simd::MapLoop loop, DType result, const std::vector<int>& arguments) {
     Step step{.kind = Kind::map, .type = result, .loop = loop};
     for (const int argument : arguments) {
       step.arguments[step.arity++] = argument;
@@ -59,7 +66,7 @@ class Lowering {
     std::array<T, simd::block> lanes;
     lanes.fill(value);
     const int source = static_cast<int>(program_.constants.size());
-    std::memcpy(program_.constants.emplace_back().data(), lanes.data(), sizeof lanes);
+    std::memcpy(program_.constants.emplace_back().lanes, lanes.data(), sizeof lanes);
     return add({.kind = Kind::constant,
                 .type = dtype_of<T>(),
                 .source = source,
@@ -97,7 +104,7 @@ class Lowering {
     return {load(slot, compute_type(operand.dtype)), fits ? load(slot, DType::i32) : -1};
   }
 
-  Value cast(Value value, DType dtype) {
+  Value cast(const Value& value, DType dtype) {
     const int from = value.narrowest();
     if (dtype == DType::boolean) {
       const int zero = constant_of(type(from), 0, 0).step;
@@ -110,8 +117,8 @@ class Lowering {
   }
 
   std::array<int, 2> compared(const Instruction& comparison) const {
-    const Value a = values_[comparison.args[0]];
-    const Value b = values_[comparison.args[1]];
+    const Value& a = values_[comparison.args[0]];
+    const Value& b = values_[comparison.args[1]];
     if (a.narrow_step >= 0 && b.narrow_step >= 0) return {a.narrow_step, b.narrow_step};
     return {a.step, b.step};
   }
@@ -128,6 +135,35 @@ class Lowering {
     }
     return map(simd::operation_loop(ScalarOp::select, type(yes)), type(yes),
                {step_of(instruction.args[0]), yes, no});
+  }
+
+  /// A sum, difference or product in f32. It joins the loop that makes one of its arguments, if
+  /// nothing else needs that argument and it changes as often.
+  Value arithmetic(const Instruction& instruction) {
+    const auto link_from = [&](int side) {
+      if (instruction.op == ScalarOp::add) return simd::Link::add;
+      if (instruction.op == ScalarOp::multiply) return simd::Link::multiply;
+      return side == 0 ? simd::Link::subtract : simd::Link::subtract_from;
+    };
+    for (const int side : {0, 1}) {
+      std::vector<simd::Link> chain = values_[instruction.args[side]].chain;
+      const Step& inner = program_.steps[step_of(instruction.args[side])];
+      const int other = step_of(instruction.args[1 - side]);
+      if (chain.empty() || uses_[instruction.args[side]] > 1 ||
+          inner.level < program_.steps[other].level ||
+          inner.period < program_.steps[other].period) {
+        continue;
+      }
+      chain.push_back(link_from(side));
+      std::vector arguments(inner.arguments.begin(), inner.arguments.begin() + inner.arity);
+      arguments.push_back(other);
+      if (const simd::MapLoop loop = simd::chain_loop(chain)) {
+        return {.step = map(loop, DType::f32, arguments), .chain = chain};
+      }
+    }
+    return {.step = map(simd::operation_loop(instruction.op, DType::f32), DType::f32,
+                        {step_of(instruction.args[0]), step_of(instruction.args[1])}),
+            .chain = {link_from(0)}};
   }
 
   Value lower(const Instruction& instruction) {
@@ -150,6 +186,9 @@ class Lowering {
       const auto [a, b] = compared(instruction);
       return {map(simd::operation_loop(op, type(a)), result, {a, b})};
     }
+    if (result == DType::f32 && op >= ScalarOp::add && op <= ScalarOp::multiply) {
+      return arithmetic(instruction);
+    }
     const simd::MapLoop loop = simd::operation_loop(op, result);
     if (arity(op) == 1) return {map(loop, result, {step_of(args[0])})};
     return {map(loop, result, {step_of(args[0]), step_of(args[1])})};
@@ -158,6 +197,7 @@ class Lowering {
   Program& program_;
   const Stage& stage_;
   int first_buffer_;
+  std::vector<int> uses_;  ///< For each instruction, as is the next.
   std::vector<Value> values_;
 };
 
@@ -179,12 +219,11 @@ void schedule(Program& program) {
       renumbered[index] = static_cast<int>(program.steps.size());
       Step& step = program.steps.emplace_back(steps[index]);
       for (int i = 0; i < step.arity; ++i) step.arguments[i] = renumbered[step.arguments[i]];
+      if (step.period < program.tiling.lanes) step.mask = step.period - 1;
     }
   }
   for (int& result : program.results) result = renumbered[result];
 }
-
-bool writes_scratch(const Step& step) { return step.kind >= Kind::load; }
 
 /// Gives each step a place in scratch, reusing those of values that are no longer needed.
 void place_values(Program& program) {
@@ -206,10 +245,10 @@ void place_values(Program& program) {
   };
   for (int index = 0; index < std::ssize(steps); ++index) {
     Step& step = steps[index];
-    if (!writes_scratch(step)) continue;
+    if (!step.has_loop()) continue;
     for (int i = 0; i < step.arity; ++i) {
       const Step& argument = steps[step.arguments[i]];
-      if (last_use[step.arguments[i]] != index || !writes_scratch(argument)) continue;
+      if (last_use[step.arguments[i]] != index || !argument.has_loop()) continue;
       last_use[step.arguments[i]] = never;
       places_for(argument).push_back(argument.place);
     }
@@ -242,12 +281,21 @@ Program compile_stage(const Stage& stage, std::span<const Operand> outputs, cons
   }
   if (outputs.size() == 1) {
     Step& last = program.steps[program.results[0]];
-    program.writes_directly = writes_scratch(last) && last.type == outputs[0].dtype &&
+    program.writes_directly = last.has_loop() && last.type == outputs[0].dtype &&
                               program.outputs[0].access.is_contiguous();
     if (program.writes_directly) last.level = stage.shape.rank();
   }
   schedule(program);
   place_values(program);
+  for (const Step& step : program.steps) {
+    if (step.kind != Kind::borrow && step.kind != Kind::load) continue;
+    const int buffer = program.transfers[step.source].buffer;
+    if (buffer >= 0)
+      add_stream(program.streams, buffer, stage.inputs[buffer - first_buffer], tiling);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    add_stream(program.streams, program.outputs[i].buffer, outputs[i], tiling);
+  }
   return program;
 }
 

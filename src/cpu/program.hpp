@@ -5,6 +5,8 @@
 #include <array>
 #include <vector>
 
+#include "cpu/prefetch.hpp"
+#include "cpu/scratch.hpp"
 #include "cpu/tiling.hpp"
 #include "ops/problem.hpp"
 
@@ -27,7 +29,14 @@ struct Step {
   std::array<int, 4> arguments = {};  ///< Earlier steps.
   int level = 0;                      ///< As in Access. The value is kept until it changes.
   int64_t period = 0;                 ///< As in Access.
+  int64_t mask = -1;                  ///< As in simd::Lanes.
   int64_t place = 0;                  ///< Where a load or a map writes, in bytes of scratch.
+
+  bool has_loop() const { return kind >= Kind::load; }
+};
+
+struct alignas(cache_line) Constant {
+  std::byte lanes[simd::block * sizeof(int64_t)];
 };
 
 /// An input or an output.
@@ -46,11 +55,12 @@ struct Program {
   Tiling tiling;
   std::vector<Step> steps;  ///< By level, so that those to be redone for a tile are the last ones.
   std::array<int, Shape::max_rank + 2> first_step_of_level = {};
-  std::vector<std::array<int64_t, simd::block>> constants;
+  std::vector<Constant> constants;
   std::vector<Transfer> transfers;
   std::vector<int> results;       ///< Steps.
   std::vector<Transfer> outputs;  ///< One for each result, or none.
   bool writes_directly = false;   ///< The last step writes into the only output.
+  std::vector<Stream> streams;
   int64_t scratch_bytes = 0;
 };
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "support/problems.hpp"
 
 namespace ferry::core::problems {
@@ -40,6 +42,24 @@ Case casts_from(DType dtype) {
   // The reference rounds an i64 to f64 first, which can move it by one step.
   return d.store("casts from " + to_string(dtype), Elementwise{}, terms, {line},
                  {dtype == i64 ? 1.0 : 0.0});
+}
+
+/// Every pair of arithmetic operations, with the first one's result on each side of the second.
+Case operation_pairs() {
+  const Layout line = row_major_layout({301});
+  Draft d;
+  std::vector<Term> inputs;
+  std::generate_n(std::back_inserter(inputs), 9, [&] { return d.read(f32, line); });
+  std::vector<Term> terms;
+  for (int number = 0; number < 18; ++number) {
+    constexpr ScalarOp ops[] = {add, subtract, multiply};
+    const Term inner = d.apply(ops[number % 3], inputs[0], inputs[1 + number / 3]);
+    const ScalarOp outer = ops[number / 3 % 3];
+    const Term pair =
+        number < 9 ? d.apply(outer, inner, inputs[7]) : d.apply(outer, inputs[7], inner);
+    terms.push_back(d.plus(pair, inputs[8]));
+  }
+  return d.store("pairs of operations", Elementwise{}, terms, {line});
 }
 
 Case random_layouts(Random& random, int number) {
@@ -90,7 +110,7 @@ Case without_buffers(const Shape& shape) {
 }  // namespace
 
 std::vector<Case> scalar_op_cases() {
-  std::vector<Case> cases;
+  std::vector cases = {operation_pairs()};
   for (const DType dtype : all_dtypes) {
     cases.push_back(casts_from(dtype));
     std::vector ops = {maximum, minimum, less, less_equal, equal, not_equal, select};
