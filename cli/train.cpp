@@ -109,10 +109,10 @@ void train(const TrainOptions& options) {
   set_deterministic(options.deterministic);
   seed(options.seed);
 
-  // Unpacking the data takes about as long as starting a GPU.
+  // Unpacking the data takes about as long as starting a GPU, which its first tensor does.
   std::future<TrainAndTest> reading = std::async(std::launch::async, read_data, options);
   const Device device = chosen_device(options.device);
-  const Tensor device_started = zeros({}).to(device);
+  (void)zeros({}).to(device);
   const TrainAndTest data = reading.get();
 
   const Chain model = make_model(options, data.train, device);

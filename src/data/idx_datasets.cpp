@@ -105,7 +105,7 @@ TrainAndTest idx_images(const std::string& folder) {
 
 TrainAndTest idx_images(const std::string& train_folder, const std::string& test_folder) {
   const IdxPaths train = find_idx_files(train_folder, {Split::train, Split::unnamed});
-  const IdxPaths test = find_idx_files(test_folder, {Split::test, Split::unnamed});
+  const IdxPaths test = find_idx_files(test_folder, {Split::test, Split::unnamed, Split::train});
   return read_images(train, test);
 }
 
