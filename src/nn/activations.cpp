@@ -12,7 +12,7 @@ namespace {
 /// Shifted so that the largest along the axis is 0, and `exp` cannot overflow. The shift cancels
 /// in softmax, so it needs no gradient.
 Tensor below_maximum(const Tensor& input, int axis) {
-  const Tensor x = widened(input);
+  Tensor x = widened(input);
   if (x.size(axis) == 0) return x;
   return x - max(stop_gradient(x), {.axis = axis, .keep_axes = true});
 }
