@@ -22,6 +22,7 @@ ferry_add_tests(core hwy::hwy OpenMP::OpenMP_CXX)
 file(GLOB problem_sources CONFIGURE_DEPENDS support/problems*.cpp)
 target_sources(core_tests PRIVATE ${problem_sources})
 
+ferry_add_tests(library ferry)
 ferry_add_tests(nn ferry)
 ferry_add_tests(files ferry ZLIB::ZLIB)
 ferry_add_tests(cli ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)

@@ -64,7 +64,8 @@ enum class Mode {
 /// The field of a layer that acts differently in training, as dropout and batch norm do.
 class ModeSwitch {
  public:
-  explicit ModeSwitch(Mode mode = Mode::automatic);
+  ModeSwitch() : ModeSwitch(Mode::automatic) {}
+  explicit ModeSwitch(Mode mode);
 
   bool is_training() const;
   Mode mode() const;
