@@ -4,6 +4,7 @@
 
 #include "base/format.hpp"
 #include "program.hpp"
+#include "runtime/hardware.hpp"
 #include "staging.hpp"
 
 namespace ferry::core::cuda {
@@ -27,7 +28,8 @@ class Device final : public CudaBackend {
                                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
                .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
                .max_block_threads = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
-               .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+               .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+               .maker = nvidia};
   }
 
   std::string description() const override {
@@ -36,7 +38,6 @@ class Device final : public CudaBackend {
   }
   int64_t memory_bytes() const override { return static_cast<int64_t>(memory_bytes_); }
   const GpuTraits& traits() const override { return traits_; }
-  int driver_version() const override { return driver_.version; }
 
   void* allocate(int64_t bytes) override {
     const Scope scope(*this);
@@ -99,11 +100,9 @@ class Device final : public CudaBackend {
       const Api& api = device.api_;
       const Scope scope(device);
       const std::shared_ptr<void> recorded = device.record(work_);
-      api.instantiate_graph(&instance_, recorded.get(), nullptr, nullptr, 0);
-    }
-    ~Graph() {
-      device_.leave_for_later(
-          [&api = device_.api_, instance = instance_] { api.destroy_instance.attempt(instance); });
+      Handle instance = nullptr;
+      api.instantiate_graph(&instance, recorded.get(), nullptr, nullptr, 0);
+      instance_ = device.own(instance, api.destroy_instance);
     }
 
     void launch() {
@@ -111,14 +110,14 @@ class Device final : public CudaBackend {
       if (capturing == &device_) return work_();
       const Scope scope(device_);
       const std::lock_guard lock(mutex_);
-      device_.api_.launch_graph(instance_, scope.stream());
+      device_.api_.launch_graph(instance_.get(), scope.stream());
     }
 
    private:
     Device& device_;
     std::function<void()> work_;
     std::mutex mutex_;
-    Handle instance_ = nullptr;
+    std::shared_ptr<void> instance_;
   };
 
   /// Records on a stream of its own, so that other threads keep working on the device. The relaxed
@@ -174,8 +173,10 @@ class Device final : public CudaBackend {
   }
 
   void* stream_of_this_thread() const override {
-    return capturing == this ? capture_stream_ : stream_;
+    return is_capturing() ? capture_stream_ : stream_;
   }
+
+  bool is_capturing() const override { return capturing == this; }
 
   const Driver& driver_;
   const Api& api_;

@@ -8,7 +8,6 @@ namespace ferry::core::cuda {
 /// A driver that has been initialised.
 struct Driver {
   Api api;
-  int version;
   DriverLifetime lifetime{"CUDA"};
 };
 

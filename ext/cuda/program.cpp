@@ -30,15 +30,6 @@ std::string compile(const Api& api, const KernelSource& source) {
   }
 }
 
-/// The context must be current.
-std::shared_ptr<void> load_module(const Api& api, CudaBackend& device, const std::string& binary) {
-  Handle module = nullptr;
-  api.load_module(&module, binary.data());
-  return {module, [&](Handle unused) {
-            device.leave_for_later([&api, unused] { api.unload_module.attempt(unused); });
-          }};
-}
-
 class Program final : public GpuProgram {
  public:
   Program(const Api& api, CudaBackend& device, const KernelSource& source)
@@ -48,7 +39,9 @@ class Program final : public GpuProgram {
         block_threads_(source.block_threads),
         shared_bytes_(static_cast<int>(source.dynamic_shared_bytes)) {
     const CudaBackend::Scope scope(device);
-    module_ = load_module(api, device, compile(api, source));
+    Handle module = nullptr;
+    api.load_module(&module, compile(api, source).data());
+    module_ = device.own(module, api.unload_module);
     api.get_function(&function_, module_.get(), name_.c_str());
     // Without this a block may have 48 KB, its static shared memory included.
     if (shared_bytes_ > 0) {

@@ -19,8 +19,8 @@ constexpr int CL_OUT_OF_RESOURCES = -5;
 constexpr int CL_OUT_OF_HOST_MEMORY = -6;
 constexpr int CL_INVALID_BUFFER_SIZE = -61;
 constexpr int CL_PLATFORM_NOT_FOUND_KHR = -1001;
-constexpr unsigned CL_PLATFORM_VERSION = 0x0901;
 constexpr unsigned CL_DEVICE_TYPE = 0x1000;
+constexpr unsigned CL_DEVICE_VENDOR_ID = 0x1001;
 constexpr unsigned CL_DEVICE_MAX_COMPUTE_UNITS = 0x1002;
 constexpr unsigned CL_DEVICE_MAX_WORK_GROUP_SIZE = 0x1004;
 constexpr unsigned CL_DEVICE_SINGLE_FP_CONFIG = 0x101B;
@@ -80,7 +80,6 @@ class Create {
 struct QueryApi {
   Table table;
 
-  Call<Handle, unsigned, size_t, void*, size_t*> platform_info{table, 1, "clGetPlatformInfo"};
   Call<Handle, uint64_t, unsigned, Handle*, unsigned*> device_ids{table, 2, "clGetDeviceIDs"};
   Call<Handle, unsigned, size_t, void*, size_t*> device_info{table, 3, "clGetDeviceInfo"};
 };

@@ -18,7 +18,8 @@ GpuTraits traits_of(Handle device) {
       .shared_bytes = device_number<int64_t>(device, CL_DEVICE_LOCAL_MEM_SIZE),
       .has_f64 = device_text(device, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos,
       // Simulators claim to be of every type.
-      .is_really_cpu = (type & CL_DEVICE_TYPE_CPU) != 0 || (type & CL_DEVICE_TYPE_GPU) == 0};
+      .is_really_cpu = (type & CL_DEVICE_TYPE_CPU) != 0 || (type & CL_DEVICE_TYPE_GPU) == 0,
+      .maker = device_number<int>(device, CL_DEVICE_VENDOR_ID)};
 }
 
 std::string build_options(Handle device) {

@@ -7,7 +7,8 @@
 #include <fstream>
 
 #include "base/environment.hpp"
-#include "ferry/error.hpp"
+#include "runtime/discovery.hpp"
+#include "runtime/probe.hpp"
 
 namespace ferry::core::opencl {
 namespace {
@@ -19,6 +20,27 @@ std::string driver_named_in(const fs::path& icd_file) {
   std::getline(std::ifstream(icd_file) >> std::ws, line);
   line.erase(line.find_last_not_of(" \t\r") + 1);
   return line;
+}
+
+/// Paths or sonames.
+std::vector<std::string> driver_names() {
+  std::vector<std::string> names = environment_paths("OCL_ICD_FILENAMES");
+  fs::path place = environment("OCL_ICD_VENDORS");
+  if (place.empty()) place = environment("OPENCL_VENDOR_PATH");
+  if (place.empty()) {
+    place = "/etc/OpenCL/vendors";
+    // Containers are often given NVIDIA's driver without its .icd file.
+    constexpr const char* nvidia = "libnvidia-opencl.so.1";
+    if (!find_libraries(nvidia).empty()) names.emplace_back(nvidia);
+  }
+  std::vector<fs::path> files = entries_of(place);
+  files.push_back(place);
+  for (const fs::path& file : files) {
+    if (file.extension() == ".icd") names.push_back(driver_named_in(file));
+  }
+  if (place.filename().string().find(".so") != std::string::npos) names.push_back(place);
+  std::erase(names, "");
+  return names;
 }
 
 std::vector<Handle> platforms_of(const SharedLibrary& driver) {
@@ -64,22 +86,15 @@ std::string objection_to(Handle device) {
 
 }  // namespace
 
-std::vector<std::string> registered_drivers() {
-  std::vector<std::string> drivers = environment_paths("OCL_ICD_FILENAMES");
-  fs::path place = environment("OCL_ICD_VENDORS");
-  if (place.empty()) place = environment("OPENCL_VENDOR_PATH");
-  if (place.empty()) place = "/etc/OpenCL/vendors";
-
-  std::error_code unreadable;
-  std::vector<fs::path> files(fs::directory_iterator(place, unreadable), {});
-  std::sort(files.begin(), files.end());
-  files.push_back(place);
-  for (const fs::path& file : files) {
-    if (file.extension() == ".icd") drivers.push_back(driver_named_in(file));
+std::vector<std::string> installed_drivers() {
+  std::vector<std::string> files;
+  for (const std::string& name : driver_names()) {
+    const std::vector<std::string> copies =
+        name.find('/') == name.npos ? find_libraries(name) : std::vector<std::string>{};
+    const std::string& file = copies.empty() ? name : copies[0];
+    if (std::count(files.begin(), files.end(), file) == 0) files.push_back(file);
   }
-  if (place.filename().string().find(".so") != std::string::npos) drivers.push_back(place);
-  std::erase(drivers, "");
-  return drivers;
+  return files;
 }
 
 std::vector<Hardware> usable_hardware(const SharedLibrary& driver) {
@@ -94,7 +109,11 @@ std::vector<Hardware> usable_hardware(const SharedLibrary& driver) {
       }
     }
   }
-  if (usable.empty()) throw DeviceError(last_objection);
+  if (usable.empty()) {
+    throw Unfit(last_objection,
+                "Install a current driver for your GPU, and check that you may open its files in "
+                "/dev (the groups render and video).");
+  }
   return usable;
 }
 

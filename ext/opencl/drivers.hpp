@@ -7,9 +7,9 @@
 
 namespace ferry::core::opencl {
 
-/// The libraries that the .icd files name, as paths or sonames. It heeds the variables that
+/// The libraries that the .icd files name, and NVIDIA's. It heeds the variables that
 /// libOpenCL.so.1 does: OCL_ICD_FILENAMES, OCL_ICD_VENDORS and OPENCL_VENDOR_PATH.
-std::vector<std::string> registered_drivers();
+std::vector<std::string> installed_drivers();
 
 struct Hardware {
   Handle platform, device;

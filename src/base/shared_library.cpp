@@ -5,6 +5,8 @@
 #include <link.h>
 
 #include <climits>
+#include <cstring>
+#include <fstream>
 
 #include "ferry/error.hpp"
 
@@ -21,11 +23,39 @@ std::filesystem::path path_of(void* handle) {
   return (origin / std::filesystem::path(map->l_name).filename()).lexically_normal();
 }
 
+ElfW(Ehdr) elf_header(const std::string& file) {
+  ElfW(Ehdr) header = {};
+  std::ifstream(file, std::ios::binary).read(reinterpret_cast<char*>(&header), sizeof header);
+  return header;
+}
+
+std::string architecture(const ElfW(Ehdr) & header) {
+  switch (header.e_machine) {
+    case EM_386: return "32-bit x86";
+    case EM_X86_64: return "x86-64";
+    case EM_AARCH64: return "AArch64";
+    case EM_PPC64: return "POWER";
+    default: return fmt::format("ELF machine {}", header.e_machine);
+  }
+}
+
+/// The loader calls a library that is for another processor "no such file".
+std::string why_it_does_not_load(const std::string& file) {
+  std::string message = dlerror();
+  const auto theirs = elf_header(file);
+  const auto ours = elf_header("/proc/self/exe");
+  const bool both_are_elf = std::memcmp(theirs.e_ident, ELFMAG, SELFMAG) == 0 &&
+                            std::memcmp(ours.e_ident, ELFMAG, SELFMAG) == 0;
+  if (!both_are_elf || theirs.e_machine == ours.e_machine) return message;
+  return fmt::format("{} has the wrong architecture: it is for {}, and this program is for {}",
+                     file, architecture(theirs), architecture(ours));
+}
+
 }  // namespace
 
 SharedLibrary::SharedLibrary(const std::string& file)
     : handle_(dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)) {
-  if (handle_ == nullptr) throw DeviceError(dlerror());
+  if (handle_ == nullptr) throw DeviceError(why_it_does_not_load(file));
   path_ = path_of(handle_);
 }
 

@@ -80,6 +80,7 @@ struct GpuTraits {
   int64_t shared_bytes = 32768;  ///< The most that a block can have.
   bool has_f64 = true;
   bool is_really_cpu = false;  ///< As PoCL is. Such a device is used only when it is named.
+  int maker = 0;               ///< Its PCI vendor number.
 };
 
 struct KernelSource {

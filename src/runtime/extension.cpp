@@ -14,11 +14,12 @@ struct KnownExtension {
   std::string_view name;
   /// What its module is built with; empty if every build has it.
   std::string_view build_package;
+  bool is_implemented = true;
 };
 
 constexpr KnownExtension known_extensions[] = {
-    {"onednn", "libdnnl-dev"}, {"cuda"}, {"cublas"}, {"cudnn"}, {"opencl"}, {"nccl"},
-    {"mpi", "libopenmpi-dev"}};
+    {"onednn", "libdnnl-dev"}, {"cuda"},          {"cublas"}, {"cudnn"}, {"opencl"},
+    {"nccl", "", false},       {"mpi", "", false}};
 
 /// Stands in for an extension whose module cannot be used.
 class Absent final : public Extension {
@@ -32,6 +33,9 @@ class Absent final : public Extension {
 };
 
 Extension* load_module(const KnownExtension& known) {
+  if (!known.is_implemented) {
+    return new Absent(fmt::format("ferry {} does not implement it", FERRY_VERSION), "");
+  }
   if (environment_lists("FERRY_DISABLE", known.name)) {
     return new Absent("FERRY_DISABLE turns it off",
                       fmt::format("Take {} out of FERRY_DISABLE.", known.name));
@@ -59,30 +63,46 @@ Extension* load_module(const KnownExtension& known) {
   }
 }
 
-struct Loaded {
-  std::once_flag once;
-  Extension* extension = nullptr;
-  ExtensionStatus status;
+/// Each has its own locks, so that one extension may ask about another.
+class Slot {
+ public:
+  Extension& extension() {
+    std::call_once(loaded_, [this] { extension_ = load_module(*known); });
+    return *extension_;
+  }
+  const ExtensionStatus& status() {
+    std::call_once(asked_, [this] { status_ = extension().status(); });
+    return status_;
+  }
+
+  const KnownExtension* known = nullptr;
+
+ private:
+  std::once_flag loaded_, asked_;
+  Extension* extension_ = nullptr;
+  ExtensionStatus status_;
 };
 
-/// Null for an unknown name. Each has its own lock, so that one extension may ask for another.
-const Loaded* loaded(std::string_view name) {
-  static auto* const slots = new Loaded[std::size(known_extensions)];
-  for (size_t i = 0; i < std::size(known_extensions); ++i) {
-    if (known_extensions[i].name != name) continue;
-    Loaded& slot = slots[i];
-    std::call_once(slot.once, [&] {
-      slot.extension = load_module(known_extensions[i]);
-      slot.status = slot.extension->status();
-    });
-    return &slot;
+/// Null for an unknown name.
+Slot* slot_for(std::string_view name) {
+  static const auto slots = [] {
+    const std::span all(new Slot[std::size(known_extensions)], std::size(known_extensions));
+    for (size_t i = 0; i < all.size(); ++i) all[i].known = &known_extensions[i];
+    return all;
+  }();
+  for (Slot& slot : slots) {
+    if (slot.known->name == name) return &slot;
   }
   return nullptr;
 }
 
-Extension* functional_extension(std::string_view name) {
-  const Loaded* slot = loaded(name);
-  return slot != nullptr && slot->status.functional ? slot->extension : nullptr;
+/// Someone who names a cuDNN wants that one, and would not notice a run without it.
+void require_named_cudnn() {
+  if (environment("FERRY_CUDNN_DIR").empty() || environment_lists("FERRY_DISABLE", "cudnn")) return;
+  const ExtensionStatus& status = slot_for("cudnn")->status();
+  if (status.functional) return;
+  throw DeviceError(fmt::format("The cuDNN that FERRY_CUDNN_DIR names cannot be used: {}. {}",
+                                status.reason, status.fix));
 }
 
 /// The only extension that is asked about such a problem, so that no other is loaded for it.
@@ -102,20 +122,35 @@ std::vector<std::string> extension_names() {
   return names;
 }
 
+Extension& extension_named(std::string_view name) {
+  Slot* slot = slot_for(name);
+  if (slot == nullptr) throw DeviceError(extension_status(name).reason);
+  return slot->extension();
+}
+
 ExtensionStatus extension_status(std::string_view name) {
-  if (const Loaded* slot = loaded(name)) return slot->status;
+  if (Slot* slot = slot_for(name)) return slot->status();
   return {.reason = fmt::format("there is no extension named \"{}\"", name),
           .fix = fmt::format("Name one of {}.", fmt::join(extension_names(), ", "))};
 }
 
 std::vector<Backend*> extension_devices(std::string_view name) {
-  Extension* extension = functional_extension(name);
-  return extension != nullptr ? extension->devices() : std::vector<Backend*>{};
+  Slot* slot = slot_for(name);
+  if (slot == nullptr || !slot->status().functional) return {};
+  return slot->extension().devices();
 }
 
 std::vector<Candidate> extension_candidates(Backend& device, const Problem& problem) {
-  Extension* extension = functional_extension(extension_serving(device, problem));
-  return extension != nullptr ? extension->candidates(device, problem) : std::vector<Candidate>{};
+  if (device.kind() == DeviceKind::cuda) require_named_cudnn();
+  Slot* slot = slot_for(extension_serving(device, problem));
+  if (slot == nullptr) return {};
+  const ExtensionStatus& status = slot->status();
+  if (status.functional) return slot->extension().candidates(device, problem);
+  if (!status.path.empty()) {
+    warn_once(
+        fmt::format("going on without {}: {}. {}", slot->known->name, status.reason, status.fix));
+  }
+  return {};
 }
 
 }  // namespace ferry::core

@@ -38,6 +38,7 @@ Backend& named_backend(const std::string& name) {
 
 Backend* first_gpu() {
   for (const char* extension : gpu_extensions) {
+    if (core::extension_status(extension).has_only_cpus) continue;
     for (Backend* backend : core::extension_devices(extension)) {
       if (!static_cast<core::GpuBackend*>(backend)->traits().is_really_cpu) return backend;
     }
@@ -111,7 +112,7 @@ bool functional(const std::string& extension) {
 std::string why_not(const std::string& extension) {
   const core::ExtensionStatus status = core::extension_status(extension);
   if (status.functional) return "";
-  return status.fix.empty() ? status.reason : status.reason + " " + status.fix;
+  return status.fix.empty() ? status.reason : status.reason + ". " + status.fix;
 }
 
 void set_allow_tf32(bool allow) { allows_tf32 = allow; }

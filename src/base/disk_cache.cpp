@@ -1,0 +1,68 @@
+#include "base/disk_cache.hpp"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "base/environment.hpp"
+#include "base/files.hpp"
+#include "ferry/error.hpp"
+
+namespace ferry::core {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t digest_size = 16;
+
+std::string digest(std::string_view bytes) {
+  return fmt::format("{:016x}", std::hash<std::string_view>()(bytes));
+}
+
+/// Empty if the environment gives the cache no place.
+fs::path entry_path(std::string_view topic, std::string_view key) {
+  constexpr std::pair<const char*, const char*> places[] = {
+      {"FERRY_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "ferry"}, {"HOME", ".cache/ferry"}};
+  for (const auto& [variable, below] : places) {
+    const fs::path root = environment(variable);
+    if (!root.empty()) return root / below / topic / digest(key);
+  }
+  return {};
+}
+
+/// An entry is a digest of the rest, this heading, and the value.
+std::string heading(std::string_view key) { return fmt::format(" {} {}", key.size(), key); }
+
+}  // namespace
+
+std::optional<std::string> read_cache(std::string_view topic, std::string_view key) {
+  const fs::path path = entry_path(topic, key);
+  std::error_code missing;
+  const auto size = fs::file_size(path, missing);
+  constexpr size_t largest_entry = 256 << 20;
+  if (missing || size < digest_size || size > largest_entry) return {};
+  std::string entry(size, '\0');
+  std::ifstream(path, std::ios::binary).read(entry.data(), std::ssize(entry));
+
+  const std::string_view rest = std::string_view(entry).substr(digest_size);
+  const std::string expected = heading(key);
+  if (!entry.starts_with(digest(rest)) || !rest.starts_with(expected)) return {};
+  return std::string(rest.substr(expected.size()));
+}
+
+void write_cache(std::string_view topic, std::string_view key, std::string_view value) {
+  const fs::path path = entry_path(topic, key);
+  if (path.empty()) return;
+  std::error_code ignored;
+  fs::create_directories(path.parent_path(), ignored);
+  std::string entry = heading(key).append(value);
+  entry.insert(0, digest(entry));
+  try {
+    replace_file(path, [&](const WriteBytes& write) { write(std::as_bytes(std::span(entry))); });
+  } catch (const FileError& error) {
+    log_line("cache", error.what());
+  }
+}
+
+}  // namespace ferry::core
