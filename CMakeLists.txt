@@ -3,6 +3,7 @@ project(ferry VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Neural networks on whatev
 
 option(FERRY_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(FERRY_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+option(FERRY_COVERAGE "Count the lines that run in the extensions, for gcovr" OFF)
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
@@ -17,11 +18,12 @@ find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 
 add_subdirectory(src)
-file(GLOB parts CONFIGURE_DEPENDS ext/*/CMakeLists.txt cli/CMakeLists.txt)
+file(GLOB parts CONFIGURE_DEPENDS ext/*/CMakeLists.txt)
 foreach(part IN LISTS parts)
   cmake_path(GET part PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(cli)
 include(cmake/install.cmake)
 
 if(FERRY_BUILD_TESTS)

@@ -8,7 +8,9 @@
 #include <cstring>
 #include <limits>
 
+#include "doctor.hpp"
 #include "ferry/error.hpp"
+#include "runtime/extension.hpp"
 #include "time.hpp"
 #include "train.hpp"
 
@@ -70,6 +72,13 @@ void add_device(CLI::App& command, std::string& device) {
   command.add_option("--device", device, forms)->check(accept(forms, is_device));
 }
 
+void declare_doctor(CLI::App& command, DoctorOptions& options) {
+  command.add_option("--require", options.require, "Fail unless these extensions work")
+      ->delimiter(',')
+      ->check(CLI::IsMember(core::extension_names()));
+  command.add_flag("--json", options.json, "Print the result as one JSON object");
+}
+
 void declare_train(CLI::App& command, TrainOptions& options) {
   add_path(command, "DATA", options.data, "A folder of IDX files; by default Fashion-MNIST");
   add_path(command, "--test", options.test, "The folder of the test set, if that is not DATA");
@@ -107,6 +116,8 @@ ExitCode run(int argc, char** argv) {
   app.set_version_flag("--version", "ferry " FERRY_VERSION);
   app.option_defaults()->always_capture_default();
   app.require_subcommand(0, 1);
+  add_command(app, "doctor", "Say what works here, and how to mend the rest", declare_doctor,
+              doctor);
   add_command(app, "train", "Train an image classifier and save it", declare_train, train);
   add_command(app, "time", "Time one step of a workload", declare_time, time_workload);
 

@@ -1,0 +1,136 @@
+#include "doctor.hpp"
+
+#include <fmt/format.h>
+#include <sys/utsname.h>
+
+#include "base/environment.hpp"
+#include "ferry/device.hpp"
+#include "output.hpp"
+#include "runtime/hardware.hpp"
+#include "runtime/probe.hpp"
+
+namespace ferry::cli {
+namespace {
+
+/// Those that bear on what is found.
+constexpr const char* variables[] = {
+    "FERRY_DEVICE",    "FERRY_DISABLE", "FERRY_CUDNN_DIR",      "FERRY_LIBRARY_PATH",
+    "LD_LIBRARY_PATH", "LD_PRELOAD",    "CUDA_VISIBLE_DEVICES", "CUDA_HOME",
+    "CONDA_PREFIX",    "VIRTUAL_ENV",   "OCL_ICD_VENDORS",      "OCL_ICD_FILENAMES"};
+
+Json describe_extension(const std::string& name) {
+  const core::ExtensionStatus status = core::extension_status(name);
+  Json others = Json::array();
+  for (const core::OtherInstall& other : status.others) {
+    others.push_back(
+        {{"path", other.path}, {"version", other.version}, {"verdict", other.verdict}});
+  }
+  return {{"functional", status.functional}, {"path", status.path}, {"version", status.version},
+          {"reason", status.reason},         {"fix", status.fix},   {"others", others}};
+}
+
+Json describe_idle_gpus() {
+  std::vector<int> served;
+  for (const char* extension : {"cuda", "opencl"}) {
+    for (core::Backend* device : core::extension_devices(extension)) {
+      const core::GpuTraits& traits = static_cast<core::GpuBackend*>(device)->traits();
+      if (!traits.is_really_cpu) served.push_back(traits.maker);
+    }
+  }
+  Json idle = Json::array();
+  for (const core::IdleGpu& gpu : core::gpus_without_runtime(served)) {
+    idle.push_back({{"gpu", gpu.description}, {"fix", gpu.fix}});
+  }
+  return idle;
+}
+
+Json examine_machine() {
+  utsname system = {};
+  uname(&system);
+  Json report = {
+      {"version", FERRY_VERSION},
+      {"system", fmt::format("{} {} {}", system.sysname, system.release, system.machine)},
+      {"default_device", nullptr}};
+  try {
+    report["default_device"] = default_device().name();
+  } catch (const DeviceError& error) {
+    report["default_device_error"] = error.what();
+  }
+  for (const Device& device : devices()) report["devices"][device.name()] = device.description();
+  for (const std::string& name : core::extension_names()) {
+    report["extensions"][name] = describe_extension(name);
+  }
+  report["gpus_without_runtime"] = describe_idle_gpus();
+  report["environment"] = Json::object();
+  for (const char* variable : variables) {
+    if (std::getenv(variable) != nullptr)
+      report["environment"][variable] = core::environment(variable);
+  }
+  return report;
+}
+
+std::string text(const Json& value) { return value.get<std::string>(); }
+
+void print_row(const std::string& label, const std::string& words) {
+  fmt::print("  {:<10}{}\n", label, words);
+}
+
+/// "9.1.0 at /usr/lib/libcudnn.so.9", or as much of that as is known.
+std::string whereabouts(const Json& install) {
+  const std::string version = text(install["version"]);
+  const std::string path = text(install["path"]);
+  return version + (version.empty() || path.empty() ? "" : " at ") + path;
+}
+
+void print_extension(const std::string& name, const Json& extension) {
+  const std::string place = whereabouts(extension);
+  print_row(name, (extension["functional"].get<bool>() ? "works" : "does not work") +
+                      (place.empty() ? "" : ": " + place));
+  for (const char* key : {"reason", "fix"}) {
+    if (extension[key] != "") print_row("", fmt::format("{}: {}", key, text(extension[key])));
+  }
+  for (const Json& other : extension["others"]) {
+    print_row("", fmt::format("also seen: {}", whereabouts(other)));
+    print_row("", "  " + text(other["verdict"]));
+  }
+}
+
+void print_report(const Json& report) {
+  fmt::print("ferry {} on {}\n\nDevices\n", text(report["version"]), text(report["system"]));
+  for (const auto& device : report["devices"].items()) {
+    const bool is_default = report["default_device"] == device.key();
+    print_row(device.key(), text(device.value()) + (is_default ? " (the default)" : ""));
+  }
+  if (report.contains("default_device_error")) {
+    print_row("default", text(report["default_device_error"]));
+  }
+  for (const Json& gpu : report["gpus_without_runtime"]) {
+    print_row("unused", text(gpu["gpu"]) + " has no working runtime");
+    print_row("", "fix: " + text(gpu["fix"]));
+  }
+  fmt::print("\nExtensions\n");
+  for (const auto& extension : report["extensions"].items()) {
+    print_extension(extension.key(), extension.value());
+  }
+  if (!report["environment"].empty()) fmt::print("\nEnvironment\n");
+  for (const auto& variable : report["environment"].items()) {
+    fmt::print("  {}={}\n", variable.key(), text(variable.value()));
+  }
+}
+
+}  // namespace
+
+void doctor(const DoctorOptions& options) {
+  core::probe_thoroughly();
+  const Json report = examine_machine();
+  options.json ? print_json(report) : print_report(report);
+
+  std::vector<std::string> failures;
+  for (const std::string& name : options.require) {
+    if (!functional(name))
+      failures.push_back(fmt::format("{} is required: {}", name, why_not(name)));
+  }
+  if (!failures.empty()) throw DeviceError(fmt::format("{}", fmt::join(failures, "\n")));
+}
+
+}  // namespace ferry::cli

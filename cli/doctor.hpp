@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace ferry::cli {
+
+struct DoctorOptions {
+  std::vector<std::string> require;  ///< Extensions that must be functional.
+  bool json = false;
+};
+
+/// Reports the devices and the state of each extension. Throws only if a required one does not
+/// work.
+void doctor(const DoctorOptions& options);
+
+}  // namespace ferry::cli
