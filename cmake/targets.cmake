@@ -32,6 +32,10 @@ function(ferry_add_extension name)
     CXX_VISIBILITY_PRESET hidden
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ferry
     INSTALL_RPATH "$ORIGIN/..")
+  if(FERRY_COVERAGE)
+    target_compile_options(ferry_${name} PRIVATE --coverage -fprofile-update=atomic)
+    target_link_options(ferry_${name} PRIVATE --coverage)
+  endif()
   install(TARGETS ferry_${name} LIBRARY DESTINATION lib/ferry)
   set_property(GLOBAL APPEND PROPERTY ferry_modules ferry_${name})
 endfunction()

@@ -28,6 +28,11 @@ ferry_add_tests(files ferry ZLIB::ZLIB)
 ferry_add_tests(cli ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
 add_dependencies(cli_tests ferry_cli)
 
+add_subdirectory(fakes)
+ferry_add_tests(extensions ferry nlohmann_json::nlohmann_json)
+target_compile_definitions(extensions_tests PRIVATE FERRY_BUILD_DIR="${PROJECT_BINARY_DIR}")
+add_dependencies(extensions_tests fakes ferry_cli)
+
 # Test programs find these beside themselves.
 file(GLOB fixtures CONFIGURE_DEPENDS fixtures/*.safetensors)
 foreach(fixture IN LISTS fixtures)

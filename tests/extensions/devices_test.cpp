@@ -1,0 +1,267 @@
+// The two GPU backends: CUDA on the fake driver, and OpenCL on the machine's own, usually PoCL.
+
+#include <numeric>
+#include <thread>
+#include <utility>
+
+#include "base/shared_library.hpp"
+#include "ferry/error.hpp"
+#include "machine.hpp"
+
+namespace ferry::core {
+namespace {
+
+using Program = std::shared_ptr<const GpuProgram>;
+
+KernelSource adding_kernel(const Backend& device) {
+  return {"add_scalar",
+          device.kind() == DeviceKind::cuda
+              ? ".entry add_scalar"
+              : "kernel void add_scalar(global char* p, ulong offset, long scalar) {"
+                "  *(global long*)(p + offset) += scalar; }",
+          1};
+}
+
+/// A number on a device, away from the start of its buffer.
+struct Counter {
+  explicit Counter(Backend& on) : device(on), memory(on.pool().allocate(128)) {
+    const int64_t zero = 0;
+    device.upload(buffer, &zero, sizeof zero);
+  }
+  void add(const Program& program, int64_t addend) const {
+    program->launch(1, {&buffer, 1}, {&addend, 1});
+  }
+  int64_t value() const {
+    int64_t number = -1;
+    device.download(&number, buffer, sizeof number);
+    return number;
+  }
+
+  Backend& device;
+  Memory memory;
+  Buffer buffer{memory.get(), 64};
+};
+
+int count_of(const char* what) {
+  return SharedLibrary("libcuda.so.1").symbol<int(const char*)>("fake_count")(what);
+}
+
+class Devices : public Machine, public testing::WithParamInterface<std::string> {
+ protected:
+  void SetUp() override {
+    install_driver();
+    if (GetParam() == "cuda") return;
+    variables.erase("OCL_ICD_VENDORS");
+    variables.erase("FERRY_LIBRARY_PATH");
+    if (const auto status = status_of("opencl"); !status.functional) GTEST_SKIP() << status.reason;
+  }
+
+  void on_device(const std::function<void(GpuBackend&)>& program) {
+    EXPECT_EQ(run([&] { program(device_of(GetParam())); }), "");
+  }
+};
+
+TEST_P(Devices, UploadsKeepTheirBytesThoughTheSourceIsReused) {
+  on_device([](GpuBackend& device) {
+    for (const int64_t count : {0, 1, 100'000, 5'000'001}) {
+      const int pieces = count > 100'000 ? 2 : 40;
+      const int64_t bytes = count * sizeof(int32_t);
+      const Memory first = device.pool().allocate(pieces * bytes);
+      const Memory second = device.pool().allocate(pieces * bytes);
+      std::vector<int32_t> source(count), wanted(pieces * count), got(pieces * count);
+      for (int piece = 0; piece < pieces; ++piece) {
+        std::iota(source.begin(), source.end(), piece * count);
+        device.upload({first.get(), piece * bytes}, source.data(), bytes);
+      }
+      device.copy({second.get()}, {first.get()}, pieces * bytes);
+      device.download(got.data(), {second.get()}, pieces * bytes);
+      std::iota(wanted.begin(), wanted.end(), 0);
+      EXPECT_TRUE(got == wanted) << count;
+    }
+  });
+}
+
+TEST_P(Devices, ThreadsShareAGlobalProgramAndGraphWhichOutliveMain) {
+  on_device([](GpuBackend& device) {
+    static Program program;
+    static std::function<void()> graph;
+    program = device.build(adding_kernel(device));
+    const Counter shared(device);
+    graph = device.capture([shared] { shared.add(program, 1); });
+    std::vector<std::jthread> threads;
+    for (int thread = 1; thread <= 8; ++thread) {
+      threads.emplace_back([&, thread] {
+        thread_local std::function<void()> twice;
+        const Counter own(device);
+        twice = device.capture([own, thread] { own.add(program, 2 * thread); });
+        for (int step = 0; step < 50; ++step) own.add(program, thread), twice(), graph();
+        EXPECT_EQ(own.value(), 150 * thread);
+      });
+    }
+    threads.clear();
+    EXPECT_EQ(shared.value(), 400);
+  });
+}
+
+TEST_P(Devices, AProgramMayGoWhileItsLaunchIsQueued) {
+  on_device([](GpuBackend& device) {
+    const Counter counter(device);
+    counter.add(device.build(adding_kernel(device)), 5);
+    EXPECT_EQ(counter.value(), 5);
+  });
+}
+
+TEST_P(Devices, FailuresNameTheKernel) {
+  on_device([](GpuBackend& device) {
+    const std::string log = device.kind() == DeviceKind::cuda ? "ptxas fatal" : "nonsense";
+    testing::internal::CaptureStderr();  // PoCL counts its errors there.
+    EXPECT_THAT(error_from([&] {
+                  device.build({"broken", "nonsense x;", 1});
+                }),
+                AllOf(HasSubstr("kernel broken"), HasSubstr(log)));
+    testing::internal::GetCapturedStderr();
+    KernelSource wide = adding_kernel(device);
+    wide.block_threads = 1 << 20;
+    EXPECT_THAT(error_from([&] { Counter(device).add(device.build(wide), 1); }),
+                HasSubstr("launch the kernel add_scalar"));
+  });
+}
+
+TEST_P(Devices, RunningOutOfMemoryIsSurvived) {
+  on_device([](GpuBackend& device) {
+    EXPECT_THROW(device.pool().allocate(2 * device.memory_bytes()), OutOfMemoryError);
+    EXPECT_EQ(Counter(device).value(), 0);
+    device.pool().trim();
+    EXPECT_EQ(Counter(device).value(), 0);
+  });
+}
+
+TEST_P(Devices, AForkedChildIsToldSo) {
+  on_device([](GpuBackend& device) {
+    const Counter counter(device);
+    Program program = device.build(adding_kernel(device));
+    counter.add(program, 1);
+    EXPECT_THAT(error_after_fork([&] { counter.add(std::exchange(program, {}), 1); }),
+                HasSubstr("after a fork"));
+    EXPECT_EQ(counter.value(), 1);
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Devices, testing::Values("cuda", "opencl"),
+                         [](const auto& instance) { return instance.param; });
+
+class Cuda : public Machine {};
+
+TEST_F(Cuda, DevicesAreDescribedWithoutMakingContexts) {
+  install_driver("devices=2 sm=86");
+  run([] {
+    const std::vector<Backend*> devices = extension_devices("cuda");
+    ASSERT_EQ(devices.size(), 2);
+    EXPECT_EQ(devices[1]->name(), "cuda:1");
+    EXPECT_EQ(devices[1]->description(), "Fake GPU 1, sm_86, 1.0 GB");
+    EXPECT_EQ(count_of("contexts"), 0);
+    devices[1]->synchronize();
+    EXPECT_EQ(count_of("contexts"), 1);
+  });
+}
+
+TEST_F(Cuda, TheHostsOwnContextIsCurrentAfterwards) {
+  const std::string file = install("cuda", "hosts/libcuda.so.1", "");
+  run([&] {
+    const SharedLibrary driver(file);
+    int own = 0;
+    driver.symbol<int(void*)>("cuCtxPushCurrent_v2")(&own);
+    GpuBackend& device = device_of("cuda");
+    const Counter counter(device);
+    const Program program = device.build(adding_kernel(device));
+    device.capture([&] { counter.add(program, 3); })();
+    EXPECT_NE(error_from([&] { device.build({"broken", "", 1}); }), "");
+    EXPECT_EQ(counter.value(), 3);
+    void* current = nullptr;
+    driver.symbol<int(void**)>("cuCtxPopCurrent_v2")(&current);
+    EXPECT_EQ(current, &own);
+  });
+}
+
+TEST_F(Cuda, ACaptureRecordsOneGraphWhileOtherThreadsWork) {
+  install_driver();
+  run([] {
+    GpuBackend& device = device_of("cuda");
+    const Program program = device.build(adding_kernel(device));
+    const Counter counter(device), copied(device), other(device);
+    EXPECT_THROW(device.capture([] { throw Error("no"); }), Error);
+    const auto inner = device.capture([&] { counter.add(program, 1); });
+    const auto outer = device.capture([&] {
+      counter.add(program, 10);
+      inner();
+      device.copy(copied.buffer, counter.buffer, 8);
+      std::thread([&] {
+        other.add(program, 7);
+        EXPECT_EQ(other.value(), 7);
+      }).join();
+    });
+    EXPECT_EQ(counter.value(), 0);
+    outer();
+    outer();
+    EXPECT_EQ(copied.value(), 22);
+    EXPECT_EQ(other.value(), 7);
+    EXPECT_EQ(count_of("replays"), 2);
+  });
+}
+
+TEST_F(Cuda, BatchesAreUploadedWithoutWaiting) {
+  install_driver();
+  run([] {
+    GpuBackend& device = device_of("cuda");
+    const std::vector<char> batch(400'000);
+    const Memory memory = device.pool().allocate(std::ssize(batch));
+    for (int i = 0; i < 16; ++i) device.upload({memory.get()}, batch.data(), std::ssize(batch));
+    EXPECT_EQ(count_of("waits"), 0);
+  });
+}
+
+TEST_F(Cuda, DroppedProgramsAndGraphsDoNotPileUp) {
+  install_driver();
+  run([] {
+    GpuBackend& device = device_of("cuda");
+    const Counter counter(device);
+    KernelSource source = adding_kernel(device);
+    source.dynamic_shared_bytes = 60'000;
+    for (int i = 0; i < 500; ++i) {
+      device.capture([&, program = device.build(source)] { counter.add(program, 1); })();
+    }
+    EXPECT_LT(count_of("modules") + count_of("graphs"), 50);
+    EXPECT_EQ(counter.value(), 500);
+    EXPECT_EQ(count_of("modules") + count_of("graphs"), 0);
+  });
+}
+
+TEST_F(Cuda, ThePoolGivesMemoryBackBeforeItGivesUp) {
+  install_driver("memory=30");
+  run([] {
+    Pool& pool = device_of("cuda").pool();
+    pool.allocate(20'000'000);
+    const Memory held = pool.allocate(25'000'000);
+    EXPECT_THAT(error_from([&] { pool.allocate(10'000'000); }),
+                AllOf(HasSubstr("cuda:0 is out of memory"), HasSubstr("30.0 MB")));
+  });
+}
+
+TEST_F(Cuda, TheDriverIsNotCalledOnceExitHasBegun) {
+  install_driver();
+  const std::string printed = run([] {
+    static struct Late {
+      ~Late() {
+        std::fputs(error_from([] { device_of("cuda").synchronize(); }).c_str(), stderr);
+      }
+    } late;
+    static Program program;
+    static std::function<void()> graph;
+    program = device_of("cuda").build(adding_kernel(device_of("cuda")));
+    graph = device_of("cuda").capture([] {});
+  });
+  EXPECT_THAT(printed, testing::StartsWith("CUDA cannot be used while the process exits"));
+}
+
+}  // namespace
+}  // namespace ferry::core

@@ -1,0 +1,13 @@
+# Stand-ins for vendors' libraries. The tests copy them under the real names.
+add_custom_target(fakes)
+foreach(name cuda cudnn cublas opencl module)
+  add_library(fake_${name} MODULE ${name}.cpp)
+  target_link_libraries(fake_${name} PRIVATE ferry_core)
+  set_target_properties(fake_${name} PROPERTIES
+    OUTPUT_NAME ${name}
+    PREFIX ""
+    CXX_VISIBILITY_PRESET hidden
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/fakes)
+  add_dependencies(fakes fake_${name})
+endforeach()
+target_link_options(fake_cuda PRIVATE LINKER:-soname,libcuda.so.1)

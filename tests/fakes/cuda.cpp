@@ -1,0 +1,264 @@
+// A CUDA driver over host memory. It is as strict as the real one about contexts, and as late as
+// it may be: queued work is done only when someone waits for it. Its only kernel is add_scalar.
+//
+// Settings: version, init (cuInit's status), devices, sm, memory (MB), fault (abort, hang, exit,
+// wrong, no_compiler).
+
+#include <atomic>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "fake.hpp"
+
+namespace {
+
+using fake::Work;
+using Graph = std::vector<Work>;
+
+constexpr int invalid_value = 1, out_of_memory = 2, invalid_context = 201, invalid_ptx = 218;
+
+struct Stream {
+  std::deque<Work> queued;
+  int64_t finished = 0;
+  Graph* recording = nullptr;
+};
+struct Event {
+  Stream* stream = nullptr;
+  int64_t position = 0;
+};
+struct Link {
+  char* log;
+  std::string text;
+};
+struct Module {
+  std::string text;
+  int shared_limit = 48 << 10;
+};
+
+struct State {
+  std::recursive_mutex mutex;
+  std::map<void*, size_t> allocations;
+  std::map<std::string, int> counts;
+  size_t allocated = 0;
+};
+State& state = *new State;
+std::atomic<bool> shut_down = false;
+char primary_contexts[8];
+thread_local void* contexts[16];
+thread_local int depth = 0;
+
+int count(const char* what, int change = 1) {
+  state.counts[what] += change;
+  return 0;
+}
+
+/// Does what a call is for, if one of the primary contexts is current.
+template <class Body>
+int in_context(const Body& body) {
+  if (shut_down) fake::die("the driver was called after it had shut down");
+  const auto* context = static_cast<char*>(depth > 0 ? contexts[depth - 1] : nullptr);
+  if (context < primary_contexts || context >= std::end(primary_contexts)) return invalid_context;
+  const std::lock_guard lock(state.mutex);
+  if constexpr (std::is_void_v<decltype(body())>) {
+    body();
+    return 0;
+  } else {
+    return body();
+  }
+}
+
+void finish(Stream& stream, int64_t position) {
+  for (; stream.finished < position; ++stream.finished) {
+    stream.queued.front()();
+    stream.queued.pop_front();
+  }
+}
+
+int64_t end_of(const Stream& stream) { return stream.finished + std::ssize(stream.queued); }
+
+int enqueue(Stream* stream, const Work& work) {
+  return in_context([&] {
+    stream->recording != nullptr ? stream->recording->push_back(work)
+                                 : stream->queued.push_back(work);
+  });
+}
+
+int copy(void* to, const void* from, size_t bytes, Stream* stream) {
+  return enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+}
+
+size_t memory_bytes() { return size_t{1000000} * fake::number("memory", 1000); }
+
+}  // namespace
+
+EXPORT int fake_enqueue(Stream* stream, const Work* work) { return enqueue(stream, *work); }
+/// "contexts", "modules" and "graphs" count what exists; "waits" and "replays" what has happened.
+EXPORT int fake_count(const char* what) { return state.counts[what]; }
+
+EXPORT int cuInit(unsigned /*flags*/) {
+  fake::misbehave();
+  std::atexit([] { shut_down = true; });
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return visible != nullptr && *visible == 0 ? 100 : fake::number("init", 0);
+}
+EXPORT int cuDriverGetVersion(int* version) {
+  if (fake::number("init", 0) == 34) return 34;
+  *version = fake::number("version", 12040);
+  return 0;
+}
+EXPORT int cuDeviceGetCount(int* devices) { return *devices = fake::number("devices", 1), 0; }
+EXPORT int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }
+EXPORT int cuDeviceGetName(char* name, int size, int device) {
+  return std::snprintf(name, size, "Fake GPU %d", device), 0;
+}
+EXPORT int cuDeviceTotalMem_v2(size_t* bytes, int /*device*/) { return *bytes = memory_bytes(), 0; }
+EXPORT int cuDeviceGetAttribute(int* value, int which, int /*device*/) {
+  const int sm = fake::number("sm", 75);
+  *value =
+      std::map<int, int>{{1, 1024}, {16, 4}, {75, sm / 10}, {76, sm % 10}, {97, 65536}}.at(which);
+  return 0;
+}
+
+EXPORT int cuDevicePrimaryCtxRetain(void** context, int device) {
+  *context = &primary_contexts[device];
+  return count("contexts");
+}
+EXPORT int cuCtxPushCurrent_v2(void* context) { return contexts[depth++] = context, 0; }
+EXPORT int cuCtxPopCurrent_v2(void** context) { return *context = contexts[--depth], 0; }
+
+EXPORT int cuMemAlloc_v2(void** pointer, size_t bytes) {
+  return in_context([&] {
+    if (state.allocated + bytes > memory_bytes()) return out_of_memory;
+    *pointer = std::aligned_alloc(256, bytes);
+    state.allocated += state.allocations[*pointer] = bytes;
+    return 0;
+  });
+}
+EXPORT int cuMemFree_v2(void* pointer) {
+  return in_context([&] {
+    state.allocated -= state.allocations.extract(pointer).mapped();
+    std::free(pointer);
+  });
+}
+EXPORT int cuMemAllocHost_v2(void** pointer, size_t bytes) {
+  return in_context([&] { *pointer = std::malloc(bytes); });
+}
+EXPORT int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, Stream* stream) {
+  return copy(to, from, bytes, stream);
+}
+EXPORT int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, Stream* stream) {
+  return copy(to, from, bytes, stream);
+}
+EXPORT int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, Stream* stream) {
+  return copy(to, from, bytes, stream);
+}
+
+EXPORT int cuStreamCreate(Stream** stream, unsigned /*flags*/) {
+  return in_context([&] { *stream = new Stream; });
+}
+EXPORT int cuStreamSynchronize(Stream* stream) {
+  return in_context([&] {
+    finish(*stream, end_of(*stream));
+    count("waits");
+  });
+}
+EXPORT int cuEventCreate(Event** event, unsigned /*flags*/) {
+  return in_context([&] { *event = new Event; });
+}
+EXPORT int cuEventRecord(Event* event, Stream* stream) {
+  return in_context([&] { *event = {stream, end_of(*stream)}; });
+}
+EXPORT int cuEventSynchronize(Event* event) {
+  return in_context([&] {
+    if (event->stream == nullptr || event->stream->finished >= event->position) return;
+    finish(*event->stream, event->position);
+    count("waits");
+  });
+}
+
+EXPORT int cuLinkCreate_v2(unsigned /*count*/, int* /*options*/, void** values, Link** link) {
+  if (fake::has_fault("no_compiler")) return 221;
+  return in_context([&] { *link = new Link{static_cast<char*>(values[0])}; });
+}
+EXPORT int cuLinkAddData_v2(Link* link, int /*kind*/, char* text, size_t /*bytes*/, const char*,
+                            unsigned, int*, void**) {
+  link->text = text;
+  if (link->text.find(".entry add_scalar") != std::string::npos) return 0;
+  std::sprintf(link->log, "ptxas fatal: only add_scalar is known here");
+  return invalid_ptx;
+}
+EXPORT int cuLinkComplete(Link* link, void** binary, size_t* bytes) {
+  *binary = link->text.data();
+  *bytes = link->text.size() + 1;
+  return in_context([] { count("compilations"); });
+}
+EXPORT int cuLinkDestroy(Link* link) { return delete link, 0; }
+EXPORT int cuModuleLoadData(Module** module, const char* binary) {
+  return in_context([&] {
+    *module = new Module{binary};
+    count("modules");
+  });
+}
+EXPORT int cuModuleUnload(Module* module) {
+  return in_context([&] {
+    module->text.clear();
+    count("modules", -1);
+  });
+}
+EXPORT int cuModuleGetFunction(Module** function, Module* module, const char* name) {
+  *function = module;
+  return module->text.find(name) == std::string::npos ? 500 : 0;
+}
+EXPORT int cuFuncSetAttribute(Module* function, int /*which*/, int value) {
+  return function->shared_limit = value, 0;
+}
+EXPORT int cuLaunchKernel(Module* function, unsigned, unsigned, unsigned, unsigned threads,
+                          unsigned, unsigned, unsigned shared_bytes, Stream* stream,
+                          void** parameters, void** /*extra*/) {
+  if (threads > 1024 || static_cast<int>(shared_bytes) > function->shared_limit)
+    return invalid_value;
+  int64_t* number = *static_cast<int64_t**>(parameters[0]);
+  const int64_t addend = *static_cast<int64_t*>(parameters[1]) + (fake::has_fault("wrong") ? 1 : 0);
+  return enqueue(stream, [=] {
+    if (function->text.empty()) fake::die("a kernel was unloaded before it ran");
+    *number += addend;
+  });
+}
+
+EXPORT int cuStreamBeginCapture_v2(Stream* stream, int /*mode*/) {
+  return in_context([&] {
+    if (stream->recording != nullptr) return 401;
+    stream->recording = new Graph;
+    return 0;
+  });
+}
+EXPORT int cuStreamEndCapture(Stream* stream, Graph** graph) {
+  return in_context([&] {
+    *graph = std::exchange(stream->recording, nullptr);
+    count("graphs");
+  });
+}
+EXPORT int cuGraphInstantiate_v2(Graph** instance, Graph* graph, void**, char*, size_t) {
+  return in_context([&] {
+    *instance = new Graph(*graph);
+    count("graphs");
+  });
+}
+EXPORT int cuGraphDestroy(Graph* graph) {
+  return in_context([&] {
+    delete graph;
+    count("graphs", -1);
+  });
+}
+EXPORT int cuGraphExecDestroy(Graph* instance) { return cuGraphDestroy(instance); }
+EXPORT int cuGraphLaunch(Graph* instance, Stream* stream) {
+  return in_context([&] {
+    if (stream->recording != nullptr) return 900;
+    stream->queued.insert(stream->queued.end(), instance->begin(), instance->end());
+    return count("replays");
+  });
+}
