@@ -13,6 +13,14 @@ namespace {
 /// On the CPU and in row-major order, so that making a batch copies nothing but its own rows.
 Tensor in_rows(const Tensor& x) { return in_order(cpu(x), core::row_major_order(x.rank())); }
 
+/// The processor cannot guess which shuffled row comes next, but follows a long one by itself.
+/// Unless this is inlined first, GCC finds that it has no effect and drops the call.
+[[gnu::always_inline]] inline void prefetch_start(std::span<const std::byte> row) {
+  constexpr size_t cache_line = 64, start = 1024;
+  for (size_t at = 0; at < std::min(row.size(), start); at += cache_line)
+    __builtin_prefetch(&row[at]);
+}
+
 /// Those rows of `x` as `dtype`. `convert` is given each row's bytes and its place in the result.
 template <class Convert>
 Tensor take_rows(const Tensor& x, const std::vector<int64_t>& indices, DType dtype,
@@ -25,10 +33,12 @@ Tensor take_rows(const Tensor& x, const std::vector<int64_t>& indices, DType dty
 
   const HostBytes source(x);
   return host_tensor(dtype, shape, [&](std::span<std::byte> result) {
-    std::byte* next = result.data();
-    for (const int64_t index : indices) {
-      convert(source.bytes().subspan(index * row_bytes, row_bytes), next);
-      next += result_row_bytes;
+    const auto row = [&](size_t i) {
+      return source.bytes().subspan(indices[i] * row_bytes, row_bytes);
+    };
+    for (size_t i = 0; i < indices.size(); ++i) {
+      if (i + 1 < indices.size()) prefetch_start(row(i + 1));
+      convert(row(i), result.data() + i * result_row_bytes);
     }
   });
 }
