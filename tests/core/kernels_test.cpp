@@ -1,7 +1,9 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <thread>
 
+#include "base/threads.hpp"
 #include "cpu/cpu.hpp"
 #include "runtime/extension.hpp"
 #include "support/problems.hpp"
@@ -59,7 +61,9 @@ class Kernels : public testing::TestWithParam<std::string> {
         if (chosen.back().problem.outputs.empty()) chosen.pop_back();
       }
       const size_t count = traits.is_really_cpu ? std::min(sample, chosen.size()) : chosen.size();
-      for (size_t i = 0; i < count; ++i) {
+      // A real GPU's cases wait on its compiler, which can serve several threads.
+      const bool compiles = !device->is_host() && !traits.is_really_cpu;
+      for_each_on_threads(count, compiles ? std::thread::hardware_concurrency() : 1, [&](size_t i) {
         // The squares favour the start of the list, where the cases from real networks are.
         const Case& test = chosen[i + (chosen.size() - count) * i * i / (count * count)];
         for (const bool recurs : {false, true}) {
@@ -68,7 +72,7 @@ class Kernels : public testing::TestWithParam<std::string> {
             ADD_FAILURE() << device->name() << ": " << fault;
           }
         }
-      }
+      });
     }
   }
 

@@ -11,6 +11,8 @@ namespace {
 // Several items are read before any is merged, so that their loads are in flight together.
 constexpr int items_in_flight = 4;
 constexpr int64_t most_unrolled_items = 9;
+// A thread with more items than this sums them in runs, or its rounding errors would pile up.
+constexpr int longest_run = 128;
 // Every value of a state takes a slot of this size in memory.
 constexpr int slot_bytes = 8;
 
@@ -91,23 +93,36 @@ class Worker {
   /// Merges the states that `state_of(item, guard)` gives for this thread's items.
   Values gather(const Accumulator& accumulator,
                 const std::function<Values(Value, Value)>& state_of) const {
-    const Variables total(accumulator.empty());
     const Value items = size(sharing_.items);
     const bool unrolls = items.is_constant() && sharing_.items <= most_unrolled_items;
     const auto in_flight = static_cast<int>(
         unrolls ? sharing_.items
                 : (Kernel::current().traits().is_really_cpu ? 1 : items_in_flight));
     const Value stride = splits_ * sharing_.team;
-    loop(split * sharing_.team + member_, items, stride * in_flight, [&](Value first) {
-      std::vector<std::pair<Value, Values>> read;
-      for (int i = 0; i < in_flight; ++i) {
-        const Value item = first + stride * i;
-        const Value exists = i == 0 ? Value(true) : item < items;
-        read.emplace_back(exists, state_of(item, has_result & exists));
-      }
-      for (const auto& item : read) {
-        when(item.first, [&] { total.set(accumulator.merged(total.get(), item.second)); });
-      }
+    const auto gather_range = [&](Value start, Value end) {
+      const Variables total(accumulator.empty());
+      loop(start, end, stride * in_flight, [&](Value first) {
+        std::vector<std::pair<Value, Values>> read;
+        for (int i = 0; i < in_flight; ++i) {
+          const Value item = first + stride * i;
+          const Value exists = i == 0 ? Value(true) : item < items;
+          read.emplace_back(exists, state_of(item, has_result & exists));
+        }
+        for (const auto& item : read) {
+          when(item.first, [&] { total.set(accumulator.merged(total.get(), item.second)); });
+        }
+      });
+      return total.get();
+    };
+    const Value start = split * sharing_.team + member_;
+    if (sharing_.items <= sharing_.splits * sharing_.team * longest_run)
+      return gather_range(start, items);
+
+    const Variables total(accumulator.empty());
+    const Value run = stride * longest_run;
+    loop(start, items, run, [&](Value first) {
+      const Values part = gather_range(first, select(first + run < items, first + run, items));
+      total.set(accumulator.merged(total.get(), part));
     });
     return total.get();
   }
