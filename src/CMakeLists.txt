@@ -11,11 +11,15 @@ target_link_libraries(ferry_core
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 # The CPU's inner loops are built for AVX-512, AVX2 and the baseline. They read one type's bits as
-# another's, and must round alike in vectors and in the scalar code that ends them.
+# another's, and must round alike in vectors and in the scalar code that ends them. Only GCC needs
+# to be told to unroll a block; Clang and clang-tidy ignore that flag.
 ferry_sources(simd_sources cpu/simd)
-set_source_files_properties(${simd_sources} PROPERTIES
-  COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)"
-  COMPILE_OPTIONS "-fno-strict-aliasing;-ffp-contract=off;-fno-math-errno;-fno-trapping-math;$<$<CXX_COMPILER_ID:GNU>:-fpeel-loops>")
+set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
+set_property(SOURCE ${simd_sources} PROPERTY
+  COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused_targets})")
+set_property(SOURCE ${simd_sources} PROPERTY
+  COMPILE_OPTIONS -fno-strict-aliasing -ffp-contract=off -fno-math-errno -fno-trapping-math
+    -fpeel-loops -Wno-ignored-optimization-argument)
 
 ferry_sources(library_sources tensor nn optim formats data models)
 add_library(ferry SHARED ${library_sources})

@@ -21,6 +21,11 @@ endfunction()
 ferry_add_tests(core hwy::hwy OpenMP::OpenMP_CXX)
 file(GLOB problem_sources CONFIGURE_DEPENDS support/problems*.cpp)
 target_sources(core_tests PRIVATE ${problem_sources})
+add_library(old_onednn MODULE support/old_onednn.cpp)
+set_target_properties(old_onednn PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(core_tests old_onednn)
+set_property(SOURCE core/cpu_test.cpp PROPERTY
+  COMPILE_DEFINITIONS OLD_ONEDNN="$<TARGET_FILE:old_onednn>")
 
 ferry_add_tests(library ferry)
 ferry_add_tests(nn ferry)

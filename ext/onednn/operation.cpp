@@ -102,7 +102,7 @@ dnnl::primitive_desc convolution_descriptor(const Convolution& op, DType dtype) 
   const Dims pads = dims_of(op.pad);
   constexpr auto direct = dnnl::algorithm::convolution_direct;
 
-  const auto forward = descriptor_of<dnnl::convolution_forward>(
+  auto forward = descriptor_of<dnnl::convolution_forward>(
       std::tuple{}, dnnl::prop_kind::forward_training, direct, input, weight, output, strides, gaps,
       pads, far_pads);
   if (op.direction == Direction::forward) return forward;

@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <cstdio>
+#include <cstdlib>
 #include <thread>
 
 #include "compile/dispatch.hpp"
@@ -101,9 +103,9 @@ TEST_F(CpuThreads, TheirNumberChangesNoBit) {
 TEST_F(CpuThreads, SeveralMayRunOneKernel) {
   for (const Job& job : parallel_jobs(candidates_on(cpu::backend()))) {
     const std::vector<float> alone = job.run();
-    std::vector<std::jthread> callers;
+    std::array<std::jthread, 4> callers;
     for (int caller = 0; caller < 4; ++caller) {
-      callers.emplace_back([&, caller] {
+      callers[caller] = std::jthread([&, caller] {
         omp_set_num_threads(1 + caller);
         EXPECT_TRUE(is_close(job.run(), alone));
       });
@@ -117,6 +119,7 @@ TEST_F(CpuThreads, AForkedChildGetsTheSameResults) {
   const CandidateSource source = candidates_on(cpu::backend());
   const std::vector<Job> jobs = parallel_jobs(source);
   std::vector<std::vector<float>> results;
+  results.reserve(jobs.size());
   for (const Job& job : jobs) results.push_back(job.run());
 
   const pid_t child = fork();
@@ -182,6 +185,21 @@ TEST(OneDnn, TakesOrdinaryLayersAndExplainsRefusals) {
   op.pad = {-1, 1};
   op.input[0] = op.output[0] = 16;
   EXPECT_THAT(refusal(op, DType::f32), HasSubstr("negative"));
+}
+
+TEST(OneDnn, AnOlderLibraryIsRefusedWithItsFileAndARemedy) {
+  if (extension_status("onednn").path.empty()) GTEST_SKIP() << "the module is not there";
+  // This style starts the program afresh, so the child loads the stand-in.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  setenv("LD_PRELOAD", OLD_ONEDNN, 1);
+  const auto report = [] {
+    const ExtensionStatus status = extension_status("onednn");
+    std::fputs((status.reason + ". " + status.fix).c_str(), stderr);
+    _exit(status.functional ? 0 : 1);
+  };
+  EXPECT_EXIT(report(), testing::ExitedWithCode(1),
+              "old_onednn.so is oneDNN 2.1.0, and ferry was built for .*Install oneDNN");
+  unsetenv("LD_PRELOAD");
 }
 
 }  // namespace
