@@ -1,5 +1,6 @@
-// The two GPU backends: CUDA on the fake driver, and OpenCL on the machine's own, usually PoCL.
+// The two GPU backends: on the fake CUDA driver, and on whatever real drivers the machine has.
 
+#include <mutex>
 #include <numeric>
 #include <thread>
 #include <utility>
@@ -14,12 +15,21 @@ namespace {
 using Program = std::shared_ptr<const GpuProgram>;
 
 KernelSource adding_kernel(const Backend& device) {
-  return {"add_scalar",
-          device.kind() == DeviceKind::cuda
-              ? ".entry add_scalar"
-              : "kernel void add_scalar(global char* p, ulong offset, long scalar) {"
-                "  *(global long*)(p + offset) += scalar; }",
-          1};
+  constexpr const char* ptx = R"(
+    .version 6.0
+    .target sm_50
+    .address_size 64
+    .visible .entry add_scalar(.param .u64 buffer, .param .u64 scalar) {
+      .reg .u64 %address, %addend;
+      ld.param.u64 %address, [buffer];
+      ld.param.u64 %addend, [scalar];
+      red.add.u64 [%address], %addend;
+    })";
+  constexpr const char* opencl_c = R"(
+    kernel void add_scalar(global char* buffer, ulong offset, long scalar) {
+      *(global long*)(buffer + offset) += scalar;
+    })";
+  return {"add_scalar", device.kind() == DeviceKind::cuda ? ptx : opencl_c, 1};
 }
 
 /// A number on a device, away from the start of its buffer.
@@ -49,15 +59,14 @@ int count_of(const char* what) {
 class Devices : public Machine, public testing::WithParamInterface<std::string> {
  protected:
   void SetUp() override {
+    if (GetParam() != "fake_cuda") return use_real(GetParam());
     install_driver();
-    if (GetParam() == "cuda") return;
-    variables.erase("OCL_ICD_VENDORS");
-    variables.erase("FERRY_LIBRARY_PATH");
-    if (const auto status = status_of("opencl"); !status.functional) GTEST_SKIP() << status.reason;
   }
 
+  std::string extension() const { return GetParam() == "opencl" ? "opencl" : "cuda"; }
+
   void on_device(const std::function<void(GpuBackend&)>& program) {
-    EXPECT_EQ(run([&] { program(device_of(GetParam())); }), "");
+    EXPECT_EQ(run([&] { program(device_of(extension())); }), "");
   }
 };
 
@@ -113,7 +122,7 @@ TEST_P(Devices, AProgramMayGoWhileItsLaunchIsQueued) {
 
 TEST_P(Devices, FailuresNameTheKernel) {
   on_device([](GpuBackend& device) {
-    const std::string log = device.kind() == DeviceKind::cuda ? "ptxas fatal" : "nonsense";
+    const std::string log = device.kind() == DeviceKind::cuda ? "ptxas" : "nonsense";
     testing::internal::CaptureStderr();  // PoCL counts its errors there.
     EXPECT_THAT(error_from([&] {
                   device.build({"broken", "nonsense x;", 1});
@@ -147,7 +156,63 @@ TEST_P(Devices, AForkedChildIsToldSo) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Devices, testing::Values("cuda", "opencl"),
+TEST_P(Devices, CapturingRunsNothingAndLetsOtherThreadsWork) {
+  on_device([](GpuBackend& device) {
+    const Program program = device.build(adding_kernel(device));
+    const Counter counter(device), copied(device), other(device);
+    EXPECT_THROW(device.capture([] { throw Error("no"); })(), Error);
+    const auto inner = device.capture([&] { counter.add(program, 1); });
+    std::once_flag once;
+    const auto outer = device.capture([&] {
+      counter.add(program, 10);
+      inner();
+      device.copy(copied.buffer, counter.buffer, 8);
+      std::call_once(once, [&] {
+        std::thread([&] {
+          other.add(device.build(adding_kernel(device)), 7);
+          EXPECT_EQ(other.value(), 7);
+          device.pool().allocate(1 << 20);
+          device.pool().trim();
+        }).join();
+      });
+    });
+    EXPECT_EQ(counter.value(), 0);
+    outer();
+    outer();
+    EXPECT_EQ(copied.value(), 22);
+    EXPECT_EQ(other.value(), 7);
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Devices, testing::Values("fake_cuda", "cuda", "opencl"),
+                         [](const auto& instance) { return instance.param; });
+
+class Drivers : public Devices {};
+
+TEST_P(Drivers, TheHostsOwnContextIsCurrentAfterwards) {
+  const std::string file = status_of("cuda").path;
+  run([&] {
+    const SharedLibrary driver(file);
+    void* own = nullptr;
+    ASSERT_EQ(driver.symbol<int(unsigned)>("cuInit")(0), 0);
+    ASSERT_EQ(driver.symbol<int(void**, unsigned, int)>("cuCtxCreate_v2")(&own, 0, 0), 0);
+    GpuBackend& device = device_of("cuda");
+    const Counter counter(device);
+    KernelSource source = adding_kernel(device);
+    source.dynamic_shared_bytes = device.traits().shared_bytes;
+    const Program program = device.build(source);
+    device.capture([&] { counter.add(program, 3); })();
+    EXPECT_NE(error_from([&] { device.build({"broken", "nonsense", 1}); }), "");
+    EXPECT_EQ(counter.value(), 3);
+    device.pool().allocate(1 << 20);
+    device.pool().trim();
+    void* current = nullptr;
+    driver.symbol<int(void**)>("cuCtxPopCurrent_v2")(&current);
+    EXPECT_EQ(current, own);
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Drivers, testing::Values("fake_cuda", "cuda"),
                          [](const auto& instance) { return instance.param; });
 
 class Cuda : public Machine {};
@@ -162,50 +227,6 @@ TEST_F(Cuda, DevicesAreDescribedWithoutMakingContexts) {
     EXPECT_EQ(count_of("contexts"), 0);
     devices[1]->synchronize();
     EXPECT_EQ(count_of("contexts"), 1);
-  });
-}
-
-TEST_F(Cuda, TheHostsOwnContextIsCurrentAfterwards) {
-  const std::string file = install("cuda", "hosts/libcuda.so.1", "");
-  run([&] {
-    const SharedLibrary driver(file);
-    int own = 0;
-    driver.symbol<int(void*)>("cuCtxPushCurrent_v2")(&own);
-    GpuBackend& device = device_of("cuda");
-    const Counter counter(device);
-    const Program program = device.build(adding_kernel(device));
-    device.capture([&] { counter.add(program, 3); })();
-    EXPECT_NE(error_from([&] { device.build({"broken", "", 1}); }), "");
-    EXPECT_EQ(counter.value(), 3);
-    void* current = nullptr;
-    driver.symbol<int(void**)>("cuCtxPopCurrent_v2")(&current);
-    EXPECT_EQ(current, &own);
-  });
-}
-
-TEST_F(Cuda, ACaptureRecordsOneGraphWhileOtherThreadsWork) {
-  install_driver();
-  run([] {
-    GpuBackend& device = device_of("cuda");
-    const Program program = device.build(adding_kernel(device));
-    const Counter counter(device), copied(device), other(device);
-    EXPECT_THROW(device.capture([] { throw Error("no"); }), Error);
-    const auto inner = device.capture([&] { counter.add(program, 1); });
-    const auto outer = device.capture([&] {
-      counter.add(program, 10);
-      inner();
-      device.copy(copied.buffer, counter.buffer, 8);
-      std::thread([&] {
-        other.add(program, 7);
-        EXPECT_EQ(other.value(), 7);
-      }).join();
-    });
-    EXPECT_EQ(counter.value(), 0);
-    outer();
-    outer();
-    EXPECT_EQ(copied.value(), 22);
-    EXPECT_EQ(other.value(), 7);
-    EXPECT_EQ(count_of("replays"), 2);
   });
 }
 
@@ -225,13 +246,13 @@ TEST_F(Cuda, DroppedProgramsAndGraphsDoNotPileUp) {
   run([] {
     GpuBackend& device = device_of("cuda");
     const Counter counter(device);
-    KernelSource source = adding_kernel(device);
-    source.dynamic_shared_bytes = 60'000;
+    const KernelSource source = adding_kernel(device);
     for (int i = 0; i < 500; ++i) {
       device.capture([&, program = device.build(source)] { counter.add(program, 1); })();
     }
     EXPECT_LT(count_of("modules") + count_of("graphs"), 50);
     EXPECT_EQ(counter.value(), 500);
+    EXPECT_EQ(count_of("replays"), 500);
     EXPECT_EQ(count_of("modules") + count_of("graphs"), 0);
   });
 }

@@ -40,20 +40,21 @@ Convolution image() {
   return {{}, {2, 3, 5, 4}, {4, 3, 3, 3}, {2, 4, 5, 4}, {1, 1}, {1, 1}, {1, 1}};
 }
 
-/// image(), then a bias, perhaps a residual, and an activation that cuts off at `kink`.
-Problem with_epilogue(bool residual, std::optional<double> kink) {
-  Problem problem = convolution(image());
+/// A convolution, then a bias, perhaps a residual, and an activation that cuts off at `kink`.
+Problem with_epilogue(bool residual, std::optional<double> kink,
+                      Problem problem = convolution(image())) {
+  const DType dtype = problem.outputs[0].dtype;
   const Shape shape = problem.store.shape;
   ExprBuilder builder;
-  Term sum = builder.apply(ScalarOp::add, builder.anchor(0, f32), builder.input(0, f32));
-  problem.store.inputs = {{f32, {shape, {0, 1, 0, 0}}}};
+  Term sum = builder.apply(ScalarOp::add, builder.anchor(0, dtype), builder.input(0, dtype));
+  problem.store.inputs = {{dtype, {shape, {0, 1, 0, 0}}}};
   if (residual) {
-    sum = builder.apply(ScalarOp::add, builder.input(1, f32), sum);
-    problem.store.inputs.push_back({f32, channels_last(shape)});
+    sum = builder.apply(ScalarOp::add, builder.input(1, dtype), sum);
+    problem.store.inputs.push_back(problem.outputs[0]);
   }
   if (kink) {
-    const Term cut = builder.apply(ScalarOp::less_equal, sum, builder.real(*kink, f32));
-    sum = builder.apply(ScalarOp::select, cut, builder.real(0, f32), sum);
+    const Term cut = builder.apply(ScalarOp::less_equal, sum, builder.real(*kink, dtype));
+    sum = builder.apply(ScalarOp::select, cut, builder.real(0, dtype), sum);
   }
   problem.store.expr = builder.finish(sum);
   return problem;
@@ -203,24 +204,59 @@ TEST_F(Libraries, CudnnFusesOnlyWhatItComputesAlike) {
   });
 }
 
+void convolve_from_threads_and_graphs() {
+  std::vector<std::jthread> threads;
+  for (const float scale : {1, 2, 3, 4, 5, 6, 7, 8}) {
+    threads.emplace_back([scale] {
+      const Job job({1, 2, 3}, {scale, scale});
+      const auto replay = job.device.capture([&] { job.run(); });
+      for (int step = 0; step < 100; ++step) step % 2 == 0 ? replay() : job.run();
+      EXPECT_EQ(job.result(), std::vector({3 * scale, 5 * scale}));
+    });
+  }
+  threads.clear();
+  static const Job global({1, 2, 3}, {1, 1});
+  global.run();
+  EXPECT_THAT(error_after_fork([] { global.run(); }), HasSubstr("after a fork"));
+}
+
 TEST_F(Libraries, CudnnServesThreadsAndCaptures) {
   install_cudnn(9);
-  const std::string printed = run([] {
-    std::vector<std::jthread> threads;
-    for (const float scale : {1, 2, 3, 4, 5, 6, 7, 8}) {
-      threads.emplace_back([scale] {
-        const Job job({1, 2, 3}, {scale, scale});
-        const auto replay = job.device.capture([&] { job.run(); });
-        for (int step = 0; step < 100; ++step) step % 2 == 0 ? replay() : job.run();
-        EXPECT_EQ(job.result(), std::vector({3 * scale, 5 * scale}));
-      });
+  EXPECT_EQ(run(convolve_from_threads_and_graphs), "");
+}
+
+/// The kernels' own tests cover the rest of what the real libraries do.
+class RealCudnn : public Machine {
+  void SetUp() override { use_real("cudnn"); }
+};
+
+TEST_F(RealCudnn, ServesThreadsAndCaptures) {
+  EXPECT_EQ(run(convolve_from_threads_and_graphs), "");
+}
+
+TEST_F(RealCudnn, FusesRightlyOrNotAtAll) {
+  const std::string refusals = run([] {
+    const Convolution wide = {{},     {2, 16, 6, 6}, {32, 16, 3, 3}, {2, 32, 6, 6},
+                              {1, 1}, {1, 1},        {1, 1}};
+    int fused = 0;
+    for (const DType dtype : {f32, f16}) {
+      for (const Arrange arrange : {channels_last, row_major_layout}) {
+        const Problem bare = convolution(wide, dtype, Direction::forward, arrange, arrange);
+        for (const Problem& problem :
+             {with_epilogue(false, {}, bare), with_epilogue(false, 0, bare),
+              with_epilogue(true, 0, bare)}) {
+          if (const std::string refusal = refusal_of("_fused", problem); !refusal.empty()) {
+            std::fprintf(stderr, "%s: %s\n", describe(problem).c_str(), refusal.c_str());
+            continue;
+          }
+          EXPECT_EQ(failure_on(problem), "");
+          ++fused;
+        }
+      }
     }
-    threads.clear();
-    static const Job global({1, 2, 3}, {1, 1});
-    global.run();
-    EXPECT_THAT(error_after_fork([] { global.run(); }), HasSubstr("after a fork"));
+    EXPECT_GT(fused, 0);
   });
-  EXPECT_EQ(printed, "");
+  std::fputs(refusals.c_str(), stdout);
 }
 
 TEST_F(Libraries, CublasMultipliesBatchedAndTransposedMatrices) {

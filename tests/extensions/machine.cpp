@@ -69,6 +69,15 @@ std::string Machine::install_cudnn(int major, const std::string& settings,
   return install("cudnn", fmt::format("{}/libcudnn.so.{}", folder, major), all);
 }
 
+void Machine::use_real(const std::string& extension) {
+  variables.clear();
+  is_real_ = true;
+  // Asked in this order, a machine with no GPU never examines the libraries that need one.
+  for (const std::string& name : {extension == "opencl" ? extension : "cuda", extension}) {
+    if (const auto status = status_of(name); !status.functional) GTEST_SKIP() << status.reason;
+  }
+}
+
 void Machine::edit(const std::string& file, const std::function<void(std::string&)>& change) {
   std::string bytes = contents_of(file);
   change(bytes);
@@ -89,7 +98,7 @@ Outcome Machine::in_child(const std::function<void()>& program) {
   if (child == 0) {
     for (const char* variable : {"FERRY_DEVICE", "FERRY_DISABLE", "FERRY_QUIET", "FERRY_LOG",
                                  "FERRY_CUDNN_DIR", "CUDA_VISIBLE_DEVICES", "OCL_ICD_FILENAMES"}) {
-      unsetenv(variable);
+      if (!is_real_) unsetenv(variable);
     }
     for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
     if (freopen((root / "out").c_str(), "w", stdout) == nullptr) std::abort();

@@ -35,6 +35,9 @@ class Machine : public testing::Test {
   /// Every part, and the cuBLAS that it needs. Returns the path of libcudnn.so.N.
   std::string install_cudnn(int major, const std::string& settings = "",
                             const std::string& folder = "first");
+  /// Shows programs the libraries that are really installed. Skips the test unless the extension
+  /// then works.
+  void use_real(const std::string& extension);
   /// Changes a file's bytes.
   static void edit(const std::string& file, const std::function<void(std::string&)>& change);
   static void remove_symbol(const std::string& file, const std::string& symbol);
@@ -52,6 +55,8 @@ class Machine : public testing::Test {
 
  private:
   Outcome in_child(const std::function<void()>& program);
+
+  bool is_real_ = false;
 };
 
 /// The message of the DeviceError that it throws; empty if it does not.

@@ -156,10 +156,9 @@ TEST_F(Reporting, AProgramThatNeverAsksForAGpuLoadsNothingForOne) {
 }
 
 TEST_F(Reporting, ABrokenOpenclDriverCostsOnlyItsOwnDevices) {
-  variables.erase("OCL_ICD_VENDORS");
-  variables["FERRY_LIBRARY_PATH"] = "";
+  use_real("opencl");
+  if (IsSkipped()) return;
   variables["FERRY_DISABLE"] = "cuda";
-  if (const auto status = status_of("opencl"); !status.functional) GTEST_SKIP() << status.reason;
   variables["OCL_ICD_FILENAMES"] = install("opencl", "libfake-opencl.so", "fault=abort");
   run([] {
     const ExtensionStatus status = extension_status("opencl");

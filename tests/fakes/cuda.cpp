@@ -127,6 +127,9 @@ EXPORT int cuDevicePrimaryCtxRetain(void** context, int device) {
   *context = &primary_contexts[device];
   return count("contexts");
 }
+EXPORT int cuCtxCreate_v2(void** context, unsigned /*flags*/, int /*device*/) {
+  return *context = contexts[depth++] = new char, 0;
+}
 EXPORT int cuCtxPushCurrent_v2(void* context) { return contexts[depth++] = context, 0; }
 EXPORT int cuCtxPopCurrent_v2(void** context) { return *context = contexts[--depth], 0; }
 
@@ -194,7 +197,7 @@ EXPORT int cuLinkAddData_v2(Link* link, int /*kind*/, char* text, size_t /*bytes
 EXPORT int cuLinkComplete(Link* link, void** binary, size_t* bytes) {
   *binary = link->text.data();
   *bytes = link->text.size() + 1;
-  return in_context([] { count("compilations"); });
+  return in_context([] {});
 }
 EXPORT int cuLinkDestroy(Link* link) { return delete link, 0; }
 EXPORT int cuModuleLoadData(Module** module, const char* binary) {
