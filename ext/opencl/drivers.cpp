@@ -92,7 +92,11 @@ std::vector<std::string> installed_drivers() {
     const std::vector<std::string> copies =
         name.find('/') == name.npos ? find_libraries(name) : std::vector<std::string>{};
     const std::string& file = copies.empty() ? name : copies[0];
-    if (std::count(files.begin(), files.end(), file) == 0) files.push_back(file);
+    const auto is_same = [&](const std::string& earlier) {
+      std::error_code missing;
+      return earlier == file || fs::equivalent(earlier, file, missing);
+    };
+    if (std::none_of(files.begin(), files.end(), is_same)) files.push_back(file);
   }
   return files;
 }

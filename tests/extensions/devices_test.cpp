@@ -122,12 +122,11 @@ TEST_P(Devices, AProgramMayGoWhileItsLaunchIsQueued) {
 
 TEST_P(Devices, FailuresNameTheKernel) {
   on_device([](GpuBackend& device) {
-    const std::string log = device.kind() == DeviceKind::cuda ? "ptxas" : "nonsense";
     testing::internal::CaptureStderr();  // PoCL counts its errors there.
     EXPECT_THAT(error_from([&] {
-                  device.build({"broken", "nonsense x;", 1});
+                  device.build({"broken", adding_kernel(device).text + "nonsense x;", 1});
                 }),
-                AllOf(HasSubstr("kernel broken"), HasSubstr(log)));
+                AllOf(HasSubstr("kernel broken"), HasSubstr("nonsense")));
     testing::internal::GetCapturedStderr();
     KernelSource wide = adding_kernel(device);
     wide.block_threads = 1 << 20;

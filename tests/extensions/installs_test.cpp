@@ -152,6 +152,13 @@ TEST_F(Installs, BrokenOpenclDrivers) {
   }
 }
 
+TEST_F(Installs, AnOpenclDriverWithTwoNamesCountsOnce) {
+  variables["OCL_ICD_VENDORS"] = install("opencl", "first/libfake-opencl.so.1.0", "devices=0");
+  variables["OCL_ICD_FILENAMES"] = "libfake-opencl.so.1";
+  fs::create_symlink("libfake-opencl.so.1.0", root / "first/libfake-opencl.so.1");
+  run([] { EXPECT_TRUE(extension_status("opencl").others.empty()); });
+}
+
 TEST_F(Installs, NvidiasOpenclNeedsNoIcdFile) {
   variables["OCL_ICD_VENDORS"] = variables["OPENCL_VENDOR_PATH"] = "";
   const std::string driver = install("opencl", "first/libnvidia-opencl.so.1", "devices=0");

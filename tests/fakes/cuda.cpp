@@ -190,8 +190,9 @@ EXPORT int cuLinkCreate_v2(unsigned /*count*/, int* /*options*/, void** values, 
 EXPORT int cuLinkAddData_v2(Link* link, int /*kind*/, char* text, size_t /*bytes*/, const char*,
                             unsigned, int*, void**) {
   link->text = text;
-  if (link->text.find(".entry add_scalar") != std::string::npos) return 0;
-  std::sprintf(link->log, "ptxas fatal: only add_scalar is known here");
+  if (link->text.find(".entry add_scalar") != std::string::npos && link->text.back() != ';')
+    return 0;
+  std::sprintf(link->log, "ptxas fatal: only add_scalar is known here, and the rest is nonsense");
   return invalid_ptx;
 }
 EXPORT int cuLinkComplete(Link* link, void** binary, size_t* bytes) {
