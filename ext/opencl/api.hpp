@@ -37,7 +37,6 @@ constexpr uint64_t CL_DEVICE_TYPE_GPU = 4;
 constexpr uint64_t CL_DEVICE_TYPE_ALL = 0xFFFFFFFF;
 constexpr uint64_t CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT = 128;
 constexpr uint64_t CL_MEM_READ_WRITE = 1;
-constexpr uint64_t CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED = 2;
 
 std::string explain(int status);
 
@@ -76,7 +75,7 @@ class Create {
   const char* name_;
 };
 
-/// What every version of OpenCL has. An older driver's table may end before the rest.
+/// What it takes to list and describe devices.
 struct QueryApi {
   Table table;
 
@@ -119,8 +118,6 @@ struct Api {
   Call<Handle, Handle, unsigned, const size_t*, const size_t*, const size_t*, unsigned,
        const Handle*, Handle*>
       launch{table, 59, "clEnqueueNDRangeKernel"};
-  Call<Handle, unsigned, const Handle*, uint64_t, unsigned, const Handle*, Handle*> migrate{
-      table, 104, "clEnqueueMigrateMemObjects"};
 };
 
 inline Table table_of(Handle object) { return *static_cast<const Table*>(object); }

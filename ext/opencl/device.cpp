@@ -52,9 +52,10 @@ class Device final : public GpuBackend {
     Handle buffer =
         api_.create_buffer.attempt(context_, CL_MEM_READ_WRITE, bytes, nullptr, &status);
     if (status == 0) {
-      // Drivers take the memory only at its first use, too late for the pool to make room.
-      status = api_.migrate.attempt(queue_, 1, &buffer, CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED, 0,
-                                    nullptr, nullptr);
+      // Drivers take the memory only at its first use, too late for the pool to make room. A write
+      // forces it; clEnqueueMigrateMemObjects, which is meant for this, crashes NVIDIA's driver.
+      static constexpr char byte = 0;
+      status = api_.write.attempt(queue_, buffer, false, 0, 1, &byte, 0, nullptr, nullptr);
       if (status == 0) return buffer;
       release(buffer);
     }
