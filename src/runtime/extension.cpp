@@ -59,7 +59,10 @@ Extension* load_module(const KnownExtension& known) {
                     entry.major, entry.minor, FERRY_VERSION),
         rebuild);
   } catch (const Error& error) {
-    return new Absent(fmt::format("cannot load the module {}: {}", file, error.what()), rebuild);
+    const std::string install =
+        fmt::format("Install {}, which brings the library that it needs.", known.build_package);
+    return new Absent(fmt::format("cannot load the module {}: {}", file, error.what()),
+                      known.build_package.empty() ? rebuild : install);
   }
 }
 
