@@ -4,7 +4,9 @@
 #include <thread>
 
 #include "base/threads.hpp"
+#include "compile/dispatch.hpp"
 #include "cpu/cpu.hpp"
+#include "gpu/kernels/candidates.hpp"
 #include "runtime/extension.hpp"
 #include "support/problems.hpp"
 #include "support/stand_in_gpu.hpp"
@@ -34,6 +36,19 @@ Case without_f64(Case test) {
   }
   problem.store.expr = builder.finish(builder.splice(problem.store.expr, inputs));
   return test;
+}
+
+/// A GPU has too many ways to multiply for every case to try them all.
+std::vector<Candidate> likeliest(Backend& device, const Case& test) {
+  std::vector<Candidate> all = candidates_on(device)(test.problem);
+  int own = 0;
+  const std::string last = all.back().name;
+  std::erase_if(all, [&](const Candidate& candidate) {
+    // Tensor cores have a test of their own.
+    if (candidate.name.find("mma") != std::string::npos) return true;
+    return candidate.name.starts_with("ferry:") && candidate.name != last && ++own > 4;
+  });
+  return all;
 }
 
 /// The parameter is "cpu", an extension that supplies devices, or "sm_70" for a CUDA device that
@@ -68,7 +83,8 @@ class Kernels : public testing::TestWithParam<std::string> {
         const Case& test = chosen[i + (chosen.size() - count) * i * i / (count * count)];
         for (const bool recurs : {false, true}) {
           if (traits.is_really_cpu && recurs != (i % 2 == 0)) continue;
-          for (const std::string& fault : faults_of(*device, test, {.recurs = recurs})) {
+          for (const std::string& fault :
+               faults_of(*device, test, {.recurs = recurs}, likeliest(*device, test))) {
             ADD_FAILURE() << device->name() << ": " << fault;
           }
         }
@@ -76,7 +92,6 @@ class Kernels : public testing::TestWithParam<std::string> {
     }
   }
 
- private:
   std::vector<Backend*> devices_;
 };
 
@@ -86,6 +101,28 @@ TEST_P(Kernels, Reductions) { check(reduction_cases(), 16); }
 TEST_P(Kernels, Folds) { check(fold_cases(), 6); }
 TEST_P(Kernels, Matmuls) { check(matmul_cases(), 7); }
 TEST_P(Kernels, Convolutions) { check(convolution_cases(), 14); }
+
+TEST_P(Kernels, EveryTilingOnTensorCores) {
+  if (GetParam() == "cpu") GTEST_SKIP() << "the CPU has none";
+  const std::vector<Case> cases = tensor_core_cases();
+  for (Backend* device : devices_) {
+    auto& gpu = static_cast<GpuBackend&>(*device);
+    const bool emulates = gpu.traits().is_really_cpu;
+    if (!emulates && gpu.traits().compute_capability < 80) GTEST_SKIP() << "this GPU has none";
+    for_each_on_threads(
+        cases.size(), emulates ? 1 : std::thread::hardware_concurrency(), [&](size_t i) {
+          std::vector<Candidate> tilings = gpu::candidates(gpu, cases[i].problem, SIZE_MAX);
+          std::erase_if(tilings,
+                        [](const Candidate& c) { return c.name.find("mma") == std::string::npos; });
+          ASSERT_FALSE(tilings.empty());
+          if (emulates) tilings = {tilings.back()};
+          for (const std::string& fault :
+               faults_of(gpu, cases[i], {.recurs = i % 3 != 0, .allow_tf32 = true}, tilings)) {
+            ADD_FAILURE() << gpu.name() << ": " << fault;
+          }
+        });
+  }
+}
 
 INSTANTIATE_TEST_SUITE_P(On, Kernels, testing::Values("cpu", "cuda", "sm_70", "opencl"),
                          [](const auto& instance) { return instance.param; });

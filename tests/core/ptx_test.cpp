@@ -23,7 +23,8 @@ class Assembler final : public StandInGpu {
   std::shared_ptr<const GpuProgram> build(const KernelSource& source) override {
     const std::string path = fmt::format("{}ferry-{}.ptx", testing::TempDir(), getpid());
     std::ofstream(path) << source.text;
-    EXPECT_EQ(std::system(fmt::format("ptxas -O0 -arch=sm_90 -o /dev/null '{}'", path).c_str()), 0);
+    EXPECT_EQ(std::system(fmt::format("ptxas -O0 -arch=sm_90a -o /dev/null '{}'", path).c_str()),
+              0);
     std::filesystem::remove(path);
     ++assembled;
     return nullptr;
@@ -38,7 +39,7 @@ TEST(Ptx, Assembles) {
   Assembler new_gpu(90);
   int turn = 0;
   for (const auto& cases : {scalar_op_cases(), layout_cases(), reduction_cases(), fold_cases(),
-                            matmul_cases(), convolution_cases()}) {
+                            matmul_cases(), convolution_cases(), tensor_core_cases()}) {
     for (size_t i = 0; i < cases.size(); i += 1 + cases.size() / 14, ++turn) {
       SCOPED_TRACE(cases[i].name);
       const auto all = gpu::candidates(turn % 3 == 0 ? old_gpu : new_gpu, cases[i].problem);

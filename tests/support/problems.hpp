@@ -99,7 +99,12 @@ std::vector<Case> fold_cases();
 std::vector<Case> matmul_cases();
 std::vector<Case> convolution_cases();
 
-/// Runs each of the device's candidates that takes the case, and returns what they got wrong.
-std::vector<std::string> faults_of(Backend& device, const Case& test, const Demands& demands);
+/// Layers and matrices whose sizes leave a tail in every tile, in the dtypes of tensor cores.
+std::vector<Case> tensor_core_cases();
+
+/// Runs each candidate that takes the case, by default the device's, and returns what they got
+/// wrong.
+std::vector<std::string> faults_of(Backend& device, const Case& test, const Demands& demands,
+                                   std::vector<Candidate> candidates = {});
 
 }  // namespace ferry::core::problems

@@ -149,12 +149,13 @@ bool guards_stand(const Bytes& bytes) {
 
 }  // namespace
 
-std::vector<std::string> faults_of(Backend& device, const Case& test, const Demands& demands) {
+std::vector<std::string> faults_of(Backend& device, const Case& test, const Demands& demands,
+                                   std::vector<Candidate> candidates) {
   const Problem& problem = test.problem;
   const std::vector<Bytes> before = initial_memory(test);
   const std::vector<Bytes> wanted = solved_by_reference(problem, before);
   const CandidateSource source = candidates_on(device);
-  const std::vector<Candidate> candidates = source(problem);
+  if (candidates.empty()) candidates = source(problem);
   if (candidates.empty()) return {test.name + ": there is no candidate"};
 
   std::vector<std::string> faults;

@@ -162,4 +162,22 @@ std::vector<Case> convolution_cases() {
   return cases;
 }
 
+std::vector<Case> tensor_core_cases() {
+  std::vector<Case> cases;
+  for (const int direction : {0, 1, 2}) {
+    const auto layer = [&](const Convolution& op, DType dtype) {
+      return directed(op, static_cast<Direction>(direction), dtype);
+    };
+    Product fused = layer(square(1, 24, 40, 7, 3, 2), f16);
+    fused.fused_loads = fused.fused_store = true;
+    cases.push_back(product_case("bf16 layer", layer(square(3, 40, 72, 11, 3), bf16)));
+    cases.push_back(product_case("stem", layer(square(2, 3, 24, 18, 7, 2), bf16)));
+    cases.push_back(product_case("fused layer", fused));
+    cases.push_back(product_case("TF32 layer", layer(square(2, 12, 20, 9, 3), f32)));
+  }
+  cases.push_back(product_case("odd matrices", matrices(bf16, 37, 75, 35, true, true)));
+  cases.push_back(product_case("wide matrices", matrices(f16, 264, 72, 280, true, false)));
+  return cases;
+}
+
 }  // namespace ferry::core::problems

@@ -71,16 +71,16 @@ int Assembly::block_threads() const {
 }
 
 Region Assembly::scratch(int64_t bytes) {
-  scratch_bytes_ = std::max(scratch_bytes_, bytes);
+  scratch_bytes_.push_back(bytes);
   largest_index_ = std::max(largest_index_, bytes);
-  return {own_buffers_};
+  return {buffers() - 1};
 }
 
 void Assembly::add_kernel(const char* name, int64_t blocks, int threads,
                           const std::function<void()>& body) {
   if (blocks > INT32_MAX) throw DeviceError(fmt::format("it needs {} blocks", blocks));
-  const int buffers = own_buffers_ + (scratch_bytes_ > 0 ? 1 : 0);
-  Kernel kernel(traits(), {name, threads, buffers, demands_.recurs,
+
+  Kernel kernel(traits(), {name, threads, buffers(), demands_.recurs,
                            largest_index_ > largest_narrow_index ? Type::i64 : Type::i32});
   body();
   if (threads > traits().max_block_threads || kernel.shared_bytes() > traits().shared_bytes) {
@@ -89,13 +89,13 @@ void Assembly::add_kernel(const char* name, int64_t blocks, int threads,
   }
   steps_.push_back({std::make_shared<Launch>(program_for(device_, kernel.source()), blocks,
                                              kernel.scalar_arguments()),
-                    buffers});
+                    buffers()});
 }
 
 RunnablePtr Assembly::finish() const {
-  if (steps_.size() == 1 && scratch_bytes_ == 0) return steps_[0].launch;
+  if (steps_.size() == 1 && scratch_bytes_.empty()) return steps_[0].launch;
   const auto sequence = std::make_shared<Sequence>(problem_);
-  sequence->add_temporary(scratch_bytes_);
+  for (const int64_t bytes : scratch_bytes_) sequence->add_temporary(bytes);
   for (const Step& step : steps_) sequence->add_step(step.launch, consecutive(0, step.buffers));
   return sequence;
 }

@@ -18,7 +18,7 @@ class Assembly {
   /// For kernels that have no other need.
   int block_threads() const;
 
-  /// Makes the scratch buffer at least this large, and gives it to the kernels added from now on.
+  /// A new buffer in the workspace, which the kernels added from now on are given.
   Region scratch(int64_t bytes);
   /// Builds the kernel that `body` prints.
   void add_kernel(const char* name, int64_t blocks, int threads, const std::function<void()>& body);
@@ -31,12 +31,14 @@ class Assembly {
     int buffers;
   };
 
+  int buffers() const { return own_buffers_ + static_cast<int>(scratch_bytes_.size()); }
+
   GpuBackend& device_;
   const Problem& problem_;
   Demands demands_;
   int own_buffers_;
   int64_t largest_index_ = 0;
-  int64_t scratch_bytes_ = 0;
+  std::vector<int64_t> scratch_bytes_;
   std::vector<Step> steps_;
 };
 

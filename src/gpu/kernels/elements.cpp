@@ -55,10 +55,13 @@ Values load_elements(const Region& region, Value position, DType dtype, int coun
 
 Values packed(const Values& values, DType dtype) {
   Values words;
-  for (size_t i = 0; i < values.size(); ++i) {
+  const size_t together = dtype == DType::bf16 && values.size() > 1 ? 2 : 1;
+  for (size_t i = 0; i < values.size(); i += together) {
     const size_t byte = i * size_of(dtype);
+    const Value bits =
+        together == 2 ? to_bf16_bits(values[i], values[i + 1]) : to_bits(values[i], dtype);
     if (byte % 4 == 0) words.emplace_back(0);
-    words.back() = words.back() | (to_bits(values[i], dtype) << (8 * (byte % 4)));
+    words.back() = words.back() | (bits << (8 * (byte % 4)));
   }
   return words;
 }

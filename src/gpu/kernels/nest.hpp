@@ -36,6 +36,8 @@ struct Mapping {
   /// The size of each of those axes. Outside them the stage's result counts as zero.
   std::vector<int64_t> limits;
 
+  /// Does it only hand over one buffer's elements?
+  bool is_plain() const { return expr->is_just(ScalarOp::input) && !operands[0].counts; }
   /// The address of the operand that moves the most memory; null if there are no operands.
   const Affine* dominant() const;
   /// How far that address moves with the loop; as far as can be if it does not move at all.

@@ -39,14 +39,15 @@ class StagedFactor {
 
   void stage(const LaneValues& fetched, Value buffer) const {
     for (size_t i = 0; i < fetched.size(); ++i) {
-      const auto& [outer, depth, is_in_tile] = reader_.pieces()[i];
-      const Value first = buffer * buffer_size_ + depth * pitch_ + outer;
+      const FactorReader::Piece& piece = reader_.pieces()[i];
+      const Value first = buffer * buffer_size_ + piece.depth * pitch_ + piece.outer;
       if (!reader_.runs_along_depth()) {
-        store_elements(memory_, first, dtype_, fetched[i], is_in_tile);
+        store_elements(memory_, first, dtype_, fetched[i], piece.is_in_tile);
         continue;
       }
       for (int lane = 0; lane < reader_.width(); ++lane) {
-        store_elements(memory_, first + lane * pitch_, dtype_, {fetched[i][lane]}, is_in_tile);
+        store_elements(memory_, first + lane * pitch_, dtype_, {fetched[i][lane]},
+                       piece.is_in_tile);
       }
     }
   }

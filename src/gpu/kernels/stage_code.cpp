@@ -144,12 +144,13 @@ Values StageCode::evaluate_or_zero(const Position& position, Value guard) const 
   guard = is_inside(position, guard);
   Values values = evaluate(position, guard)[0];
   // A guarded load gives zero already, but an expression of that zero need not.
-  if (mapping_.expr->is_just(ScalarOp::input) && !mapping_.operands[0].counts) return values;
+  if (mapping_.is_plain()) return values;
   for (Value& value : values) value = select(guard, value, convert(0, value.type));
   return values;
 }
 
 void StageCode::write(const Position& position, Value guard, const LaneValues& anchors) const {
+  guard = is_inside(position, guard);
   const LaneValues results = evaluate(position, guard, anchors);
   for (size_t i = 0; i < results.size(); ++i) {
     const size_t operand = mapping_.inputs + i;

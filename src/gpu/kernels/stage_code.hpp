@@ -26,6 +26,7 @@ class StageCode {
   Position origin() const { return {starts_}; }
   /// How far the indices of some loops move it.
   Position travel(const std::vector<int>& loops, const Values& indices) const;
+  const Mapping& mapping() const { return mapping_; }
   /// `indices` has one for each loop.
   Position at(const Values& indices) const;
 

@@ -30,6 +30,12 @@ Lanes Tiling::result_lanes(int most) const {
   return lanes_of(product, product.store, Role::column, most);
 }
 
+FactorOrder::FactorOrder(const Product& product, Role role, int most_lanes)
+    : mapping(role == Role::row ? product.left : product.right),
+      along_depth(mapping.pace(product.loops_of(Role::depth).back()) <=
+                  mapping.pace(product.loops_of(role).back())),
+      lanes(lanes_of(product, mapping, along_depth ? Role::depth : role, most_lanes)) {}
+
 void add_tiled_kernels(Assembly& assembly, const Tiling& tiling, const char* name, int threads,
                        const std::function<void(std::optional<Region> partials)>& body) {
   const Product& product = tiling.product;
@@ -44,12 +50,29 @@ void add_tiled_kernels(Assembly& assembly, const Tiling& tiling, const char* nam
 }
 
 RoleIndex::RoleIndex(const Product& product, Role role, int64_t tile, int64_t tiles)
-    : loops_(product.loops_of(role)),
+    : product_(product),
+      loops_(product.loops_of(role)),
       size_(gpu::size(product.size(role))),
       can_overrun_(!Kernel::current().options().specialised ||
                    product.size(role) % (tile * tiles) != 0),
       separates_(loops_.size() == 1 || product.loops[loops_.back()].size % tile == 0) {
   for (const int loop : loops_) loop_sizes_.push_back(gpu::size(product.loops[loop].size));
+}
+
+Position RoleIndex::travel(const StageCode& code, Value index) const {
+  Position position = code.travel(loops_, unravel(index, loop_sizes_));
+  // A form that steps evenly through all the loops has no need of the divisions.
+  const Position even = travel_within(code, index);
+  for (size_t form = 0; form < position.forms.size(); ++form) {
+    const std::vector<int64_t>& steps = code.mapping().forms[form].steps;
+    const auto breaks = [&](int outer, int inner) {
+      return steps[outer] != steps[inner] * product_.loops[inner].size;
+    };
+    if (std::adjacent_find(loops_.begin(), loops_.end(), breaks) == loops_.end()) {
+      position.forms[form] = even.forms[form];
+    }
+  }
+  return position;
 }
 
 Block::Block(const Tiling& tiling)
@@ -71,16 +94,12 @@ Block::Block(const Tiling& tiling)
 
 FactorReader::FactorReader(const Block& block, Role role, int threads, int most_lanes)
     : block_(block),
-      mapping_(role == Role::row ? block.tiling.product.left : block.tiling.product.right),
-      along_depth_(mapping_.pace(block.tiling.product.loops_of(Role::depth).back()) <=
-                   mapping_.pace(block.tiling.product.loops_of(role).back())),
-      lanes_(
-          lanes_of(block.tiling.product, mapping_, along_depth_ ? Role::depth : role, most_lanes)),
-      code_(mapping_, lanes_) {
+      order_(block.tiling.product, role, most_lanes),
+      code_(order_.mapping, order_.lanes) {
   const Tile& tile = block.tiling.tile;
   const int outers = role == Role::row ? tile.rows : tile.columns;
-  const int per_line = (along_depth_ ? tile.depth : outers) / lanes_.width;
-  const int lines = along_depth_ ? outers : tile.depth;
+  const int per_line = (runs_along_depth() ? tile.depth : outers) / width();
+  const int lines = runs_along_depth() ? outers : tile.depth;
   const RoleIndex& outer_index = role == Role::row ? block.rows : block.columns;
   const Position origin = code_.origin() + block.batches.travel(code_, block.batch);
   const Value thread = thread_index();
@@ -88,12 +107,13 @@ FactorReader::FactorReader(const Block& block, Role role, int threads, int most_
   // compiler has that much less to work out.
   const bool keeps_place = threads % per_line == 0;
   const Value first_line = thread / per_line;
-  const Value first_place = thread % per_line * lanes_.width;
+  const Value first_place = thread % per_line * width();
   for (int first = 0; first < lines * per_line; first += threads) {
     const Value line = keeps_place ? first_line + first / per_line : (thread + first) / per_line;
-    const Value place = keeps_place ? first_place : (thread + first) % per_line * lanes_.width;
-    const Piece piece{along_depth_ ? line : place, along_depth_ ? place : line,
-                      first + threads <= lines * per_line ? Value(true) : line < lines};
+    const Value place = keeps_place ? first_place : (thread + first) % per_line * width();
+    const Piece piece{runs_along_depth() ? line : place, runs_along_depth() ? place : line,
+                      first + threads <= lines * per_line ? Value(true) : line < lines,
+                      keeps_place ? first / per_line : -1};
     const Value outer = (role == Role::row ? block.first_row : block.first_column) + piece.outer;
     Position position = origin + outer_index.travel(code_, outer);
     if (block.depths.travel_separates())

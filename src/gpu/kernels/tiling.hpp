@@ -28,6 +28,16 @@ struct Tiling {
   int64_t steps_per_split, splits;
 };
 
+/// How a factor lies in memory, and so how it is best read.
+struct FactorOrder {
+  /// `role` is the factor's own: row for the left one, column for the right.
+  FactorOrder(const Product& product, Role role, int most_lanes);
+
+  const Mapping& mapping;
+  bool along_depth;
+  Lanes lanes;
+};
+
 /// Adds the kernel that `body` prints, and the one that sums the splits if there are several.
 /// `body` is given where they go in that case.
 void add_tiled_kernels(Assembly& assembly, const Tiling& tiling, const char* name, int threads,
@@ -41,9 +51,7 @@ class RoleIndex {
 
   Value size() const { return size_; }
   Value contains(Value index) const { return can_overrun_ ? index < size_ : Value(true); }
-  Position travel(const StageCode& code, Value index) const {
-    return code.travel(loops_, unravel(index, loop_sizes_));
-  }
+  Position travel(const StageCode& code, Value index) const;
   /// Does each tile stay within one pass of the innermost loop? If so, an index's travel is that of
   /// its tile's start plus `travel_within` the tile.
   bool travel_separates() const { return separates_; }
@@ -52,6 +60,7 @@ class RoleIndex {
   }
 
  private:
+  const Product& product_;
   std::vector<int> loops_;
   Values loop_sizes_;
   Value size_;
@@ -75,18 +84,19 @@ class FactorReader {
   struct Piece {
     Value outer, depth;  ///< Of its first element within the tile. `outer` is a row or a column.
     Value is_in_tile;
+    /// If it is at the same place in its line as the first piece: how many lines on. Else -1.
+    int lines_from_first;
   };
   struct Source {
     Position position;
     Value guard;
   };
 
-  /// `role` is the factor's own: row for the left one, column for the right.
   FactorReader(const Block& block, Role role, int threads, int most_lanes);
 
-  bool runs_along_depth() const { return along_depth_; }
-  int width() const { return lanes_.width; }
-  const Mapping& mapping() const { return mapping_; }
+  bool runs_along_depth() const { return order_.along_depth; }
+  int width() const { return order_.lanes.width; }
+
   const StageCode& code() const { return code_; }
   const std::vector<Piece>& pieces() const { return pieces_; }
 
@@ -95,9 +105,7 @@ class FactorReader {
 
  private:
   const Block& block_;
-  const Mapping& mapping_;
-  bool along_depth_;
-  Lanes lanes_;
+  FactorOrder order_;
   StageCode code_;
   std::vector<Piece> pieces_;
   std::vector<Source> fixed_;  ///< The part of each piece's source that is the same in every step.

@@ -139,6 +139,12 @@ Values Variables::get() const {
   return values;
 }
 
+Values Variables::registers() const {
+  Values values;
+  for (const Variable& variable : variables_) values.push_back(variable.register_);
+  return values;
+}
+
 void Variables::set(const Values& values) const {
   for (size_t i = 0; i < values.size(); ++i) variables_[i].set(values[i]);
 }

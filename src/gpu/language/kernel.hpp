@@ -89,6 +89,7 @@ class Variable {
   void set(Value value) const;
 
  private:
+  friend class Variables;
   Value register_;
 };
 
@@ -99,6 +100,8 @@ class Variables {
 
   Values get() const;
   void set(const Values& values) const;
+  /// For instructions that change them in place.
+  Values registers() const;
 
  private:
   std::vector<Variable> variables_;

@@ -42,6 +42,20 @@ std::string list(const Values& values, size_t first = 0) {
   return joined;
 }
 
+std::string filled_in(const std::string& pattern, const Values& args) {
+  std::string result;
+  for (const char* next = pattern.c_str(); *next != 0;) {
+    if (*next != '$') {
+      result += *next++;
+      continue;
+    }
+    char* end = nullptr;
+    result += text(args[std::strtoul(next + 1, &end, 10)]);
+    next = end;
+  }
+  return result;
+}
+
 std::string conversion(Type to, Type from) {
   const char* rounding = "";
   if (is_real(from) && !is_real(to)) rounding = ".rzi";
@@ -107,12 +121,15 @@ class Printer {
 
   void header() {
     // The lowest version that has the instructions, so that old drivers take it.
-    const auto needs_sm_80 = [](const Statement& statement) { return statement.op == Op::to_bf16; };
-    const auto& statements = program_.statements;
-    out_ = std::any_of(statements.begin(), statements.end(), needs_sm_80)
-               ? ".version 7.0\n.target sm_80\n"
-               : ".version 6.0\n.target sm_50\n";
-    out_ += ".address_size 64\n.extern .shared .align 128 .b8 block_memory[];\n";
+    int generation = 0;
+    for (const Statement& statement : program_.statements) {
+      generation = std::max(generation, statement.generation);
+    }
+    out_ = ".version 6.0\n.target sm_50\n";
+    if (generation == 80) out_ = ".version 7.0\n.target sm_80\n";
+    if (generation == 90) out_ = ".version 8.0\n.target sm_90a\n";
+    out_ += fmt::format(".address_size 64\n.extern .shared .align {} .b8 block_memory[];\n",
+                        generation == 90 ? 1024 : 128);
     out_ += fmt::format(".visible .entry {}(", program_.name);
     for (size_t i = 0; i < program_.buffers + program_.scalars.size(); ++i) {
       out_ += fmt::format("{}\n  .param .u64 argument{}", i > 0 ? "," : "", i);
@@ -139,15 +156,16 @@ class Printer {
     }
   }
 
-  /// Computes an address, and returns the operand for it.
-  std::string address(const Region& region, const Value& index, int scale) {
-    if (region.is_shared()) {
-      line("mad.lo.s32 %shared_address, {}, {}, %shared", text(index), scale);
-      return fmt::format("[%shared_address+{}]", region.start);
+  /// Computes an address, less its region's start, and returns the register that holds it.
+  const char* address(const Statement& statement) {
+    const Value& index = statement.args[1];
+    if (statement.region.is_shared()) {
+      line("mad.lo.s32 %shared_address, {}, {}, %shared", text(index), statement.scale);
+      return "%shared_address";
     }
     line("mad.{} %address, {}, {}, %buffer{}", index.type == Type::i32 ? "wide.s32" : "lo.s64",
-         text(index), scale, region.buffer);
-    return fmt::format("[%address+{}]", region.start);
+         text(index), statement.scale, statement.region.buffer);
+    return "%address";
   }
 
   void access(const Statement& statement) {
@@ -155,7 +173,7 @@ class Printer {
     const Value& guard = statement.args[0];
     const Values values =
         loads ? statement.results : Values(statement.args.begin() + 2, statement.args.end());
-    const std::string place = address(statement.region, statement.args[1], statement.scale);
+    const std::string place = fmt::format("[{}+{}]", address(statement), statement.region.start);
     const std::string form =
         fmt::format("{}{}.{}{}", statement.region.is_shared() ? "shared" : "global",
                     values.size() > 1 ? fmt::format(".v{}", values.size()) : "",
@@ -187,13 +205,15 @@ class Printer {
         line("cvt.u16.u32 %half, {}", text(args[0]));
         return line("cvt.f32.f16 {}, %half", result);
       case Op::to_f16:
-      case Op::to_bf16:
-        line("cvt.rn.{}.f32 %half, {}", statement.op == Op::to_f16 ? "f16" : "bf16", text(args[0]));
+        line("cvt.rn.f16.f32 %half, {}", text(args[0]));
         return line("cvt.u32.u16 {}, %half", result);
       case Op::thread_index: return line("mov.u32 {}, %tid.x", result);
       case Op::block_index: return line("mov.u32 {}, %ctaid.x", result);
       case Op::load:
       case Op::store: return access(statement);
+      case Op::address:
+        return line("add.{} {}, {}, {}", type, result, address(statement), statement.region.start);
+      case Op::ptx: return line("{}", filled_in(statement.pattern, args));
       case Op::barrier: return line("bar.sync 0");
       case Op::begin_if: return line("@!{} bra end{}", text(args[0]), open_label());
       case Op::end_if: return close_label();

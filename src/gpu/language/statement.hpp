@@ -39,14 +39,16 @@ enum class Op : uint8_t {
   bit_cast,
   from_f16,
   to_f16,
-  to_bf16,  ///< sm_80 and later.
+
   copy,
   thread_index,
   block_index,
   // Memory. The arguments are the guard, the index, and for a store the values.
   load,
   store,
+  address,  ///< PTX only.
   barrier,
+  ptx,  ///< An instruction that only NVIDIA has. Its arguments include what it writes.
   // Control. A variable is a register that `declare` makes and `assign` changes.
   declare,
   assign,
@@ -70,8 +72,10 @@ struct Statement {
   Values results = {};
   Values args = {};
   Region region = {};
-  int scale = 0;  ///< The bytes that one step of the index moves.
-  int bytes = 0;  ///< Of each value in memory.
+  int scale = 0;             ///< The bytes that one step of the index moves.
+  int bytes = 0;             ///< Of each value in memory.
+  std::string pattern = {};  ///< For `ptx`: the text, with $0, $1... for the arguments.
+  int generation = 0;        ///< For `ptx`: 80 for sm_80 and later; 90 for sm_90a alone.
 };
 
 struct Program {

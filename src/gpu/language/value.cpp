@@ -187,11 +187,21 @@ Value from_f16_bits(Value bits) { return compute(Op::from_f16, Type::f32, {bits}
 
 Value to_f16_bits(Value x) { return compute(Op::to_f16, Type::i32, {x}); }
 
-Value to_bf16_bits(Value x) {
-  if (Kernel::current().traits().compute_capability >= 80)
-    return compute(Op::to_bf16, Type::i32, {x});
-  const Value bits = bit_cast(x, Type::i32);
-  return select(is_nan(x), 0x7fc0, (bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+Value to_bf16_bits(Value low, Value high) {
+  Kernel& kernel = Kernel::current();
+  if (kernel.traits().compute_capability >= 80) {
+    const Value word = kernel.new_register(Type::i32);
+    kernel.add({.op = Op::ptx,
+                .args = {word, convert(high, Type::f32), low},
+                .pattern = "cvt.rn.bf16x2.f32 $0, $1, $2",
+                .generation = 80});
+    return word;
+  }
+  const auto rounded = [](Value x) {
+    const Value bits = bit_cast(x, Type::i32);
+    return select(is_nan(x), 0x7fc0, (bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+  };
+  return rounded(low) | (rounded(convert(high, Type::f32)) << 16);
 }
 
 }  // namespace ferry::core::gpu

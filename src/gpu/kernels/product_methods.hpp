@@ -1,0 +1,26 @@
+#pragma once
+
+// The ways in which a GPU can compute a product, and how long each might take.
+
+#include <string>
+
+#include "gpu/kernels/assembly.hpp"
+#include "gpu/kernels/nest.hpp"
+
+namespace ferry::core::gpu {
+
+struct ProductMethod {
+  std::string name;
+  /// In a multiprocessor's cycles, and good only for putting methods in order.
+  double estimate;
+  /// For the product that it was listed for, or another of the same problem.
+  std::function<void(Assembly&, const Product&)> add;
+  bool rounds_to_tf32 = false;
+};
+
+std::vector<ProductMethod> product_methods(const GpuTraits& traits, const Product& product);
+
+/// What a kernel that only copies would add to an estimate.
+double copy_estimate(const GpuTraits& traits, int64_t bytes);
+
+}  // namespace ferry::core::gpu
