@@ -79,7 +79,12 @@ Tensor maximum(const TensorOrNumber& a, const TensorOrNumber& b);
 Tensor minimum(const TensorOrNumber& a, const TensorOrNumber& b);
 Tensor pow(const TensorOrNumber& base, const TensorOrNumber& exponent);
 
+/// NaN stays NaN, and the slope is 0 at both bounds.
+Tensor clip(const Tensor& x, const TensorOrNumber& low, const TensorOrNumber& high);
+
 Tensor abs(const Tensor& x);
+/// -1, 0 or 1; NaN stays NaN.
+Tensor sign(const Tensor& x);
 Tensor floor(const Tensor& x);
 Tensor ceil(const Tensor& x);
 Tensor square(const Tensor& x);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <iosfwd>
 #include <memory>
 #include <type_traits>
 #include <vector>
@@ -76,6 +77,11 @@ class Tensor {
 
   std::shared_ptr<const detail::TensorData> data_;
 };
+
+/// The dtype, shape and device, then the values as NumPy prints them; of a large tensor, the
+/// corners.
+std::string to_string(const Tensor& x);
+std::ostream& operator<<(std::ostream& stream, const Tensor& x);
 
 // These make tensors on the CPU, of f32 unless told otherwise.
 

@@ -18,6 +18,8 @@ Tensor swap_axes(const Tensor& x, int a, int b);
 Tensor broadcast_to(const Tensor& x, const Shape& shape);
 /// Adds an axis of size one, which becomes the result's axis `axis`.
 Tensor unsqueeze(const Tensor& x, int axis);
+/// Drops an axis of size one.
+Tensor squeeze(const Tensor& x, int axis);
 /// Keeps the first axis, and joins the others: [n, ...] to [n, features].
 Tensor flatten(const Tensor& x);
 
@@ -29,6 +31,8 @@ struct SliceOptions {
 };
 
 Tensor slice(const Tensor& x, int axis, const SliceOptions& range);
+/// One position along an axis, without that axis.
+Tensor select(const Tensor& x, int axis, int64_t index);
 /// Reverses the order along an axis.
 Tensor flip(const Tensor& x, int axis);
 

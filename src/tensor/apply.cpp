@@ -61,7 +61,8 @@ core::Map map_of(core::Term result, const std::optional<core::AxisList>& order =
 Tensor apply(const core::Primitive& primitive, std::span<const Tensor> inputs) {
   Tensor result = compute(*Internals::data(inputs[0]).device, false, primitive, inputs);
   if (Tape::any_is_active()) {
-    Tape::record(inputs, result, [&](size_t input) { return pullback(primitive, inputs, input); });
+    Tape::record(inputs, result,
+                 [&](size_t input) { return pullback_of(primitive, inputs, input); });
   }
   return result;
 }

@@ -4,6 +4,7 @@
 
 #include "base/bounded_cache.hpp"
 #include "compile/plan.hpp"
+#include "ferry/autocast.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/tape.hpp"
 #include "tensor/trace.hpp"
@@ -13,7 +14,7 @@ namespace {
 
 using detail::CellData;
 using detail::Tensors;
-using Function = std::function<Tensors(const Tensors&)>;
+using Body = std::function<Tensors(const Tensors&)>;
 
 // Each plan holds an arena, so only a few are kept.
 constexpr size_t signatures_kept = 8;
@@ -27,7 +28,7 @@ core::Operand from_start(core::Operand operand) {
 /// One trace of a function, and the tensors that its plan is bound to.
 class Traced {
  public:
-  Traced(const Function& f, const Tensors& inputs, const core::Demands& demands) {
+  Traced(const Body& f, const Tensors& inputs, const core::Demands& demands) {
     Trace trace;
     Tensors placeholders = inputs;
     for (Tensor& input : placeholders) {
@@ -170,14 +171,14 @@ struct detail::Plans::Cache {
 
 detail::Plans::Plans() : cache_(std::make_shared<Cache>()) {}
 
-Tensors detail::Plans::call(const Tensors& inputs, const Function& f) const {
+Tensors detail::Plans::call(const Tensors& inputs, const Body& f) const {
   // Inside a gradient or another trace, the operations have to be seen one by one.
   if (Tape::any_is_active() || Trace::current() != nullptr) return f(inputs);
 
   core::Demands demands = current_demands();
   demands.recurs = true;
   core::Key signature;
-  signature.add(demands);
+  signature.add(demands, Autocast::current());
   Tensors dense_inputs;
   for (const Tensor& input : inputs) {
     require_value(input, "pass a tensor to a compiled function");

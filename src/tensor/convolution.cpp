@@ -28,7 +28,7 @@ void check_channels(const char* function, const Tensor& x, const Tensor& weight,
 }
 
 Tensor convolve(const core::Convolution& op, const Tensor& x, const Tensor& weight) {
-  const DType dtype = as_floating(promoted(x.dtype(), weight.dtype()));
+  const DType dtype = product_dtype(x.dtype(), weight.dtype());
   return ferry::apply(op, {x.to(dtype), weight.to(dtype)});
 }
 

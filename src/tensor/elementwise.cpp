@@ -102,6 +102,21 @@ Tensor ceil(const Tensor& x) {
   return f(x);
 }
 
+Tensor sign(const Tensor& x) {
+  static const Pointwise f([](const Tensor& value) {
+    const Tensor unit = ones_like(value);
+    return where(value > 0, unit, where(value < 0, -unit, floor(value)));
+  });
+  return f(x);
+}
+
+Tensor clip(const Tensor& x, Value low, Value high) {
+  static const Pointwise f([](const Tensor& value, const Tensor& lowest, const Tensor& highest) {
+    return where(value >= highest, highest, where(value <= lowest, lowest, value));
+  });
+  return f(x, low, high);
+}
+
 Tensor isfinite(const Tensor& x) {
   static const Pointwise f(
       [](const Tensor& value) { return abs(value) < std::numeric_limits<double>::infinity(); });

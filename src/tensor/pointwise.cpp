@@ -10,7 +10,7 @@
 namespace ferry {
 namespace {
 
-using Function = std::function<Tensor(const std::vector<Tensor>&)>;
+using Body = std::function<Tensor(const std::vector<Tensor>&)>;
 
 [[noreturn]] void throw_not_pointwise() {
   throw Error(
@@ -19,7 +19,7 @@ using Function = std::function<Tensor(const std::vector<Tensor>&)>;
 }
 
 /// Calls `f` on scalar placeholders, and joins the Maps that it applies into one expression.
-core::Expr traced_expr(const Function& f, const std::vector<DType>& dtypes) {
+core::Expr traced_expr(const Body& f, const std::vector<DType>& dtypes) {
   const Tape::Pause pause;
   Trace trace;
   std::vector<Tensor> placeholders;
@@ -49,7 +49,7 @@ core::Expr traced_expr(const Function& f, const std::vector<DType>& dtypes) {
 
 struct Pointwise::Definition {
   size_t arity;
-  Function f;
+  Body f;
   std::mutex mutex;
   std::map<std::vector<DType>, core::Expr> by_dtypes;
 
@@ -60,7 +60,7 @@ struct Pointwise::Definition {
   }
 };
 
-void Pointwise::define(size_t arity, Function f) {
+void Pointwise::define(size_t arity, Body f) {
   definition_ = std::make_shared<Definition>();
   definition_->arity = arity;
   definition_->f = std::move(f);

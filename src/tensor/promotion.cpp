@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ferry/autocast.hpp"
 #include "tensor/apply.hpp"
 
 namespace ferry {
@@ -13,6 +14,11 @@ DType promoted(DType a, DType b) {
   if (wider == DType::f16 && narrower == DType::bf16) return DType::f32;
   if (wider == DType::i8 && narrower == DType::u8) return DType::i16;
   return wider;
+}
+
+DType product_dtype(DType a, DType b) {
+  const DType dtype = as_floating(promoted(a, b));
+  return dtype == DType::f32 ? Autocast::current() : dtype;
 }
 
 const Tensor* Arguments::tensor_in(const TensorOrNumber& value) {

@@ -12,6 +12,9 @@ DType promoted(DType a, DType b);
 /// The dtype itself if it is floating, else f32.
 inline DType as_floating(DType dtype) { return is_floating(dtype) ? dtype : DType::f32; }
 
+/// The dtype in which two factors are multiplied, which an Autocast may narrow.
+DType product_dtype(DType a, DType b);
+
 /// Collects the tensors and numbers of one elementwise operation into an expression.
 struct Arguments {
   /// The dtype in which these values meet. Tensors decide it; a number can only raise its kind.

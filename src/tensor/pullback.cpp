@@ -1,5 +1,6 @@
 #include "tensor/pullback.hpp"
 
+#include "ferry/autocast.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/reductions.hpp"
 #include "ferry/views.hpp"
@@ -57,6 +58,7 @@ Tensor to_chosen(const Tensor& gradient, const Tensor& x, const AxisList& axes, 
 
 /// a * b, laid out as the matrix that it is the gradient of, so that updates read both in step.
 Tensor product(const Tensor& a, const Tensor& b, bool column_major) {
+  const Autocast as_in_the_forward_pass(DType::f32);
   if (!column_major) return matmul(a, b);
   return swap_axes(matmul(swap_axes(b, -1, -2), swap_axes(a, -1, -2)), -1, -2);
 }
@@ -162,7 +164,7 @@ struct Rules {
 
 }  // namespace
 
-Pullback pullback(const Primitive& primitive, std::span<const Tensor> inputs, size_t input) {
+Pullback pullback_of(const Primitive& primitive, std::span<const Tensor> inputs, size_t input) {
   return std::visit(Rules{inputs, input}, primitive);
 }
 

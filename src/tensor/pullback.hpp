@@ -6,6 +6,7 @@ namespace ferry {
 
 /// A primitive's gradient rule for one input. Rules are written with ordinary operations, so they
 /// fuse and can be differentiated again. Each keeps only the tensors that it needs.
-Pullback pullback(const core::Primitive& primitive, std::span<const Tensor> inputs, size_t input);
+Pullback pullback_of(const core::Primitive& primitive, std::span<const Tensor> inputs,
+                     size_t input);
 
 }  // namespace ferry

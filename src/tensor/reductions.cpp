@@ -86,8 +86,9 @@ Tensor argmin(const Tensor& x, const ReduceOptions& options) {
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
   using core::joined;
-  const DType dtype = promoted(a.dtype(), b.dtype());
-  if (!is_floating(dtype)) throw_mismatch(a, b, "neither is floating. Convert one with to()");
+  const DType dtype = product_dtype(a.dtype(), b.dtype());
+  if (!is_floating(promoted(a.dtype(), b.dtype())))
+    throw_mismatch(a, b, "neither is floating. Convert one with to()");
   if (a.rank() == 0 || b.rank() == 0) throw_mismatch(a, b, "use * for a scalar");
   Tensor left = (a.rank() == 1 ? unsqueeze(a, 0) : a).to(dtype);
   const Tensor right = (b.rank() == 1 ? unsqueeze(b, 1) : b).to(dtype);

@@ -74,6 +74,16 @@ Tensor unsqueeze(const Tensor& x, int axis) {
                                  core::subshape(x.shape(), place, x.rank())));
 }
 
+Tensor squeeze(const Tensor& x, int axis) {
+  const int place = resolve_axis(axis, x.shape());
+  if (x.size(place) != 1) {
+    throw ShapeError(
+        fmt::format("squeeze: axis {} of shape {} does not have size 1.", axis, x.shape()));
+  }
+  return reshape(x, core::joined(core::subshape(x.shape(), 0, place),
+                                 core::subshape(x.shape(), place + 1, x.rank())));
+}
+
 Tensor flatten(const Tensor& x) {
   return reshape(x, {x.size(0), core::subshape(x.shape(), 1, x.rank()).elements()});
 }
@@ -92,6 +102,16 @@ Tensor slice(const Tensor& x, int axis, const SliceOptions& range) {
   const int64_t distance = std::max<int64_t>(step > 0 ? stop - start : start - stop, 0);
   const int64_t count = core::ceil_div(distance, std::abs(step));
   return ferry::apply(core::Slice{resolve_axis(axis, x.shape()), start, count, step}, x);
+}
+
+Tensor select(const Tensor& x, int axis, int64_t index) {
+  const int64_t size = x.size(axis);
+  if (index < -size || index >= size) {
+    throw ShapeError(
+        fmt::format("select: axis {} of shape {} has no position {}.", axis, x.shape(), index));
+  }
+  const int64_t start = index < 0 ? index + size : index;
+  return squeeze(slice(x, axis, {start, start + 1}), axis);
 }
 
 Tensor flip(const Tensor& x, int axis) { return slice(x, axis, {.step = -1}); }

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "ferry/dtype.hpp"
+
+namespace ferry {
+
+/// For as long as it lives, this thread's `matmul`, `conv` and `conv_transpose` cast f32 factors to
+/// the given dtype. `DType::f32` turns that off again for an inner scope.
+class Autocast {
+ public:
+  explicit Autocast(DType dtype);
+  ~Autocast();
+  Autocast(const Autocast&) = delete;
+  Autocast& operator=(const Autocast&) = delete;
+
+  /// f32 outside any.
+  static DType current();
+
+ private:
+  DType outer_;
+};
+
+}  // namespace ferry

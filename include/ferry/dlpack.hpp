@@ -1,0 +1,19 @@
+#pragma once
+
+// Tensors shared with PyTorch, CuPy, NumPy or JAX without a copy, on the CPU or on CUDA.
+
+#include "ferry/tensor.hpp"
+
+struct DLManagedTensor;
+
+namespace ferry {
+
+/// The receiver calls its deleter, and must not write to the memory. Waits for the device first, so
+/// that any stream may read it.
+DLManagedTensor* to_dlpack(const Tensor& x);
+
+/// Takes ownership, unless it throws. The giver's writes must have finished, and it must make no
+/// more. The deleter is called once ferry's last use of the memory has ended.
+Tensor from_dlpack(DLManagedTensor* managed);
+
+}  // namespace ferry
