@@ -87,7 +87,8 @@ void print_extension(const std::string& name, const Json& extension) {
   print_row(name, (extension["functional"].get<bool>() ? "works" : "does not work") +
                       (place.empty() ? "" : ": " + place));
   for (const char* key : {"reason", "fix"}) {
-    if (extension[key] != "") print_row("", fmt::format("{}: {}", key, text(extension[key])));
+    const std::string words = text(extension[key]);
+    if (!words.empty()) print_row("", fmt::format("{}: {}", key, words));
   }
   for (const Json& other : extension["others"]) {
     print_row("", fmt::format("also seen: {}", whereabouts(other)));
