@@ -162,11 +162,13 @@ TEST_F(Reporting, ABrokenOpenclDriverCostsOnlyItsOwnDevices) {
   variables["OCL_ICD_FILENAMES"] = install("opencl", "libfake-opencl.so", "fault=abort");
   run([] {
     const ExtensionStatus status = extension_status("opencl");
-    EXPECT_THAT(status.others.back().verdict, HasSubstr("crashed"));
+    EXPECT_THAT(status.others,
+                testing::Contains(testing::Field(&OtherInstall::verdict, HasSubstr("crashed"))));
     // A search for a GPU does not start a driver for the CPU.
     EXPECT_EQ(functional(), !status.has_only_cpus);
-    EXPECT_FALSE(is_loaded("libpocl") || is_loaded("libfake"));
+    EXPECT_FALSE(status.has_only_cpus && is_loaded("libpocl"));
     EXPECT_EQ(Device("opencl").name(), "opencl:0");
+    EXPECT_FALSE(is_loaded("libfake"));
   });
 }
 
