@@ -12,6 +12,7 @@ include(cmake/targets.cmake)
 
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED)
+find_package(dlpack REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)

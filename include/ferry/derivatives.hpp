@@ -5,22 +5,13 @@
 #include <functional>
 #include <vector>
 
+#include "ferry/function.hpp"
 #include "ferry/gradient.hpp"
 
 namespace ferry {
 
-/// A function of one tensor: a lambda, a layer, or a plain function such as `tanh`.
-class Function {
- public:
-  template <class F, class = std::invoke_result_t<const F&, const Tensor&>>
-  Function(F f) : call_(std::move(f)) {}
-  Function(Tensor (*f)(const Tensor&)) : call_(f) {}
-
-  Tensor operator()(const Tensor& x) const { return call_(x); }
-
- private:
-  std::function<Tensor(const Tensor&)> call_;
-};
+/// A lambda, a layer, or a plain function such as `tanh`.
+using TensorFunction = detail::Function<Tensor, detail::Layers::allowed>;
 
 struct ValueAndPullback {
   Tensor value;
@@ -28,7 +19,7 @@ struct ValueAndPullback {
   std::function<Tensor(const Tensor&)> back;
 };
 
-ValueAndPullback pullback(const Function& f, const Tensor& x);
+ValueAndPullback pullback(const TensorFunction& f, const Tensor& x);
 
 struct ValueAndJacobian {
   Tensor value;
@@ -36,12 +27,12 @@ struct ValueAndJacobian {
 };
 
 /// These take one backward pass for each row.
-ValueAndJacobian with_jacobian(const Function& f, const Tensor& x);
-Tensor jacobian(const Function& f, const Tensor& x);
+ValueAndJacobian with_jacobian(const TensorFunction& f, const Tensor& x);
+Tensor jacobian(const TensorFunction& f, const Tensor& x);
 /// For a scalar `f`: [x's elements, x's elements].
-Tensor hessian(const Function& f, const Tensor& x);
+Tensor hessian(const TensorFunction& f, const Tensor& x);
 /// Its diagonal, in `x`'s shape.
-Tensor diag_hessian(const Function& f, const Tensor& x);
+Tensor diag_hessian(const TensorFunction& f, const Tensor& x);
 
 /// `value`, whose gradient `g` reaches `inputs[i]` as `rule(g)[i]` and goes nowhere else. The rule
 /// is written with ordinary operations, so it fuses and can be differentiated in its turn.
@@ -67,6 +58,7 @@ struct Recomputed {
 
 /// Trades time for memory: a gradient keeps only the layer's input, and runs the layer again in the
 /// backward pass, with the same random numbers and without updating its statistics twice.
+/// Gradients reach the input and the parameters that the layer names, and nothing that it captures.
 template <class Layer>
 Recomputed<Layer> recompute(Layer layer) {
   return {std::move(layer)};

@@ -15,12 +15,18 @@ concept GivesTensor = std::is_invocable_r_v<Tensor, const F&, const Argument&>;
 template <class F, class Argument>
 concept PlainFunction = !HasFields<F> && GivesTensor<F, Argument>;
 
+enum class Layers { refused, allowed };
+
+template <class F, class Argument, Layers layers>
+concept Accepted = PlainFunction<F, Argument> ||
+    (layers == Layers::allowed && GivesTensor<F, Argument>);
+
 /// A std::function that also takes the name of an overloaded function, such as `tanh` or `zeros`.
-template <class Argument>
+template <class Argument, Layers layers = Layers::refused>
 class Function {
  public:
   Function(Tensor (*f)(const Argument&)) : f_(f) {}
-  template <PlainFunction<Argument> F>
+  template <Accepted<Argument, layers> F>
   Function(F f) : f_(std::move(f)) {}
 
   Tensor operator()(const Argument& argument) const { return f_(argument); }

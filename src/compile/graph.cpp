@@ -15,4 +15,10 @@ int Graph::add(const Primitive& primitive, std::vector<int> inputs, const Operan
   return place->second;
 }
 
+int Graph::add_alias(int node) {
+  const Operand result = nodes_[node].result;
+  nodes_.push_back({Reshape{result.shape()}, {node}, result});
+  return static_cast<int>(nodes_.size()) - 1;
+}
+
 }  // namespace ferry::core

@@ -29,6 +29,8 @@ class Graph {
   int add_source(const Operand& operand);
   /// A primitive that was already applied to the same inputs gives the same node again.
   int add(const Primitive& primitive, std::vector<int> inputs, const Operand& result);
+  /// The same value as a new node, so that what is done with it is not shared with the old one.
+  int add_alias(int node);
   void add_output(const GraphOutput& output) { outputs_.push_back(output); }
 
   const std::vector<Node>& nodes() const { return nodes_; }

@@ -15,7 +15,7 @@ constexpr size_t most_repeated_instructions = 32;
 enum class Need : uint8_t {
   nothing,
   once,    ///< Its elements are each read many times, so they should be computed only once.
-  memory,  ///< A matrix kernel reads it.
+  memory,  ///< A kernel reads it many times, and in no fixed order.
 };
 
 struct Usage {
@@ -25,11 +25,14 @@ struct Usage {
 
 Need need_of(const Node& user, const Operand& input) {
   const Primitive& primitive = *user.primitive;
-  if (std::holds_alternative<Matmul>(primitive) || std::holds_alternative<Convolution>(primitive)) {
+  if (std::holds_alternative<Matmul>(primitive) || std::holds_alternative<Convolution>(primitive) ||
+      std::holds_alternative<LineWork>(primitive)) {
     return Need::memory;
   }
   const bool repeats = user.result.shape().elements() > input.shape().elements();
-  return repeats && !std::holds_alternative<Fold>(primitive) ? Need::once : Need::nothing;
+  const bool spreads =
+      std::holds_alternative<Fold>(primitive) || std::holds_alternative<Concatenate>(primitive);
+  return repeats && !spreads ? Need::once : Need::nothing;
 }
 
 /// A view's users count as users of what it views.

@@ -11,6 +11,7 @@ RunnablePtr elementwise_kernel(const Problem& problem);
 RunnablePtr reduction_kernel(const Problem& problem);
 RunnablePtr fold_kernel(const Problem& problem);
 /// For a bare Matmul or Convolution.
+RunnablePtr line_kernel(const Problem& problem);
 RunnablePtr contraction_kernel(const Problem& problem);
 
 }  // namespace ferry::core::cpu

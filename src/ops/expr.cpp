@@ -81,12 +81,18 @@ Term ExprBuilder::copy(Instruction instruction, std::span<const Term> terms) {
   return add(instruction);
 }
 
-std::vector<Term> ExprBuilder::splice(const Expr& expr, std::span<const Term> inputs) {
+std::vector<Term> ExprBuilder::splice(const Expr& expr, std::span<const Term> inputs,
+                                      std::span<const Term> anchors) {
   std::vector<Term> terms;
   terms.reserve(expr.code.size());
   for (const Instruction& instruction : expr.code) {
-    terms.push_back(instruction.op == ScalarOp::input ? inputs[instruction.payload]
-                                                      : copy(instruction, terms));
+    if (instruction.op == ScalarOp::input) {
+      terms.push_back(inputs[instruction.payload]);
+    } else if (instruction.op == ScalarOp::anchor && !anchors.empty()) {
+      terms.push_back(anchors[instruction.payload]);
+    } else {
+      terms.push_back(copy(instruction, terms));
+    }
   }
   std::vector<Term> results;
   results.reserve(expr.results.size());

@@ -127,8 +127,10 @@ class ExprBuilder {
 
   /// Copies an instruction of another expression, whose earlier ones became `terms`.
   Term copy(Instruction instruction, std::span<const Term> terms);
-  /// Copies a whole expression with these terms for its inputs, and returns its results.
-  std::vector<Term> splice(const Expr& expr, std::span<const Term> inputs);
+  /// Copies a whole expression with these terms for its inputs, and for its anchor leaves if any
+  /// are given. Returns its results.
+  std::vector<Term> splice(const Expr& expr, std::span<const Term> inputs,
+                           std::span<const Term> anchors = {});
 
   /// The expression for these results, without what they do not need.
   Expr finish(std::span<const Term> results) const;

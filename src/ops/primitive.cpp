@@ -106,6 +106,17 @@ Operand result_of(const Primitive& primitive, std::span<const Operand> inputs) {
                  [&](const Convolution& convolution) -> Operand {
                    return {inputs[0].dtype, channels_last_layout(convolution.result_shape())};
                  },
+                 [&](const Concatenate& join) -> Operand {
+                   Shape shape = inputs[0].shape();
+                   for (const Operand& input : inputs.subspan(1))
+                     shape[join.axis] += input.shape()[join.axis];
+                   return {inputs[0].dtype, dense_layout(shape, memory_order(inputs[0].layout))};
+                 },
+                 [&](const LineWork& work) -> Operand {
+                   const Shape& shape = inputs[0].shape();
+                   return {work.kind == LineWork::Kind::argsort ? DType::i64 : inputs[0].dtype,
+                           row_major_layout({shape[0], work.length, shape[2]})};
+                 },
                  [&](const auto&) -> Operand {
                    const Operand& base = inputs[0];
                    return {base.dtype, viewed_layout(primitive, base.layout).value(), base.counts};
@@ -126,6 +137,10 @@ void append(Key& key, const Convolution& op) {
   key.add(op.direction, op.input, op.weight, op.output, op.stride, op.dilation, op.pad, op.groups);
 }
 
+void append(Key& key, const LineWork& work) {
+  key.add(work.kind, work.length, work.reducer, work.descending);
+}
+
 void append(Key& key, const Primitive& primitive) {
   key.add(static_cast<uint8_t>(primitive.index()));
   std::visit(Overloaded{[&](const Reshape& op) { key.add(op.shape); },
@@ -136,7 +151,9 @@ void append(Key& key, const Primitive& primitive) {
                         [&](const Map& op) { key.add(*op.expr, op.order.value_or(AxisList{})); },
                         [&](const Reduce& op) { key.add(op.axes, op.reducer, op.dtype); },
                         [&](const Fold& op) { key.add(op); }, [](const Matmul&) {},
-                        [&](const Convolution& op) { key.add(op); }},
+                        [&](const Convolution& op) { key.add(op); },
+                        [&](const Concatenate& op) { key.add(op.axis); },
+                        [&](const LineWork& op) { key.add(op); }},
              primitive);
 }
 

@@ -108,8 +108,28 @@ struct Convolution {
   const Shape& result_shape() const;
 };
 
+/// Joins any number of inputs of one dtype.
+struct Concatenate {
+  int axis;
+};
+
+/// Work along the middle axis of [outer, length, inner], on each line by itself. A second input
+/// holds i64 positions, and has the same outer and inner sizes.
+struct LineWork {
+  enum class Kind : uint8_t {
+    gather,       ///< (values, positions): the value at each position; zero if there is none.
+    segments,     ///< (values, ascending positions): `reducer` of each position's values, or zero.
+    running_sum,  ///< (values)
+    argsort,      ///< (values): i64 positions. Equals keep their order, and NaN is the largest.
+  };
+  Kind kind;
+  int64_t length;                  ///< Of the result.
+  Reducer reducer = Reducer::sum;  ///< sum, max or min.
+  bool descending = false;
+};
+
 using Primitive = std::variant<Reshape, Permute, Broadcast, Slice, Unfold, Map, Reduce, Fold,
-                               Matmul, Convolution>;
+                               Matmul, Convolution, Concatenate, LineWork>;
 
 bool is_view(const Primitive& primitive);
 
@@ -122,6 +142,7 @@ Operand result_of(const Primitive& primitive, std::span<const Operand> inputs);
 void append(Key& key, const Operand& operand);
 void append(Key& key, const Fold& fold);
 void append(Key& key, const Convolution& convolution);
+void append(Key& key, const LineWork& work);
 void append(Key& key, const Primitive& primitive);
 
 }  // namespace ferry::core

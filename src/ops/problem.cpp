@@ -10,7 +10,8 @@ namespace {
 
 std::string anchor_name(const Anchor& anchor) {
   constexpr const char* directions[] = {"forward", "data gradient", "weight gradient"};
-  constexpr const char* anchors[] = {"elementwise", "reduction", "fold", "matmul", "convolution"};
+  constexpr const char* anchors[] = {"elementwise", "reduction",     "fold",     "matmul",
+                                     "convolution", "concatenation", "line work"};
   std::string name = anchors[anchor.index()];
   if (const auto* convolution = std::get_if<Convolution>(&anchor)) {
     name += fmt::format(" {}", directions[static_cast<int>(convolution->direction)]);
@@ -65,6 +66,10 @@ int Problem::first_output() const {
   return first_buffer(loads.size()) + static_cast<int>(store.inputs.size());
 }
 
+bool Problem::multiplies() const {
+  return std::holds_alternative<Matmul>(anchor) || std::holds_alternative<Convolution>(anchor);
+}
+
 bool Problem::is_bare() const {
   return store.expr.is_just(ScalarOp::anchor) && store.inputs.empty() &&
          std::all_of(loads.begin(), loads.end(), [&](const Stage& load) {
@@ -90,6 +95,8 @@ Anchor anchor_of(const Primitive& primitive) {
                                [](const Fold& op) -> Anchor { return op; },
                                [](const Matmul& op) -> Anchor { return op; },
                                [](const Convolution& op) -> Anchor { return op; },
+                               [](const Concatenate& op) -> Anchor { return op; },
+                               [](const LineWork& op) -> Anchor { return op; },
                                [](const auto&) -> Anchor { return Elementwise{}; }},
                     primitive);
 }
@@ -178,10 +185,12 @@ void append(Key& key, const Stage& stage) { key.add(stage.shape, stage.inputs, s
 
 void append(Key& key, const Problem& problem) {
   key.add(static_cast<uint8_t>(problem.anchor.index()));
-  std::visit(Overloaded{[&](const Reduction& op) { key.add(op.axes, op.reducers); },
-                        [&](const Fold& op) { key.add(op); },
-                        [&](const Convolution& op) { key.add(op); }, [](const auto&) {}},
-             problem.anchor);
+  std::visit(
+      Overloaded{[&](const Reduction& op) { key.add(op.axes, op.reducers); },
+                 [&](const Fold& op) { key.add(op); }, [&](const Convolution& op) { key.add(op); },
+                 [&](const Concatenate& op) { key.add(op.axis); },
+                 [&](const LineWork& op) { key.add(op); }, [](const auto&) {}},
+      problem.anchor);
   key.add(problem.loads, problem.store, problem.outputs);
 }
 

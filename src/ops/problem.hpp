@@ -29,7 +29,8 @@ struct Reduction {
   std::vector<Reducer> reducers;
 };
 
-using Anchor = std::variant<Elementwise, Reduction, Fold, Matmul, Convolution>;
+using Anchor =
+    std::variant<Elementwise, Reduction, Fold, Matmul, Convolution, Concatenate, LineWork>;
 
 /// No shape in a problem is empty. Its buffers come in this order: the inputs of each load stage,
 /// those of the store stage, the outputs. An output may share its buffer with an input of the store
@@ -47,6 +48,8 @@ struct Problem {
   int first_buffer(size_t stage) const;
   int first_output() const;
 
+  /// Is the anchor a Matmul or a Convolution?
+  bool multiplies() const;
   /// Is it the anchor alone, on buffers of one dtype? That is what vendor libraries take.
   bool is_bare() const;
   /// The dtype of the anchor's result number `slot`.

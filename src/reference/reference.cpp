@@ -1,6 +1,8 @@
 #include "reference/reference.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/overloaded.hpp"
 
@@ -62,6 +64,8 @@ class Solver {
         Overloaded{[&](const Elementwise&) { return Numbers{}; },
                    [&](const Reduction& op) { return reduction_at(op, index); },
                    [&](const Fold& op) { return Numbers{fold_at(op.windows, index)}; },
+                   [&](const Concatenate& op) { return Numbers{part_at(op, index)}; },
+                   [&](const LineWork& op) { return Numbers{line_work_at(op, index)}; },
                    [&](const Matmul&) { return Numbers{{matmul_at(index)}}; },
                    [&](const Convolution& op) { return Numbers{{convolution_at(op, index)}}; }},
         problem_.anchor);
@@ -119,6 +123,43 @@ class Solver {
       total = plus(total, stage_at(0, joined(source, tap))[0]);
     });
     return total;
+  }
+
+  Number part_at(const Concatenate& op, Shape index) const {
+    size_t part = 0;
+    for (; index[op.axis] >= problem_.loads[part].shape[op.axis]; ++part) {
+      index[op.axis] -= problem_.loads[part].shape[op.axis];
+    }
+    return stage_at(part, index)[0];
+  }
+
+  Number line_work_at(const LineWork& op, const Shape& index) const {
+    const auto at = [&](int stage, int64_t along) {
+      return stage_at(stage, {index[0], along, index[2]})[0];
+    };
+    const int64_t length = problem_.loads[0].shape[1];
+    const bool floating = is_floating(problem_.loads[0].expr.dtype());
+    if (op.kind == LineWork::Kind::gather) {
+      const int64_t position = at(1, index[1]).integer;
+      return position >= 0 && position < length ? at(0, position) : Number{};
+    }
+    std::vector<Number> values;
+    for (int64_t along = 0; along < length; ++along) {
+      if (op.kind == LineWork::Kind::running_sum && along > index[1]) break;
+      if (op.kind == LineWork::Kind::segments && at(1, along).integer != index[1]) continue;
+      values.push_back(at(0, along));
+    }
+    if (op.kind != LineWork::Kind::argsort)
+      return values.empty() ? Number{} : reduced(op.reducer, floating, values);
+    std::vector<int64_t> order(length);
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(), [&](int64_t first, int64_t second) {
+      const Number& low = values[op.descending ? second : first];
+      const Number& high = values[op.descending ? first : second];
+      return floating ? !std::isnan(low.real) && !(high.real <= low.real)
+                      : low.integer < high.integer;
+    });
+    return {0, order[index[1]]};
   }
 
   double matmul_at(const Shape& index) const {

@@ -2,6 +2,7 @@
 
 #include "base/format.hpp"
 #include "tensor/apply.hpp"
+#include "tensor/replay.hpp"
 #include "tensor/tape.hpp"
 #include "tensor/trace.hpp"
 
@@ -55,10 +56,12 @@ Cell::~Cell() { release_handle(data_.get(), this); }
 
 Tensor Cell::value() const {
   detail::CellData& data = *Internals::data(*this);
-  if (const Tensor* watched = Tape::watched_value(data)) return *watched;
-  if (Trace* trace = trace_for(data)) return trace->read(*this);
-  const std::lock_guard lock(data.mutex);
-  return data.value;
+  return Replay::read(data, [&] {
+    if (const Tensor* watched = Tape::watched_value(data)) return *watched;
+    if (Trace* trace = trace_for(data)) return trace->read(*this);
+    const std::lock_guard lock(data.mutex);
+    return data.value;
+  });
 }
 
 void Cell::set(const Tensor& value) const {
@@ -74,6 +77,7 @@ void Cell::set(const Tensor& value) const {
         fmt::format("set: expected a tensor on {}, found one on {}. Move it with to().",
                     device().name(), value.device().name()));
   }
+  if (Replay::absorbs(data, value)) return;
   Tape::forget(data);
   if (Trace* trace = trace_for(data)) return trace->set(*this, stop_gradient(value));
   require_value(value, "set a Param or State to a tensor");

@@ -48,6 +48,12 @@ struct detail::ModeData {
   std::atomic<Mode> mode;
 };
 
+/// The deleter of memory that another library owns, and that ferry therefore never writes to.
+struct BorrowedMemory {
+  std::function<void()> give_back;
+  void operator()(void* /*handle*/) const { give_back(); }
+};
+
 struct Internals {
   /// Throws if the tensor holds nothing.
   static const detail::TensorData& data(const Tensor& tensor);

@@ -6,6 +6,7 @@
 #include "ferry/views.hpp"
 #include "ops/derivative.hpp"
 #include "tensor/apply.hpp"
+#include "tensor/lines.hpp"
 
 namespace ferry {
 namespace {
@@ -132,6 +133,25 @@ struct Rules {
         };
       }
     }
+  }
+
+  Pullback operator()(const Concatenate& op) const {
+    int64_t start = 0;
+    for (const Tensor& earlier : inputs.first(input)) start += earlier.size(op.axis);
+    const Slice part{op.axis, start, shape[op.axis], 1};
+    return [part](const Tensor& g) { return ferry::apply(part, g); };
+  }
+
+  Pullback operator()(const LineWork& op) const {
+    if (op.kind == LineWork::Kind::running_sum) {
+      return [op](const Tensor& g) { return flip(ferry::apply(op, flip(g, 1)), 1); };
+    }
+    if (op.kind == LineWork::Kind::segments) {
+      return [positions = inputs[1]](const Tensor& g) { return gather_lines(g, positions); };
+    }
+    return [positions = inputs[1], length = shape[1]](const Tensor& g) {
+      return scatter_lines(g, positions, length, Reducer::sum);
+    };
   }
 
   Pullback operator()(const Matmul& /*op*/) const {

@@ -78,22 +78,27 @@ void Tape::record(std::span<const Tensor> inputs, const Tensor& result,
 }
 
 std::vector<Tensor> Tape::gradients(const Tensor& value) {
-  deactivate();
   if (value.elements() != 1) {
     throw ShapeError(fmt::format(
         "A gradient needs a result with one element, found shape {}. Take its sum or mean.",
         value.shape()));
   }
+  return backward(value, ones_like(value), false);
+}
+
+std::vector<Tensor> Tape::backward(const Tensor& value, const Tensor& seed, bool keeps_record) {
+  deactivate();
   std::vector<Tensor> totals(entries_.size());
   const auto root = entry_of_.find(identity_of(value));
-  if (root != entry_of_.end()) totals[root->second] = ones_like(value);
+  if (root != entry_of_.end()) totals[root->second] = seed;
   for (size_t entry = entries_.size(); entry-- > 0;) {
     // Taking them frees the saved tensors as the pass goes.
-    const std::vector<Edge> edges = std::move(entries_[entry]);
+    const std::vector<Edge> edges = keeps_record ? entries_[entry] : std::move(entries_[entry]);
     if (edges.empty() || !totals[entry].has_value()) continue;
     const Tensor gradient = std::exchange(totals[entry], {});
     for (const Edge& edge : edges) {
       const Tensor part = edge.pullback(gradient);
+      if (!part.has_value()) continue;
       Tensor& total = totals[edge.input];
       total = total.has_value() ? total + part : part;
     }

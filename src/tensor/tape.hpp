@@ -31,6 +31,17 @@ class Tape {
   /// does not depend on holds nothing.
   std::vector<Tensor> gradients(const Tensor& value);
 
+  /// For a `value` of any shape, whose own gradient is `seed`.
+  std::vector<Tensor> gradients(const Tensor& value, const Tensor& seed) {
+    return backward(value, seed, false);
+  }
+  /// The same, but it keeps the record, and so can be called again.
+  std::vector<Tensor> pull_back(const Tensor& value, const Tensor& seed) {
+    return backward(value, seed, true);
+  }
+  /// Ends the recording.
+  void deactivate();
+
   static bool any_is_active();
   /// `pullback` is asked only about inputs that some tape follows.
   static void record(std::span<const Tensor> inputs, const Tensor& result,
@@ -59,7 +70,7 @@ class Tape {
   };
 
   void add_entry(const Tensor& tensor, std::vector<Edge> edges);
-  void deactivate();
+  std::vector<Tensor> backward(const Tensor& value, const Tensor& seed, bool keeps_record);
 
   Tape* outer_;
   /// An entry for each followed tensor, in the order in which they were made.

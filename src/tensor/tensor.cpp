@@ -27,7 +27,8 @@ bool Internals::is_sole_owner(const Tensor& tensor) {
   // theirs.
   const auto held = tensor.data_;
   const core::Memory memory = held->memory;
-  return held.use_count() == 2 && memory.use_count() == 2;
+  return held.use_count() == 2 && memory.use_count() == 2 &&
+         std::get_deleter<BorrowedMemory>(memory) == nullptr;
 }
 
 void require_value(const Tensor& tensor, const char* action) {

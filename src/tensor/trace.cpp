@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/format.hpp"
+#include "tensor/tape.hpp"
 
 namespace ferry {
 namespace {
@@ -67,6 +68,16 @@ Tensor Trace::add(core::Backend& device, const core::Primitive& primitive,
   for (const Tensor& input : inputs) nodes.push_back(innermost->node_of(input));
   const int node = innermost->graph_.add(primitive, std::move(nodes), result);
   return innermost->placeholder(device, result, node);
+}
+
+Tensor Trace::afresh(const Tensor& x) {
+  const detail::TensorData& data = Internals::data(x);
+  if (!data.is_traced() || innermost == nullptr) return x;
+  Tensor alias = innermost->placeholder(*data.device, data.operand,
+                                        innermost->graph_.add_alias(innermost->node_of(x)));
+  Tape::record({&x, 1}, alias,
+               [](size_t) { return [](const Tensor& gradient) { return gradient; }; });
+  return alias;
 }
 
 Trace::CellUse& Trace::use(const Cell& cell) {

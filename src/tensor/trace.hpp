@@ -39,6 +39,9 @@ class Trace {
   static Tensor add(core::Backend& device, const core::Primitive& primitive,
                     std::span<const Tensor> inputs, const core::Operand& result);
 
+  /// The same value, on which operations that the graph already has are done again.
+  static Tensor afresh(const Tensor& x);
+
   Tensor add_input(core::Backend& device, const core::Operand& operand);
   /// A tensor with memory becomes a constant.
   int node_of(const Tensor& tensor);

@@ -28,7 +28,7 @@ Tensors tangle(unsigned number, const Tensor& x, const std::vector<State>& cells
     const Tensor a = any();
     const Tensor b = any();
     const ReduceOptions along{.axis = random() % 2, .keep_axes = true};
-    switch (random() % 12) {
+    switch (random() % 14) {
       case 0: made.push_back(transpose(a)); break;
       case 1: made.push_back(flip(a, 1) * b); break;
       case 2: made.push_back(tanh(matmul(a, b))); break;
@@ -43,6 +43,8 @@ Tensors tangle(unsigned number, const Tensor& x, const std::vector<State>& cells
             },
             a));
         break;
+      case 10: made.push_back(concatenate({slice(a, 1, {1}), slice(b, 1, {0, 1}) * 2}, 1)); break;
+      case 11: made.push_back(cumsum(a + b, 0) / 4); break;
       case 8:
       case 9: cells[random() % cells.size()].set(a); break;
       default: made.push_back(sin(a + b));

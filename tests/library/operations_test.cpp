@@ -42,6 +42,48 @@ const Operation operations[] = {
     {"matmul", {{5, 4}, {4, 3}}, [](In x) { return matmul(x[0], x[1]); }, true},
     {"conv", {{2, 4, 5, 4}, {4, 4, 3, 2}}, [](In x) { return conv(x[0], x[1], {.pad = 1}); }, true},
 
+    {"gather",
+     {{5, 4}},
+     [](In x) {
+       return gather(x[0], Tensor({3, 0, -1, 3, 1, 3}, {2, 3}).to(x[0].device()), 1);
+     },
+     true},
+    {"concatenate",
+     {{3, 2}, {2, 2}},
+     [](In x) {
+       return cumsum(concatenate({x[0], x[1], x[0]}), 0);
+     },
+     true},
+
+    {"take along axis",
+     {{3, 1, 4}},
+     [](In x) {
+       return take_along_axis(x[0], Tensor({3, 0, 2, 2}, {1, 2, 2}).to(x[0].device()), 2);
+     }},
+    {"scatter",
+     {{3, 5}},
+     [](In x) {
+       const Tensor places = Tensor({2, 0, 2, 2, 0}, {5}).to(x[0].device());
+       Tensors all;
+       for (const Combine combine : {Combine::sum, Combine::mean, Combine::max, Combine::min}) {
+         all.push_back(scatter(x[0], places, 4, {1, combine}));
+       }
+       return stack(all, 1);
+     }},
+    {"scatter along axis",
+     {{2, 3}},
+     [](In x) {
+       return scatter_along_axis(x[0], Tensor({1, 1, 0}, {1, 3}).to(x[0].device()), 2, {1});
+     }},
+    {"long cumsum", {{2, 600}}, [](In x) { return cumsum(x[0] / 16); }},
+    {"sort", {{2, 37, 3}}, [](In x) { return sort(x[0], {.axis = 1}); }},
+    {"top k", {{3, 9}}, [](In x) { return top_k(x[0], 4).values; }},
+    {"unstack",
+     {{2, 5}},
+     [](In x) {
+       return unstack(x[0], 1)[3] * split(x[0], {1, 0, 4}, 1)[0];
+     }},
+    {"clip", {{9}}, [](In x) { return clip(x[0], -0.5, 0.7) * sign(x[0]); }},
     {"add", {{3, 1}, {4}}, [](In x) { return x[0] + x[1]; }},
     {"subtract", {{3, 4}, {}}, [](In x) { return -x[0] - x[1]; }},
     {"divide", {{3, 4}, {1, 4}}, [](In x) { return x[0] / positive(x[1]); }},

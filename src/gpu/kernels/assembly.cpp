@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/arithmetic.hpp"
 #include "base/bounded_cache.hpp"
 #include "base/format.hpp"
 
@@ -90,6 +91,15 @@ void Assembly::add_kernel(const char* name, int64_t blocks, int threads,
   steps_.push_back({std::make_shared<Launch>(program_for(device_, kernel.source()), blocks,
                                              kernel.scalar_arguments()),
                     buffers()});
+}
+
+void Assembly::add_kernel_over(const char* name, int64_t items,
+                               const std::function<void(Value)>& body) {
+  const int threads = block_threads();
+  add_kernel(name, ceil_div(items, threads), threads, [&] {
+    const Value item = block_index() * threads + thread_index();
+    when(item < size(items), [&] { body(item); });
+  });
 }
 
 RunnablePtr Assembly::finish() const {

@@ -23,6 +23,9 @@ class Assembly {
   /// Builds the kernel that `body` prints.
   void add_kernel(const char* name, int64_t blocks, int threads, const std::function<void()>& body);
 
+  /// A kernel with one thread for each of `items`, whose number `body` is given.
+  void add_kernel_over(const char* name, int64_t items, const std::function<void(Value)>& body);
+
   RunnablePtr finish() const;
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "gpu/kernels/lines.hpp"
 #include "gpu/kernels/product_methods.hpp"
 #include "gpu/kernels/streaming.hpp"
 #include "gpu/kernels/widening.hpp"
@@ -107,8 +108,9 @@ std::vector<Candidate> candidates(GpuBackend& device, const Problem& problem, si
   if (std::holds_alternative<Elementwise>(problem.anchor))
     return {candidate(device, "elementwise", add_elementwise)};
   if (std::holds_alternative<Fold>(problem.anchor)) return {candidate(device, "fold", add_fold)};
-  if (!std::holds_alternative<Reduction>(problem.anchor))
-    return product_candidates(device, problem, most_methods);
+  if (std::holds_alternative<LineWork>(problem.anchor))
+    return {candidate(device, "lines", add_line_work)};
+  if (problem.multiplies()) return product_candidates(device, problem, most_methods);
   const auto reduction = [&](const char* name, bool may_split) {
     return candidate(device, name, [may_split](Assembly& assembly, const Problem& given) {
       add_reduction(assembly, given, may_split);

@@ -96,17 +96,13 @@ void add_elementwise(Assembly& assembly, const Problem& problem) {
   std::vector<int64_t> shape = listed(merged.store.shape);
   const Lanes lanes = lanes_along(mapping, static_cast<int>(shape.size()) - 1, shape);
   shape.back() /= lanes.width;
-  const int64_t items = merged.store.shape.elements() / lanes.width;
-  const int threads = assembly.block_threads();
-  assembly.add_kernel("elementwise", ceil_div(items, threads), threads, [&] {
-    const StageCode code(mapping, lanes);
-    const Value item = block_index() * threads + thread_index();
-    when(item < size(items), [&] {
-      Values indices = unravel(item, sizes(shape));
-      indices.back() = indices.back() * lanes.width;
-      code.write(code.at(indices), true);
-    });
-  });
+  assembly.add_kernel_over("elementwise", merged.store.shape.elements() / lanes.width,
+                           [&](Value item) {
+                             const StageCode code(mapping, lanes);
+                             Values indices = unravel(item, sizes(shape));
+                             indices.back() = indices.back() * lanes.width;
+                             code.write(code.at(indices), true);
+                           });
 }
 
 void add_reduction(Assembly& assembly, const Problem& problem, bool may_split) {

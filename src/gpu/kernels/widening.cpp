@@ -15,24 +15,18 @@ Region add_copy(Assembly& assembly, const Mapping& source, int64_t channels, con
   const Shape ordered = picked(copy.shape(), order);
   std::vector<int64_t> shape(ordered.begin(), ordered.end());
   shape.back() /= width;
-  const int64_t items = copy.shape().elements() / width;
-  const int threads = assembly.block_threads();
-  assembly.add_kernel("widen_channels", ceil_div(items, threads), threads, [&] {
+  assembly.add_kernel_over("widen_channels", copy.shape().elements() / width, [&](Value item) {
     const StageCode code(source, {});
-    const Value item = block_index() * threads + thread_index();
     const Value real_channels = size(channels);
-    when(item < size(items), [&] {
-      Values indices = unravel(item, sizes(shape));
-      const Value first = shape.back() == 1 ? Value(0) : indices.back() * width;
-      Values values;
-      for (int lane = 0; lane < width; ++lane) {
-        indices.back() = first + lane;
-        const Position position =
-            code.origin() + code.travel({order.begin(), order.end()}, indices);
-        values.push_back(code.evaluate_or_zero(position, indices.back() < real_channels)[0]);
-      }
-      store_elements(target, item * width, copy.dtype, values, true);
-    });
+    Values indices = unravel(item, sizes(shape));
+    const Value first = shape.back() == 1 ? Value(0) : indices.back() * width;
+    Values values;
+    for (int lane = 0; lane < width; ++lane) {
+      indices.back() = first + lane;
+      const Position position = code.origin() + code.travel({order.begin(), order.end()}, indices);
+      values.push_back(code.evaluate_or_zero(position, indices.back() < real_channels)[0]);
+    }
+    store_elements(target, item * width, copy.dtype, values, true);
   });
   return target;
 }

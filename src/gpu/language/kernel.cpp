@@ -69,7 +69,10 @@ Value Kernel::compute(Op op, Type type, Values args) {
 
 Value Kernel::parameter(Value constant) {
   const size_t bytes_used = 16 * program_.buffers + 8 * scalar_arguments_.size();
-  if (options_.specialised || bytes_used >= argument_bytes) return constant;
+  return options_.specialised || bytes_used >= argument_bytes ? constant : argument(constant);
+}
+
+Value Kernel::argument(Value constant) {
   int64_t bits = constant.integer;
   if (constant.type == Type::f64) bits = std::bit_cast<int64_t>(constant.real);
   if (constant.type == Type::f32) bits = std::bit_cast<int32_t>(static_cast<float>(constant.real));

@@ -44,7 +44,9 @@ class Kernel {
   void add(Statement statement) { program_.statements.push_back(std::move(statement)); }
   /// Adds a statement with one result.
   Value compute(Op op, Type type, Values args);
-  /// The constant, or a new parameter that will hold it.
+  /// A new scalar parameter that will hold the constant.
+  Value argument(Value constant);
+  /// The constant itself in a specialised kernel, else an argument.
   Value parameter(Value constant);
   Region allocate_shared(int64_t bytes);
 

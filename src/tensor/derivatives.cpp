@@ -1,0 +1,143 @@
+#include "ferry/derivatives.hpp"
+
+#include "base/format.hpp"
+#include "ferry/autocast.hpp"
+#include "ferry/elementwise.hpp"
+#include "ferry/indexing.hpp"
+#include "ferry/views.hpp"
+#include "tensor/apply.hpp"
+#include "tensor/replay.hpp"
+#include "tensor/tape.hpp"
+#include "tensor/trace.hpp"
+
+namespace ferry {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+Tensor as_gradient_of(const Shape& shape, DType dtype, const Tensor& gradient,
+                      const char* function) {
+  if (gradient.shape() != shape) {
+    throw ShapeError(fmt::format("{}: expected a gradient of shape {}, found {}.", function, shape,
+                                 gradient.shape()));
+  }
+  return gradient.to(dtype);
+}
+
+/// A tape asks for each input's gradient in turn, and the rule gives them all at once.
+class SharedRule {
+ public:
+  SharedRule(std::function<Tensors(const Tensor&)> rule, size_t inputs)
+      : rule_(std::move(rule)), inputs_(inputs) {}
+
+  Tensor take(size_t input, const Tensor& gradient) {
+    if (Internals::data(gradient).identity != asked_about_ || results_.empty() || taken_[input]) {
+      results_ = rule_(gradient);
+      if (results_.size() != inputs_) {
+        throw ShapeError(fmt::format("with_rule: the rule gave {} gradients for {} inputs.",
+                                     results_.size(), inputs_));
+      }
+      asked_about_ = Internals::data(gradient).identity;
+      taken_.assign(inputs_, false);
+    }
+    taken_[input] = true;
+    return std::move(results_[input]);
+  }
+
+ private:
+  std::function<Tensors(const Tensor&)> rule_;
+  size_t inputs_;
+  uint64_t asked_about_ = 0;
+  Tensors results_;
+  std::vector<bool> taken_;
+};
+
+}  // namespace
+
+ValueAndPullback pullback(const TensorFunction& f, const Tensor& x) {
+  const auto tape = std::make_shared<Tape>();
+  const Tensor value = f(tape->watch(x));
+  tape->deactivate();
+  return {value, [tape, value, x](const Tensor& gradient) {
+            const Tensor seed = as_gradient_of(value.shape(), value.dtype(), gradient, "pullback");
+            const Tensor result = tape->pull_back(value, seed)[0];
+            return result.has_value() ? result : zeros_like(x);
+          }};
+}
+
+ValueAndJacobian with_jacobian(const TensorFunction& f, const Tensor& x) {
+  const auto [value, back] = pullback(f, x);
+  const Tensor positions =
+      counting(*Internals::data(value).device, core::row_major_layout(value.shape()));
+  Tensors rows;
+  for (int64_t row = 0; row < value.elements(); ++row) {
+    rows.push_back(reshape(back(positions == row), {x.elements()}));
+  }
+  if (rows.empty()) return {value, zeros({0, x.elements()}, x.dtype()).to(x.device())};
+  return {value, stack(rows)};
+}
+
+Tensor jacobian(const TensorFunction& f, const Tensor& x) { return with_jacobian(f, x).jacobian; }
+
+Tensor hessian(const TensorFunction& f, const Tensor& x) {
+  return jacobian([&](const Tensor& at) { return gradient(f, at); }, x);
+}
+
+Tensor diag_hessian(const TensorFunction& f, const Tensor& x) {
+  return reshape(slice(reshape(hessian(f, x), {-1}), 0, {.step = x.elements() + 1}), x.shape());
+}
+
+Tensor with_rule(const Tensor& value, const Tensors& inputs,
+                 std::function<Tensors(const Tensor&)> rule) {
+  Tensor result = stop_gradient(value);
+  const auto shared = std::make_shared<SharedRule>(std::move(rule), inputs.size());
+  Tape::record(inputs, result, [&](size_t input) {
+    return [shared, input, shape = inputs[input].shape(),
+            dtype = inputs[input].dtype()](const Tensor& gradient) {
+      const Tensor part = shared->take(input, gradient);
+      return part.has_value() ? as_gradient_of(shape, dtype, part, "with_rule") : part;
+    };
+  });
+  return result;
+}
+
+Tensor detail::call_recomputing(const TensorFunction& f, const Fields& fields, const Tensor& x) {
+  if (!Tape::any_is_active()) return f(x);
+  // The inputs are `x`, then the parameters. Holding the cells keeps their addresses their own.
+  Tensors inputs = {x};
+  std::vector<std::shared_ptr<CellData>> cells;
+  Replay::Values first_reads;
+  for (const Field& field : fields.list()) {
+    if (field.param == nullptr || first_reads.contains(Internals::data(*field.param).get()))
+      continue;
+    cells.push_back(Internals::data(*field.param));
+    inputs.push_back(first_reads[cells.back().get()] = field.param->value());
+  }
+  Tensor value;
+  {
+    // A tape that watches nothing keeps nothing, but layers still see that a gradient is being
+    // taken.
+    const Tape::Pause pause;
+    const Tape idle;
+    const Replay replay(first_reads, Replay::Run::first);
+    value = f(x);
+  }
+  return with_rule(value, inputs, [=, dtype = Autocast::current()](const Tensor& gradient) {
+    Tape tape;
+    const bool follows_x = is_floating(x.dtype());
+    const Tensor again = follows_x ? tape.watch(Trace::afresh(x)) : Trace::afresh(x);
+    Replay::Values reads = first_reads;
+    for (size_t i = 0; i < cells.size(); ++i) reads[cells[i].get()] = tape.watch(inputs[i + 1]);
+    Tensor result;
+    {
+      const Autocast autocast(dtype);
+      const Replay replay(reads, Replay::Run::again);
+      result = f(again);
+    }
+    Tensors gradients = tape.gradients(result, gradient);
+    if (!follows_x) gradients.insert(gradients.begin(), Tensor());
+    return gradients;
+  });
+}
+
+}  // namespace ferry

@@ -1,0 +1,113 @@
+#include "ferry/dlpack.hpp"
+
+#include <dlpack/dlpack.h>
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "tensor/apply.hpp"
+
+namespace ferry {
+namespace {
+
+// Newer than Debian's header.
+constexpr uint8_t boolean_code = 6;
+
+/// In DType's order.
+constexpr uint8_t type_codes[] = {kDLFloat, kDLFloat, kDLFloat, kDLBfloat, kDLInt,
+                                  kDLInt,   kDLInt,   kDLInt,   kDLUInt,   boolean_code};
+
+DType dtype_from(const DLDataType& type) {
+  for (size_t number = 0; number < std::size(type_codes); ++number) {
+    const auto dtype = static_cast<DType>(number);
+    if (type.code == type_codes[number] && type.bits == 8 * size_of(dtype) && type.lanes == 1)
+      return dtype;
+  }
+  throw ShapeError(fmt::format(
+      "from_dlpack: ferry has no dtype for DLPack's type code {} with {} bits and {} lanes.",
+      type.code, type.bits, type.lanes));
+}
+
+Device device_from(const DLDevice& device) {
+  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) return {};
+  if (device.device_type == kDLCUDA) return Device(fmt::format("cuda:{}", device.device_id));
+  throw DeviceError(fmt::format(
+      "from_dlpack: expected a tensor on the CPU or on CUDA, found DLPack's device type {}.",
+      static_cast<int>(device.device_type)));
+}
+
+DLDevice dlpack_device(const core::Backend& device) {
+  if (device.is_host()) return {kDLCPU, 0};
+  if (device.kind() == core::DeviceKind::cuda)
+    return {kDLCUDA, std::stoi(device.name().substr(device.name().find(':') + 1))};
+  throw DeviceError(fmt::format(
+      "to_dlpack: {} cannot share its memory. Move the tensor to the CPU first.", device.name()));
+}
+
+struct Export {
+  Tensor owner;
+  core::Layout layout;
+  DLManagedTensor managed = {};
+};
+
+}  // namespace
+
+DLManagedTensor* to_dlpack(const Tensor& x) {
+  require_value(x, "share a tensor");
+  const DLDevice device = dlpack_device(*Internals::data(x).device);
+  // PyTorch takes no negative strides.
+  const core::Strides& strides = layout_of(x).strides;
+  const bool can_share =
+      !Internals::data(x).operand.counts &&
+      std::none_of(strides.begin(), strides.end(), [](int64_t stride) { return stride < 0; });
+  const Tensor shared = can_share ? x : densely(x);
+  x.device().synchronize();
+
+  auto* exported = new Export{shared, layout_of(shared)};
+  const DLDataType type{type_codes[static_cast<int>(x.dtype())],
+                        static_cast<uint8_t>(8 * size_of(x.dtype())), 1};
+  void* first = x.elements() > 0 ? Internals::data(shared).first_element().address() : nullptr;
+  exported->managed = {
+      {first, device, x.rank(), type, &exported->layout.shape[0], &exported->layout.strides[0], 0},
+      exported,
+      [](DLManagedTensor* self) { delete static_cast<Export*>(self->manager_ctx); }};
+  return &exported->managed;
+}
+
+Tensor from_dlpack(DLManagedTensor* managed) {
+  if (managed == nullptr) throw Error("from_dlpack: expected a tensor, found a null pointer.");
+  const DLTensor& given = managed->dl_tensor;
+  const DType dtype = dtype_from(given.dtype);
+  core::Backend& device = Internals::backend(device_from(given.device));
+  Shape shape;
+  for (int axis = 0; axis < given.ndim; ++axis) shape.push_back(given.shape[axis]);
+  core::Layout layout = core::row_major_layout(shape);
+  for (int axis = 0; axis < given.ndim && given.strides != nullptr; ++axis) {
+    if (shape[axis] <= 1) continue;
+    layout.strides[axis] = given.strides[axis];
+    layout.offset += std::max<int64_t>(-given.strides[axis], 0) * (shape[axis] - 1);
+  }
+  const uintptr_t lowest =
+      reinterpret_cast<uintptr_t>(given.data) + given.byte_offset - layout.offset * size_of(dtype);
+  if (lowest % size_of(dtype) != 0) {
+    throw ShapeError(fmt::format(
+        "from_dlpack: the elements are not aligned for {}. Copy the tensor first.", dtype));
+  }
+  // Kernels take a buffer's start to be aligned, and never touch what lies before its elements.
+  const uintptr_t misalignment = lowest % core::buffer_alignment;
+  layout.offset += static_cast<int64_t>(misalignment) / size_of(dtype);
+
+  const auto give_back = [managed, &device] {
+    try {
+      device.synchronize();
+    } catch (const Error&) {
+      // The device has failed or the process is ending, so nothing will read the memory any more.
+    }
+    if (managed->deleter != nullptr) managed->deleter(managed);
+  };
+  const core::Memory memory(reinterpret_cast<void*>(lowest - misalignment),
+                            BorrowedMemory{give_back});
+  return Internals::make_tensor({{dtype, layout}, &device, memory});
+}
+
+}  // namespace ferry

@@ -1,0 +1,67 @@
+#include <dlpack/dlpack.h>
+
+#include "support/comparing.hpp"
+
+namespace ferry::testing {
+namespace {
+
+/// Another library's tensor: [[7, 5], [3, 1]], backwards and with gaps in its buffer.
+struct Foreign {
+  std::vector<float> buffer = {0, 1, 2, 3, 4, 5, 6, 7};
+  int64_t shape[2] = {2, 2};
+  int64_t strides[2] = {-4, -2};
+  int deletions = 0;
+  DLManagedTensor managed{
+      {buffer.data(), {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape, strides, 28},
+      this,
+      [](DLManagedTensor* self) { ++static_cast<Foreign*>(self->manager_ctx)->deletions; }};
+};
+
+TEST(DLPack, BorrowsUntilTheLastUse) {
+  Foreign foreign;
+  {
+    const Tensor view = transpose(from_dlpack(&foreign.managed));
+    foreign.buffer[1] = 10;
+    EXPECT_TRUE(holds(view + 0, {7, 3, 5, 10}));
+    EXPECT_EQ(foreign.deletions, 0);
+  }
+  EXPECT_EQ(foreign.deletions, 1);
+}
+
+TEST(DLPack, NeverWritesToWhatItBorrowed) {
+  const Tensor owner = Tensor({1.F, 2.F}, {2});
+  const State state(from_dlpack(to_dlpack(owner)));
+  compile([&] { state.set(state + 1); })();
+  EXPECT_TRUE(holds(state, {2, 3}));
+  EXPECT_TRUE(holds(owner, {1, 2}));
+}
+
+TEST(DLPack, SharesEveryDtypeOnEveryDeviceThatCan) {
+  for (const Device& device : devices()) {
+    if (device.name().starts_with("opencl")) {
+      EXPECT_TRUE(fails_with<DeviceError>([&] { to_dlpack(Tensor({1}, {1}).to(device)); },
+                                          {device.name()}));
+      continue;
+    }
+    for (int dtype = 0; dtype <= static_cast<int>(DType::boolean); ++dtype) {
+      const Tensor x =
+          slice(reshape(arange(12), {3, 4}).to(device, static_cast<DType>(dtype)), 1, {1, 4, 2});
+      const Tensor back = from_dlpack(to_dlpack(x));
+      EXPECT_EQ(Internals::data(back).first_element().address(),
+                Internals::data(x).first_element().address());
+      EXPECT_EQ(back.device(), device);
+      EXPECT_EQ(back.dtype(), x.dtype());
+      EXPECT_TRUE(is_close(back, x, 0));
+    }
+  }
+}
+
+TEST(DLPack, LeavesWhatItRefusesToTheCaller) {
+  Foreign foreign;
+  foreign.managed.dl_tensor.dtype = {kDLComplex, 64, 1};
+  EXPECT_TRUE(fails_with<ShapeError>([&] { from_dlpack(&foreign.managed); }, {"type code 5"}));
+  EXPECT_EQ(foreign.deletions, 0);
+}
+
+}  // namespace
+}  // namespace ferry::testing
