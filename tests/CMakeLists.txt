@@ -16,6 +16,8 @@ function(ferry_add_tests name)
     add_dependencies(${name}_tests ${modules})
   endif()
   add_test(NAME ${name} COMMAND ${name}_tests)
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT FERRY_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/cache)
 endfunction()
 
 ferry_add_tests(core hwy::hwy OpenMP::OpenMP_CXX)
@@ -27,6 +29,7 @@ add_dependencies(core_tests old_onednn)
 set_property(SOURCE core/cpu_test.cpp PROPERTY
   COMPILE_DEFINITIONS OLD_ONEDNN="$<TARGET_FILE:old_onednn>")
 
+ferry_add_tests(selection ferry ZLIB::ZLIB)
 ferry_add_tests(library ferry)
 ferry_add_tests(nn ferry)
 ferry_add_tests(files ferry ZLIB::ZLIB)

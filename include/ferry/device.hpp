@@ -57,5 +57,8 @@ std::string why_not(const std::string& extension);
 void set_allow_tf32(bool allow);
 /// Keeps to kernels that give the same bits on every run. Off at first. For the whole process.
 void set_deterministic(bool deterministic);
+/// Keeps to algorithms that need at most this much temporary memory. There is always one that
+/// needs none. It is 1 GiB at first. For the whole process.
+void set_workspace_limit(int64_t bytes);
 
 }  // namespace ferry

@@ -1,63 +1,133 @@
 #include "compile/dispatch.hpp"
 
-#include <thread>
-
 #include "base/bounded_cache.hpp"
 #include "base/threads.hpp"
 #include "cpu/cpu.hpp"
 #include "gpu/kernels/candidates.hpp"
 #include "runtime/extension.hpp"
+#include "runtime/tuner.hpp"
 
 namespace ferry::core {
+namespace {
+
+std::vector<Candidate> own_candidates(Backend& device, const Problem& problem) {
+  if (device.kind() == DeviceKind::reference) return {cpu::reference_candidate()};
+  if (device.is_host()) return cpu::candidates(problem);
+  return gpu::candidates(static_cast<GpuBackend&>(device), problem);
+}
+
+std::vector<RunnablePtr> prepare_distinct(Backend& device, const std::vector<Problem>& problems,
+                                          const Demands& demands) {
+  std::vector<Problem> worthy;
+  std::vector<size_t> places;
+  for (size_t place = 0; place < problems.size(); ++place) {
+    if (!is_worth_tuning(device, problems[place])) continue;
+    worthy.push_back(problems[place]);
+    places.push_back(place);
+  }
+  const std::vector<RunnablePtr> winners =
+      tune(device, worthy, demands, candidates_on(device), process_budget());
+  std::vector<RunnablePtr> runnables(problems.size());
+  for (size_t i = 0; i < places.size(); ++i) runnables[places[i]] = winners[i];
+
+  const CandidateSource source = untried_candidates_on(device);
+  for_each_on_threads(problems.size(), preparing_threads(device), [&](size_t place) {
+    if (!runnables[place]) runnables[place] = select(problems[place], demands, source);
+  });
+  return runnables;
+}
+
+/// How a primitive is run in eager use.
+struct Choice {
+  RunnablePtr runnable;
+  /// It is tuned when this reaches zero, and so never if it starts there.
+  int calls_until_tuning = 0;
+};
+
+Choice first_choice(Backend& device, const Problem& problem, const Demands& demands) {
+  // A change of kernel would make the bits depend on how many calls came before.
+  const bool will_tune = !demands.deterministic && is_worth_tuning(device, problem);
+  return {select(problem, demands, untried_candidates_on(device)), will_tune ? 3 : 0};
+}
+
+/// Null if it cannot be tuned now.
+RunnablePtr tuned(Backend& device, const Problem& problem, Demands demands) {
+  demands.recurs = true;
+  return tune(device, {&problem, 1}, demands, candidates_on(device), process_budget())[0];
+}
+
+/// Null if it needs none.
+Memory workspace_for(Backend& device, const Runnable& runnable) {
+  const int64_t bytes = runnable.workspace_bytes();
+  return bytes > 0 ? device.pool().allocate(bytes) : nullptr;
+}
+
+}  // namespace
 
 CandidateSource candidates_on(Backend& device) {
-  return [&device](const Problem& problem) -> std::vector<Candidate> {
-    if (device.kind() == DeviceKind::reference) return {cpu::reference_candidate()};
+  return [&device](const Problem& problem) {
     const bool multiplies = problem.loads.size() == 2;
     std::vector<Candidate> all;
     if (multiplies) all = extension_candidates(device, problem);
-    const std::vector<Candidate> own =
-        device.is_host() ? cpu::candidates(problem)
-                         : gpu::candidates(static_cast<GpuBackend&>(device), problem);
+    const std::vector<Candidate> own = own_candidates(device, problem);
     all.insert(all.end(), own.begin(), own.end());
     return all;
   };
 }
 
+CandidateSource untried_candidates_on(Backend& device) {
+  if (device.is_host()) return candidates_on(device);
+  return [&device](const Problem& problem) { return own_candidates(device, problem); };
+}
+
 std::vector<RunnablePtr> prepare_all(Backend& device, const std::vector<Problem>& problems,
                                      const Demands& demands) {
-  std::unordered_map<std::string, size_t> first_of_kind;
-  std::vector<size_t> first;
+  std::unordered_map<std::string, size_t> known;
+  std::vector<Problem> distinct;
+  std::vector<size_t> kinds;
   for (const Problem& problem : problems) {
-    first.push_back(first_of_kind.emplace(Key().add(problem).bytes(), first.size()).first->second);
+    const auto [kind, is_new] = known.emplace(Key().add(problem).bytes(), distinct.size());
+    if (is_new) distinct.push_back(problem);
+    kinds.push_back(kind->second);
   }
-  std::vector<RunnablePtr> runnables(problems.size());
-  const CandidateSource source = candidates_on(device);
-  // The CPU compiles nothing, and oneDNN plans for the thread that asks.
-  const size_t threads = device.is_host() ? 1 : std::thread::hardware_concurrency();
-  for_each_on_threads(problems.size(), threads, [&](size_t number) {
-    if (first[number] == number) runnables[number] = select(problems[number], demands, source);
-  });
-  for (size_t number = 0; number < first.size(); ++number) {
-    runnables[number] = runnables[first[number]];
-  }
+  const std::vector<RunnablePtr> prepared = prepare_distinct(device, distinct, demands);
+  std::vector<RunnablePtr> runnables;
+  runnables.reserve(kinds.size());
+  for (const size_t kind : kinds) runnables.push_back(prepared[kind]);
   return runnables;
 }
 
 void run_primitive(Backend& device, const Primitive& primitive, std::span<const Operand> inputs,
                    const Operand& result, std::span<const Buffer> buffers, const Demands& demands) {
-  static auto& prepared = *new BoundedCache<RunnablePtr>(2048);
+  static auto& choices = *new BoundedCache<Choice>(2048);
+  const auto problem = [&] { return problem_for(primitive, inputs, result); };
   Key key;
   key.add(&device, demands, primitive, result.layout);
   for (const Operand& input : inputs) key.add(input);
-  RunnablePtr runnable = prepared.find(key.bytes());
-  if (!runnable) {
-    runnable = select(problem_for(primitive, inputs, result), demands, candidates_on(device));
-    prepared.insert(key.bytes(), runnable);
+  Choice choice = choices.find(key.bytes());
+  if (!choice.runnable) {
+    choice = first_choice(device, problem(), demands);
+    choices.insert(key.bytes(), choice);
+  } else if (choice.calls_until_tuning > 0) {
+    --choice.calls_until_tuning;
+    // First, so that other threads carry on with the old kernel rather than tune it too.
+    choices.insert(key.bytes(), choice);
+    if (choice.calls_until_tuning == 0) {
+      if (RunnablePtr winner = tuned(device, problem(), demands)) choice.runnable = winner;
+      choices.insert(key.bytes(), choice);
+    }
   }
-  const int64_t bytes = runnable->workspace_bytes();
-  const Memory workspace = bytes > 0 ? device.pool().allocate(bytes) : nullptr;
-  runnable->run(buffers, {workspace.get()});
+
+  Memory workspace;
+  try {
+    workspace = workspace_for(device, *choice.runnable);
+  } catch (const OutOfMemoryError&) {
+    Demands frugal = demands;
+    frugal.workspace_limit = 0;
+    choice = first_choice(device, problem(), frugal);
+    workspace = workspace_for(device, *choice.runnable);
+  }
+  choice.runnable->run(buffers, {workspace.get()});
 }
 
 }  // namespace ferry::core

@@ -9,11 +9,17 @@ namespace ferry::core {
 /// The extensions' candidates for the device, and ferry's own.
 CandidateSource candidates_on(Backend& device);
 
-/// A runnable for each problem. Equal problems share one, and a GPU's are compiled side by side.
+/// Those that may run without a trial. A GPU has only ferry's own, because its vendor's libraries
+/// take long to load, and long again over each new shape.
+CandidateSource untried_candidates_on(Backend& device);
+
+/// A runnable for each of the problems, which recur, tuned where that pays. Equal problems share
+/// one, and a GPU's are compiled side by side.
 std::vector<RunnablePtr> prepare_all(Backend& device, const std::vector<Problem>& problems,
                                      const Demands& demands);
 
-/// Runs one primitive now. `buffers` holds the inputs' and then the result's.
+/// Runs one primitive now, and tunes it once it has come a few times.
+/// `buffers` holds the inputs' and then the result's.
 void run_primitive(Backend& device, const Primitive& primitive, std::span<const Operand> inputs,
                    const Operand& result, std::span<const Buffer> buffers, const Demands& demands);
 

@@ -32,10 +32,12 @@ struct Demands {
   bool allow_tf32 = false;
   /// The same inputs must give the same bits on every run.
   bool deterministic = false;
+  /// The most workspace that a candidate may want for itself.
+  int64_t workspace_limit = int64_t{1} << 30;
 };
 
 inline void append(Key& key, const Demands& demands) {
-  key.add(demands.recurs, demands.allow_tf32, demands.deterministic);
+  key.add(demands.recurs, demands.allow_tf32, demands.deterministic, demands.workspace_limit);
 }
 
 struct Refusal {

@@ -1,5 +1,7 @@
 #include "runtime/selector.hpp"
 
+#include <algorithm>
+
 #include "base/environment.hpp"
 #include "base/format.hpp"
 #include "runtime/sequence.hpp"
@@ -9,7 +11,12 @@ namespace {
 
 Prepared try_prepare(const Candidate& candidate, const Problem& problem, const Demands& demands) {
   try {
-    return candidate.prepare(problem, demands);
+    Prepared prepared = candidate.prepare(problem, demands);
+    const auto* runnable = std::get_if<RunnablePtr>(&prepared);
+    const int64_t bytes = runnable != nullptr ? (*runnable)->workspace_bytes() : 0;
+    if (bytes <= demands.workspace_limit) return prepared;
+    return Refusal{fmt::format("it needs {} of workspace, and the limit is {}", format_bytes(bytes),
+                               format_bytes(demands.workspace_limit))};
   } catch (const Error& error) {
     return Refusal{error.what()};
   }
@@ -22,25 +29,62 @@ Operand preferred_operand(const Problem& problem, DType dtype, const Shape& shap
   return {dtype, dense_layout(shape, order(shape.rank()))};
 }
 
-/// The store stage as a problem of its own, with the anchor's result as its last input.
-Problem store_alone(const Problem& problem, const Operand& result) {
-  Problem alone{.store = problem.store, .outputs = problem.outputs};
+bool is_the_anchor(const Problem& problem, int output) {
+  const Expr& expr = problem.store.expr;
+  return expr.code[expr.results[output]].op == ScalarOp::anchor;
+}
+
+/// An output that can take the anchor's result in place of a temporary, or -1. One that wants
+/// nothing else is best; another is then finished in place.
+int output_for_anchor(const Problem& problem, const Operand& preferred) {
+  if (problem.store.expr.is_just(ScalarOp::anchor)) return 0;
+  int found = -1;
+  for (int number = 0; number < std::ssize(problem.outputs); ++number) {
+    const Operand& output = problem.outputs[number];
+    const auto may_share_buffer = [&](const Operand& input) {
+      return input.layout == output.layout;
+    };
+    if (output.dtype != preferred.dtype || output.layout.strides != preferred.layout.strides ||
+        std::any_of(problem.store.inputs.begin(), problem.store.inputs.end(), may_share_buffer)) {
+      continue;
+    }
+    if (found < 0 || is_the_anchor(problem, number)) found = number;
+  }
+  return found;
+}
+
+/// Adds the store stage as a step of its own, which reads the anchor's result from `result_buffer`.
+void add_store(Sequence& sequence, const Problem& problem, const Operand& result, int result_buffer,
+               const Demands& demands, const CandidateSource& source) {
+  Problem alone{.store = problem.store};
   for (Instruction& instruction : alone.store.expr.code) {
     if (instruction.op != ScalarOp::anchor) continue;
     instruction.op = ScalarOp::input;
-    instruction.payload = static_cast<int64_t>(alone.store.inputs.size());
+    instruction.payload = std::ssize(alone.store.inputs);
   }
   alone.store.inputs.push_back(result);
-  return alone;
+  std::vector<int> buffers =
+      consecutive(problem.first_buffer(problem.loads.size()), problem.first_output());
+  buffers.push_back(result_buffer);
+
+  alone.store.expr.results.clear();
+  for (int output = 0; output < std::ssize(problem.outputs); ++output) {
+    const int buffer = problem.first_output() + output;
+    if (buffer == result_buffer && is_the_anchor(problem, output)) continue;
+    alone.store.expr.results.push_back(problem.store.expr.results[output]);
+    alone.outputs.push_back(problem.outputs[output]);
+    buffers.push_back(buffer);
+  }
+  if (!alone.outputs.empty()) sequence.add_step(select(alone, demands, source), buffers);
 }
 
 /// Gives the candidate the anchor alone, with elementwise kernels before and after it.
 Prepared prepare_unfused(const Candidate& candidate, const Problem& problem, const Demands& demands,
                          const CandidateSource& source) {
   const DType dtype = problem.anchor_dtype();
-  const bool stores_plainly = problem.store.expr.is_just(ScalarOp::anchor);
-  const Operand result =
-      stores_plainly ? problem.outputs[0] : preferred_operand(problem, dtype, problem.store.shape);
+  const Operand preferred = preferred_operand(problem, dtype, problem.store.shape);
+  const int output = output_for_anchor(problem, preferred);
+  const Operand result = output >= 0 ? problem.outputs[output] : preferred;
   Problem bare{
       problem.anchor, {}, {result.shape(), {}, leaf_expr(ScalarOp::anchor, dtype)}, {result}};
   for (const Stage& load : problem.loads) {
@@ -63,17 +107,10 @@ Prepared prepare_unfused(const Candidate& candidate, const Problem& problem, con
     }
     anchor_buffers.push_back(buffers.back());
   }
-  const int first_output = problem.first_output();
-  anchor_buffers.push_back(stores_plainly ? first_output
-                                          : sequence->add_temporary(result.buffer_bytes()));
+  anchor_buffers.push_back(output >= 0 ? problem.first_output() + output
+                                       : sequence->add_temporary(result.buffer_bytes()));
   sequence->add_step(std::get<RunnablePtr>(anchor), anchor_buffers);
-  if (!stores_plainly) {
-    std::vector<int> buffers =
-        consecutive(problem.first_buffer(problem.loads.size()), first_output);
-    buffers.push_back(anchor_buffers.back());
-    for (size_t i = 0; i < problem.outputs.size(); ++i) buffers.push_back(first_output + i);
-    sequence->add_step(select(store_alone(problem, result), demands, source), buffers);
-  }
+  add_store(*sequence, problem, result, anchor_buffers.back(), demands, source);
   return sequence;
 }
 

@@ -16,6 +16,7 @@ constexpr const char* gpu_extensions[] = {"cuda", "opencl"};
 
 std::atomic<bool> allows_tf32 = false;
 std::atomic<bool> is_deterministic = false;
+std::atomic<int64_t> workspace_limit = core::Demands{}.workspace_limit;
 
 Backend& named_backend(const std::string& name) {
   if (name == "cpu") return core::cpu::backend();
@@ -119,8 +120,15 @@ void set_allow_tf32(bool allow) { allows_tf32 = allow; }
 
 void set_deterministic(bool deterministic) { is_deterministic = deterministic; }
 
+void set_workspace_limit(int64_t bytes) {
+  if (bytes < 0) throw Error(fmt::format("A workspace limit is 0 bytes or more, not {}.", bytes));
+  workspace_limit = bytes;
+}
+
 core::Demands current_demands() {
-  return {.allow_tf32 = allows_tf32, .deterministic = is_deterministic};
+  return {.allow_tf32 = allows_tf32,
+          .deterministic = is_deterministic,
+          .workspace_limit = workspace_limit};
 }
 
 }  // namespace ferry

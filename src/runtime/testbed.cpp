@@ -1,0 +1,160 @@
+#include "runtime/testbed.hpp"
+
+#include <cmath>
+
+#include "base/arithmetic.hpp"
+#include "base/format.hpp"
+#include "base/stopwatch.hpp"
+#include "reference/scalar.hpp"
+
+namespace ferry::core {
+namespace {
+
+/// A buffer's elements and some more, which show a write past its end. Round sizes let one kernel
+/// fill any buffer.
+int64_t padded_extent(const Operand& operand) {
+  return round_up(buffer_extent(operand.layout) + 1, 64);
+}
+
+Problem nan_maker(const Operand& output) {
+  const Layout line = row_major_layout({padded_extent(output)});
+  ExprBuilder builder;
+  constexpr double unlikely_integer = 113;
+  const Term value = builder.real(is_floating(output.dtype) ? NAN : unlikely_integer, output.dtype);
+  return {.store = {line.shape, {}, builder.finish(value)}, .outputs = {{output.dtype, line}}};
+}
+
+/// Reads elements of a device's buffer, from one copy of it all if it is small.
+class Elements {
+ public:
+  Elements(Backend& device, const Operand& operand, Buffer buffer)
+      : device_(device), dtype_(operand.dtype), buffer_(buffer) {
+    const int64_t bytes = padded_extent(operand) * size_of(dtype_);
+    if (bytes > 1 << 20) return;
+    copy_.resize(bytes / sizeof(double));
+    device.download(copy_.data(), buffer, bytes);
+  }
+
+  bool are_copied() const { return !copy_.empty(); }
+
+  double operator[](int64_t position) const {
+    if (are_copied()) return read(copy_.data(), position);
+    double memory = 0;
+    device_.download(&memory, buffer_ + position * size_of(dtype_), size_of(dtype_));
+    return read(&memory, 0);
+  }
+
+ private:
+  double read(const void* memory, int64_t position) const {
+    const reference::Number number = reference::read_number(memory, dtype_, position);
+    return is_floating(dtype_) ? number.real : static_cast<double>(number.integer);
+  }
+
+  Backend& device_;
+  DType dtype_;
+  Buffer buffer_;
+  std::vector<double> copy_;
+};
+
+}  // namespace
+
+Testbed::Testbed(Backend& device, Problem problem, Expectation expectation, CandidateSource source)
+    : device_(device),
+      problem_(std::move(problem)),
+      expectation_(std::move(expectation)),
+      source_(std::move(source)) {
+  const std::vector<Operand> operands = problem_.operands();
+  for (const Operand& operand : operands) {
+    const int64_t bytes = padded_extent(operand) * size_of(operand.dtype);
+    memory_.push_back(operand.counts ? nullptr : device.pool().allocate(bytes));
+    buffers_.push_back({memory_.back().get()});
+  }
+  for (int input = 0; input < problem_.first_output(); ++input) {
+    if (operands[input].counts) continue;
+    run_helper(input_maker(problem_, input, padded_extent(operands[input])),
+               std::array{Buffer{}, buffers_[input]});
+  }
+}
+
+Verdict Testbed::check(const Runnable& runnable) {
+  const int outputs = static_cast<int>(problem_.outputs.size());
+  for (int output = 0; output < outputs; ++output) {
+    run_helper(nan_maker(problem_.outputs[output]),
+               {&buffers_[problem_.first_output() + output], 1});
+  }
+  runnable.run(buffers_, workspace_for(runnable));
+  Verdict verdict;
+  for (int output = 0; output < outputs; ++output) check_output(output, verdict);
+  return verdict;
+}
+
+void Testbed::check_output(int output, Verdict& verdict) {
+  const Operand& operand = problem_.outputs[output];
+  const Buffer buffer = buffers_[problem_.first_output() + output];
+  const Elements elements(device_, operand, buffer);
+  const auto report = [&](const std::string& fault) {
+    if (verdict.wrong++ == 0) verdict.first_fault = fault;
+  };
+  for (const Sample& sample : expectation_.samples) {
+    if (sample.output != output) continue;
+    ++verdict.checked;
+    const double got = elements[sample.position];
+    if (got >= sample.lowest && got <= sample.highest) continue;
+    report(fmt::format("element {} is {:g}, not {:g}", sample.index, got, sample.exact));
+  }
+  if (!is_floating(operand.dtype) || verdict.wrong > 0) return;
+
+  const int64_t end = buffer_extent(operand.layout);
+  if (!std::isnan(elements[end])) report("it wrote past the end of its output");
+  if (!expectation_.excludes_nan || !is_dense(operand.layout)) return;
+  bool found_nan = !elements.are_copied() && has_nan(operand, buffer);
+  for (int64_t at = end - operand.shape().elements(); elements.are_copied() && at < end; ++at) {
+    found_nan = found_nan || std::isnan(elements[at]);
+  }
+  if (found_nan) report("an element is unwritten or NaN");
+}
+
+bool Testbed::has_nan(const Operand& operand, Buffer buffer) {
+  const int64_t count = operand.shape().elements();
+  const Operand all{operand.dtype, {{count}, {1}, buffer_extent(operand.layout) - count}};
+  const Operand largest{operand.dtype, row_major_layout({1})};
+  const Memory memory = device_.pool().allocate(sizeof(double));
+  run_helper(problem_for(Reduce{{0}, Reducer::max, operand.dtype}, {&all, 1}, largest),
+             std::array{buffer, Buffer{memory.get()}});
+  double result = 0;
+  device_.download(&result, {memory.get()}, size_of(operand.dtype));
+  return std::isnan(reference::read_number(&result, operand.dtype, 0).real);
+}
+
+std::function<double()> Testbed::timer(const Runnable& runnable, int repeats) {
+  const Buffer workspace = workspace_for(runnable);
+  std::function<void()> work = [this, &runnable, repeats, workspace, kept = workspace_] {
+    for (int repeat = 0; repeat < repeats; ++repeat) runnable.run(buffers_, workspace);
+  };
+  if (repeats > 1) work = device_.capture(work);
+  return [this, work, repeats] {
+    device_.synchronize();
+    const Stopwatch watch;
+    work();
+    device_.synchronize();
+    return watch.seconds() / repeats;
+  };
+}
+
+Buffer Testbed::workspace_for(const Runnable& runnable) {
+  const int64_t bytes = runnable.workspace_bytes();
+  if (bytes > workspace_bytes_) {
+    workspace_.reset();
+    workspace_bytes_ = 0;
+    workspace_ = device_.pool().allocate(bytes);
+    workspace_bytes_ = bytes;
+  }
+  return {workspace_.get()};
+}
+
+void Testbed::run_helper(const Problem& helper, std::span<const Buffer> buffers) {
+  const RunnablePtr runnable = select(helper, {}, source_);
+  runnable->run(buffers, workspace_for(*runnable));
+}
+
+}  // namespace ferry::core

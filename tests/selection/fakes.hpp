@@ -1,0 +1,40 @@
+#pragma once
+
+// Candidates with chosen vices, built on the CPU's own kernel, and problems to give them.
+
+#include <atomic>
+
+#include "cpu/cpu.hpp"
+#include "runtime/selector.hpp"
+
+namespace ferry::core {
+
+enum class Fault : uint8_t { none, spoils_last, skips_last, skips_one_inside, overruns };
+
+struct Fake {
+  std::string name;
+  bool is_slow = false;
+  bool refuses = false;
+  int64_t workspace = 0;
+  Fault fault = Fault::none;
+  std::shared_ptr<std::atomic<int>> preparations = std::make_shared<std::atomic<int>>();
+  std::shared_ptr<std::atomic<int>> runs = std::make_shared<std::atomic<int>>();
+
+  Candidate candidate() const;
+};
+
+/// The name of the fake that prepared it for a bare problem; empty for null.
+std::string name_of(const RunnablePtr& runnable);
+
+/// In channels-last layouts.
+Problem convolution_problem(const Convolution& op, DType dtype);
+/// One channel of this width, and two taps.
+Problem line(int64_t width);
+/// Each has more results than tuning samples.
+std::vector<Problem> three_directions(DType dtype);
+
+using BuildStore = std::function<Term(ExprBuilder&, Term anchor, std::span<const Term> inputs)>;
+/// Gives a bare problem a store stage, whose inputs are like the output.
+Problem with_store(Problem problem, int inputs, const BuildStore& build);
+
+}  // namespace ferry::core
