@@ -4,6 +4,7 @@
 #include "base/threads.hpp"
 #include "cpu/cpu.hpp"
 #include "gpu/kernels/candidates.hpp"
+#include "runtime/concatenation.hpp"
 #include "runtime/extension.hpp"
 #include "runtime/tuner.hpp"
 
@@ -12,6 +13,9 @@ namespace {
 
 std::vector<Candidate> own_candidates(Backend& device, const Problem& problem) {
   if (device.kind() == DeviceKind::reference) return {cpu::reference_candidate()};
+  if (std::holds_alternative<Concatenate>(problem.anchor)) {
+    return {concatenation_candidate(candidates_on(device))};
+  }
   if (device.is_host()) return cpu::candidates(problem);
   return gpu::candidates(static_cast<GpuBackend&>(device), problem);
 }
@@ -66,9 +70,8 @@ Memory workspace_for(Backend& device, const Runnable& runnable) {
 
 CandidateSource candidates_on(Backend& device) {
   return [&device](const Problem& problem) {
-    const bool multiplies = problem.loads.size() == 2;
     std::vector<Candidate> all;
-    if (multiplies) all = extension_candidates(device, problem);
+    if (problem.multiplies()) all = extension_candidates(device, problem);
     const std::vector<Candidate> own = own_candidates(device, problem);
     all.insert(all.end(), own.begin(), own.end());
     return all;

@@ -162,7 +162,7 @@ TuningBudget& process_budget() {
 }
 
 bool is_worth_tuning(Backend& device, const Problem& problem) {
-  if (problem.loads.size() != 2 || device.kind() == DeviceKind::reference) return false;
+  if (!problem.multiplies() || device.kind() == DeviceKind::reference) return false;
   if (!device.is_host() && static_cast<GpuBackend&>(device).traits().is_really_cpu) return false;
   const int64_t terms = terms_per_result(problem);
   constexpr int64_t most_terms_to_check = 1 << 25;
