@@ -1,20 +1,32 @@
 #include "ferry/activations.hpp"
 
+#include <cmath>
+#include <numbers>
+
 #include "base/format.hpp"
 #include "ferry/elementwise.hpp"
-#include "ferry/gradient.hpp"
-#include "ferry/reductions.hpp"
+#include "ferry/random.hpp"
 #include "nn/precision.hpp"
 
 namespace ferry {
 namespace {
 
-/// Shifted so that the largest along the axis is 0, and `exp` cannot overflow. The shift cancels
-/// in softmax, so it needs no gradient.
-Tensor below_maximum(const Tensor& input, int axis) {
-  Tensor x = widened(input);
-  if (x.size(axis) == 0) return x;
-  return x - max(stop_gradient(x), {.axis = axis, .keep_axes = true});
+/// Beyond this every gate is exactly 0 or 1, even in f64.
+constexpr double far_out = 1000;
+
+/// x * gate, for a gate that rises from 0 to 1. The plain product, or its slope, would be infinity
+/// times 0 at the ends.
+Tensor gated(const Tensor& x, const Tensor& gate) {
+  return where(x >= far_out, x, where(x <= -far_out, 0, x * gate));
+}
+
+/// -|x| as a real number, with a slope of -1 at 0, so that the smooth functions built from two
+/// halves keep all their derivatives there.
+Tensor folded_down(const Tensor& x) { return where(x < 0, x, -1.0 * x); }
+
+void check_not_negative(const char* caller, const char* what, double value) {
+  if (value >= 0) return;
+  throw Error(fmt::format("{}: expected a {} of 0 or more, found {}.", caller, what, value));
 }
 
 }  // namespace
@@ -32,35 +44,177 @@ Tensor relu6(const Tensor& input) {
 }
 
 Tensor relu_x(const Tensor& input, double bound) {
-  if (!(bound >= 0)) {
-    throw Error(fmt::format("relu_x: expected a bound of 0 or more, found {}.", bound));
-  }
+  check_not_negative("relu_x", "bound", bound);
   static const Pointwise f(
       [](const Tensor& x, const Tensor& top) { return where(x <= 0, 0, where(x >= top, top, x)); });
   return f(input, bound);
 }
 
+Tensor band_pass(const Tensor& x, double bound) {
+  check_not_negative("band_pass", "bound", bound);
+  return clip(x, -bound, bound);
+}
+
+Tensor hard_tanh(const Tensor& x) { return band_pass(x, 1); }
+
+Tensor hard_sigmoid(const Tensor& input) {
+  static const Pointwise f(
+      [](const Tensor& x) { return where(x <= -3, 0, where(x >= 3, 1, (x + 3.0) / 6)); });
+  return f(input);
+}
+
+Tensor hard_swish(const Tensor& input) {
+  static const Pointwise f(
+      [](const Tensor& x) { return where(x <= -3, 0, where(x >= 3, x, x * (x + 3.0) / 6)); });
+  return f(input);
+}
+
+Tensor leaky_relu(const Tensor& x) { return leaky_relu(x, 0.01); }
+
+Tensor leaky_relu(const Tensor& input, double a) {
+  static const Pointwise f(
+      [](const Tensor& x, const Tensor& leak) { return where(x <= 0, leak * x, x); });
+  return a == 0 ? relu(input) : f(input, a);
+}
+
+Tensor rrelu(const Tensor& x) { return rrelu(x, 1.0 / 8, 1.0 / 3); }
+
+Tensor rrelu(const Tensor& input, double lo, double hi) {
+  if (!(lo <= hi)) throw Error(fmt::format("rrelu: expected lo <= hi, found {} and {}.", lo, hi));
+  static const Pointwise f(
+      [](const Tensor& x, const Tensor& uniform, const Tensor& least, const Tensor& range) {
+        return where(x <= 0, (least + range * uniform) * x, x);
+      });
+  return f(input, rand_like(is_floating(input.dtype()) ? input : widened(input)), lo, hi - lo);
+}
+
+Tensor trelu(const Tensor& x) { return trelu(x, 1); }
+
+Tensor trelu(const Tensor& input, double theta) {
+  static const Pointwise f(
+      [](const Tensor& x, const Tensor& threshold) { return where(x <= threshold, 0, x); });
+  return f(input, theta);
+}
+
+Tensor threshold_relu(const Tensor& x) { return trelu(x); }
+Tensor threshold_relu(const Tensor& x, double theta) { return trelu(x, theta); }
+
+Tensor soft_shrink(const Tensor& x) { return soft_shrink(x, 0.5); }
+
+Tensor soft_shrink(const Tensor& input, double lambda) {
+  check_not_negative("soft_shrink", "lambda", lambda);
+  static const Pointwise f([](const Tensor& x, const Tensor& by) {
+    return where(x < -by, x + by, where(x <= by, 0, x - by));
+  });
+  return f(input, lambda);
+}
+
+Tensor elu(const Tensor& x) { return elu(x, 1); }
+
+Tensor elu(const Tensor& input, double alpha) {
+  static const Pointwise f(
+      [](const Tensor& x, const Tensor& depth) { return where(x >= 0, x, depth * expm1(x)); });
+  return f(input, alpha);
+}
+
+Tensor celu(const Tensor& x) { return celu(x, 1); }
+
+Tensor celu(const Tensor& input, double alpha) {
+  if (!(alpha > 0)) throw Error(fmt::format("celu: expected an alpha above 0, found {}.", alpha));
+  static const Pointwise f([](const Tensor& x, const Tensor& depth) {
+    return where(x >= 0, x, depth * expm1(x / depth));
+  });
+  return f(input, alpha);
+}
+
+Tensor selu(const Tensor& input) {
+  static const Pointwise f([](const Tensor& x) {
+    return 1.0507009873554805 * where(x > 0, x, 1.6732632423543772 * expm1(x));
+  });
+  return f(input);
+}
+
 Tensor sigmoid(const Tensor& input) {
   static const Pointwise f([](const Tensor& x) {
     // exp(-x) overflows for a very negative x, and its gradient would be infinity times 0.
-    const Tensor small = exp(where(x < 0, x, -1.0 * x));
+    const Tensor small = exp(folded_down(x));
     return where(x < 0, small, 1) / (1 + small);
   });
   return f(input);
 }
 
-Tensor softmax(const Tensor& x) { return softmax(x, -1); }
-
-Tensor softmax(const Tensor& x, int axis) {
-  const Tensor weights = exp(below_maximum(x, axis));
-  return rounded_like(weights / sum(weights, {.axis = axis, .keep_axes = true}), x);
+Tensor log_sigmoid(const Tensor& input) {
+  static const Pointwise f([](const Tensor& x) { return -softplus(-1.0 * x); });
+  return f(input);
 }
 
-Tensor log_softmax(const Tensor& x) { return log_softmax(x, -1); }
-
-Tensor log_softmax(const Tensor& x, int axis) {
-  const Tensor shifted = below_maximum(x, axis);
-  return rounded_like(shifted - log(sum(exp(shifted), {.axis = axis, .keep_axes = true})), x);
+Tensor softplus(const Tensor& input) {
+  static const Pointwise f(
+      [](const Tensor& x) { return where(x < 0, 0, x) + log1p(exp(folded_down(x))); });
+  return f(input);
 }
+
+Tensor softsign(const Tensor& input) {
+  static const Pointwise f([](const Tensor& x) {
+    const Tensor size = abs(1.0 * x);
+    return where(size == INFINITY, sign(x), x / (1 + size));
+  });
+  return f(input);
+}
+
+Tensor log_cosh(const Tensor& input) {
+  static const Pointwise f([](const Tensor& x) {
+    // Near 0 the second form cancels to noise; far from it the first overflows.
+    const Tensor down = folded_down(x);
+    const Tensor change = expm1(down);
+    return where(down > -1, log1p(square(change) / (2 * (1 + change))),
+                 log1p(square(1 + change)) - down - std::numbers::ln2);
+  });
+  return f(input);
+}
+
+Tensor tanh_shrink(const Tensor& input) {
+  static const Pointwise f([](const Tensor& x) { return x - tanh(x); });
+  return f(input);
+}
+
+Tensor lisht(const Tensor& input) {
+  static const Pointwise f([](const Tensor& x) {
+    const Tensor size = abs(1.0 * x);
+    return where(size >= far_out, size, x * tanh(x));
+  });
+  return f(input);
+}
+
+Tensor swish(const Tensor& input) {
+  static const Pointwise f([](const Tensor& x) { return gated(x, sigmoid(x)); });
+  return f(input);
+}
+
+Tensor mish(const Tensor& input) {
+  static const Pointwise f([](const Tensor& x) { return gated(x, tanh(softplus(x))); });
+  return f(input);
+}
+
+Tensor gelu_erf(const Tensor& input) {
+  static const Pointwise f(
+      [](const Tensor& x) { return gated(x, 0.5 + 0.5 * erf(x * (1 / std::numbers::sqrt2))); });
+  return f(input);
+}
+
+Tensor gelu_sigmoid(const Tensor& input) {
+  static const Pointwise f([](const Tensor& x) {
+    constexpr double scale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+    return gated(x, sigmoid(x * (scale + scale * 0.044715 * x * x)));
+  });
+  return f(input);
+}
+
+// 1 + tanh(u) cancels for a negative u, where the sigmoid keeps its digits.
+Tensor gelu_tanh(const Tensor& x) { return gelu_sigmoid(x); }
+Tensor gelu(const Tensor& x) { return gelu_tanh(x); }
+
+Tensor tanh_fast(const Tensor& x) { return tanh(x); }
+Tensor sigmoid_fast(const Tensor& x) { return sigmoid(x); }
 
 }  // namespace ferry

@@ -1,0 +1,51 @@
+#include <cmath>
+
+#include "ferry/activations.hpp"
+#include "ferry/elementwise.hpp"
+#include "ferry/gradient.hpp"
+#include "ferry/views.hpp"
+#include "nn/precision.hpp"
+
+namespace ferry {
+namespace {
+
+/// Shifted so that the largest along the axis is 0, and `exp` cannot overflow. The shift cancels
+/// in softmax, so it needs no gradient.
+Tensor below_maximum(const Tensor& input, int axis) {
+  static const Pointwise shifted(
+      [](const Tensor& x, const Tensor& top) { return where(x == INFINITY, 0, x - top); });
+  Tensor x = widened(input);
+  if (x.size(axis) == 0) return x;
+  return shifted(x, max(stop_gradient(x), {.axis = axis, .keep_axes = true}));
+}
+
+}  // namespace
+
+Tensor softmax(const Tensor& x) { return softmax(x, -1); }
+
+Tensor softmax(const Tensor& x, int axis) {
+  const Tensor weights = exp(below_maximum(x, axis));
+  return rounded_like(weights / sum(weights, {.axis = axis, .keep_axes = true}), x);
+}
+
+Tensor log_softmax(const Tensor& x) { return log_softmax(x, -1); }
+
+Tensor log_softmax(const Tensor& x, int axis) {
+  const Tensor shifted = below_maximum(x, axis);
+  return rounded_like(shifted - log(sum(exp(shifted), {.axis = axis, .keep_axes = true})), x);
+}
+
+Tensor logsumexp(const Tensor& x) { return logsumexp(x, {}); }
+
+Tensor logsumexp(const Tensor& input, const ReduceOptions& options) {
+  static const Pointwise weight([](const Tensor& x, const Tensor& top) {
+    return where((x == top) & !isfinite(top), 1, exp(x - top));
+  });
+  const Tensor x = widened(input);
+  if (x.elements() == 0) return rounded_like(log(sum(x, options)), input);
+  const Tensor top = max(stop_gradient(x), {.axis = options.axis, .keep_axes = true});
+  const Tensor total = sum(weight(x, top), options);
+  return rounded_like(reshape(top, total.shape()) + log(total), input);
+}
+
+}  // namespace ferry
