@@ -42,7 +42,7 @@ Tensor with_rule(const Tensor& value, const std::vector<Tensor>& inputs,
                  std::function<std::vector<Tensor>(const Tensor&)> rule);
 
 namespace detail {
-Tensor call_recomputing(const ferry::Function& f, const Fields& fields, const Tensor& x);
+Tensor call_recomputing(const TensorFunction& f, const Fields& fields, const Tensor& x);
 }
 
 /// What `recompute` returns. Its parameters are saved under the layer's own names.
