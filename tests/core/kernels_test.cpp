@@ -115,9 +115,11 @@ TEST_P(Kernels, EveryTilingOnTensorCores) {
           std::erase_if(tilings,
                         [](const Candidate& c) { return c.name.find("mma") == std::string::npos; });
           ASSERT_FALSE(tilings.empty());
+          // Emulation is slow to compile, so it gets one case of each kind, in varying directions.
+          if (emulates && i % 3 != 0) return;
           if (emulates) tilings = {tilings.back()};
           for (const std::string& fault :
-               faults_of(gpu, cases[i], {.recurs = i % 3 != 0, .allow_tf32 = true}, tilings)) {
+               faults_of(gpu, cases[i], {.recurs = i % 4 != 2, .allow_tf32 = true}, tilings)) {
             ADD_FAILURE() << gpu.name() << ": " << fault;
           }
         });

@@ -78,6 +78,12 @@ class TensorKernel {
     const Value staging = warp * (strip_rows * staging_pitch());
     const int across = std::min(warp_threads, staged_columns() / lanes.width);
     const int pieces_across = staged_columns() / lanes.width / across;
+    // A lane reads eight sums as two fours. With all the first fours side by side, and all the
+    // second ones, neither read has a bank conflict.
+    const auto staged = [&](Value column) {
+      if (lanes.width < 8) return column;
+      return column % 8 / 4 * (staged_columns() / 2 + 4) + column / 8 * 4 + column % 4;
+    };
     const Values sums = sums_.get();
     for (int strip = 0; strip < strips_; ++strip) {
       const Value top = first_row_ + strip * strip_spacing() +
@@ -86,7 +92,8 @@ class TensorKernel {
         auto sum = sums.begin() + (strip * own_columns_ + first) / 2;
         for (int column = 0; column < staged_columns(); column += 8) {
           for (int row = 0; row < strip_rows; row += 8, sum += 2) {
-            const Value at = staging + (lane / 4 + row) * staging_pitch() + lane % 4 * 2 + column;
+            const Value at = staging + (lane / 4 + row) * staging_pitch() + staged(lane % 4 * 2) +
+                             staged(column);
             store({memory_, at, 4}, {sum[0], sum[1]});
           }
         }
@@ -99,9 +106,16 @@ class TensorKernel {
             const Value piece = first_piece + i;
             const Value row = piece / pieces_across * (warp_threads / across) + lane / across;
             const Value column = (piece % pieces_across * across + lane % across) * lanes.width;
+            Values values;
+            for (int done = 0; done < lanes.width; done += 4) {
+              const Value at = staging + row * staging_pitch() + staged(column) + staged(done);
+              for (const Value& value :
+                   load({memory_, at, 4}, Type::f32, std::min(lanes.width, 4))) {
+                values.push_back(value);
+              }
+            }
             writer.write(writer.row(top + row), writer.column(first_column_ + first + column),
-                         load_elements(memory_, staging + row * staging_pitch() + column,
-                                       DType::f32, lanes.width, true));
+                         values);
           }
         });
         warp_barrier();
