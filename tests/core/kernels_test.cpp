@@ -51,17 +51,41 @@ std::vector<Candidate> likeliest(Backend& device, const Case& test) {
   return all;
 }
 
-/// The parameter is "cpu", an extension that supplies devices, or "sm_70" for a CUDA device that
-/// is given the kernels of that generation.
+/// The least that ferry asks of a GPU. Oclgrind can enforce all of it but the lack of f64.
+class SmallGpu final : public StandInGpu {
+ public:
+  explicit SmallGpu(Backend& real)
+      : StandInGpu(real, {.max_block_threads = 256,
+                          .shared_bytes = 32 << 10,
+                          .has_f64 = false,
+                          .is_really_cpu = true}) {}
+
+  std::shared_ptr<const GpuProgram> build(const KernelSource& source) override {
+    EXPECT_EQ(source.text.find("double"), std::string::npos) << source.name;
+    return StandInGpu::build(source);
+  }
+};
+
+/// The parameter is "cpu"; an extension that supplies devices; "sm_70" for a CUDA device that is
+/// given the kernels of that generation; or "small" for Oclgrind as a SmallGpu.
 class Kernels : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    const std::string extension = GetParam() == "sm_70" ? "cuda" : GetParam();
+    std::string extension = GetParam();
+    if (extension == "sm_70") extension = "cuda";
+    if (extension == "small") extension = "opencl";
     devices_ = extension == "cpu" ? std::vector{&cpu::backend()} : extension_devices(extension);
     if (devices_.empty()) GTEST_SKIP() << extension_status(extension).reason;
-    if (GetParam() != "sm_70") return;
-    static auto& volta = *new StandInGpu(*devices_[0], {70, 80, 1024, 96 << 10});
-    devices_ = {&volta};
+    if (GetParam() == "sm_70") {
+      static auto& volta = *new StandInGpu(*devices_[0], {70, 80, 1024, 96 << 10});
+      devices_ = {&volta};
+    } else if (GetParam() == "small") {
+      if (devices_[0]->description().find("Oclgrind") == std::string::npos) {
+        GTEST_SKIP() << "scripts/sanitize opencl runs this";
+      }
+      static auto& small = *new SmallGpu(*devices_[0]);
+      devices_ = {&small};
+    }
   }
 
   /// A GPU that is really a CPU compiles slowly, so it gets only `sample` of the small cases.
@@ -126,7 +150,7 @@ TEST_P(Kernels, EveryTilingOnTensorCores) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Kernels, testing::Values("cpu", "cuda", "sm_70", "opencl"),
+INSTANTIATE_TEST_SUITE_P(On, Kernels, testing::Values("cpu", "cuda", "sm_70", "opencl", "small"),
                          [](const auto& instance) { return instance.param; });
 
 }  // namespace

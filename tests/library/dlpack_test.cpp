@@ -44,8 +44,8 @@ TEST(DLPack, SharesEveryDtypeOnEveryDeviceThatCan) {
       continue;
     }
     for (int dtype = 0; dtype <= static_cast<int>(DType::boolean); ++dtype) {
-      const Tensor x =
-          slice(reshape(arange(12), {3, 4}).to(device, static_cast<DType>(dtype)), 1, {1, 4, 2});
+      const Tensor x = slice(reshape(arange(12) + 1, {3, 4}).to(device, static_cast<DType>(dtype)),
+                             1, {1, 4, 2});
       const Tensor back = from_dlpack(to_dlpack(x));
       EXPECT_EQ(Internals::data(back).first_element().address(),
                 Internals::data(x).first_element().address());
