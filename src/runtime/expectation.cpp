@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "base/arithmetic.hpp"
 #include "ops/contraction.hpp"
@@ -78,26 +79,24 @@ std::vector<Values> values_of_inputs(const Problem& problem) {
 }
 
 std::vector<Shape> sampled_indices(const Shape& shape, int64_t count) {
-  const auto index_of = [&](int64_t number) {
-    Shape index = shape;
+  std::set<int64_t> numbers = {0, shape.elements() - 1};
+  if (count >= shape.elements()) {
+    for (int64_t number = 0; number < shape.elements(); ++number) numbers.insert(number);
+  }
+  for (uint64_t draws = 0; std::ssize(numbers) < std::min(count, shape.elements());) {
+    int64_t number = 0;
+    for (const int64_t size : shape) {
+      const uint64_t bits = mix_bits(++draws * hash_factor);
+      const int64_t anywhere = static_cast<int64_t>(bits >> 8) % size;
+      number = number * size + (bits % 6 == 0 ? 0 : bits % 6 == 1 ? size - 1 : anywhere);
+    }
+    numbers.insert(number);
+  }
+  std::vector<Shape> indices;
+  for (int64_t number : numbers) {
+    Shape& index = indices.emplace_back(shape);
     for (int axis = shape.rank() - 1; axis >= 0; number /= shape[axis--]) {
       index[axis] = number % shape[axis];
-    }
-    return index;
-  };
-  std::vector<Shape> indices;
-  if (count >= shape.elements()) {
-    for (int64_t number = 0; number < shape.elements(); ++number)
-      indices.push_back(index_of(number));
-    return indices;
-  }
-  indices = {index_of(0), index_of(shape.elements() - 1)};
-  for (uint64_t draws = 0; std::ssize(indices) < count;) {
-    Shape& index = indices.emplace_back(shape);
-    for (int axis = 0; axis < shape.rank(); ++axis) {
-      const uint64_t bits = mix_bits(++draws * hash_factor);
-      const int64_t anywhere = static_cast<int64_t>(bits >> 8) % shape[axis];
-      index[axis] = bits % 6 == 0 ? 0 : bits % 6 == 1 ? shape[axis] - 1 : anywhere;
     }
   }
   return indices;

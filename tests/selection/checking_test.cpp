@@ -90,7 +90,7 @@ TEST(Checking, SamplesTheCornersHoweverLittleItMaySpend) {
   const std::vector<Sample> samples = expectation_for(problem, {}, {100, 1}).samples;
   ASSERT_EQ(samples.size(), 3);
   EXPECT_EQ(samples[0].index, Shape({0, 0, 0, 0}));
-  EXPECT_EQ(samples[1].index, Shape({8, 4, 2, 2}));
+  EXPECT_EQ(samples[2].index, Shape({8, 4, 2, 2}));
 }
 
 TEST(Unfusing, PutsTheAnchorsResultInAnOutputUnlessAnInputMayBeThere) {
