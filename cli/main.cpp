@@ -8,6 +8,7 @@
 #include <cstring>
 #include <limits>
 
+#include "bench/bench.hpp"
 #include "doctor.hpp"
 #include "ferry/error.hpp"
 #include "runtime/extension.hpp"
@@ -111,7 +112,10 @@ void declare_time(CLI::App& command, TimeOptions& options) {
   command.add_flag("--json")->description("The result is JSON with or without this");
 }
 
-ExitCode run(int argc, char** argv) {
+int run(int argc, char** argv) {
+  // Its arguments act in order and repeat, which CLI11 has no way to say.
+  if (argc > 1 && argv[1] == std::string_view("bench")) return bench::run({argv + 2, argv + argc});
+
   CLI::App app("Neural networks on whatever the machine has.", "ferry");
   app.set_version_flag("--version", "ferry " FERRY_VERSION);
   app.option_defaults()->always_capture_default();
@@ -120,6 +124,7 @@ ExitCode run(int argc, char** argv) {
               doctor);
   add_command(app, "train", "Train an image classifier and save it", declare_train, train);
   add_command(app, "time", "Time one step of a workload", declare_time, time_workload);
+  app.add_subcommand("bench", "Check or time convolutions, with benchdnn's arguments");
 
   try {
     app.parse(argc, argv);
@@ -130,9 +135,6 @@ ExitCode run(int argc, char** argv) {
     std::fputs(app.help().c_str(), stderr);
     return bad_usage;
   }
-  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
-    throw FileError(std::string("Cannot write the result: ") + std::strerror(errno) + ".");
-  }
   return success;
 }
 
@@ -141,7 +143,11 @@ ExitCode run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return ferry::cli::run(argc, argv);
+    const int status = ferry::cli::run(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+      throw ferry::FileError(std::string("Cannot write the result: ") + std::strerror(errno) + ".");
+    }
+    return status;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "ferry: %s\n", error.what());
     return ferry::cli::failure;

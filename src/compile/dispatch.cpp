@@ -83,6 +83,15 @@ CandidateSource untried_candidates_on(Backend& device) {
   return [&device](const Problem& problem) { return own_candidates(device, problem); };
 }
 
+std::vector<Candidate> every_candidate(Backend& device, const Problem& problem) {
+  if (device.is_host()) return candidates_on(device)(problem);
+  std::vector<Candidate> all = extension_candidates(device, problem);
+  const std::vector<Candidate> own =
+      gpu::candidates(static_cast<GpuBackend&>(device), problem, SIZE_MAX);
+  all.insert(all.end(), own.begin(), own.end());
+  return all;
+}
+
 std::vector<RunnablePtr> prepare_all(Backend& device, const std::vector<Problem>& problems,
                                      const Demands& demands) {
   std::unordered_map<std::string, size_t> known;

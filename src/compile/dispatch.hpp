@@ -13,6 +13,9 @@ CandidateSource candidates_on(Backend& device);
 /// take long to load, and long again over each new shape.
 CandidateSource untried_candidates_on(Backend& device);
 
+/// Also those of ferry's own that are too unlikely to be worth compiling.
+std::vector<Candidate> every_candidate(Backend& device, const Problem& problem);
+
 /// A runnable for each of the problems, which recur, tuned where that pays. Equal problems share
 /// one, and a GPU's are compiled side by side.
 std::vector<RunnablePtr> prepare_all(Backend& device, const std::vector<Problem>& problems,

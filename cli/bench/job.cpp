@@ -1,0 +1,215 @@
+#include "job.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/environment.hpp"
+#include "base/format.hpp"
+#include "base/stopwatch.hpp"
+#include "base/threads.hpp"
+#include "compile/dispatch.hpp"
+#include "engine.hpp"
+#include "problems.hpp"
+#include "runtime/extension.hpp"
+#include "runtime/tuner.hpp"
+#include "runtime/winners.hpp"
+
+namespace ferry::cli::bench {
+namespace {
+
+using namespace core;
+
+Effort effort_in(Mode mode) {
+  if (mode == Mode::check || mode == Mode::check_and_time)
+    return {.results = 2048, .terms = 1 << 18};
+  return {.results = mode == Mode::run ? 3 : 96, .terms = 1 << 18};
+}
+
+double bytes_for(const Problem& problem) {
+  double bytes = 0;
+  for (const Operand& operand : problem.operands())
+    bytes += static_cast<double>(operand.buffer_bytes());
+  return bytes;
+}
+
+/// Entrants that give the same reason one after another share it.
+std::string refusals_of(const std::vector<Entrant>& entrants) {
+  std::string text;
+  for (size_t i = 0; i < entrants.size(); ++i) {
+    const bool is_last = i + 1 == entrants.size();
+    text += entrants[i].name;
+    text += !is_last && entrants[i + 1].refusal == entrants[i].refusal
+                ? ", "
+                : fmt::format(": {}{}", entrants[i].refusal, is_last ? "" : "; ");
+  }
+  return text;
+}
+
+}  // namespace
+
+Job::Job(Case test, Backend* device) : test_(std::move(test)), device_(device) {
+  attempt(&Job::prepare);
+  result_.create_ms = result_.total_ms;
+}
+
+Result Job::run() {
+  attempt(&Job::run_parts);
+  constexpr int64_t most_kept = 64 << 20;
+  if (device_ != nullptr && device_->pool().usage().cached > most_kept) device_->pool().trim();
+  return result_;
+}
+
+void Job::attempt(void (Job::*step)()) {
+  if (result_.status != Status::passed) return;
+  const Stopwatch watch;
+  const auto stop = [&](Status status, const std::string& reason) {
+    result_.status = status;
+    result_.reason = reason;
+  };
+  try {
+    (this->*step)();
+  } catch (const Stop& early) {
+    stop(early.status, early.reason);
+  } catch (const OutOfMemoryError&) {
+    stop(Status::skipped, "Not enough RAM");
+  } catch (const Error& error) {
+    stop(Status::failed, error.what());
+  }
+  result_.total_ms += 1e3 * watch.seconds();
+}
+
+void Job::prepare() {
+  if (test_.number < test_.manner.start) throw Stop{Status::skipped, "Skip-start option hit"};
+  if (test_.manner.mode == Mode::list) throw Stop{Status::listed};
+  // A GPU's kernel for exact sizes would have to be compiled for each case.
+  demands_ = {.recurs = test_.manner.is_timed() || device_->is_host(),
+              .allow_tf32 = test_["attr-fpmath"] != "strict",
+              .deterministic = test_["attr-deterministic"] == "true"};
+  for (const Problem& problem : problems_of(test_)) {
+    require_memory(*device_, bytes_for(problem));
+    Part& part = parts_.emplace_back(Part{problem});
+    if (parts_.size() == 1) {
+      Shortlist shortlist = shortlist_for(test_, *device_, problem);
+      part.candidates = std::move(shortlist.candidates);
+      skips_candidates_ = shortlist.skips_some;
+    } else {
+      part.candidates = {candidates_on(*device_)(problem).front()};
+    }
+    enter_candidates(part);
+    const auto runs = [](const Entrant& entrant) { return entrant.runnable != nullptr; };
+    if (std::none_of(part.entrants.begin(), part.entrants.end(), runs)) stop_for_refusals(part);
+    part.expectation = expectation_for(problem, demands_, effort_in(test_.manner.mode));
+  }
+}
+
+void Job::enter_candidates(Part& part) const {
+  const auto entrant = [&](size_t place) {
+    return enter(part.candidates[place], part.problem, demands_, candidates_on(*device_));
+  };
+  if (!test_.manner.is_timed()) {
+    for (size_t place = 0; place < part.candidates.size(); ++place) {
+      if (part.entrants.emplace_back(entrant(place)).runnable) return;
+    }
+    return;
+  }
+  const auto winner = WinnerNote(*device_, part.problem, demands_, part.candidates).read();
+  if (winner && test_.manner.verbosity == 0) {
+    part.entrants = {entrant(*winner)};
+    part.is_remembered = part.entrants[0].runnable != nullptr;
+    if (part.is_remembered) return;
+  }
+  part.entrants.resize(part.candidates.size());
+  for_each_on_threads(part.entrants.size(), preparing_threads(*device_),
+                      [&](size_t place) { part.entrants[place] = entrant(place); });
+}
+
+void Job::stop_for_refusals(const Part& part) const {
+  if (skips_candidates_) throw Stop{Status::skipped, "Skip-impl option hit"};
+  if (!part.entrants.empty()) throw Stop{Status::unimplemented, refusals_of(part.entrants)};
+  const std::string& impl = test_.manner.impl;
+  std::string reason = fmt::format("{} has no candidate named like {}", device_->name(), impl);
+  for (const std::string& extension : extension_names()) {
+    if (impl.starts_with(extension) && !extension_status(extension).functional) {
+      reason += ": " + extension_status(extension).reason;
+    }
+  }
+  throw Stop{Status::unimplemented, reason};
+}
+
+void Job::run_parts() {
+  for (Part& part : parts_) run_part(part);
+}
+
+void Job::run_part(Part& part) {
+  int64_t workspace = 0;
+  for (const Entrant& entrant : part.entrants) {
+    if (entrant.runnable) workspace = std::max(workspace, entrant.runnable->workspace_bytes());
+  }
+  require_memory(*device_, bytes_for(part.problem) + static_cast<double>(workspace));
+  Testbed testbed(*device_, part.problem, std::move(part.expectation), candidates_on(*device_));
+  const Stopwatch watch;
+  const Entrant* winner = choose(part, testbed);
+  result_.create_ms += 1e3 * watch.seconds();
+
+  const auto is_wrong = [](const Entrant& entrant) { return entrant.verdict.wrong > 0; };
+  const auto wrong = std::find_if(part.entrants.begin(), part.entrants.end(), is_wrong);
+  if (winner == nullptr && wrong == part.entrants.end())
+    throw Stop{Status::failed, refusals_of(part.entrants)};
+  const Entrant& shown = winner != nullptr ? *winner : *wrong;
+  if (result_.implementation.empty()) result_.implementation = shown.name;
+  result_.verdict = shown.verdict;
+  if (winner == nullptr) throw Stop{Status::failed};
+  if (test_.manner.is_timed()) time(testbed, *winner->runnable);
+}
+
+const Entrant* Job::choose(Part& part, Testbed& testbed) {
+  const bool is_verbose = test_.manner.verbosity > 0;
+  const bool tunes = test_.manner.is_timed() && !part.is_remembered;
+  const Race kind = !tunes || demands_.deterministic ? Race::first_right
+                    : is_verbose                     ? Race::time_all
+                                                     : Race::fastest;
+  const Entrant* winner = race(testbed, part.entrants, kind);
+  if (tunes && winner != nullptr)
+    WinnerNote(*device_, part.problem, demands_, part.candidates).write(*winner);
+
+  const std::string account = fmt::format("{}: {}{}{}", describe(part.problem),
+                                          winner != nullptr ? winner->name : "none is right",
+                                          tunes                ? ", tuned"
+                                          : part.is_remembered ? ", remembered"
+                                                               : "",
+                                          standings(part.entrants));
+  log_line("select", account);
+  if (is_verbose) result_.notes += account + "\n";
+  for (const Entrant& entrant : part.entrants) {
+    if (entrant.verdict.wrong == 0 || is_verbose) continue;
+    result_.notes +=
+        fmt::format("ferry: case {}: {}: {}\n", test_.number, entrant.name, entrant.refusal);
+  }
+  return winner;
+}
+
+void Job::time(Testbed& testbed, const Runnable& runnable) {
+  const Manner& manner = test_.manner;
+  // Runs are timed in batches, so that waiting for a GPU is a small part of each timing.
+  const bool is_batched = !device_->is_host() && manner.fixed_runs == 0;
+  const double batch = is_batched ? 2e-3 / testbed.timer(runnable, 1)() : 1;
+  const auto next = testbed.timer(runnable, static_cast<int>(std::clamp(batch, 1.0, 100.0)));
+
+  constexpr int64_t fewest_timings = 5;
+  double least = INFINITY, most = 0, sum = 0;
+  int64_t count = 0;
+  const Stopwatch watch;
+  while (manner.fixed_runs > 0 ? count < manner.fixed_runs
+                               : count < fewest_timings || 1e3 * watch.seconds() < manner.most_ms) {
+    const double ms = 1e3 * next();
+    least = std::min(least, ms);
+    most = std::max(most, ms);
+    sum += ms;
+    ++count;
+  }
+  result_.least_ms += least;
+  result_.most_ms += most;
+  result_.mean_ms += sum / static_cast<double>(count);
+}
+
+}  // namespace ferry::cli::bench
