@@ -90,8 +90,8 @@ void declare_train(CLI::App& command, TrainOptions& options) {
   add_count(command, "--batch", options.batch, "Samples in each step");
   command.add_option("--lr", options.lr, "Adam's learning rate")
       ->check(accept("a finite number from 0", is_rate));
-  command.add_option("--dtype", options.dtype, "tf32 lets a GPU round factors to 10 bits")
-      ->check(CLI::IsMember({"f32", "tf32"}));
+  command.add_option("--dtype", options.dtype, "The precision of products; weights stay f32")
+      ->check(CLI::IsMember({"f32", "tf32", "bf16", "f16"}));
   command.add_option("--seed", options.seed, "Decides the first weights and the samples' order")
       ->check(accept("a whole number from 0", is_seed));
   command.add_flag("--deterministic", options.deterministic, "Give the same bits on every run");

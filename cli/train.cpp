@@ -28,6 +28,11 @@ class Total {
   State sum_;
 };
 
+DType product_dtype(const TrainOptions& options) {
+  if (options.dtype == "bf16") return DType::bf16;
+  return options.dtype == "f16" ? DType::f16 : DType::f32;
+}
+
 class Trainer {
  public:
   Trainer(const Chain& model, const TrainAndTest& data, const Device& device,
@@ -38,11 +43,13 @@ class Trainer {
         test_samples_(num_obs(data.test)),
         loss_(DType::f32, device),
         correct_(DType::i64, device) {
-    const Optimiser optimiser = setup(Adam{.eta = options.lr}, model);
+    const DType dtype = product_dtype(options);
+    const Optimiser optimiser = setup(Adam{.eta = options.lr}, model, {.mixed_precision = dtype});
     learn_ = compile([model, optimiser, loss = loss_](const Tensor& x, const Tensor& y) {
       loss.add(train_on_batch(model, optimiser, x, y) * x.size(0));
     });
-    mark_ = compile([model, correct = correct_](const Tensor& x, const Tensor& y) {
+    mark_ = compile([model, dtype, correct = correct_](const Tensor& x, const Tensor& y) {
+      const Autocast autocast(dtype);
       correct.add(sum(argmax(model(x), {.axis = -1}) == y));
     });
   }

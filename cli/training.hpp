@@ -5,7 +5,6 @@
 #include <string>
 
 #include "ferry/ferry.hpp"
-#include "tensor/placement.hpp"
 
 namespace ferry::cli {
 
@@ -18,7 +17,7 @@ inline Device chosen_device(const std::string& name) {
 inline Tensor train_on_batch(const Chain& model, const Optimiser& optimiser, const Tensor& x,
                              const Tensor& y) {
   const auto [loss, gradients] =
-      with_gradient([&] { return logit_cross_entropy(model(x), y); }, model);
+      with_gradient([&] { return logit_cross_entropy(model(x), y); }, model, optimiser);
   update(optimiser, model, gradients);
   return loss;
 }

@@ -32,6 +32,7 @@ set_property(SOURCE core/cpu_test.cpp PROPERTY
 ferry_add_tests(selection ferry ZLIB::ZLIB)
 ferry_add_tests(library ferry)
 ferry_add_tests(nn ferry)
+ferry_add_tests(training ferry)
 ferry_add_tests(files ferry ZLIB::ZLIB)
 ferry_add_tests(cli ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
 add_dependencies(cli_tests ferry_cli)

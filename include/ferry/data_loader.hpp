@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "ferry/dataset.hpp"
@@ -10,6 +12,14 @@ struct DataLoaderOptions {
   int64_t batch_size = 1;
   bool shuffle = false;  ///< Anew for each epoch, in an order that follows from `seed`.
   bool partial = true;   ///< Keeps a last batch that is smaller than the others.
+  /// Makes a batch's samples on all cores, if the dataset makes them one by one. Its `get_obs` must
+  /// then be safe to call from several threads, and the random numbers it draws have no set order.
+  bool parallel = false;
+  /// Joins samples into a batch, as one that pads sequences does. By default they are stacked.
+  std::function<Batch(const std::vector<Batch>&)> collate = {};
+  /// Gives the shuffle a seed of its own, so that nothing else that draws random numbers affects
+  /// it.
+  std::optional<uint64_t> seed = {};
 };
 
 /// A dataset in batches. Each loop over it is one epoch: `for (auto [x, y] : loader)`.
@@ -46,6 +56,7 @@ class DataLoader {
  private:
   using Placement = Tensor (*)(const Tensor&, const Device&);
 
+  Batch gather(const std::vector<int64_t>& indices) const;
   Batch batch(const std::vector<int64_t>& order, int64_t index) const;
   DataLoader placed(Placement place, const Device& device) const;
   friend DataLoader gpu(const DataLoader& loader);
@@ -56,6 +67,7 @@ class DataLoader {
   DataLoaderOptions options_;
   Placement place_;
   Device device_;
+  mutable uint64_t epochs_begun_ = 0;
 };
 
 // These return a loader that moves each batch as they would move a tensor.

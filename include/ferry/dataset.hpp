@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -7,16 +9,50 @@
 
 namespace ferry {
 
-/// Inputs and their targets, with the samples along the first axis.
+/// Inputs and their targets, with the samples along the first axis; or one sample, without that
+/// axis. `y` holds nothing if there are no targets.
 struct Batch {
   Tensor x, y;
 };
 
-/// Samples in host memory. Copies share them.
+class Dataset;
+
+namespace detail {
+
+/// Where a dataset's samples come from. At least one of the functions is set.
+struct Samples {
+  int64_t count = 0;
+  std::function<Batch(int64_t)> one = {};
+  std::function<Batch(const std::vector<int64_t>&)> many = {};
+};
+
+template <class T>
+concept HasObservations = !std::is_same_v<T, Dataset> && requires(const T& data) {
+  int64_t(data.num_obs());
+  Batch(data.get_obs(int64_t{}));
+};
+
+}  // namespace detail
+
+/// Numbered samples, in memory or made on demand. Copies share them.
 class Dataset {
  public:
-  /// Sample `i` is row `i` of both tensors.
+  /// Sample `i` is row `i` of both tensors, which are kept in host memory.
   Dataset(const Tensor& x, const Tensor& y);
+  /// Without targets.
+  explicit Dataset(const Tensor& x) : Dataset(x, {}) {}
+
+  /// A dataset of your own: any type with `int64_t num_obs() const`, and `Batch get_obs(int64_t)
+  /// const` for one sample. It may also have `classes()`.
+  template <detail::HasObservations Data>
+  Dataset(Data data) {
+    const auto kept = std::make_shared<const Data>(std::move(data));
+    std::vector<std::string> names;
+    if constexpr (requires { kept->classes(); }) names = kept->classes();
+    *this = Dataset({.count = static_cast<int64_t>(kept->num_obs()),
+                     .one = [kept](int64_t index) { return kept->get_obs(index); }},
+                    std::move(names));
+  }
 
   /// Images [n, height, width] or [n, channels, height, width], and for each an index into
   /// `classes`. Batches hold f32 [n, channels, height, width] and i64 [n]. u8 pixels stay u8 in
@@ -24,24 +60,26 @@ class Dataset {
   static Dataset of_images(const Tensor& images, const Tensor& labels,
                            const std::vector<std::string>& classes);
 
-  /// The shape of one input.
+  /// The shape of the first input.
   Shape sample_shape() const;
   /// The names of the classes, in index order. Empty if the targets are not classes.
   const std::vector<std::string>& classes() const { return classes_; }
 
  private:
-  friend int64_t num_obs(const Dataset& data);
-  friend Batch get_obs(const Dataset& data, const std::vector<int64_t>& indices);
+  friend struct DatasetInternals;
+  Dataset(detail::Samples samples, std::vector<std::string> classes);
 
-  Tensor x_, y_;
-  bool holds_pixels_ = false;
+  std::shared_ptr<const detail::Samples> samples_;
   std::vector<std::string> classes_;
 };
 
 /// The number of samples.
 int64_t num_obs(const Dataset& data);
-/// Those samples, on the CPU.
+/// One sample, without a batch axis.
+Batch get_obs(const Dataset& data, int64_t index);
+/// Those samples, as a batch.
 Batch get_obs(const Dataset& data, const std::vector<int64_t>& indices);
+Batch get_obs(const Dataset& data, std::initializer_list<int64_t> indices);
 
 struct TrainAndTest {
   Dataset train, test;

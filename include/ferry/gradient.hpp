@@ -4,6 +4,8 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
+#include <tuple>
 
 #include "ferry/model.hpp"
 
@@ -36,20 +38,53 @@ class Gradients {
   std::shared_ptr<const Table> table_;
 };
 
-struct ValueAndGradients {
-  Tensor value;
+template <class Value>
+struct WithGradients {
+  Value value;
   Gradients gradients;
 };
 
+using ValueAndGradients = WithGradients<Tensor>;
+
 namespace detail {
-ValueAndGradients with_gradient(const std::function<Tensor()>& f, const Fields& fields);
+
+/// With a 0-d `scale`, the backward pass runs on gradients that much larger, and they are divided
+/// by it at the end, in f32 or wider.
+ValueAndGradients with_gradient(const std::function<Tensor()>& f, const Fields& fields,
+                                const Tensor& scale = {});
+
+template <class Result>
+Tensor loss_in(const Result& result) {
+  if constexpr (std::is_convertible_v<Result, Tensor>) {
+    return result;
+  } else {
+    return std::get<0>(result);
+  }
 }
 
+/// Gives `differentiate` the loss alone, and puts back whatever else `f` returned.
+template <class F, class Differentiate>
+auto passing_extras(F& f, const Differentiate& differentiate) {
+  using Result = std::decay_t<decltype(f())>;
+  if constexpr (std::is_convertible_v<Result, Tensor>) {
+    return differentiate(std::ref(f));
+  } else {
+    std::optional<Result> result;
+    Gradients gradients = differentiate([&] { return loss_in(result.emplace(f())); }).gradients;
+    return WithGradients<Result>{std::move(*result), std::move(gradients)};
+  }
+}
+
+}  // namespace detail
+
 /// Calls `f`, whose result has one element, and differentiates it by the model's parameters.
-/// The model may also be a Param, or a container of models.
-template <class Model>
-ValueAndGradients with_gradient(const std::function<Tensor()>& f, const Model& model) {
-  return detail::with_gradient(f, detail::Fields(model));
+/// The model may also be a Param, or a container of models. If `f` returns a tuple or pair, its
+/// first part is differentiated, and the whole of it is the value.
+template <class F, class Model>
+auto with_gradient(F&& f, const Model& model) {
+  return detail::passing_extras(f, [&](const std::function<Tensor()>& loss) {
+    return detail::with_gradient(loss, detail::Fields(model));
+  });
 }
 
 /// The same value, through which no gradient flows.

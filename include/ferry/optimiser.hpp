@@ -1,88 +1,120 @@
 #pragma once
 
-// A rule is any struct with a learning rate `eta` and two functions, as those in rules.hpp are:
-//
-//     struct SignDescent {
-//       double eta = 1e-3;
-//       // The first values of what the rule remembers about a parameter.
-//       std::vector<Tensor> init(const Tensor& param) const { return {}; }
-//       // Called once for each update. `rate` is the live learning rate and `count` is the number
-//       // of this update, from 1; both are 0-d tensors.
-//       RuleStep step(const Tensor& rate, const Tensor& count) const {
-//         return [=](RuleInputs& in) { return rate * where(in.gradient < 0, -1.0, 1.0); };
-//       }
-//     };
+// Wherever a model is asked for, a Param or a container of models will do too.
 
-#include <functional>
+#include <memory>
 #include <string>
-#include <vector>
 
 #include "ferry/gradient.hpp"
 #include "ferry/model.hpp"
+#include "ferry/rule.hpp"
+#include "ferry/schedules.hpp"
 
 namespace ferry {
 
-/// What a rule knows about one parameter. Half-precision values arrive as f32.
-struct RuleInputs {
-  Tensor param, gradient;
-  std::vector<Tensor> state;  ///< What the rule assigns here is kept for the next update.
+struct SetupOptions {
+  /// Multiplies every learning rate. Skipped updates do not count, and AccumGrad's n count as one.
+  Schedule schedule = {};
+  /// With bf16 or f16, `train`, `train_step` and `with_gradient(f, model, optimiser)` run the f32
+  /// model under that Autocast. For f16 they also scale the loss, so that small gradients survive:
+  /// by 65536 at first, by half as much after an update that is skipped because a gradient
+  /// overflowed, and by twice as much after 2000 that are not.
+  DType mixed_precision = DType::f32;
 };
 
-/// Gives what to subtract from the parameter.
-using RuleStep = std::function<Tensor(RuleInputs&)>;
+namespace detail {
+template <class T>
+concept NotText = !std::is_convertible_v<const T&, std::string>;
+}
+
+/// Some of an optimiser's parameters: those under a path, as "2" or "2.conv.bias", or those of a
+/// layer or Param of the very model that `setup` was given. A tied one is in it if any use of it
+/// is.
+class ModelPart {
+ public:
+  /// All of them.
+  ModelPart() = default;
+  ModelPart(const char* path) : path_(path) {}
+  ModelPart(std::string path) : path_(std::move(path)) {}
+  template <detail::NotText Layer>
+  ModelPart(const Layer& layer) : ModelPart(detail::Fields(layer)) {}
+
+ private:
+  friend struct OptimiserData;
+  ModelPart(const detail::Fields& fields);
+
+  std::string path_;
+  std::optional<std::vector<Param>> params_;
+};
 
 /// A rule and its state for one model. It can be moved, saved and loaded as a model can, and
-/// copies share their state.
+/// copies share their state. A file holds the learning rates, counts, moments and loss scale; the
+/// rules' other settings, and what is frozen, are the program's.
 class Optimiser {
  public:
-  /// The learning rate. Waits for the device.
-  double eta() const;
+  Optimiser(const Optimiser& other);
+  Optimiser& operator=(const Optimiser& other);
+  ~Optimiser();
+
+  /// The learning rate of the next update, schedule included, for the part's first parameter.
+  /// Like `loss_scale`, it waits for the device.
+  double eta(const ModelPart& part = {}) const;
+  /// 1 unless `mixed_precision` is f16.
+  double loss_scale() const;
 
   void ferry_fields(detail::Fields& fields, const std::string& path);
 
  private:
-  struct Rule {
-    std::function<std::vector<Tensor>(const Tensor& param)> init;
-    std::function<RuleStep(const Tensor& rate, const Tensor& count)> step;
-  };
-  struct Entry {
-    std::string path;
-    Shape shape;
-    std::vector<State> state;
-  };
+  friend struct OptimiserData;
+  explicit Optimiser(std::unique_ptr<struct OptimiserData> data);
 
-  Optimiser(const Rule& rule, double eta, const detail::Fields& model);
-  void apply(const detail::Fields& model, const Gradients& gradients) const;
-
-  template <class AnyRule, class Model>
-  friend Optimiser setup(const AnyRule& rule, const Model& model);
-  template <class Model>
-  friend void update(const Optimiser& optimiser, const Model& model, const Gradients& gradients);
-  friend void adjust(const Optimiser& optimiser, double eta);
-
-  Rule rule_;
-  State eta_, count_;
-  std::vector<Entry> entries_;
+  std::unique_ptr<OptimiserData> data_;
 };
 
-/// An optimiser for the model, on the model's device. The model may also be a Param, or a
-/// container of models.
-template <class AnyRule, class Model>
-[[nodiscard]] Optimiser setup(const AnyRule& rule, const Model& model) {
-  return Optimiser(
-      {.init = [rule](const Tensor& param) { return rule.init(param); },
-       .step = [rule](const Tensor& rate, const Tensor& count) { return rule.step(rate, count); }},
-      rule.eta, detail::Fields(model));
+namespace detail {
+Optimiser setup(const Rule& rule, const Fields& model, const SetupOptions& options);
+/// `wanted` is a 0-d boolean, or holds nothing for true.
+void update(const Optimiser& optimiser, const Fields& model, const Gradients& gradients,
+            const Tensor& wanted = {});
+ValueAndGradients with_gradient(const std::function<Tensor()>& f, const Fields& model,
+                                const Optimiser& optimiser);
+}  // namespace detail
+
+/// An optimiser for the model, on the model's device.
+template <class Model>
+[[nodiscard]] Optimiser setup(const Rule& rule, const Model& model,
+                              const SetupOptions& options = {}) {
+  return detail::setup(rule, detail::Fields(model), options);
+}
+
+/// `with_gradient(f, model)` in the optimiser's mixed precision, and without the work for frozen
+/// parameters. The value and gradients are the true ones, not scaled.
+template <class F, class Model>
+auto with_gradient(F&& f, const Model& model, const Optimiser& optimiser) {
+  return detail::passing_extras(f, [&](const std::function<Tensor()>& loss) {
+    return detail::with_gradient(loss, detail::Fields(model), optimiser);
+  });
 }
 
 /// Takes one step. Parameters find their state by path, and tied ones are updated once.
-/// A parameter without a gradient is left as it is, with a warning.
+/// A parameter without a gradient is left as it is, with a warning unless it is frozen.
 template <class Model>
 void update(const Optimiser& optimiser, const Model& model, const Gradients& gradients) {
-  optimiser.apply(detail::Fields(model), gradients);
+  detail::update(optimiser, detail::Fields(model), gradients);
 }
 
-/// Changes the learning rate, for compiled functions too, and keeps the rest of the state.
+// These keep the moments, and compiled steps follow them. A new learning rate costs nothing; after
+// the others a step is traced again.
+
+/// Leaves the parameters, and what the rule remembers of them, as they are until `thaw`.
+void freeze(const Optimiser& optimiser, const ModelPart& part = {});
+void thaw(const Optimiser& optimiser, const ModelPart& part = {});
+/// Sets the learning rate of each rule that has one.
 void adjust(const Optimiser& optimiser, double eta);
+void adjust(const Optimiser& optimiser, const ModelPart& part, double eta);
+/// Gives each rule of this one's type all its settings, the learning rate among them:
+/// `adjust(optimiser, "0.bias", WeightDecay{0})`.
+void adjust(const Optimiser& optimiser, const Rule& rule);
+void adjust(const Optimiser& optimiser, const ModelPart& part, const Rule& rule);
 
 }  // namespace ferry

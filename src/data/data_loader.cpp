@@ -1,11 +1,15 @@
 #include "ferry/data_loader.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <exception>
 #include <numeric>
 
 #include "base/arithmetic.hpp"
 #include "base/format.hpp"
-#include "ferry/random.hpp"
+#include "base/parallel.hpp"
+#include "data/dataset_internals.hpp"
+#include "ferry/observations.hpp"
 #include "tensor/placement.hpp"
 
 namespace ferry {
@@ -13,12 +17,22 @@ namespace {
 
 Tensor move_unchanged(const Tensor& x, const Device& device) { return x.to(device); }
 
-/// Fisher and Yates's, because the order that std::shuffle gives differs between libraries.
-void shuffle(std::vector<int64_t>& order) {
-  const auto key = static_cast<uint64_t>(rand({}, DType::f64).item<double>() * 0x1p64);
-  for (size_t left = order.size(); left > 1; --left) {
-    std::swap(order[left - 1], order[core::mix_bits(key ^ core::mix_bits(left)) % left]);
+std::vector<Batch> each_sample(const Dataset& data, const std::vector<int64_t>& indices,
+                               bool in_parallel) {
+  std::vector<Batch> samples(indices.size());
+  // An exception must not leave a thread of the team.
+  std::vector<std::exception_ptr> failures(indices.size());
+  core::parallel_for(std::ssize(indices), in_parallel ? INFINITY : 0, [&](int64_t i, int64_t last) {
+    try {
+      for (; i < last; ++i) samples[i] = get_obs(data, indices[i]);
+    } catch (...) {
+      failures[i] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
   }
+  return samples;
 }
 
 }  // namespace
@@ -40,14 +54,24 @@ int64_t DataLoader::size() const {
 DataLoader::Iterator::Iterator(const DataLoader& loader)
     : loader_(&loader), order_(num_obs(loader.data_)) {
   std::iota(order_.begin(), order_.end(), 0);
-  if (loader.options_.shuffle) shuffle(order_);
+  if (!loader.options_.shuffle) return;
+  const std::optional<uint64_t>& seed = loader.options_.seed;
+  shuffle(order_,
+          seed ? core::mix_bits(core::mix_bits(*seed) + loader.epochs_begun_++) : random_key());
+}
+
+Batch DataLoader::gather(const std::vector<int64_t>& indices) const {
+  const bool in_parallel = options_.parallel && DatasetInternals::samples(data_).one;
+  if (!in_parallel && !options_.collate) return get_obs(data_, indices);
+  const std::vector<Batch> samples = each_sample(data_, indices, in_parallel);
+  return options_.collate ? options_.collate(samples) : ferry::batch(samples);
 }
 
 Batch DataLoader::batch(const std::vector<int64_t>& order, int64_t index) const {
   const auto first = order.begin() + index * options_.batch_size;
   const auto last = first + std::min<int64_t>(options_.batch_size, order.end() - first);
-  const Batch batch = get_obs(data_, std::vector<int64_t>(first, last));
-  return {place_(batch.x, device_), place_(batch.y, device_)};
+  const Batch batch = gather(std::vector<int64_t>(first, last));
+  return {place_(batch.x, device_), batch.y.has_value() ? place_(batch.y, device_) : batch.y};
 }
 
 DataLoader DataLoader::placed(Placement place, const Device& device) const {

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "data/dataset_internals.hpp"
+#include "ferry/observations.hpp"
 #include "ferry/views.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/host.hpp"
@@ -55,18 +57,42 @@ void scale_pixels(std::span<const std::byte> row, std::byte* result) {
   for (size_t i = 0; i < count; ++i) values[i] = static_cast<float>(pixels[i]) / 255;
 }
 
-}  // namespace
-
-Dataset::Dataset(const Tensor& x, const Tensor& y) {
-  if (x.rank() == 0 || y.rank() == 0 || x.size(0) != y.size(0)) {
+detail::Samples rows_of(const Tensor& inputs, const Tensor& targets, bool holds_pixels) {
+  const bool has_targets = targets.has_value();
+  const Shape& y_shape = (has_targets ? targets : inputs).shape();
+  if (inputs.rank() == 0 || y_shape.rank() == 0 || inputs.size(0) != y_shape[0]) {
     throw ShapeError(fmt::format(
         "Dataset: expected inputs and targets with the same number of samples along their first "
         "axis, found shapes {} and {}.",
-        x.shape(), y.shape()));
+        inputs.shape(), y_shape));
   }
-  x_ = in_rows(x);
-  y_ = in_rows(y);
+  const auto many = [x = in_rows(inputs), y = has_targets ? in_rows(targets) : Tensor(),
+                     holds_pixels](const std::vector<int64_t>& indices) {
+    return Batch{.x = holds_pixels ? take_rows(x, indices, DType::f32, scale_pixels)
+                                   : take_rows(x, indices, x.dtype(), copy_row),
+                 .y = y.has_value() ? take_rows(y, indices, y.dtype(), copy_row) : y};
+  };
+  return {.count = inputs.size(0), .many = many};
 }
+
+}  // namespace
+
+void check_index(const char* caller, const Dataset& data, int64_t index) {
+  if (index >= 0 && index < num_obs(data)) return;
+  throw Error(
+      fmt::format("{}: a dataset of {} samples has no index {}.", caller, num_obs(data), index));
+}
+
+Dataset::Dataset(detail::Samples samples, std::vector<std::string> classes)
+    : samples_(std::make_shared<detail::Samples>(std::move(samples))),
+      classes_(std::move(classes)) {
+  if (samples_->count < 0) {
+    throw Error(
+        fmt::format("Dataset: expected num_obs to be 0 or more, found {}.", samples_->count));
+  }
+}
+
+Dataset::Dataset(const Tensor& x, const Tensor& y) : Dataset(rows_of(x, y, false), {}) {}
 
 Dataset Dataset::of_images(const Tensor& images, const Tensor& labels,
                            const std::vector<std::string>& classes) {
@@ -84,27 +110,35 @@ Dataset Dataset::of_images(const Tensor& images, const Tensor& labels,
   }
   const bool holds_pixels = images.dtype() == DType::u8;
   const Tensor x = holds_pixels ? images : images.to(DType::f32);
-  Dataset data(x.rank() == 3 ? unsqueeze(x, 1) : x, labels.to(DType::i64));
-  data.holds_pixels_ = holds_pixels;
-  data.classes_ = classes;
-  return data;
+  return {rows_of(x.rank() == 3 ? unsqueeze(x, 1) : x, labels.to(DType::i64), holds_pixels),
+          classes};
 }
 
 Shape Dataset::sample_shape() const {
-  return std::vector<int64_t>(x_.shape().begin() + 1, x_.shape().end());
+  const Tensor x = get_obs(*this, std::vector<int64_t>(samples_->count > 0 ? 1 : 0)).x;
+  return std::vector<int64_t>(x.shape().begin() + 1, x.shape().end());
 }
 
-int64_t num_obs(const Dataset& data) { return data.x_.size(0); }
+int64_t num_obs(const Dataset& data) { return DatasetInternals::samples(data).count; }
+
+Batch get_obs(const Dataset& data, int64_t index) {
+  check_index("get_obs", data, index);
+  const detail::Samples& samples = DatasetInternals::samples(data);
+  return samples.one ? samples.one(index) : unbatch(samples.many({index})).at(0);
+}
 
 Batch get_obs(const Dataset& data, const std::vector<int64_t>& indices) {
-  const int64_t count = num_obs(data);
-  for (const int64_t index : indices) {
-    if (index >= 0 && index < count) continue;
-    throw Error(fmt::format("get_obs: a dataset of {} samples has no index {}.", count, index));
-  }
-  return {.x = data.holds_pixels_ ? take_rows(data.x_, indices, DType::f32, scale_pixels)
-                                  : take_rows(data.x_, indices, data.x_.dtype(), copy_row),
-          .y = take_rows(data.y_, indices, data.y_.dtype(), copy_row)};
+  for (const int64_t index : indices) check_index("get_obs", data, index);
+  const detail::Samples& samples = DatasetInternals::samples(data);
+  if (samples.many) return samples.many(indices);
+  std::vector<Batch> each;
+  each.reserve(indices.size());
+  for (const int64_t index : indices) each.push_back(samples.one(index));
+  return batch(each);
+}
+
+Batch get_obs(const Dataset& data, std::initializer_list<int64_t> indices) {
+  return get_obs(data, std::vector(indices));
 }
 
 }  // namespace ferry

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <map>
 #include <string>
 
-#include "ferry/tensor.hpp"
+#include "ferry/saving.hpp"
 
 namespace ferry {
-
-using NamedTensors = std::map<std::string, Tensor>;
 
 /// All of the file's tensors, on the CPU.
 NamedTensors read_safetensors(const std::string& path);

@@ -56,64 +56,57 @@ bool same_bits(const Tensor& a, const Tensor& b) {
   return std::ranges::equal(HostBytes(a).bytes(), HostBytes(b).bytes());
 }
 
-/// Takes the slot's value out of `file`, and notes in `differences` whatever is wrong with it.
-Tensor take(NamedTensors& file, const Slot& slot, std::vector<std::string>& differences) {
+/// Takes the slot's value out of `given`, and notes in `differences` whatever is wrong with it.
+Tensor take(NamedTensors& given, const char* kind, const Slot& slot,
+            std::vector<std::string>& differences) {
   const Tensor wanted = slot.value();
   Tensor taken;
   const std::string* taken_name = nullptr;
   for (const std::string& name : slot.names) {
-    const auto node = file.extract(name);
+    const auto node = given.extract(name);
     if (node.empty()) continue;
     const Tensor& found = node.mapped();
     if (!fits(found, wanted)) {
-      differences.push_back(fmt::format("{} is {} {} in the model, but {} {} in the file", name,
+      differences.push_back(fmt::format("{} is {} {} in the model, but {} {} in the {}", name,
                                         wanted.dtype(), wanted.shape(), found.dtype(),
-                                        found.shape()));
+                                        found.shape(), kind));
     } else if (taken_name != nullptr && !same_bits(found, taken)) {
-      differences.push_back(fmt::format("{} and {} are tied in the model, but differ in the file",
-                                        *taken_name, name));
+      differences.push_back(fmt::format("{} and {} are tied in the model, but differ in the {}",
+                                        *taken_name, name, kind));
     }
     taken = found;
     taken_name = &name;
   }
   if (taken_name == nullptr) {
-    differences.push_back(fmt::format("{} {} is not in the file", slot.names[0], wanted.shape()));
+    differences.push_back(
+        fmt::format("{} {} is not in the {}", slot.names[0], wanted.shape(), kind));
   }
   return taken;
 }
 
-FileError mismatch(const std::string& path, std::vector<std::string> differences) {
+std::string mismatch(const std::string& source, std::vector<std::string> differences) {
   constexpr size_t most_listed = 20;
   if (differences.size() > most_listed) {
     differences[most_listed] = fmt::format("and {} more", differences.size() - most_listed);
     differences.resize(most_listed + 1);
   }
-  return FileError(fmt::format("{} does not fit the model, which is unchanged:\n  {}", path,
-                               fmt::join(differences, "\n  ")));
+  return fmt::format("{} does not fit the model, which is unchanged:\n  {}", source,
+                     fmt::join(differences, "\n  "));
 }
 
-}  // namespace
-
-void save(const Fields& fields, const std::string& path) {
-  NamedTensors tensors;
-  for (const Slot& slot : slots_of("save", fields)) {
-    for (const std::string& name : slot.names) tensors[name] = slot.value();
-  }
-  write_safetensors(path, tensors);
-}
-
-void load(const Fields& fields, const std::string& path) {
-  const std::vector<Slot> slots = slots_of("load", fields);
-  NamedTensors file = read_safetensors(path);
+/// `source` names where the values are from, and `kind` is "file" or "state".
+template <class Refusal>
+void assign(const std::vector<Slot>& slots, NamedTensors given, const std::string& source,
+            const char* kind) {
   std::vector<std::string> differences;
   std::vector<Tensor> values;
   values.reserve(slots.size());
-  for (const Slot& slot : slots) values.push_back(take(file, slot, differences));
-  for (const auto& [name, tensor] : file) {
+  for (const Slot& slot : slots) values.push_back(take(given, kind, slot, differences));
+  for (const auto& [name, tensor] : given) {
     if (name.ends_with("num_batches_tracked")) continue;
     differences.push_back(fmt::format("{} {} is not in the model", name, tensor.shape()));
   }
-  if (!differences.empty()) throw mismatch(path, differences);
+  if (!differences.empty()) throw Refusal(mismatch(source, differences));
 
   // A device may run out of memory, so all values get there before the first is set.
   for (size_t i = 0; i < slots.size(); ++i) {
@@ -121,6 +114,31 @@ void load(const Fields& fields, const std::string& path) {
     values[i] = values[i].to(old.device(), old.dtype());
   }
   for (size_t i = 0; i < slots.size(); ++i) slots[i].set(values[i]);
+}
+
+NamedTensors named_values(const std::vector<Slot>& slots) {
+  NamedTensors tensors;
+  for (const Slot& slot : slots) {
+    for (const std::string& name : slot.names) tensors[name] = slot.value();
+  }
+  return tensors;
+}
+
+}  // namespace
+
+NamedTensors state(const Fields& fields) { return named_values(slots_of("state", fields)); }
+
+void save(const Fields& fields, const std::string& path) {
+  write_safetensors(path, named_values(slots_of("save", fields)));
+}
+
+void load(const Fields& fields, const std::string& path) {
+  const std::vector<Slot> slots = slots_of("load", fields);
+  assign<FileError>(slots, read_safetensors(path), path, "file");
+}
+
+void load_model(const Fields& fields, const NamedTensors& values) {
+  assign<ShapeError>(slots_of("load_model", fields), values, "load_model: the state", "state");
 }
 
 }  // namespace ferry::detail

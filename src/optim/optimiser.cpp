@@ -1,13 +1,18 @@
+// Setting an optimiser up, and changing its settings.
+
 #include "ferry/optimiser.hpp"
 
+#include <algorithm>
 #include <cmath>
-#include <unordered_map>
-#include <unordered_set>
+#include <set>
+#include <typeinfo>
+#include <utility>
 
-#include "base/environment.hpp"
 #include "base/format.hpp"
 #include "ferry/elementwise.hpp"
+#include "ferry/views.hpp"
 #include "nn/precision.hpp"
+#include "optim/optimiser_data.hpp"
 #include "tensor/data.hpp"
 
 namespace ferry {
@@ -15,112 +20,276 @@ namespace {
 
 using detail::Field;
 using detail::Fields;
-
-/// The model's parameters, each tied one under its first path alone.
-std::vector<Field> distinct_params(const Fields& model) {
-  std::vector<Field> params;
-  std::unordered_set<const void*> seen;
-  for (const Field& field : model.list()) {
-    if (field.param != nullptr && seen.insert(Internals::data(*field.param).get()).second) {
-      params.push_back(field);
-    }
-  }
-  return params;
-}
-
-std::string describe(const Field& field) {
-  return field.path.empty() ? "the parameter" : "parameter " + field.path;
-}
+using detail::Stage;
 
 double checked_rate(const char* caller, double eta) {
   if (std::isfinite(eta) && eta >= 0) return eta;
   throw Error(fmt::format("{}: expected a learning rate of 0 or more, found {}.", caller, eta));
 }
 
-void warn_of_missing_gradients(const std::vector<const Field*>& params) {
-  if (params.empty()) return;
-  core::warn_once(fmt::format(
-      "No gradient reached {}{}, so update leaves {} unchanged. Compute the loss inside "
-      "with_gradient, from the model that you give to both; to freeze a part, leave it out of "
-      "setup.",
-      describe(*params[0]), params.size() > 1 ? fmt::format(" or {} more", params.size() - 1) : "",
-      params.size() > 1 ? "them" : "it"));
+/// Fills the roster, and returns the parameters in its order.
+std::vector<Param> enrol(const Fields& model, Roster& roster) {
+  std::vector<Param> params;
+  std::unordered_map<const void*, size_t> positions;
+  for (const Field& field : model.list()) {
+    if (field.param == nullptr) continue;
+    const Param& param = *field.param;
+    const auto [place, is_new] = positions.emplace(Internals::data(param).get(), params.size());
+    if (!is_new) {
+      roster.params[place->second].paths.push_back(field.path);
+      continue;
+    }
+    if (!params.empty() && param.device() != params[0].device()) {
+      throw DeviceError(fmt::format(
+          "setup: {} is on {} but {} is on {}. Move the model to one device, or set up an "
+          "optimiser for each.",
+          describe_param(roster.params[0].paths[0]), params[0].device().name(),
+          describe_param(field.path), param.device().name()));
+    }
+    if (param.dtype() == DType::f64) roster.precision = DType::f64;
+    roster.by_first_path.emplace(field.path, params.size());
+    roster.params.push_back({{field.path}, param.shape(), Internals::data(param)});
+    params.push_back(param);
+  }
+  if (params.empty()) {
+    throw Error("setup: the model has no parameters. Name each layer's parts with FERRY_LAYER.");
+  }
+  return params;
+}
+
+StageState first_state(const Stage& stage, const std::vector<Param>& params, DType precision) {
+  const Device device = params[0].device();
+  StageState state;
+  if (const std::optional<double> eta = stage.eta()) {
+    state.eta = State(full({params.size()}, checked_rate("setup", *eta), precision).to(device));
+  }
+  state.count = State(zeros({params.size()}, DType::i64).to(device));
+  for (const Param& param : params) {
+    std::vector<State>& cells = state.of_param.emplace_back();
+    for (const Tensor& value : stage.init(widened(param))) cells.emplace_back(value.to(device));
+  }
+  return state;
+}
+
+void require_rate(const char* caller, const OptimiserData& data) {
+  const auto has_rate = [](const StageState& stage) { return stage.eta.has_value(); };
+  if (std::ranges::any_of(data.stages, has_rate)) return;
+  throw Error(fmt::format(
+      "{}: the optimiser's rule has no learning rate. Chain it with Descent to give it one.",
+      caller));
+}
+
+void set_rates(const State& rates, const std::vector<size_t>& positions, double eta) {
+  std::vector<bool> is_chosen(rates.size(0));
+  for (const size_t position : positions) is_chosen[position] = true;
+  rates.set(where(Tensor(is_chosen, rates.shape()).to(rates.device()), eta, rates));
+}
+
+void set_frozen(const char* caller, const Optimiser& optimiser, const ModelPart& part,
+                bool is_frozen) {
+  const OptimiserData& data = OptimiserData::of(optimiser);
+  Treatments treatments = *data.treatments();
+  bool changes = false;
+  for (const size_t position : data.find(caller, part)) {
+    changes |= std::exchange(treatments[position].is_frozen, is_frozen) != is_frozen;
+  }
+  if (changes) data.settings.write(data.owner(), std::move(treatments));
+}
+
+bool is_under(const std::string& path, const std::string& prefix) {
+  return prefix.empty() || path == prefix || path.starts_with(prefix + ".");
 }
 
 }  // namespace
 
-Optimiser::Optimiser(const Rule& rule, double eta, const Fields& model) : rule_(rule) {
-  const std::vector<Field> params = distinct_params(model);
-  if (params.empty()) {
-    throw Error("setup: the model has no parameters. Name each layer's parts with FERRY_LAYER.");
-  }
-  const Device device = params[0].param->device();
-  DType precision = DType::f32;
-  for (const Field& field : params) {
-    const Param& param = *field.param;
-    if (param.device() != device) {
-      throw DeviceError(fmt::format(
-          "setup: {} is on {} but {} is on {}. Move the model to one device, or set up an "
-          "optimiser for each.",
-          describe(params[0]), device.name(), describe(field), param.device().name()));
-    }
-    if (param.dtype() == DType::f64) precision = DType::f64;
-    Entry& entry = entries_.emplace_back(Entry{.path = field.path, .shape = param.shape()});
-    for (const Tensor& value : rule.init(widened(param))) entry.state.emplace_back(value);
-  }
-  eta_ = State(full({}, checked_rate("setup", eta), precision).to(device));
-  count_ = State(zeros({}, DType::i64).to(device));
+std::string describe_param(const std::string& path) {
+  return path.empty() ? "the parameter" : "parameter " + path;
 }
 
-double Optimiser::eta() const { return eta_.value().item<double>(); }
+Rule::Rule(const Stage* owned) : stages_{std::shared_ptr<const Stage>(owned)} {}
+
+Rule::Rule(const std::vector<Rule>& rules, bool keeps_masters) : keeps_masters_(keeps_masters) {
+  if (rules.empty()) throw Error("OptimiserChain: expected at least one rule.");
+  for (const Rule& rule : rules) {
+    stages_.insert(stages_.end(), rule.stages_.begin(), rule.stages_.end());
+    keeps_masters_ |= rule.keeps_masters_;
+  }
+}
+
+ModelPart::ModelPart(const Fields& fields) : params_(std::in_place) {
+  for (const Field& field : fields.list()) {
+    if (field.param != nullptr) params_->push_back(*field.param);
+  }
+}
+
+Optimiser OptimiserData::make(const Rule& rule, const Fields& model, const SetupOptions& options) {
+  if (options.mixed_precision != DType::f32 && options.mixed_precision != DType::f16 &&
+      options.mixed_precision != DType::bf16) {
+    throw Error(fmt::format("setup: expected a mixed_precision of bf16, f16 or f32, found {}.",
+                            options.mixed_precision));
+  }
+  const auto roster = std::make_shared<Roster>();
+  roster->options = options;
+  const std::vector<Param> params = enrol(model, *roster);
+
+  auto data = std::make_unique<OptimiserData>();
+  data->roster = roster;
+  data->settings = Settings(Treatments(params.size(), {rule.stages_}));
+  for (const auto& stage : rule.stages_) {
+    data->stages.push_back(first_state(*stage, params, roster->precision));
+  }
+  const bool keeps_masters = rule.keeps_masters_ || options.mixed_precision != DType::f32;
+  for (const Param& param : params) {
+    const bool is_half = size_of(param.dtype()) == 2;
+    data->masters.push_back(keeps_masters && is_half ? State(widened(param)) : State());
+  }
+  if (options.schedule) {
+    require_rate("setup with a schedule", *data);
+    data->updates = State(zeros({}, DType::i64).to(data->device()));
+  }
+  if (options.mixed_precision == DType::f16) data->loss_scale = LossScale::on(data->device());
+  return Optimiser(std::move(data));
+}
+
+Tensor OptimiserData::rates(size_t stage) const {
+  const State& eta = stages[stage].eta;
+  if (!eta.has_value()) return {};
+  if (!updates.has_value()) return eta;
+  Tensor clock = updates.value().to(eta.dtype());
+  const Treatment treatment = treatments()->front();
+  for (size_t earlier = 0; earlier < stage; ++earlier) {
+    const int64_t period = treatment.stages[earlier]->period();
+    // The half keeps an inexact division off the whole numbers.
+    if (period > 1) clock = floor((clock + 0.5) / period);
+  }
+  return eta * roster->options.schedule(clock);
+}
+
+std::vector<size_t> OptimiserData::find(const char* caller, const ModelPart& part) const {
+  std::set<std::shared_ptr<detail::CellData>> cells;
+  if (part.params_) {
+    for (const Param& param : *part.params_) cells.insert(Internals::data(param));
+  }
+  const auto is_named = [&](const std::string& path) { return is_under(path, part.path_); };
+  std::vector<size_t> positions;
+  for (size_t position = 0; position < roster->params.size(); ++position) {
+    const Roster::Entry& entry = roster->params[position];
+    if (part.params_ ? cells.contains(entry.cell.lock())
+                     : std::ranges::any_of(entry.paths, is_named)) {
+      positions.push_back(position);
+    }
+  }
+  if (!positions.empty()) return positions;
+  const std::string& example = roster->params[0].paths[0];
+  if (!part.params_) {
+    throw Error(fmt::format("{}: no parameter lies under '{}'. The first one's path is '{}'.",
+                            caller, part.path_, example));
+  }
+  throw Error(fmt::format(
+      "{}: this part has none of the parameters that setup was given. A moved, cast or cloned "
+      "model has new ones: name the part by its path instead, as in \"{}\".",
+      caller, example));
+}
+
+Optimiser::Optimiser(std::unique_ptr<OptimiserData> data) : data_(std::move(data)) {}
+
+Optimiser::Optimiser(const Optimiser& other)
+    : data_(std::make_unique<OptimiserData>(*other.data_)) {}
+
+Optimiser& Optimiser::operator=(const Optimiser& other) {
+  if (this != &other) *data_ = *other.data_;
+  return *this;
+}
+
+Optimiser::~Optimiser() = default;
+
+double Optimiser::eta(const ModelPart& part) const {
+  require_rate("eta", *data_);
+  size_t stage = 0;
+  while (!data_->stages[stage].eta.has_value()) ++stage;
+  return select(data_->rates(stage), 0, data_->find("eta", part)[0]).item<double>();
+}
+
+double Optimiser::loss_scale() const {
+  const State& factor = data_->loss_scale.factor;
+  return factor.has_value() ? factor.value().item<double>() : 1;
+}
 
 void Optimiser::ferry_fields(Fields& fields, const std::string& path) {
-  fields.add(Fields::child_path(path, "eta"), eta_);
-  fields.add(Fields::child_path(path, "count"), count_);
-  for (Entry& entry : entries_) {
-    const std::string name = entry.path.empty() ? "state" : "state." + entry.path;
-    fields.add(Fields::child_path(path, name), entry.state);
+  data_->settings.prepare_to_move(data_->owner());
+  const std::vector<Roster::Entry>& params = data_->roster->params;
+  const auto for_param = [&](const std::string& parent, const std::string& name, size_t position) {
+    const std::string& param = params[position].paths[0];
+    return Fields::child_path(parent, param.empty() ? name : name + "." + param);
+  };
+  for (size_t index = 0; index < data_->stages.size(); ++index) {
+    StageState& stage = data_->stages[index];
+    const std::string parent =
+        data_->stages.size() == 1 ? path : Fields::child_path(path, std::to_string(index));
+    fields.add(Fields::child_path(parent, "eta"), stage.eta);
+    fields.add(Fields::child_path(parent, "count"), stage.count);
+    for (size_t i = 0; i < params.size(); ++i) {
+      fields.add(for_param(parent, "state", i), stage.of_param[i]);
+    }
+  }
+  for (size_t i = 0; i < params.size(); ++i) {
+    fields.add(for_param(path, "master", i), data_->masters[i]);
+  }
+  fields.add(Fields::child_path(path, "updates"), data_->updates);
+  data_->loss_scale.ferry_fields(fields, Fields::child_path(path, "loss_scale"));
+}
+
+Optimiser detail::setup(const Rule& rule, const Fields& model, const SetupOptions& options) {
+  return OptimiserData::make(rule, model, options);
+}
+
+void freeze(const Optimiser& optimiser, const ModelPart& part) {
+  set_frozen("freeze", optimiser, part, true);
+}
+
+void thaw(const Optimiser& optimiser, const ModelPart& part) {
+  set_frozen("thaw", optimiser, part, false);
+}
+
+void adjust(const Optimiser& optimiser, double eta) { adjust(optimiser, {}, eta); }
+
+void adjust(const Optimiser& optimiser, const ModelPart& part, double eta) {
+  const OptimiserData& data = OptimiserData::of(optimiser);
+  require_rate("adjust", data);
+  const std::vector<size_t> positions = data.find("adjust", part);
+  for (const StageState& stage : data.stages) {
+    if (stage.eta.has_value()) set_rates(stage.eta, positions, checked_rate("adjust", eta));
   }
 }
 
-void Optimiser::apply(const Fields& model, const Gradients& gradients) const {
-  std::unordered_map<std::string_view, const Entry*> by_path;
-  for (const Entry& entry : entries_) by_path.emplace(entry.path, &entry);
+void adjust(const Optimiser& optimiser, const Rule& rule) { adjust(optimiser, {}, rule); }
 
-  // Everything is checked before anything changes.
-  const std::vector<Field> params = distinct_params(model);
-  std::vector<const Field*> reached, unreached;
-  for (const Field& field : params) {
-    const auto found = by_path.find(field.path);
-    if (found == by_path.end() || found->second->shape != field.param->shape()) {
-      throw Error(fmt::format(
-          "update: the optimiser has no state for {} of shape {}. Call setup with this model.",
-          describe(field), field.param->shape()));
+void adjust(const Optimiser& optimiser, const ModelPart& part, const Rule& rule) {
+  const OptimiserData& data = OptimiserData::of(optimiser);
+  const std::vector<size_t> positions = data.find("adjust", part);
+  Treatments treatments = *data.treatments();
+  std::vector<std::pair<size_t, double>> new_rates;
+  for (const auto& replacement : OptimiserData::stages_of(rule)) {
+    const Stage& wanted = *replacement;
+    const size_t kept = wanted.init(zeros(data.roster->params[positions[0]].shape)).size();
+    bool is_found = false;
+    for (size_t stage = 0; stage < data.stages.size(); ++stage) {
+      const Stage& present = *treatments[0].stages[stage];
+      if (typeid(present) != typeid(wanted)) continue;
+      if (kept != data.stages[stage].of_param[positions[0]].size() ||
+          wanted.period() != present.period()) {
+        throw Error("adjust: these settings need another state than the rule has. Call setup.");
+      }
+      is_found = true;
+      for (const size_t position : positions) treatments[position].stages[stage] = replacement;
+      if (wanted.eta()) new_rates.emplace_back(stage, checked_rate("adjust", *wanted.eta()));
     }
-    if (field.param->device() != eta_.device()) {
-      throw DeviceError(fmt::format(
-          "update: {} is on {} but the optimiser is on {}. Move both, or call setup after moving "
-          "the model.",
-          describe(field), field.param->device().name(), eta_.device().name()));
+    if (!is_found) {
+      throw Error("adjust: the optimiser has no rule of this type. To change rules, call setup.");
     }
-    (gradients.contains(*field.param) ? reached : unreached).push_back(&field);
   }
-  warn_of_missing_gradients(unreached);
-
-  count_.set(count_ + 1);
-  const RuleStep step = rule_.step(eta_, count_.value().to(eta_.dtype()));
-  for (const Field* field : reached) {
-    const Param& param = *field->param;
-    const std::vector<State>& state = by_path.at(field->path)->state;
-    const Tensor value = widened(param);
-    RuleInputs inputs = {value, widened(gradients[param]), {state.begin(), state.end()}};
-    param.set((value - step(inputs)).to(param.dtype()));
-    for (size_t i = 0; i < state.size(); ++i) state[i].set(inputs.state.at(i).to(state[i].dtype()));
-  }
-}
-
-void adjust(const Optimiser& optimiser, double eta) {
-  optimiser.eta_.set(full_like(optimiser.eta_, checked_rate("adjust", eta)));
+  for (const auto& [stage, eta] : new_rates) set_rates(data.stages[stage].eta, positions, eta);
+  data.settings.write(data.owner(), std::move(treatments));
 }
 
 }  // namespace ferry

@@ -44,6 +44,15 @@ Cell::Cell(const Tensor& value) {
       std::make_shared<detail::CellData>(for_keeping(value, core::memory_order(layout_of(value))));
 }
 
+Param Internals::derived_param(const Tensor& value) {
+  if (Trace::current() == nullptr && !Tape::any_is_active()) return Param(value);
+  Param param;
+  param.data_ =
+      std::make_shared<detail::CellData>(for_keeping(value, core::memory_order(layout_of(value))));
+  param.data_->derived = value;
+  return param;
+}
+
 Cell& Cell::operator=(const Cell& other) {
   if (this != &other) {
     release_handle(data_.get(), this);
@@ -58,6 +67,7 @@ Tensor Cell::value() const {
   detail::CellData& data = *Internals::data(*this);
   return Replay::read(data, [&] {
     if (const Tensor* watched = Tape::watched_value(data)) return *watched;
+    if (data.derived.has_value()) return data.derived;
     if (Trace* trace = trace_for(data)) return trace->read(*this);
     const std::lock_guard lock(data.mutex);
     return data.value;
@@ -79,6 +89,10 @@ void Cell::set(const Tensor& value) const {
   }
   if (Replay::absorbs(data, value)) return;
   Tape::forget(data);
+  if (data.derived.has_value()) {
+    require_value(data.derived, "set a rebuilt parameter");
+    data.derived = {};
+  }
   if (Trace* trace = trace_for(data)) return trace->set(*this, stop_gradient(value));
   require_value(value, "set a Param or State to a tensor");
   Tensor kept = for_keeping(value, core::memory_order(data.operand.layout));

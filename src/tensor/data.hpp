@@ -38,6 +38,9 @@ struct detail::CellData {
   core::Backend* const device;
   std::mutex mutex;
   Tensor value;
+  /// Until the cell is set, reading it gives this, which tapes and traces can follow back to where
+  /// it came from. See `derived_param`.
+  Tensor derived;
   /// The handles that traces read it through. When one goes, as when a model is assigned to, the
   /// traced function may no longer mean this cell; `generation` then tells its plans so.
   std::unordered_set<const Cell*> traced_handles;
@@ -64,6 +67,10 @@ struct Internals {
 
   /// Throws if the cell holds nothing.
   static const std::shared_ptr<detail::CellData>& data(const Cell& cell);
+
+  /// Unlike other Params, it can be made from a placeholder, and gradients flow through it to the
+  /// value, which is dense.
+  static Param derived_param(const Tensor& value);
 
   static core::Backend& backend(const Device& device) { return *device.backend_; }
   static Device device(core::Backend& backend) { return Device(backend); }

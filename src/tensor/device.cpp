@@ -3,6 +3,7 @@
 #include "base/environment.hpp"
 #include "base/format.hpp"
 #include "cpu/cpu.hpp"
+#include "ferry/moving.hpp"
 #include "runtime/extension.hpp"
 #include "tensor/data.hpp"
 #include "tensor/placement.hpp"
@@ -14,6 +15,7 @@ using core::Backend;
 
 constexpr const char* gpu_extensions[] = {"cuda", "opencl"};
 
+std::atomic<Backend*> chosen_by_program = nullptr;
 std::atomic<bool> allows_tf32 = false;
 std::atomic<bool> is_deterministic = false;
 std::atomic<int64_t> workspace_limit = core::Demands{}.workspace_limit;
@@ -47,8 +49,9 @@ Backend* first_gpu() {
   return nullptr;
 }
 
-/// The device that FERRY_DEVICE names; null if it leaves the choice to ferry.
-Backend* chosen_by_environment() {
+/// The device that `gpu_backend` or FERRY_DEVICE names; null if they leave the choice to ferry.
+Backend* chosen_by_user() {
+  if (Backend* backend = chosen_by_program) return backend;
   const std::string name = core::environment("FERRY_DEVICE");
   if (name.empty() || name == "auto") return nullptr;
   try {
@@ -84,14 +87,14 @@ std::vector<Device> devices() {
 }
 
 Device default_device() {
-  Backend* backend = chosen_by_environment();
+  Backend* backend = chosen_by_user();
   if (backend == nullptr) backend = first_gpu();
   return backend != nullptr ? Internals::device(*backend) : Device();
 }
 
 Device gpu_device() {
   const Device device = default_device();
-  if (device == Device() && chosen_by_environment() == nullptr) {
+  if (device == Device() && chosen_by_user() == nullptr) {
     core::warn_once(
         fmt::format("using the CPU, as no GPU is usable. CUDA: {} (`ferry doctor` says more)",
                     core::extension_status("cuda").reason));
@@ -100,9 +103,19 @@ Device gpu_device() {
 }
 
 Device cuda_device() {
-  const bool names_one = core::environment("FERRY_DEVICE").starts_with("cuda");
+  const Backend* chosen = chosen_by_program;
+  const bool names_one =
+      (chosen != nullptr ? chosen->name() : core::environment("FERRY_DEVICE")).starts_with("cuda");
   return names_one ? default_device() : Device("cuda");
 }
+
+std::vector<std::string> supported_gpu_backends() {
+  return {std::begin(gpu_extensions), std::end(gpu_extensions)};
+}
+
+void gpu_backend(const std::string& name) { chosen_by_program = &named_backend(name); }
+
+void reset_gpu_device() { chosen_by_program = nullptr; }
 
 bool functional() { return first_gpu() != nullptr; }
 

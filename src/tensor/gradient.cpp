@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/format.hpp"
+#include "ferry/elementwise.hpp"
 #include "tensor/tape.hpp"
 
 namespace ferry {
@@ -51,7 +52,8 @@ Tensor detail::gradient(const std::function<Tensor(const Tensor&)>& f, const Ten
   return result.has_value() ? result : zeros_like(x);
 }
 
-ValueAndGradients detail::with_gradient(const std::function<Tensor()>& f, const Fields& fields) {
+ValueAndGradients detail::with_gradient(const std::function<Tensor()>& f, const Fields& fields,
+                                        const Tensor& scale) {
   Tape tape;
   Internals::GradientTable table;
   std::vector<Tensor*> places;
@@ -64,8 +66,11 @@ ValueAndGradients detail::with_gradient(const std::function<Tensor()>& f, const 
     places.push_back(&entry->second.gradient);
   }
   const Tensor value = f();
-  const std::vector<Tensor> gradients = tape.gradients(value);
-  for (size_t i = 0; i < places.size(); ++i) *places[i] = gradients[i];
+  const std::vector<Tensor> gradients = tape.gradients(scale.has_value() ? value * scale : value);
+  for (size_t i = 0; i < places.size(); ++i) {
+    const bool is_scaled = scale.has_value() && gradients[i].has_value();
+    *places[i] = is_scaled ? gradients[i] / scale : gradients[i];
+  }
   return {value, Internals::make_gradients(std::move(table))};
 }
 

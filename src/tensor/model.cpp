@@ -1,31 +1,28 @@
 #include "ferry/model.hpp"
 
 #include <cstring>
-#include <functional>
 #include <map>
 
+#include "tensor/converting.hpp"
 #include "tensor/data.hpp"
 
 namespace ferry::detail {
-namespace {
 
-void convert_fields(const Fields& fields, const std::function<Tensor(const Tensor&)>& convert) {
+void convert_fields(const Fields& fields, const FieldConversion& convert) {
   std::map<std::shared_ptr<CellData>, Cell> replacements;
   for (const Field& field : fields.list()) {
     if (field.tensor != nullptr) {
-      *field.tensor = convert(*field.tensor);
+      *field.tensor = convert(field, *field.tensor);
     } else if (field.mode != nullptr) {
       *field.mode = ModeSwitch(field.mode->mode());
     } else {
       Cell& cell = field.param != nullptr ? static_cast<Cell&>(*field.param) : *field.state;
       Cell& replacement = replacements[Internals::data(cell)];
-      if (!replacement.has_value()) replacement = Cell(convert(cell.value()));
+      if (!replacement.has_value()) replacement = Cell(convert(field, cell.value()));
       cell = replacement;
     }
   }
 }
-
-}  // namespace
 
 std::string Fields::next_name(const char*& names) {
   names += std::strspn(names, ", ");
@@ -35,11 +32,11 @@ std::string Fields::next_name(const char*& names) {
 }
 
 void replace_cells(const Fields& fields, Tensor (*convert)(const Tensor&)) {
-  convert_fields(fields, convert);
+  convert_fields(fields, [&](const Field&, const Tensor& value) { return convert(value); });
 }
 
 void replace_cells(const Fields& fields, const Device& device) {
-  convert_fields(fields, [&](const Tensor& value) { return value.to(device); });
+  convert_fields(fields, [&](const Field&, const Tensor& value) { return value.to(device); });
 }
 
 void set_modes(const Fields& fields, Mode mode) {

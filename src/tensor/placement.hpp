@@ -1,11 +1,9 @@
 #pragma once
 
-#include "ferry/tensor.hpp"
+#include "ferry/moving.hpp"
 
 namespace ferry {
 
-/// The default device, with one warning if that is the CPU for want of a GPU.
-Device gpu_device();
 /// The default device if that is a CUDA device, else the first one. Throws if there is none.
 Device cuda_device();
 /// What `gpu` and `cuda` do once they have their device: moves, and turns f64 into f32.

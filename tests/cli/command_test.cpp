@@ -122,6 +122,18 @@ TEST_F(Command, LearnsOnEveryDevice) {
   }
 }
 
+TEST_F(Command, LearnsInMixedPrecision) {
+  for (const std::string dtype : {"bf16", "f16"}) {
+    const Outcome outcome = ferry("train data --epochs 12 --batch 16 --json --dtype " + dtype);
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    const Json result = outcome.json();
+    EXPECT_EQ(result["dtype"], dtype);
+    EXPECT_EQ(result["epochs"].back()["test_accuracy"], 1);
+    const std::string saved = contents_of(scratch.path(result["saved"]));
+    EXPECT_EQ(saved.find("F16\""), std::string::npos);
+  }
+}
+
 TEST_F(Command, RepeatsItselfFromTheSeed) {
   for (const char* arguments : {"--out a", "--out b", "--out c --seed 1"}) {
     ASSERT_EQ(train(std::string("--deterministic ") + arguments).status, 0);

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "ferry/dataset.hpp"
+
+namespace ferry {
+
+struct DatasetInternals {
+  static const detail::Samples& samples(const Dataset& data) { return *data.samples_; }
+  static Dataset make(detail::Samples samples, std::vector<std::string> classes) {
+    return {std::move(samples), std::move(classes)};
+  }
+};
+
+/// Throws unless the dataset has that sample.
+void check_index(const char* caller, const Dataset& data, int64_t index);
+
+/// The next of the CPU's random numbers.
+uint64_t random_key();
+/// The order follows from the key alone.
+void shuffle(std::vector<int64_t>& order, uint64_t key);
+
+}  // namespace ferry

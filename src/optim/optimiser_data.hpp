@@ -1,0 +1,60 @@
+#pragma once
+
+// What is behind an Optimiser. A "stage" is one rule of a chain.
+
+#include <atomic>
+#include <unordered_map>
+
+#include "ferry/optimiser.hpp"
+#include "optim/loss_scale.hpp"
+#include "optim/settings.hpp"
+
+namespace ferry {
+
+/// What `setup` saw, which never changes. Parameters are known by their position in `params`.
+struct Roster {
+  struct Entry {
+    std::vector<std::string> paths;  ///< More than one if it is tied.
+    Shape shape;
+    std::weak_ptr<detail::CellData> cell;
+  };
+
+  std::vector<Entry> params;
+  std::unordered_map<std::string, size_t> by_first_path;
+  SetupOptions options;
+  DType precision = DType::f32;  ///< Of learning rates.
+  /// Has a gradient been taken in a way that applies `options.mixed_precision`?
+  mutable std::atomic<bool> was_consulted = false;
+};
+
+struct StageState {
+  /// [parameters], so that one kernel serves them all. `eta` holds nothing if the rule has none.
+  State eta, count;
+  std::vector<std::vector<State>> of_param;
+};
+
+struct OptimiserData {
+  std::shared_ptr<const Roster> roster;
+  Settings settings;
+  std::vector<StageState> stages;
+  std::vector<State> masters;  ///< One for each parameter; most hold nothing.
+  State updates;               ///< The schedule's clock, if there is a schedule.
+  LossScale loss_scale;
+
+  Device device() const { return owner().device(); }
+  const State& owner() const { return stages[0].count; }
+  std::shared_ptr<const Treatments> treatments() const { return settings.read(owner()); }
+  /// [parameters]: the stage's learning rates in the next update. Holds nothing if it has none.
+  Tensor rates(size_t stage) const;
+  /// The positions of the part's parameters. Throws if there are none.
+  std::vector<size_t> find(const char* caller, const ModelPart& part) const;
+
+  static Optimiser make(const Rule& rule, const detail::Fields& model, const SetupOptions& options);
+  static const OptimiserData& of(const Optimiser& optimiser) { return *optimiser.data_; }
+  static const auto& stages_of(const Rule& rule) { return rule.stages_; }
+};
+
+/// "parameter 0.weight"
+std::string describe_param(const std::string& path);
+
+}  // namespace ferry
