@@ -29,7 +29,7 @@ add_dependencies(core_tests old_onednn)
 set_property(SOURCE core/cpu_test.cpp PROPERTY
   COMPILE_DEFINITIONS OLD_ONEDNN="$<TARGET_FILE:old_onednn>")
 
-ferry_add_tests(selection ferry ZLIB::ZLIB)
+ferry_add_tests(selection ZLIB::ZLIB)
 ferry_add_tests(library ferry)
 ferry_add_tests(nn ferry)
 ferry_add_tests(training ferry)

@@ -78,7 +78,7 @@ class Device final : public CudaBackend {
 
   std::shared_ptr<const GpuProgram> build(const KernelSource& source) override {
     if (leftovers_.are_many()) synchronize();
-    return build_program(api_, *this, source);
+    return build_program(driver_, *this, source);
   }
 
   std::function<void()> capture(std::function<void()> work) override {

@@ -8,6 +8,8 @@ namespace ferry::core::cuda {
 /// A driver that has been initialised.
 struct Driver {
   Api api;
+  /// Tells its compiler from any other. If it is empty, no kernel is kept on disk.
+  std::string identity;
   DriverLifetime lifetime{"CUDA"};
 };
 

@@ -56,7 +56,15 @@ std::string version_of(const SharedLibrary& library) {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
 }
 
-std::vector<Backend*> start_driver(const SharedLibrary& library) {
+/// Many releases run one CUDA version, but the file behind libcuda.so.1 is named after its own.
+std::string identity_of(const ExtensionStatus& status) {
+  std::error_code ignored;
+  const std::filesystem::path file = std::filesystem::canonical(status.path, ignored);
+  return fmt::format("{} {} {}", status.version, file.filename().string(),
+                     std::filesystem::file_size(file, ignored));
+}
+
+std::vector<Backend*> start_driver(const SharedLibrary& library, const std::string& identity) {
   const StartApi start{library};
   int version = 0;
   if (start.version.attempt(&version) == 0 && version > 0 && version < oldest_version) {
@@ -67,7 +75,7 @@ std::vector<Backend*> start_driver(const SharedLibrary& library) {
   if (const int status = start.init.attempt(0); status != 0) {
     throw Unfit("cuInit failed: " + explain(status), remedy_for(status));
   }
-  const Driver& driver = *new Driver{{library}};
+  const Driver& driver = *new Driver{{library}, identity};
   int count = 0;
   driver.api.device_count(&count);
   if (count <= 0) throw Unfit(explain(CUDA_ERROR_NO_DEVICE), remedy_for(CUDA_ERROR_NO_DEVICE));
@@ -89,7 +97,8 @@ class CudaExtension final : public Extension {
     ExtensionStatus status =
         is_probe_process() ? ExtensionStatus{true, files[0]} : first_fit("cuda", files).status;
     try {
-      if (status.functional) devices_ = start_driver(SharedLibrary(status.path));
+      if (status.functional)
+        devices_ = start_driver(SharedLibrary(status.path), identity_of(status));
     } catch (const Error& fault) {
       reject(status, fault);
     }
@@ -102,7 +111,8 @@ class CudaExtension final : public Extension {
     const SharedLibrary library(examination.file);
     examination.begin("starting");
     examination.note("version", version_of(library));
-    const std::vector<Backend*> devices = start_driver(library);
+    // Without the cache, since the point is to see its compiler work.
+    const std::vector<Backend*> devices = start_driver(library, "");
     examination.begin("running a first kernel");
     try {
       try_on_any(devices, [](Backend& device) {

@@ -4,6 +4,8 @@
 
 #include <limits>
 
+#include "base/disk_cache.hpp"
+#include "base/environment.hpp"
 #include "ferry/error.hpp"
 
 namespace ferry::core::cuda {
@@ -30,23 +32,37 @@ std::string compile(const Api& api, const KernelSource& source) {
   }
 }
 
+Handle load_module(const Driver& driver, CudaBackend& device, const KernelSource& source) {
+  constexpr const char* topic = "kernels";
+  const bool uses_cache = !driver.identity.empty();
+  const std::string key =
+      fmt::format("{}\n{}\n{}", driver.identity, device.description(), source.text);
+  Handle module = nullptr;
+  const std::optional<std::string> kept = uses_cache ? read_cache(topic, key) : std::nullopt;
+  if (kept && driver.api.load_module.attempt(&module, kept->data()) == 0) return module;
+
+  log_line("select", fmt::format("compiling the kernel {} for {}", source.name, device.name()));
+  const std::string binary = compile(driver.api, source);
+  driver.api.load_module(&module, binary.data());
+  if (uses_cache) write_cache(topic, key, binary);
+  return module;
+}
+
 class Program final : public GpuProgram {
  public:
-  Program(const Api& api, CudaBackend& device, const KernelSource& source)
-      : api_(api),
+  Program(const Driver& driver, CudaBackend& device, const KernelSource& source)
+      : api_(driver.api),
         device_(device),
         name_(source.name),
         block_threads_(source.block_threads),
         shared_bytes_(static_cast<int>(source.dynamic_shared_bytes)) {
     const CudaBackend::Scope scope(device);
-    Handle module = nullptr;
-    api.load_module(&module, compile(api, source).data());
-    module_ = device.own(module, api.unload_module);
-    api.get_function(&function_, module_.get(), name_.c_str());
+    module_ = device.own(load_module(driver, device, source), api_.unload_module);
+    api_.get_function(&function_, module_.get(), name_.c_str());
     // Without this a block may have 48 KB, its static shared memory included.
     if (shared_bytes_ > 0) {
-      api.set_function_attribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                 shared_bytes_);
+      api_.set_function_attribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                  shared_bytes_);
     }
   }
 
@@ -87,9 +103,9 @@ class Program final : public GpuProgram {
 
 }  // namespace
 
-std::shared_ptr<const GpuProgram> build_program(const Api& api, CudaBackend& device,
+std::shared_ptr<const GpuProgram> build_program(const Driver& driver, CudaBackend& device,
                                                 const KernelSource& source) {
-  return std::make_shared<Program>(api, device, source);
+  return std::make_shared<Program>(driver, device, source);
 }
 
 }  // namespace ferry::core::cuda

@@ -13,6 +13,8 @@ namespace ferry::core {
 std::optional<std::string> read_cache(std::string_view topic, std::string_view key);
 
 /// Replaces the entry atomically, so any number of threads and processes may write at once.
-void write_cache(std::string_view topic, std::string_view key, std::string_view value);
+/// The entries that were used longest ago go when the topic grows much past `most_bytes`.
+void write_cache(std::string_view topic, std::string_view key, std::string_view value,
+                 size_t most_bytes = 256 << 20);
 
 }  // namespace ferry::core

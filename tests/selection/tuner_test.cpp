@@ -4,6 +4,7 @@
 
 #include <gmock/gmock.h>
 
+#include "base/disk_cache.hpp"
 #include "base/threads.hpp"
 #include "compile/dispatch.hpp"
 #include "selection/fakes.hpp"
@@ -190,6 +191,19 @@ TEST_F(Tuning, ADamagedOrUnwritableCacheChangesNothing) {
   setenv("FERRY_CACHE_DIR", entry.c_str(), 1);
   EXPECT_EQ(winner(), "fast");
   EXPECT_EQ(GetCapturedStderr(), "");
+}
+
+TEST_F(Tuning, TheCacheKeepsToItsLimitAndLosesWhatWasUsedLongestAgo) {
+  const std::string value(5000, 'x');
+  for (int key = 0; key < 30; ++key) {
+    write_cache("topic", std::to_string(key), value, 10 * value.size());
+    for (const fs::path& entry : entries()) {
+      fs::last_write_time(entry, fs::last_write_time(entry) - std::chrono::seconds(1));
+    }
+    EXPECT_EQ(read_cache("topic", "0"), value);
+  }
+  EXPECT_EQ(entries().size(), 9);
+  EXPECT_EQ(read_cache("topic", "29"), value);
 }
 
 TEST_F(Tuning, EightAtOnceLeaveOneWholeEntry) {
