@@ -1,8 +1,9 @@
 // A CUDA driver over host memory. It is as strict as the real one about contexts, and as late as
-// it may be: queued work is done only when someone waits for it. Its only kernel is add_scalar.
+// it may be: queued work is done only when someone waits for it. Its only kernel is add_scalar,
+// unless ptx=runs, when it interprets simple ones.
 //
-// Settings: version, init (cuInit's status), devices, sm, memory (MB), fault (abort, hang, exit,
-// wrong, no_compiler).
+// Settings: version, init (cuInit's status), devices, sm, memory (MB), ptx, fault (abort, hang,
+// exit, wrong, no_compiler).
 
 #include <atomic>
 #include <cstring>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include "fake.hpp"
+#include "ptx.hpp"
 
 namespace {
 
@@ -89,6 +91,10 @@ int enqueue(Stream* stream, const Work& work) {
 
 int copy(void* to, const void* from, size_t bytes, Stream* stream) {
   return enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+}
+
+bool is_interpreted(const std::string& text) {
+  return fake::setting("ptx") == "runs" && text.find(".entry add_scalar") == std::string::npos;
 }
 
 size_t memory_bytes() { return size_t{1000000} * fake::number("memory", 1000); }
@@ -190,6 +196,13 @@ EXPORT int cuLinkCreate_v2(unsigned /*count*/, int* /*options*/, void** values, 
 EXPORT int cuLinkAddData_v2(Link* link, int /*kind*/, char* text, size_t /*bytes*/, const char*,
                             unsigned, int*, void**) {
   link->text = text;
+  if (is_interpreted(text)) {
+    try {
+      return fake::compile_ptx(text), 0;
+    } catch (const std::out_of_range&) {
+      return invalid_ptx;
+    }
+  }
   if (link->text.find(".entry add_scalar") != std::string::npos && link->text.back() != ';')
     return 0;
   std::sprintf(link->log, "ptxas fatal: only add_scalar is known here, and the rest is nonsense");
@@ -220,11 +233,18 @@ EXPORT int cuModuleGetFunction(Module** function, Module* module, const char* na
 EXPORT int cuFuncSetAttribute(Module* function, int /*which*/, int value) {
   return function->shared_limit = value, 0;
 }
-EXPORT int cuLaunchKernel(Module* function, unsigned, unsigned, unsigned, unsigned threads,
+EXPORT int cuLaunchKernel(Module* function, unsigned blocks, unsigned, unsigned, unsigned threads,
                           unsigned, unsigned, unsigned shared_bytes, Stream* stream,
                           void** parameters, void** /*extra*/) {
   if (threads > 1024 || static_cast<int>(shared_bytes) > function->shared_limit)
     return invalid_value;
+  if (is_interpreted(function->text)) {
+    const fake::PtxKernel kernel = fake::compile_ptx(function->text);
+    std::vector<uint64_t> arguments(kernel.parameters);
+    for (size_t i = 0; i < arguments.size(); ++i)
+      arguments[i] = *static_cast<uint64_t*>(parameters[i]);
+    return enqueue(stream, [=] { kernel.run(blocks, threads, arguments); });
+  }
   int64_t* number = *static_cast<int64_t**>(parameters[0]);
   const int64_t addend = *static_cast<int64_t*>(parameters[1]) + (fake::has_fault("wrong") ? 1 : 0);
   return enqueue(stream, [=] {

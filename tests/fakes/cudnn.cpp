@@ -3,7 +3,7 @@
 // round f32 factors to TF32, as the real ones do.
 //
 // Settings: version, cudart, opens (a library to open in cudnnCreate), fault (abort, hang, exit,
-// wrong, refuses, refuses_3d, mismatch, drops_nan).
+// wrong, wrong_in_3d, refuses, refuses_3d, mismatch, drops_nan).
 
 #include <atomic>
 #include <bit>
@@ -109,6 +109,7 @@ int convolve(Library* library, Direction direction, const Descriptor* op, const 
   const int status = fake::enqueue(library->stream, [=, op = *op] {
     std::vector<double> sums = sums_of(direction, op, input, weight, output);
     if (fake::has_fault("wrong") && direction == weight_gradient) sums.back() += 1;
+    if (fake::has_fault("wrong_in_3d") && op.pad.size() == 3) sums.back() += 1;
     const Tensor& result = direction == forward         ? output
                            : direction == data_gradient ? input
                                                         : weight;
