@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -67,7 +68,8 @@ class DataLoader {
   DataLoaderOptions options_;
   Placement place_;
   Device device_;
-  mutable uint64_t epochs_begun_ = 0;
+  /// Shared, so that a loop that moves the loader in each epoch still gets a new order.
+  std::shared_ptr<uint64_t> epochs_begun_ = std::make_shared<uint64_t>(0);
 };
 
 // These return a loader that moves each batch as they would move a tensor.

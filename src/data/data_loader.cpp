@@ -57,7 +57,7 @@ DataLoader::Iterator::Iterator(const DataLoader& loader)
   if (!loader.options_.shuffle) return;
   const std::optional<uint64_t>& seed = loader.options_.seed;
   shuffle(order_,
-          seed ? core::mix_bits(core::mix_bits(*seed) + loader.epochs_begun_++) : random_key());
+          seed ? core::mix_bits(core::mix_bits(*seed) + (*loader.epochs_begun_)++) : random_key());
 }
 
 Batch DataLoader::gather(const std::vector<int64_t>& indices) const {

@@ -31,7 +31,9 @@ Tensors moments(const char* rule, const Betas& beta, double epsilon, const Tenso
                 size_t count = 2, double start = 0) {
   check_betas(rule, beta);
   check_epsilon(rule, epsilon);
-  Tensors state(count, full_like(param, start));
+  Tensors state(count);
+  // Each has memory of its own, or a compiled step would have to part them before it could write.
+  for (Tensor& average : state) average = full_like(param, start);
   return state;
 }
 
@@ -117,8 +119,7 @@ Tensor Rprop::apply(RuleInputs& in) const {
 Tensors RMSProp::init(const Tensor& param) const {
   check_rho("RMSProp", rho);
   check_epsilon("RMSProp", epsilon);
-  Tensors state(centred ? 2 : 1, zeros_like(param));
-  return state;
+  return centred ? Tensors{zeros_like(param), zeros_like(param)} : Tensors{zeros_like(param)};
 }
 
 Tensor RMSProp::apply(RuleInputs& in) const {

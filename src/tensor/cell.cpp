@@ -50,6 +50,7 @@ Param Internals::derived_param(const Tensor& value) {
   param.data_ =
       std::make_shared<detail::CellData>(for_keeping(value, core::memory_order(layout_of(value))));
   param.data_->derived = value;
+  param.data_->was_derived_in_trace = Trace::current() != nullptr;
   return param;
 }
 
@@ -67,8 +68,11 @@ Tensor Cell::value() const {
   detail::CellData& data = *Internals::data(*this);
   return Replay::read(data, [&] {
     if (const Tensor* watched = Tape::watched_value(data)) return *watched;
-    if (data.derived.has_value()) return data.derived;
-    if (Trace* trace = trace_for(data)) return trace->read(*this);
+    Trace* trace = trace_for(data);
+    if (data.derived.has_value() && (trace == nullptr || data.was_derived_in_trace)) {
+      return data.derived;
+    }
+    if (trace != nullptr) return trace->read(*this);
     const std::lock_guard lock(data.mutex);
     return data.value;
   });

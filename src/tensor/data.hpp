@@ -41,6 +41,8 @@ struct detail::CellData {
   /// Until the cell is set, reading it gives this, which tapes and traces can follow back to where
   /// it came from. See `derived_param`.
   Tensor derived;
+  /// If not, a trace reads the cell like any other, so that its plan sees later values.
+  bool was_derived_in_trace = false;
   /// The handles that traces read it through. When one goes, as when a model is assigned to, the
   /// traced function may no longer mean this cell; `generation` then tells its plans so.
   std::unordered_set<const Cell*> traced_handles;

@@ -91,8 +91,8 @@ TEST(DataLoader, KeepsItsOrderInParallelAndWithItsOwnSeed) {
   const Order first = targets(serial), second = targets(serial);
   EXPECT_NE(first, second);
   seed(99);
-  EXPECT_EQ(targets(parallel), first);
-  EXPECT_EQ(targets(parallel), second);
+  EXPECT_EQ(targets(cpu(parallel)), first);
+  EXPECT_EQ(targets(cpu(parallel)), second);
   EXPECT_TRUE(fails_with<FileError>(
       [] { targets(DataLoader(Runs{104}, {.batch_size = 104, .parallel = true})); }, {"100"}));
 }

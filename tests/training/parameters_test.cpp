@@ -67,7 +67,8 @@ TEST(Destructure, GivesSecondDerivativesAndModelsThatTrain) {
   const Destructured<Tied> whole = destructure(Tied{});
   EXPECT_TRUE(
       holds(hessian([&](In w) { return whole.rebuild(w)(full({}, 5)); }, whole.flat), {10}));
-  const Tied rebuilt = whole.rebuild(ones({1}));
+  Tied rebuilt;
+  gradient([&](In w) { return (rebuilt = whole.rebuild(w))(ones({})); }, ones({1}));
   const auto step = stepper({Device(), true}, rebuilt, setup(Descent{}, rebuilt));
   step();
   step();
