@@ -45,6 +45,15 @@ TEST(Casts, LeaveIntegersAlone) {
   EXPECT_EQ(half.calls.dtype(), DType::i64);
 }
 
+TEST(Casts, KeepNormsInF32ForHalves) {
+  const Chain model = tied_chain();
+  const NamedTensors half = state(bf16(model));
+  for (const auto& [name, value] : half) {
+    EXPECT_EQ(value.dtype(), name.starts_with("1.") ? DType::f32 : DType::bf16) << name;
+  }
+  EXPECT_EQ(state(f64(model)).at("1.running_var").dtype(), DType::f64);
+}
+
 TEST(Destructure, RebuildsDifferentiably) {
   on_every_target([](const Target& on) {
     const Chain model = to(tied_chain(), on.device);
