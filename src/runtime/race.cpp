@@ -84,8 +84,14 @@ const Entrant* race(Testbed& testbed, std::span<Entrant> entrants, Race kind) {
   });
   if (rivals == 0) return nullptr;
   if (rivals > 1 || kind == Race::time_all) run_final(testbed, entrants, slowest_rival());
-  const Entrant& winner = *std::min_element(entrants.begin(), entrants.end(), is_ahead);
-  return winner.runnable ? &winner : nullptr;
+
+  // Timings on a crowded CPU are mostly luck, and the winner is kept for quieter days too.
+  const double margin = testbed.was_crowded() ? 4 : 1;
+  const double least = rank_of(*std::min_element(entrants.begin(), entrants.end(), is_ahead));
+  for (const Entrant& entrant : entrants) {
+    if (entrant.runnable && entrant.seconds <= margin * least) return &entrant;
+  }
+  return nullptr;
 }
 
 std::string standings(std::span<const Entrant> entrants) {

@@ -1,6 +1,7 @@
 #include "runtime/testbed.hpp"
 
 #include <cmath>
+#include <ctime>
 
 #include "base/arithmetic.hpp"
 #include "base/format.hpp"
@@ -22,6 +23,13 @@ Problem nan_maker(const Operand& output) {
   constexpr double unlikely_integer = 113;
   const Term value = builder.real(is_floating(output.dtype) ? NAN : unlikely_integer, output.dtype);
   return {.store = {line.shape, {}, builder.finish(value)}, .outputs = {{output.dtype, line}}};
+}
+
+/// How long this thread has had a processor.
+double thread_seconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
 }
 
 /// Reads elements of a device's buffer, from one copy of it all if it is small.
@@ -134,10 +142,14 @@ std::function<double()> Testbed::timer(const Runnable& runnable, int repeats) {
   if (repeats > 1) work = device_.capture(work);
   return [this, work, repeats] {
     device_.synchronize();
+    const double running_before = thread_seconds();
     const Stopwatch watch;
     work();
     device_.synchronize();
-    return watch.seconds() / repeats;
+    const double seconds = watch.seconds();
+    timed_seconds_ += seconds;
+    running_seconds_ += thread_seconds() - running_before;
+    return seconds / repeats;
   };
 }
 

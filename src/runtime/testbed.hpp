@@ -25,6 +25,9 @@ class Testbed {
   /// returns the seconds that one run took. The function must not outlive this or the runnable.
   std::function<double()> timer(const Runnable& runnable, int repeats);
 
+  /// Did the timings so far share the CPU that they measured with other programs?
+  bool was_crowded() const { return device_.is_host() && running_seconds_ < 0.75 * timed_seconds_; }
+
  private:
   Buffer workspace_for(const Runnable& runnable);
   void run_helper(const Problem& helper, std::span<const Buffer> buffers);
@@ -39,6 +42,7 @@ class Testbed {
   std::vector<Buffer> buffers_;
   Memory workspace_;
   int64_t workspace_bytes_ = 0;
+  double timed_seconds_ = 0, running_seconds_ = 0;
 };
 
 }  // namespace ferry::core

@@ -67,6 +67,12 @@ TEST_F(Tuning, TheFastestWinsAndIsThenPreparedAloneAndNotRun) {
   EXPECT_EQ(*fakes[1].preparations, 2);
 }
 
+TEST_F(Tuning, OnACrowdedCpuTheOrderDecidesACloseRace) {
+  // A thread that sleeps looks like one that waits for a processor.
+  fakes = {{.name = "first", .is_slow = true}, {.name = "second", .is_slow = true}};
+  for (int width = 3; width < 7; ++width) EXPECT_EQ(winner(line(width)), "first");
+}
+
 TEST_F(Tuning, TheLogShowsTimingsAndRefusals) {
   fakes.push_back({.name = "unwilling", .refuses = true});
   setenv("FERRY_LOG", "select", 1);
