@@ -31,6 +31,13 @@ class Function {
 
   Tensor operator()(const Argument& argument) const { return f_(argument); }
 
+  /// The function's name, if it has one that can be found.
+  std::string description() const {
+    using Plain = Tensor (*)(const Argument&);
+    const Plain* plain = f_.template target<Plain>();
+    return plain != nullptr ? description_of<Plain>(plain) : type_name(f_.target_type());
+  }
+
  private:
   std::function<Tensor(const Argument&)> f_;
 };

@@ -5,6 +5,7 @@
 
 #include <string>
 #include <type_traits>
+#include <typeinfo>
 #include <vector>
 
 #include "ferry/cell.hpp"
@@ -20,6 +21,56 @@ namespace ferry {
 
 namespace detail {
 
+class Fields;
+
+std::string type_name(const std::type_info& type);
+std::string function_name(const void* function);
+void require_type(const std::type_info& found, const std::type_info& wanted);
+
+template <class T>
+std::string description_of(const void* part) {
+  const T& layer = *static_cast<const T*>(part);
+  if constexpr (requires { std::string(layer.description()); }) {
+    return layer.description();
+  } else if constexpr (std::is_pointer_v<T>) {
+    return function_name(reinterpret_cast<const void*>(layer));
+  } else {
+    return type_name(typeid(T));
+  }
+}
+
+}  // namespace detail
+
+/// One layer of a model, as `modules` lists them. It refers into the model, and must not outlive
+/// it.
+class Module {
+ public:
+  std::string path;  ///< "2.conv". Empty for the model itself.
+  int depth = 0;     ///< How many layers enclose it.
+
+  /// What the layer's own `description()` gives, as in "Dense(784, 10)"; else its type's name.
+  std::string description() const { return describe_(layer_); }
+
+  template <class L>
+  bool is() const {
+    return *type_ == typeid(L);
+  }
+  /// Throws if the layer has another type.
+  template <class L>
+  const L& as() const {
+    detail::require_type(*type_, typeid(L));
+    return *static_cast<const L*>(layer_);
+  }
+
+ private:
+  friend class detail::Fields;
+  const void* layer_ = nullptr;
+  const std::type_info* type_ = nullptr;
+  std::string (*describe_)(const void*) = nullptr;
+};
+
+namespace detail {
+
 /// One leaf of a model. Exactly one of the pointers is set.
 struct Field {
   std::string path;  ///< "2.conv.weight"
@@ -27,9 +78,8 @@ struct Field {
   State* state = nullptr;
   Tensor* tensor = nullptr;
   ModeSwitch* mode = nullptr;
+  int module = -1;  ///< The position in `Fields::modules` of the layer that has it, if one does.
 };
-
-class Fields;
 
 template <class T>
 concept HasFields = requires(T& layer, Fields& fields) {
@@ -49,15 +99,17 @@ class Fields {
   template <class T>
   void add(const std::string& path, T& part) {
     if constexpr (std::is_same_v<T, Param>) {
-      if (part.has_value()) list_.push_back({.path = path, .param = &part});
+      if (part.has_value()) add_leaf({.path = path, .param = &part});
     } else if constexpr (std::is_same_v<T, State>) {
-      if (part.has_value()) list_.push_back({.path = path, .state = &part});
+      if (part.has_value()) add_leaf({.path = path, .state = &part});
     } else if constexpr (std::is_same_v<T, Tensor>) {
-      if (part.has_value()) list_.push_back({.path = path, .tensor = &part});
+      if (part.has_value()) add_leaf({.path = path, .tensor = &part});
     } else if constexpr (std::is_same_v<T, ModeSwitch>) {
-      list_.push_back({.path = path, .mode = &part});
+      add_leaf({.path = path, .mode = &part});
     } else if constexpr (HasFields<T>) {
+      const int outer = enter(path, &part, typeid(T), description_of<T>);
       part.ferry_fields(*this, path);
+      current_ = outer;
     } else if constexpr (requires { part.has_value(), *part; }) {
       if (part.has_value()) add(path, *part);
     } else if constexpr (requires { part.begin(), part.end(); }) {
@@ -81,11 +133,19 @@ class Fields {
   }
 
   const std::vector<Field>& list() const { return list_; }
+  /// Each layer before its parts. A wrapper gives way to a layer that it lists under its own path.
+  const std::vector<Module>& modules() const { return modules_; }
 
  private:
   static std::string next_name(const char*& names);
+  void add_leaf(Field field);
+  /// Makes the layer the current one, and returns the one that was.
+  int enter(const std::string& path, const void* layer, const std::type_info& type,
+            std::string (*describe)(const void*));
 
   std::vector<Field> list_;
+  std::vector<Module> modules_;
+  int current_ = -1;
 };
 
 /// Gives the model new cells that hold `convert` of the old ones' values, keeping its ties.

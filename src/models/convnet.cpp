@@ -1,6 +1,8 @@
 #include "base/format.hpp"
 #include "ferry/layers.hpp"
 #include "ferry/models.hpp"
+#include "ferry/normalisation.hpp"
+#include "ferry/pooling.hpp"
 #include "ferry/views.hpp"
 
 namespace ferry::models {

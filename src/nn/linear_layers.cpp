@@ -1,105 +1,95 @@
-// Dense and Conv.
+// Dense, Bilinear and Scale.
 
-#include "base/format.hpp"
+#include "ferry/autocast.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/layers.hpp"
 #include "ferry/reductions.hpp"
 #include "ferry/views.hpp"
-#include "nn/channels.hpp"
-#include "tensor/placement.hpp"
+#include "nn/layer_support.hpp"
+#include "ops/layout.hpp"
 
 namespace ferry {
 namespace {
 
-Tensor initial_weight(const char* layer, const Init& init, const Shape& shape) {
-  Tensor weight = init(shape);
-  if (weight.shape() != shape || !is_floating(weight.dtype())) {
-    throw ShapeError(
-        fmt::format("{}: expected init to give floating-point weights of shape {}, found {} {}.",
-                    layer, shape, weight.dtype(), weight.shape()));
-  }
-  return weight;
+template <class Layer>
+std::string describe(const char* name, const std::string& sizes, const Layer& layer) {
+  return Description(name, sizes)
+      .activation(layer.activation)
+      .note(!layer.bias.has_value(), "no bias")
+      .text();
 }
 
-Param zero_bias(const Tensor& weight) {
-  return Param(zeros({weight.size(0)}, weight.dtype()).to(weight.device()));
-}
-
-std::string describe_conv(const Shape& kernel, int64_t in, int64_t out) {
-  return fmt::format("Conv({{{}}}, {}, {})", fmt::join(kernel.begin(), kernel.end(), ", "), in,
-                     out);
-}
-
-void check_dense_input(const Shape& weight, const Shape& x) {
-  if (x.rank() > 0 && x[x.rank() - 1] == weight[1]) return;
-  std::string remedy = "Give it [batch, features].";
-  if (x.rank() > 0) {
-    remedy =
-        fmt::format("{}, or build the layer with {} inputs.",
-                    x.rank() > 2 ? "Flatten the input" : "Put the features last", x[x.rank() - 1]);
-  }
-  throw ShapeError(
-      fmt::format("Dense({0}, {1}): expected a last axis of size {0}, found shape {2}. {3}",
-                  weight[1], weight[0], x, remedy));
-}
-
-void check_conv_input(const Shape& weight, int64_t groups, const Shape& x) {
-  const int64_t in = weight[1] * groups;
-  if (x.rank() == weight.rank() && x[1] == in) return;
-  const Shape kernel(std::vector<int64_t>(weight.begin() + 2, weight.end()));
-  const std::string remedy =
-      x.rank() == weight.rank()
-          ? fmt::format("Put the channels second, or build the layer with {} inputs.", x[1])
-          : "One sample needs a batch axis, and one channel a channel axis: see unsqueeze.";
-  throw ShapeError(fmt::format("{}: expected [batch, {}] and {} spatial axes, found shape {}. {}",
-                               describe_conv(kernel, in, weight[0]), in, kernel.rank(), x, remedy));
-}
+Shape leading_axes(const Tensor& x) { return core::subshape(x.shape(), 0, x.rank() - 1); }
 
 }  // namespace
 
 Dense::Dense(int64_t in, int64_t out, const DenseOptions& options)
-    : activation(options.activation) {
-  if (in < 0 || out < 0) {
-    throw ShapeError(fmt::format("Dense({}, {}): a size is negative.", in, out));
+    : weight(initial_weight(fmt::format("Dense({}, {})", in, out), options.init, {out, in})),
+      activation(options.activation) {
+  if (options.bias) bias = zero_bias(weight, out);
+}
+
+Tensor Dense::with_weight(const Tensor& x, const Tensor& other) const {
+  if (other.shape() != weight.shape()) {
+    refuse(description(),
+           fmt::format("a weight of shape {}, found {}", weight.shape(), other.shape()));
   }
-  weight = Param(initial_weight("Dense", options.init, {out, in}));
-  if (options.bias) bias = zero_bias(weight);
+  check_last_axis(*this, x, other.size(1));
+  return activation(affine_map(x, other, value_if_any(bias)));
 }
 
-Tensor Dense::operator()(const Tensor& x) const {
-  check_dense_input(weight.shape(), x.shape());
-  const Tensor y = matmul(x.to(weight.dtype()), transpose(weight));
-  return activation(bias.has_value() ? y + bias : y);
+std::string Dense::description() const {
+  return describe("Dense", fmt::format("{}, {}", weight.size(1), weight.size(0)), *this);
 }
 
-Conv::Conv(const Shape& kernel, int64_t in, int64_t out, const ConvOptions& options)
-    : activation(options.activation),
-      geometry{.stride = options.stride,
-               .pad = options.pad,
-               .dilation = options.dilation,
-               .groups = options.groups} {
-  const auto require = [&](bool holds, const std::string& expectation) {
-    if (holds) return;
-    throw ShapeError(fmt::format("{}: expected {}.", describe_conv(kernel, in, out), expectation));
+Bilinear::Bilinear(int64_t in1, int64_t in2, int64_t out, const DenseOptions& options)
+    : weight(initial_weight(fmt::format("Bilinear({}, {}, {})", in1, in2, out), options.init,
+                            {out, in1, in2})),
+      activation(options.activation) {
+  if (options.bias) bias = zero_bias(weight, out);
+}
+
+Tensor Bilinear::operator()(const Tensor& a, const Tensor& b) const {
+  const int64_t out = weight.size(0), in1 = weight.size(1), in2 = weight.size(2);
+  check_last_axis(*this, a, in1);
+  check_last_axis(*this, b, in2);
+  if (leading_axes(a) != leading_axes(b)) {
+    refuse(description(), fmt::format("two inputs with the same batch axes, found shapes {} and {}",
+                                      a.shape(), b.shape()));
+  }
+  const Tensor rows = reshape(affine_map(b, reshape(weight, {out * in1, in2}), {}),
+                              core::joined(leading_axes(b), {out, in1}));
+  const Tensor y = sum(rows * unsqueeze(a.to(rows.dtype()), -2), {.axis = -1});
+  return activation(bias.has_value() ? y + bias.value().to(y.dtype()) : y);
+}
+
+std::string Bilinear::description() const {
+  return describe("Bilinear",
+                  fmt::format("{}, {}, {}", weight.size(1), weight.size(2), weight.size(0)), *this);
+}
+
+Scale::Scale(const Shape& features, const ScaleOptions& options)
+    : weight(initial_weight(fmt::format("Scale({})", braced(features)), options.init, features)),
+      activation(options.activation) {
+  if (options.bias) bias = Param(zeros_like(weight));
+}
+
+Tensor Scale::operator()(const Tensor& x) const {
+  if (core::broadcast_shapes(x.shape(), weight.shape()) != x.shape()) {
+    refuse_last_axes(description(), x.shape(), weight.shape());
+  }
+  const auto narrowed = [&](const Tensor& values) {
+    const bool stays_narrow = x.dtype() == Autocast::current() && values.dtype() == DType::f32;
+    return stays_narrow ? values.to(x.dtype()) : values;
   };
-  require(kernel.rank() >= 1 && kernel.rank() <= 3, "one to three kernel sizes");
-  require(in > 0 && out > 0, "at least one input and one output channel");
-  require(options.groups > 0 && in % options.groups == 0 && out % options.groups == 0,
-          fmt::format("a number of groups that divides both numbers of channels, found {}",
-                      options.groups));
-  Shape shape = {out, in / options.groups};
-  for (const int64_t taps : kernel) {
-    require(taps > 0, "kernel sizes of at least 1");
-    shape.push_back(taps);
-  }
-  weight = Param(channels_last(initial_weight("Conv", options.init, shape)));
-  if (options.bias) bias = zero_bias(weight);
+  const Tensor y = narrowed(weight) * x;
+  return activation(bias.has_value() ? y + narrowed(bias) : y);
 }
 
-Tensor Conv::operator()(const Tensor& x) const {
-  check_conv_input(weight.shape(), geometry.groups, x.shape());
-  const Tensor y = conv(x.to(weight.dtype()), weight, geometry);
-  return activation(bias.has_value() ? y + per_channel(bias, y) : y);
+std::string Scale::description() const {
+  const Shape features = weight.shape();
+  return describe("Scale", features.rank() == 1 ? fmt::to_string(features[0]) : braced(features),
+                  *this);
 }
 
 }  // namespace ferry

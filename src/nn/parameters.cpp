@@ -1,12 +1,11 @@
 #include "ferry/parameters.hpp"
 
-#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "base/format.hpp"
 #include "ferry/indexing.hpp"
-#include "ferry/layers.hpp"
+#include "ferry/normalisation.hpp"
 #include "ferry/views.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/converting.hpp"
@@ -23,8 +22,9 @@ Tensor cast_if_floating(const Tensor& x, DType dtype) {
 
 /// Half precision is too coarse for the slow averages and small variances of these layers.
 bool needs_f32(const Fields& fields, const Field& field) {
-  const std::string sibling = field.path.substr(0, field.path.rfind('.') + 1) + "running_var";
-  return std::ranges::any_of(fields.list(), [&](const Field& f) { return f.path == sibling; });
+  if (field.module < 0) return false;
+  const Module& owner = fields.modules()[field.module];
+  return owner.is<BatchNorm>() || owner.is<InstanceNorm>() || owner.is<GroupNorm>();
 }
 
 Device device_of(const Field& field) {

@@ -31,6 +31,26 @@ std::string Fields::next_name(const char*& names) {
   return {start, names};
 }
 
+void Fields::add_leaf(Field field) {
+  field.module = current_;
+  list_.push_back(std::move(field));
+}
+
+int Fields::enter(const std::string& path, const void* layer, const std::type_info& type,
+                  std::string (*describe)(const void*)) {
+  const int outer = current_;
+  if (outer < 0 || modules_[outer].path != path) {
+    current_ = static_cast<int>(modules_.size());
+    modules_.emplace_back().path = path;
+    modules_.back().depth = outer < 0 ? 0 : modules_[outer].depth + 1;
+  }
+  Module& module = modules_[current_];
+  module.layer_ = layer;
+  module.type_ = &type;
+  module.describe_ = describe;
+  return outer;
+}
+
 void replace_cells(const Fields& fields, Tensor (*convert)(const Tensor&)) {
   convert_fields(fields, [&](const Field&, const Tensor& value) { return convert(value); });
 }
