@@ -11,6 +11,7 @@
 #include "bench/bench.hpp"
 #include "doctor.hpp"
 #include "ferry/error.hpp"
+#include "networks.hpp"
 #include "runtime/extension.hpp"
 #include "time.hpp"
 #include "train.hpp"
@@ -84,7 +85,7 @@ void declare_train(CLI::App& command, TrainOptions& options) {
   add_path(command, "DATA", options.data, "A folder of IDX files; by default Fashion-MNIST");
   add_path(command, "--test", options.test, "The folder of the test set, if that is not DATA");
   command.add_option("--model", options.model, "The network, which is sized from the data")
-      ->check(CLI::IsMember({"convnet"}));
+      ->check(CLI::IsMember(network_names()));
   add_path(command, "--weights", options.weights, "A safetensors file to start from");
   add_count(command, "--epochs", options.epochs, "Passes over the training set");
   add_count(command, "--batch", options.batch, "Samples in each step");
@@ -105,8 +106,9 @@ void declare_train(CLI::App& command, TrainOptions& options) {
 void declare_time(CLI::App& command, TimeOptions& options) {
   command.add_option("WORKLOAD", options.workload, "What to time")
       ->required()
-      ->check(CLI::IsMember({"convnet-train"}));
+      ->check(CLI::IsMember(workload_names()));
   add_count(command, "--batch", options.batch, "Samples in each step");
+  command.get_option("--batch")->default_str("the workload's");
   command.add_flag("--eager", options.eager, "Run the step without compiling it");
   add_device(command, options.device);
   command.add_flag("--json")->description("The result is JSON with or without this");

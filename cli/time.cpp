@@ -6,6 +6,7 @@
 
 #include "output.hpp"
 #include "stopwatch.hpp"
+#include "tensor/placement.hpp"
 #include "training.hpp"
 
 namespace ferry::cli {
@@ -13,18 +14,62 @@ namespace {
 
 using Step = std::function<void()>;
 
-/// Its inputs are random, and already on the device.
-Step convnet_training(const TimeOptions& options, const Device& device) {
-  const Chain model = to(models::convnet(), device);
-  const Optimiser optimiser = setup(Adam{}, model);
-  const Tensor images = randn({options.batch, 1, 28, 28}).to(device);
-  const Tensor labels = floor(10 * rand({options.batch})).to(device, DType::i64);
+enum class Job { adam, sgd, inference };
 
-  const auto step = [model, optimiser](const Tensor& x, const Tensor& y) {
+struct Workload {
+  const char* name;
+  Chain (*model)();
+  Shape input;
+  int64_t classes;
+  DType gpu_dtype;  ///< Of the products in training, and of the model in inference.
+  Job job;
+};
+
+const std::vector<Workload>& workloads() {
+  using enum DType;
+  const auto resnet50 = [] { return models::resnet50(); };
+  static const std::vector<Workload> all = {
+      {"convnet-train", [] { return models::convnet(); }, {128, 1, 28, 28}, 10, f32, Job::adam},
+      {"resnet50-train", resnet50, {256, 3, 224, 224}, 1000, bf16, Job::sgd},
+      {"mobilenetv2-train",
+       [] { return models::mobilenetv2(); },
+       {256, 3, 224, 224},
+       1000,
+       bf16,
+       Job::sgd},
+      {"r3d18-train", [] { return models::r3d18(); }, {32, 3, 16, 112, 112}, 400, bf16, Job::sgd},
+      {"vitb16-train", [] { return models::vitb16(); }, {128, 3, 224, 224}, 1000, bf16, Job::adam},
+      {"resnet50-infer-1", resnet50, {1, 3, 224, 224}, 1000, f16, Job::inference},
+      {"resnet50-infer-256", resnet50, {256, 3, 224, 224}, 1000, f16, Job::inference}};
+  return all;
+}
+
+/// Channels-last, and already on the device.
+Tensor random_input(const Shape& shape, const Device& device, DType dtype) {
+  return channels_last(randn(shape).to(device, dtype));
+}
+
+template <class F, class... Inputs>
+Step step_of(const F& f, bool eager, const Inputs&... inputs) {
+  if (eager) return [=] { f(inputs...); };
+  return [=, compiled = compile(f)] { compiled(inputs...); };
+}
+
+Step make_step(const Workload& work, const Device& device, DType dtype, bool eager) {
+  const Chain model = to(work.model(), device);
+  if (work.job == Job::inference) {
+    return step_of(dtype == DType::f16 ? f16(model) : model, eager,
+                   random_input(work.input, device, dtype));
+  }
+  const SetupOptions precision = {.mixed_precision = dtype};
+  const Optimiser optimiser = work.job == Job::adam
+                                  ? setup(Adam{.eta = 1e-3}, model, precision)
+                                  : setup(Momentum{.eta = 0.01, .rho = 0.9}, model, precision);
+  const Tensor labels = floor(work.classes * rand({work.input[0]})).to(device, DType::i64);
+  const auto learn = [model, optimiser](const Tensor& x, const Tensor& y) {
     return train_on_batch(model, optimiser, x, y);
   };
-  if (options.eager) return [=] { step(images, labels); };
-  return [=, compiled = compile(step)] { compiled(images, labels); };
+  return step_of(learn, eager, random_input(work.input, device, DType::f32), labels);
 }
 
 double rounded(double value, int decimals) {
@@ -34,11 +79,21 @@ double rounded(double value, int decimals) {
 
 }  // namespace
 
+std::vector<std::string> workload_names() {
+  std::vector<std::string> names;
+  for (const Workload& work : workloads()) names.emplace_back(work.name);
+  return names;
+}
+
 void time_workload(const TimeOptions& options) {
+  Workload work = *std::ranges::find_if(
+      workloads(), [&](const Workload& w) { return w.name == options.workload; });
+  if (options.batch > 0) work.input[0] = options.batch;
   const Device device = chosen_device(options.device);
   const bool allow_tf32 = device != Device();
   set_allow_tf32(allow_tf32);
-  const Step step = convnet_training(options, device);
+  const DType dtype = device != Device() ? work.gpu_dtype : DType::f32;
+  const Step step = make_step(work, device, dtype, options.eager);
   device.synchronize();
 
   const auto seconds_per_step = [&](int steps) {
@@ -57,7 +112,8 @@ void time_workload(const TimeOptions& options) {
 
   print_json({{"workload", options.workload},
               {"mode", options.eager ? "eager" : "compiled"},
-              {"batch", options.batch},
+              {"batch", work.input[0]},
+              {"dtype", to_string(dtype)},
               {"device", device.name()},
               {"hardware", device.description()},
               {"tf32_allowed", allow_tf32},

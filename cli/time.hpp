@@ -2,15 +2,18 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace ferry::cli {
 
 struct TimeOptions {
   std::string workload;
-  int64_t batch = 128;
+  int64_t batch = 0;  ///< 0 for the workload's own.
   bool eager = false;
   std::string device = "auto";
 };
+
+std::vector<std::string> workload_names();
 
 /// Prints the time that one step of the workload takes, as JSON.
 void time_workload(const TimeOptions& options);

@@ -6,6 +6,7 @@
 #include <future>
 
 #include "data/idx_datasets.hpp"
+#include "networks.hpp"
 #include "output.hpp"
 #include "progress.hpp"
 #include "run_folder.hpp"
@@ -33,11 +34,19 @@ DType product_dtype(const TrainOptions& options) {
   return options.dtype == "f16" ? DType::f16 : DType::f32;
 }
 
+DataLoader training_batches(const Dataset& data, const TrainOptions& options) {
+  const int64_t samples = num_obs(data);
+  const bool ends_with_one = samples > options.batch && samples % options.batch == 1;
+  return DataLoader(data, {.batch_size = options.batch,
+                           .shuffle = true,
+                           .partial = !(ends_with_one && needs_two_samples(options.model))});
+}
+
 class Trainer {
  public:
   Trainer(const Chain& model, const TrainAndTest& data, const Device& device,
           const TrainOptions& options)
-      : train_(to(DataLoader(data.train, {.batch_size = options.batch, .shuffle = true}), device)),
+      : train_(to(training_batches(data.train, options), device)),
         test_(to(DataLoader(data.test, {.batch_size = options.batch}), device)),
         train_samples_(num_obs(data.train)),
         test_samples_(num_obs(data.test)),
@@ -94,8 +103,7 @@ TrainAndTest read_data(const TrainOptions& options) {
 }
 
 Chain make_model(const TrainOptions& options, const Dataset& data, const Device& device) {
-  Chain model =
-      models::convnet({.input = data.sample_shape(), .classes = std::ssize(data.classes())});
+  Chain model = make_network(options.model, data.sample_shape(), std::ssize(data.classes()));
   if (!options.weights.empty()) load(model, options.weights);
   return to(model, device);
 }

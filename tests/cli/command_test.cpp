@@ -204,6 +204,13 @@ TEST_F(Command, SaysOnceThatThereIsNoGpu) {
   EXPECT_EQ(quiet.err.find("FERRY_DISABLE"), std::string::npos) << quiet.err;
 }
 
+TEST_F(Command, TrainsAnotherReadyNetwork) {
+  const Outcome outcome = ferry("train data --model mlp --epochs 1 --json");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(outcome.json()["model"], "mlp");
+  expect_refusal(ferry("train data --model vitb16"), "multiples of 16");
+}
+
 TEST_F(Command, TimesAStep) {
   const Outcome outcome = ferry("time convnet-train --batch 2 --eager");
   ASSERT_EQ(outcome.status, 0) << outcome.err;
