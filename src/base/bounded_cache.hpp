@@ -28,6 +28,12 @@ class BoundedCache {
     remember(key, value);
   }
 
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    recent_.clear();
+    older_.clear();
+  }
+
  private:
   void remember(const std::string& key, const Value& value) {
     if (recent_.size() >= capacity_) {

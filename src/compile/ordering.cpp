@@ -1,6 +1,5 @@
 #include "compile/ordering.hpp"
 
-#include <cstddef>
 #include <queue>
 #include <unordered_set>
 #include <utility>
@@ -26,10 +25,11 @@ void Ordering::require(int earlier, int later) {
   }
 }
 
-bool Ordering::precedes_indirectly(int earlier, int later) const {
+bool Ordering::precedes_indirectly(int earlier, int later, std::size_t most_steps) const {
   std::unordered_set<int> seen;
   std::vector<int> pending = {later};
   while (!pending.empty()) {
+    if (seen.size() > most_steps) return true;
     const int step = pending.back();
     pending.pop_back();
     for (const int previous : steps_[step].before) {
@@ -43,11 +43,13 @@ bool Ordering::precedes_indirectly(int earlier, int later) const {
 }
 
 bool Ordering::precedes(int earlier, int later) const {
-  return steps_[later].before.contains(earlier) || precedes_indirectly(earlier, later);
+  return steps_[later].before.contains(earlier) ||
+         precedes_indirectly(earlier, later, steps_.size());
 }
 
 bool Ordering::are_separated(int a, int b) const {
-  return precedes_indirectly(a, b) || precedes_indirectly(b, a);
+  constexpr std::size_t most_steps = 256;
+  return precedes_indirectly(a, b, most_steps) || precedes_indirectly(b, a, most_steps);
 }
 
 void Ordering::join(int kept, int absorbed) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <set>
 #include <vector>
 
@@ -14,7 +15,8 @@ class Ordering {
   void require(int earlier, int later);
 
   bool precedes(int earlier, int later) const;
-  /// Would some other step have to run between the two?
+  /// Might some other step have to run between the two? If finding out would take long, it says
+  /// yes.
   bool are_separated(int a, int b) const;
   /// Makes `absorbed` part of `kept`. They must not be separated.
   void join(int kept, int absorbed);
@@ -30,7 +32,8 @@ class Ordering {
     bool absorbed = false;
   };
 
-  bool precedes_indirectly(int earlier, int later) const;
+  /// True also once it has looked at `most_steps` steps.
+  bool precedes_indirectly(int earlier, int later, std::size_t most_steps) const;
 
   std::vector<Step> steps_;
 };

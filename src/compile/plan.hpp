@@ -23,7 +23,6 @@ class Plan {
 
   /// Where an output that overwrites no source lies, until the next run.
   Buffer output(size_t number) const { return arena_buffer(output_buffers_[number]); }
-  size_t step_count() const { return steps_.size(); }
 
  private:
   struct Step {

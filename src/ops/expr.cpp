@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "base/format.hpp"
+#include "base/half.hpp"
 
 namespace ferry::core {
 
@@ -61,17 +62,28 @@ Term ExprBuilder::cast(Term value, DType dtype) {
   return value.dtype() == dtype ? value : add({ScalarOp::cast, dtype, {value.index}});
 }
 
+Term ExprBuilder::as_stored(Term value) {
+  const DType dtype = value.dtype();
+  const Instruction source = code_[value.index];
+  if (!is_floating(dtype) || size_of(dtype) > 2 || source.op == ScalarOp::cast) return value;
+  if (source.op != ScalarOp::constant) return add({ScalarOp::cast, dtype, {value.index}});
+  const auto number = static_cast<float>(source.real());
+  return real(dtype == DType::f16 ? f16_to_float(float_to_f16(number))
+                                  : bf16_to_float(float_to_bf16(number)),
+              dtype);
+}
+
 Term ExprBuilder::apply(ScalarOp op, Term a, Term b, Term c) {
   const DType dtype = op == ScalarOp::select ? b.dtype() : a.dtype();
-  const std::array args = {a.index, b.index, c.index};
-  if (is_comparison(op)) return add({op, DType::boolean, args});
+  if (is_comparison(op)) return add({op, DType::boolean, {as_stored(a).index, as_stored(b).index}});
   // Narrow integers are computed as i32. The cast back is what wraps them, fused or not.
-  const bool can_overflow = op <= ScalarOp::multiply;
+  const bool can_overflow = op == ScalarOp::negate || op == ScalarOp::abs || op == ScalarOp::add ||
+                            op == ScalarOp::subtract || op == ScalarOp::multiply;
   if (can_overflow && !is_floating(dtype) && size_of(dtype) < 4) {
     const Term second = arity(op) == 2 ? cast(b, DType::i32) : Term{};
     return cast(apply(op, cast(a, DType::i32), second), dtype);
   }
-  return add({op, dtype, args});
+  return add({op, dtype, {a.index, b.index, c.index}});
 }
 
 Term ExprBuilder::copy(Instruction instruction, std::span<const Term> terms) {

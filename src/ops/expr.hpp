@@ -3,7 +3,7 @@
 // Scalar expressions: what a kernel computes for one element.
 //
 // Arithmetic is done in the dtype's `compute_type`, and f16 and bf16 values are rounded only by a
-// cast or a store. Integers wrap. A boolean is 0 or 1.
+// cast or a store, and before a comparison. Integers wrap. A boolean is 0 or 1.
 
 #include <array>
 #include <map>
@@ -69,11 +69,13 @@ constexpr DType compute_type(DType dtype) {
   return is_floating(dtype) ? DType::f32 : DType::i32;
 }
 
+constexpr bool is_unsigned(DType dtype) { return dtype == DType::u8 || dtype == DType::boolean; }
+
 /// Is the integer within the dtype's range?
 constexpr bool holds(DType dtype, int64_t value) {
   if (is_floating(dtype) || dtype == DType::i64) return true;
   const int64_t values = int64_t{1} << (8 * size_of(dtype));
-  const int64_t lowest = dtype >= DType::u8 ? 0 : -values / 2;
+  const int64_t lowest = is_unsigned(dtype) ? 0 : -values / 2;
   return value >= lowest && value < lowest + values;
 }
 
@@ -139,6 +141,8 @@ class ExprBuilder {
  private:
   friend Term;
   Term add(const Instruction& instruction);
+  /// Rounds an f16 or bf16 value, so that a comparison has one answer whether it is fused or not.
+  Term as_stored(Term value);
 
   std::vector<Instruction> code_;
   std::map<Instruction, int> known_;

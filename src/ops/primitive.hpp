@@ -69,6 +69,8 @@ enum class Reducer : uint8_t { sum, mean, variance, max, min, argmax, argmin };
 
 constexpr bool gives_position(Reducer reducer) { return reducer >= Reducer::argmax; }
 
+constexpr bool picks_an_element(Reducer reducer) { return reducer >= Reducer::max; }
+
 /// The reduced axes stay, with size one.
 struct Reduce {
   AxisList axes;  ///< Ascending.

@@ -18,7 +18,8 @@ Tensor for_keeping(const Tensor& value, const core::AxisList& order) {
 void release_handle(detail::CellData* data, const Cell* handle) {
   if (data == nullptr) return;
   const std::lock_guard lock(data->mutex);
-  if (data->traced_handles.erase(handle) > 0) ++data->generation;
+  // One that goes during a trace was the traced function's own copy.
+  if (data->traced_handles.erase(handle) > 0 && Trace::current() == nullptr) ++data->generation;
 }
 
 /// An empty cell has nothing that could change, so it stays out of graphs.

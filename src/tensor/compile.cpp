@@ -192,7 +192,13 @@ Tensors detail::Plans::call(const Tensors& inputs, const Body& f) const {
     // The stale plan gives its arena back before the new one takes its own.
     traced = nullptr;
     cache_->by_signature.insert(signature.bytes(), nullptr);
-    traced = std::make_shared<Traced>(f, dense_inputs, demands);
+    try {
+      traced = std::make_shared<Traced>(f, dense_inputs, demands);
+    } catch (const OutOfMemoryError&) {
+      // The plans for other signatures may hold the memory that this one needs.
+      cache_->by_signature.clear();
+      traced = std::make_shared<Traced>(f, dense_inputs, demands);
+    }
     cache_->by_signature.insert(signature.bytes(), traced);
   }
   return traced->run(dense_inputs);

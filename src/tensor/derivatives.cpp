@@ -102,6 +102,10 @@ Tensor with_rule(const Tensor& value, const Tensors& inputs,
 }
 
 Tensor detail::call_recomputing(const TensorFunction& f, const Fields& fields, const Tensor& x) {
+  // `f` is a copy of the layer. A plan has to watch the original, to notice when it is replaced.
+  for (const Field& field : fields.list()) {
+    if (field.param != nullptr && Trace::current() != nullptr) field.param->value();
+  }
   if (!Tape::any_is_active()) return f(x);
   // The inputs are `x`, then the parameters. Holding the cells keeps their addresses their own.
   Tensors inputs = {x};

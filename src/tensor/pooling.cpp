@@ -107,7 +107,7 @@ class Pooling {
 
 TensorOrNumber lowest_value(DType dtype) {
   if (is_floating(dtype)) return -std::numeric_limits<double>::infinity();
-  return dtype >= DType::u8 ? 0 : INT64_MIN >> (64 - 8 * size_of(dtype));
+  return core::is_unsigned(dtype) ? 0 : INT64_MIN >> (64 - 8 * size_of(dtype));
 }
 
 }  // namespace

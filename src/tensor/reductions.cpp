@@ -12,7 +12,7 @@ using core::Reducer;
 
 Tensor reduce(const Tensor& x, Reducer reducer, const ReduceOptions& options) {
   const core::AxisList axes = options.axis.of(x.shape());
-  if (reducer >= Reducer::max && core::picked(x.shape(), axes).elements() == 0) {
+  if (core::picks_an_element(reducer) && core::picked(x.shape(), axes).elements() == 0) {
     throw ShapeError(fmt::format(
         "There is no largest or smallest element along axes {} of shape {}.", axes, x.shape()));
   }

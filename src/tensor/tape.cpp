@@ -39,7 +39,7 @@ Tensor Tape::watch(const Tensor& x) {
         "Cannot differentiate by a tensor of {}. Convert it with to(DType::f32).", x.dtype()));
   }
   Tensor watched = stop_gradient(x);
-  record({&x, 1}, watched, [](size_t) { return [](const Tensor& gradient) { return gradient; }; });
+  record_alias(x, watched);
   watched_.push_back(entries_.size());
   add_entry(watched, {});
   return watched;
@@ -61,6 +61,10 @@ const Tensor* Tape::watched_value(const detail::CellData& cell) {
 void Tape::forget(const detail::CellData& cell) {
   for (Tape* tape = innermost; tape != nullptr; tape = tape->outer_)
     tape->cell_values_.erase(&cell);
+}
+
+void Tape::record_alias(const Tensor& x, const Tensor& alias) {
+  record({&x, 1}, alias, [](size_t) { return [](const Tensor& gradient) { return gradient; }; });
 }
 
 void Tape::record(std::span<const Tensor> inputs, const Tensor& result,

@@ -46,6 +46,8 @@ class Tape {
   /// `pullback` is asked only about inputs that some tape follows.
   static void record(std::span<const Tensor> inputs, const Tensor& result,
                      const std::function<Pullback(size_t input)>& pullback);
+  /// Records that `alias` is `x` under another identity.
+  static void record_alias(const Tensor& x, const Tensor& alias);
   /// What the innermost tape that watches the cell reads it as; null if none does.
   static const Tensor* watched_value(const detail::CellData& cell);
   /// The cell has a new value, which no tape follows.

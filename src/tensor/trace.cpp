@@ -75,8 +75,7 @@ Tensor Trace::afresh(const Tensor& x) {
   if (!data.is_traced() || innermost == nullptr) return x;
   Tensor alias = innermost->placeholder(*data.device, data.operand,
                                         innermost->graph_.add_alias(innermost->node_of(x)));
-  Tape::record({&x, 1}, alias,
-               [](size_t) { return [](const Tensor& gradient) { return gradient; }; });
+  Tape::record_alias(x, alias);
   return alias;
 }
 

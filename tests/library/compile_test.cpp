@@ -145,6 +145,26 @@ TEST(Compile, TracesOnlyWhenItMust) {
   EXPECT_TRUE(holds(old.w, {4}));
 }
 
+TEST(Compile, FollowsModelsThatAreSwapped) {
+  Chain a{Dense(1, 1, {.init = ones})};
+  Chain b{Dense(1, 1, {.init = zeros})};
+  const auto f = compile([&](T x) { return a(x); });
+  EXPECT_TRUE(holds(f(ones({1, 1})), {1}));
+  std::swap(a, b);
+  EXPECT_TRUE(holds(f(ones({1, 1})), {0}));
+}
+
+TEST(Compile, KeepsItsPlansWhenLayersAreCopiedInside) {
+  const auto model = recompute(Dense(1, 1));
+  int traces = 0;
+  const auto f = compile([&](T x) {
+    ++traces;
+    return model(x);
+  });
+  for (int call = 0; call < 4; ++call) f(ones({1 + call % 2, 1}));
+  EXPECT_EQ(traces, 2);
+}
+
 TEST(Compile, NestsInGradientsAndInItself) {
   const auto cube = compile([](T x) { return x * x * x; });
   EXPECT_TRUE(holds(gradient(cube, full({}, 2)), {12}));

@@ -70,6 +70,18 @@ TEST(Indexing, SortsStablyWithNanLargest) {
       OpenCl::run);
 }
 
+TEST(Indexing, SortsWhateverTheWorkspaceLimit) {
+  const core::Demands before = current_demands();
+  set_workspace_limit(0);
+  on_every_target(
+      [](const Target& on) {
+        EXPECT_TRUE(holds(on.prepare([](T x) { return argsort(x); })(on.tensor({3, 1, 2}, {3})),
+                          {1, 2, 0}));
+      },
+      OpenCl::run);
+  set_workspace_limit(before.workspace_limit);
+}
+
 TEST(Indexing, JoinsAndParts) {
   on_every_target([](const Target& on) {
     const Tensor a = on.tensor({1, 2, 3, 4}, {2, 2});

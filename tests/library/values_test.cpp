@@ -120,6 +120,16 @@ TEST(Precision, AccumulatesWideAndCentresVariances) {
   });
 }
 
+TEST(Precision, ComparesHalvesAsTheyAreStored) {
+  on_every_target([](const Target& on) {
+    const auto is_largest = on.prepare([](T x) { return x * 0.1 == max(x * 0.1); });
+    EXPECT_TRUE(holds(is_largest(on.tensor({1, 7, 3}, {3}).to(DType::bf16)), {0, 1, 0}));
+    const Tensor x = on.tensor({300, 0.1}, {2}).to(DType::f16);
+    EXPECT_TRUE(holds(on.prepare([](T y) { return isfinite(y * y); })(x), {0, 1}));
+    EXPECT_TRUE(holds(on.prepare([](T y) { return y == 0.1; })(x), {0, 1}));
+  });
+}
+
 TEST(Tensors, PromoteDtypes) {
   const auto of = [](DType dtype) { return ones({2}, dtype); };
   EXPECT_EQ((of(DType::f16) + of(DType::bf16)).dtype(), DType::f32);

@@ -50,8 +50,8 @@ Values Accumulator::empty() const {
   Values state(counts_ ? 1 : 0, convert(0, count_type_));
   for_each_slot([&](size_t part, int, size_t) {
     const auto [reducer, type] = parts_[part];
-    state.push_back(reducer >= Reducer::max ? extreme(type, !seeks_largest(reducer))
-                                            : convert(0, type));
+    state.push_back(picks_an_element(reducer) ? extreme(type, !seeks_largest(reducer))
+                                              : convert(0, type));
     if (reducer == Reducer::variance) state.push_back(convert(0, type));
     if (gives_position(reducer)) state.push_back(extreme(position_type_, true));
   });
@@ -88,7 +88,7 @@ Values Accumulator::merged(const Values& a, const Values& b) const {
                                    beats(reducer, b[at], a[at]));
       state[at] = select(takes_b, b[at], a[at]);
       state[at + 1] = select(takes_b, b[at + 1], a[at + 1]);
-    } else if (reducer >= Reducer::max) {
+    } else if (picks_an_element(reducer)) {
       state[at] = select(beats(reducer, b[at], a[at]), b[at], a[at]);
     } else {
       state[at] = a[at] + b[at];

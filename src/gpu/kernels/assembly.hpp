@@ -14,7 +14,9 @@ class Assembly {
   Assembly(GpuBackend& device, const Problem& problem, const Demands& demands);
 
   const GpuTraits& traits() const { return device_.traits(); }
-  const Demands& demands() const { return demands_; }
+
+  /// From now on sizes are arguments, even if the problem recurs.
+  void stop_specialising() { demands_.recurs = false; }
   /// For kernels that have no other need.
   int block_threads() const;
 

@@ -39,7 +39,10 @@ std::vector<Product> products_of(const Problem& problem) {
 
 AddKernels for_each_product(const ProductMethod& method) {
   return [method](Assembly& assembly, const Problem& problem) {
-    for (const Product& product : products_of(problem)) {
+    const std::vector<Product> products = products_of(problem);
+    // A large stride makes hundreds, which can share a few kernels.
+    if (products.size() > 8) assembly.stop_specialising();
+    for (const Product& product : products) {
       if (product.size(Role::depth) > 0) {
         method.add(assembly, product);
       } else {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/expr.hpp"
+
 namespace ferry::core::gpu {
 namespace {
 
@@ -13,7 +15,7 @@ int64_t mask_of(DType dtype) { return (int64_t{1} << (8 * size_of(dtype))) - 1; 
 Value from_bits(Value bits, DType dtype) {
   if (dtype == DType::f16) return from_f16_bits(bits);
   if (dtype == DType::bf16) return bit_cast(bits << 16, Type::f32);
-  const int64_t sign = dtype >= DType::u8 ? 0 : (mask_of(dtype) + 1) / 2;
+  const int64_t sign = is_unsigned(dtype) ? 0 : (mask_of(dtype) + 1) / 2;
   return ((bits & mask_of(dtype)) ^ sign) - sign;
 }
 

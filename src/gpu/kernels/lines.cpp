@@ -62,9 +62,15 @@ void reduce_segment(const Line& line, const Accumulator& accumulator, int64_t le
       count_leading(line.length, bits, [&](Value at) { return line.position(at) < line.along; });
   const Value last =
       count_leading(line.length, bits, [&](Value at) { return line.position(at) <= line.along; });
+  // In runs, or the rounding errors of a long segment would pile up.
+  constexpr int run = 1024;
   const Variables total(accumulator.empty());
-  loop(first, last, 1,
-       [&](Value at) { total.set(accumulator.merged(total.get(), {line.value(at)})); });
+  loop(first, last, run, [&](Value start) {
+    const Variables part(accumulator.empty());
+    loop(start, select(start + run < last, start + run, last), 1,
+         [&](Value at) { part.set(accumulator.merged(part.get(), {line.value(at)})); });
+    total.set(accumulator.merged(total.get(), part.get()));
+  });
   line.write(line.along, select(first < last, total.get()[0], 0));
 }
 
