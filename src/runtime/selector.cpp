@@ -124,8 +124,12 @@ Prepared prepare_candidate(const Candidate& candidate, const Problem& problem,
 
 RunnablePtr select(const Problem& problem, const Demands& demands, const CandidateSource& source) {
   std::string refusals;
-  for (const Candidate& candidate : source(problem)) {
-    const Prepared prepared = prepare_candidate(candidate, problem, demands, source);
+  const std::vector<Candidate> candidates = source(problem);
+  for (const Candidate& candidate : candidates) {
+    // The last one takes only what the work itself needs, as a sort does.
+    Demands own = demands;
+    if (&candidate == &candidates.back()) own.workspace_limit = INT64_MAX;
+    const Prepared prepared = prepare_candidate(candidate, problem, own, source);
     if (const auto* refusal = std::get_if<Refusal>(&prepared)) {
       refusals += fmt::format("\n  {} refused: {}", candidate.name, refusal->reason);
       continue;
