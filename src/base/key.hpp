@@ -12,6 +12,8 @@ namespace ferry::core {
 /// A struct takes part through an overload of `append(Key&, const T&)`.
 class Key {
  public:
+  Key() { bytes_.reserve(512); }
+
   template <class... Parts>
   Key& add(const Parts&... parts) {
     (add_one(parts), ...);
@@ -19,7 +21,6 @@ class Key {
   }
 
   const std::string& bytes() const { return bytes_; }
-  void clear() { bytes_.clear(); }
 
  private:
   template <class T>

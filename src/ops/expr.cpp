@@ -120,6 +120,7 @@ Expr ExprBuilder::finish(std::span<const Term> results) const {
     for (int arg = 0; arg < arity(code_[index].op); ++arg) needed[code_[index].args[arg]] = true;
   }
   Expr expr;
+  expr.code.reserve(code_.size());
   std::vector<int> renumbered(code_.size());
   for (size_t index = 0; index < code_.size(); ++index) {
     if (!needed[index]) continue;

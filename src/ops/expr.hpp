@@ -120,6 +120,8 @@ struct Term {
 /// Builds an Expr, giving repeated subexpressions one instruction.
 class ExprBuilder {
  public:
+  ExprBuilder() { code_.reserve(8); }
+
   Term input(int slot, DType dtype) { return add({ScalarOp::input, dtype, {}, slot}); }
   Term anchor(int slot, DType dtype) { return add({ScalarOp::anchor, dtype, {}, slot}); }
   Term real(double value, DType dtype);
