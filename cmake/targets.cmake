@@ -21,6 +21,12 @@ function(ferry_sources variable)
   set(${variable} ${found} PARENT_SCOPE)
 endfunction()
 
+# Reading the standard library and fmt is half of each file's compile time, so they are read once.
+function(ferry_precompile target)
+  target_precompile_headers(${target} PRIVATE <algorithm> <cmath> <functional> <map> <memory>
+    <mutex> <optional> <span> <string> <unordered_map> <variant> <vector> <fmt/format.h> ${ARGN})
+endfunction()
+
 # Builds the current folder as lib/ferry/NAME.so, with the target ferry_NAME.
 function(ferry_add_extension name)
   ferry_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})

@@ -30,6 +30,9 @@ target_include_directories(ferry PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(ferry PRIVATE ferry_core dlpack::dlpack nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
+set_property(SOURCE ${simd_sources} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+ferry_precompile(ferry_core)
+ferry_precompile(ferry)
 set_target_properties(ferry_core ferry PROPERTIES
   VISIBILITY_INLINES_HIDDEN ON
   INSTALL_RPATH "$ORIGIN")
