@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "stopwatch.hpp"
+#include "base/stopwatch.hpp"
 
 namespace ferry::cli {
 
@@ -24,7 +24,7 @@ class Progress {
   std::string title_;
   int64_t samples_;
   bool on_terminal_;
-  Stopwatch since_start_, since_shown_;
+  core::Stopwatch since_start_, since_shown_;
 };
 
 }  // namespace ferry::cli

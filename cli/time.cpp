@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "base/stopwatch.hpp"
 #include "output.hpp"
-#include "stopwatch.hpp"
 #include "tensor/placement.hpp"
 #include "training.hpp"
 
@@ -97,7 +97,7 @@ void time_workload(const TimeOptions& options) {
   device.synchronize();
 
   const auto seconds_per_step = [&](int steps) {
-    const Stopwatch watch;
+    const core::Stopwatch watch;
     for (int i = 0; i < steps; ++i) step();
     device.synchronize();
     return watch.seconds() / steps;

@@ -5,12 +5,12 @@
 #include <cmath>
 #include <future>
 
+#include "base/stopwatch.hpp"
 #include "data/idx_datasets.hpp"
 #include "networks.hpp"
 #include "output.hpp"
 #include "progress.hpp"
 #include "run_folder.hpp"
-#include "stopwatch.hpp"
 #include "training.hpp"
 
 namespace ferry::cli {
@@ -139,7 +139,7 @@ void train(const TrainOptions& options) {
   Json epochs = Json::array();
   for (int64_t epoch = 1; epoch <= options.epochs; ++epoch) {
     const std::string title = fmt::format("epoch {}/{}", epoch, options.epochs);
-    const Stopwatch watch;
+    const core::Stopwatch watch;
     const double loss = trainer.train_one_epoch(title);
     const double accuracy = trainer.test_accuracy();
     const double seconds = watch.seconds();

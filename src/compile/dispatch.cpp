@@ -114,7 +114,7 @@ void run_primitive(Backend& device, const Primitive& primitive, std::span<const 
   static auto& choices = *new BoundedCache<Choice>(2048);
   const auto problem = [&] { return problem_for(primitive, inputs, result); };
   Key key;
-  key.add(&device, demands, primitive, result.layout);
+  key.add(static_cast<void*>(&device), demands, primitive, result.layout);
   for (const Operand& input : inputs) key.add(input);
   Choice choice = choices.find(key.bytes());
   if (!choice.runnable) {

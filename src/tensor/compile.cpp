@@ -183,7 +183,7 @@ Tensors detail::Plans::call(const Tensors& inputs, const Body& f) const {
   for (const Tensor& input : inputs) {
     require_value(input, "pass a tensor to a compiled function");
     const TensorData& data = Internals::data(dense_inputs.emplace_back(densely(input)));
-    signature.add(data.device, from_start(data.operand));
+    signature.add(static_cast<void*>(data.device), from_start(data.operand));
   }
 
   const std::lock_guard lock(cache_->mutex);

@@ -51,6 +51,13 @@ std::vector<Candidate> likeliest(Backend& device, const Case& test) {
   return all;
 }
 
+bool is_too_much_to_simulate(const Problem& problem) {
+  return problem.multiplies() && problem.loads[0].shape.elements() +
+                                         problem.loads[1].shape.elements() +
+                                         problem.store.shape.elements() >
+                                     2500;
+}
+
 /// The least that ferry asks of a GPU. Oclgrind can enforce all of it but the lack of f64.
 class SmallGpu final : public StandInGpu {
  public:
@@ -96,6 +103,7 @@ class Kernels : public testing::TestWithParam<std::string> {
       std::vector<Case> chosen;
       for (const Case& test : cases) {
         if (traits.is_really_cpu && test.is_large) continue;
+        if (GetParam() == "small" && is_too_much_to_simulate(test.problem)) continue;
         chosen.push_back(traits.has_f64 ? test : without_f64(test));
         if (chosen.back().problem.outputs.empty()) chosen.pop_back();
       }
@@ -127,7 +135,7 @@ TEST_P(Kernels, Matmuls) { check(matmul_cases(), 7); }
 TEST_P(Kernels, Convolutions) { check(convolution_cases(), 14); }
 
 TEST_P(Kernels, EveryTilingOnTensorCores) {
-  if (GetParam() == "cpu") GTEST_SKIP() << "the CPU has none";
+  if (GetParam() == "cpu" || GetParam() == "small") GTEST_SKIP() << "this device has none";
   const std::vector<Case> cases = tensor_core_cases();
   for (Backend* device : devices_) {
     auto& gpu = static_cast<GpuBackend&>(*device);

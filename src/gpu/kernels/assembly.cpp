@@ -30,7 +30,8 @@ class Launch final : public Runnable {
 
 std::shared_ptr<const GpuProgram> program_for(GpuBackend& device, const KernelSource& source) {
   static auto& built = *new BoundedCache<std::shared_ptr<const GpuProgram>>(512);
-  const std::string key = Key().add(&device, source.dynamic_shared_bytes).bytes() + source.text;
+  const std::string key =
+      Key().add(static_cast<void*>(&device), source.dynamic_shared_bytes).bytes() + source.text;
   std::shared_ptr<const GpuProgram> program = built.find(key);
   if (!program) {
     program = device.build(source);
