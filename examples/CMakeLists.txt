@@ -1,3 +1,13 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+
 add_executable(fashion fashion.cpp)
 target_link_libraries(fashion PRIVATE ferry::ferry)
-set_target_properties(fashion PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+
+# Each of these fails unless it has learnt its task.
+foreach(name regression dcgan unet3d char_lstm transformer)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE ferry::ferry)
+  add_test(NAME examples_${name} COMMAND ${name})
+  set_tests_properties(examples_${name} PROPERTIES
+    ENVIRONMENT FERRY_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/cache)
+endforeach()

@@ -42,6 +42,16 @@ ferry_add_tests(files ferry ZLIB::ZLIB)
 ferry_add_tests(cli ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
 add_dependencies(cli_tests ferry_cli)
 
+# The manual's pages are the only copy of their code. All else in them is blanked, line for line.
+ferry_add_tests(manual ferry)
+target_include_directories(manual_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+foreach(page guide reference from-flux-and-pytorch)
+  set(text ${PROJECT_SOURCE_DIR}/docs/${page}.md)
+  add_custom_command(OUTPUT ${page}.inc DEPENDS ${text} VERBATIM
+    COMMAND sed -e "/^```cpp$/,/^```$/!s/.*//" -e "s/^```.*//" ${text} > ${page}.inc)
+  target_sources(manual_tests PRIVATE ${page}.inc)
+endforeach()
+
 add_subdirectory(fakes)
 ferry_add_tests(extensions ferry nlohmann_json::nlohmann_json)
 target_compile_definitions(extensions_tests PRIVATE FERRY_BUILD_DIR="${PROJECT_BINARY_DIR}")

@@ -1,0 +1,44 @@
+// Runs the manual's code. The build makes a .inc of each page's C++ blocks, on the page's own
+// lines.
+
+// The pages state their results with assert.
+#undef NDEBUG
+
+#include <gtest/gtest.h>
+
+#include <cassert>
+#include <ferry/ferry.hpp>
+#include <filesystem>
+
+#include "support/scratch.hpp"
+
+using namespace ferry;
+
+namespace {
+
+/// The pages write files to the working folder.
+class Manual : public ::testing::Test {
+ protected:
+  void SetUp() override { std::filesystem::current_path(scratch_.folder()); }
+  void TearDown() override { std::filesystem::current_path(home_); }
+
+ private:
+  std::filesystem::path home_ = std::filesystem::current_path();
+  ferry::testing::Scratch scratch_;
+};
+
+// clang-format off
+TEST_F(Manual, Guide) {
+#include "guide.inc"
+}
+
+TEST_F(Manual, Reference) {
+#include "reference.inc"
+}
+
+TEST_F(Manual, FromFluxAndPyTorch) {
+#include "from-flux-and-pytorch.inc"
+}
+// clang-format on
+
+}  // namespace
