@@ -8,7 +8,7 @@ namespace ferry::cli::bench {
 struct Result {
   Status status = Status::passed;
   std::string reason;
-  core::Verdict verdict;
+  core::CheckResult verdict;
   std::string implementation;
   std::string notes;  ///< Whole lines, for stderr.
   double total_ms = 0, create_ms = 0;

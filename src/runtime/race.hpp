@@ -10,7 +10,7 @@ struct Entrant {
   std::string name;
   RunnablePtr runnable;  ///< Null once it is out.
   std::string refusal;   ///< Why it is out.
-  Verdict verdict;
+  CheckResult verdict;
   double seconds = 0;  ///< For one run; zero if it was not timed.
 };
 

@@ -84,19 +84,19 @@ Testbed::Testbed(Backend& device, Problem problem, Expectation expectation, Cand
   }
 }
 
-Verdict Testbed::check(const Runnable& runnable) {
+CheckResult Testbed::check(const Runnable& runnable) {
   const int outputs = static_cast<int>(problem_.outputs.size());
   for (int output = 0; output < outputs; ++output) {
     run_helper(nan_maker(problem_.outputs[output]),
                {&buffers_[problem_.first_output() + output], 1});
   }
   runnable.run(buffers_, workspace_for(runnable));
-  Verdict verdict;
+  CheckResult verdict;
   for (int output = 0; output < outputs; ++output) check_output(output, verdict);
   return verdict;
 }
 
-void Testbed::check_output(int output, Verdict& verdict) {
+void Testbed::check_output(int output, CheckResult& verdict) {
   const Operand& operand = problem_.outputs[output];
   const Buffer buffer = buffers_[problem_.first_output() + output];
   const Elements elements(device_, operand, buffer);

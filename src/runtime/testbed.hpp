@@ -6,7 +6,7 @@
 namespace ferry::core {
 
 /// What a check found.
-struct Verdict {
+struct CheckResult {
   int64_t checked = 0, wrong = 0;
   std::string first_fault;
 };
@@ -19,7 +19,7 @@ class Testbed {
   Testbed(Backend& device, Problem problem, Expectation expectation, CandidateSource source);
 
   /// Runs it on outputs that are all NaN.
-  Verdict check(const Runnable& runnable);
+  CheckResult check(const Runnable& runnable);
 
   /// Gives a function that runs it `repeats` times, queued as cheaply as the device can, and
   /// returns the seconds that one run took. The function must not outlive this or the runnable.
@@ -31,7 +31,7 @@ class Testbed {
  private:
   Buffer workspace_for(const Runnable& runnable);
   void run_helper(const Problem& helper, std::span<const Buffer> buffers);
-  void check_output(int output, Verdict& verdict);
+  void check_output(int output, CheckResult& verdict);
   bool has_nan(const Operand& operand, Buffer buffer);
 
   Backend& device_;

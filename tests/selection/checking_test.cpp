@@ -11,7 +11,7 @@ namespace {
 
 using enum ScalarOp;
 
-Verdict verdict_on(const Problem& problem, const Candidate& candidate) {
+CheckResult verdict_on(const Problem& problem, const Candidate& candidate) {
   const CandidateSource source = candidates_on(cpu::backend());
   const Entrant entrant = enter(candidate, problem, {}, source);
   if (!entrant.runnable) return {};
@@ -22,7 +22,7 @@ Verdict verdict_on(const Problem& problem, const Candidate& candidate) {
 void expect_all_right(const Problem& problem) {
   int64_t checked = 0;
   for (const Candidate& candidate : candidates_on(cpu::backend())(problem)) {
-    const Verdict verdict = verdict_on(problem, candidate);
+    const CheckResult verdict = verdict_on(problem, candidate);
     EXPECT_EQ(verdict.first_fault, "") << candidate.name << " on " << describe(problem);
     checked += verdict.checked;
   }
