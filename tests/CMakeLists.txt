@@ -49,8 +49,10 @@ foreach(page guide reference from-flux-and-pytorch)
   set(text ${PROJECT_SOURCE_DIR}/docs/${page}.md)
   add_custom_command(OUTPUT ${page}.inc DEPENDS ${text} VERBATIM
     COMMAND sed -e "/^```cpp$/,/^```$/!s/.*//" -e "s/^```.*//" ${text} > ${page}.inc)
-  target_sources(manual_tests PRIVATE ${page}.inc)
+  list(APPEND manual_code ${page}.inc)
 endforeach()
+add_custom_target(manual_code DEPENDS ${manual_code})
+add_dependencies(manual_tests manual_code)
 
 add_subdirectory(fakes)
 ferry_add_tests(extensions ferry nlohmann_json::nlohmann_json)

@@ -59,7 +59,7 @@ struct SkipConnection {
 struct Parallel : Layers {
   Connection connection;
 
-  Parallel(const Connection& connection, Layers layers);
+  Parallel(const Connection& connection, const Layers& layers);
   Tensor operator()(const Tensor& x) const;
   /// One input for each layer. A single layer is applied to every input.
   Tensor operator()(const std::vector<Tensor>& inputs) const;
@@ -81,7 +81,7 @@ struct Maxout : Layers {
 struct PairwiseFusion : Layers {
   Connection connection;
 
-  PairwiseFusion(const Connection& connection, Layers layers);
+  PairwiseFusion(const Connection& connection, const Layers& layers);
   /// One input for each layer.
   std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) const;
   /// The same input for all.

@@ -68,6 +68,7 @@ Chain vitb16(const VitOptions& options) {
                     patch, input));
   }
   std::vector<NamedLayer> blocks;
+  blocks.reserve(depth);
   for (int index = 0; index < depth; ++index) {
     blocks.emplace_back(fmt::format("encoder_layer_{}", index), EncoderBlock());
   }

@@ -45,8 +45,8 @@ Tensor SkipConnection::operator()(const Tensor& x) const {
   return joined_by("SkipConnection", connection, {layers(x), x});
 }
 
-Parallel::Parallel(const Connection& connection, Layers layers)
-    : Layers(std::move(layers)), connection(connection) {
+Parallel::Parallel(const Connection& connection, const Layers& layers)
+    : Layers(layers), connection(connection) {
   require_layers("Parallel", *this);
 }
 
@@ -86,8 +86,8 @@ Tensor Maxout::operator()(const Tensor& x) const {
   return joined_by("Maxout", maximum, outputs);
 }
 
-PairwiseFusion::PairwiseFusion(const Connection& connection, Layers layers)
-    : Layers(std::move(layers)), connection(connection) {
+PairwiseFusion::PairwiseFusion(const Connection& connection, const Layers& layers)
+    : Layers(layers), connection(connection) {
   require_layers("PairwiseFusion", *this);
 }
 

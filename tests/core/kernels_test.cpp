@@ -46,7 +46,9 @@ std::vector<Candidate> likeliest(Backend& device, const Case& test) {
   std::erase_if(all, [&](const Candidate& candidate) {
     // Tensor cores have a test of their own.
     if (candidate.name.find("mma") != std::string::npos) return true;
-    return candidate.name.starts_with("ferry:") && candidate.name != last && ++own > 4;
+    // Those of 64 by 64 are the ones that serve a first sight.
+    if (candidate.name.find("-64x64x") != std::string::npos) return false;
+    return candidate.name.starts_with("ferry:") && candidate.name != last && ++own > 3;
   });
   return all;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "gpu/kernels/lines.hpp"
 #include "gpu/kernels/product_methods.hpp"
@@ -13,17 +14,26 @@ namespace {
 
 using AddKernels = std::function<void(Assembly&, const Problem&)>;
 
-Candidate candidate(GpuBackend& device, const std::string& name, const AddKernels& add,
-                    bool rounds_to_tf32 = false) {
-  const auto prepare = [&device, add, rounds_to_tf32](const Problem& problem,
-                                                      const Demands& demands) -> Prepared {
-    if (rounds_to_tf32 && !demands.allow_tf32)
-      return Refusal{"it needs TF32, which is not allowed"};
+Candidate candidate(GpuBackend& device, const std::string& name, const AddKernels& add) {
+  const auto prepare = [&device, add](const Problem& problem, const Demands& demands) -> Prepared {
     Assembly assembly(device, problem, demands);
     add(assembly, problem);
     return assembly.finish();
   };
   return {"ferry:" + name, prepare, true};
+}
+
+/// The candidate, refusing the demands that its method does not suit.
+Candidate restricted(Candidate candidate, const ProductMethod& method) {
+  candidate.prepare = [prepare = candidate.prepare, method](const Problem& problem,
+                                                            const Demands& demands) -> Prepared {
+    if (method.rounds_to_tf32 && !demands.allow_tf32)
+      return Refusal{"it needs TF32, which is not allowed"};
+    if (!method.is_versatile && !demands.recurs)
+      return Refusal{"it needs the problem to recur, to be worth compiling"};
+    return prepare(problem, demands);
+  };
+  return candidate;
 }
 
 /// With the columns along the result's memory, so that a thread's results are written together.
@@ -89,14 +99,15 @@ std::vector<Candidate> product_candidates(GpuBackend& device, const Problem& pro
   std::vector<Candidate> result;
   // The list cannot know whether TF32 will be allowed, so it has the best methods of both kinds.
   size_t offered[2] = {};
+  bool has_versatile[2] = {};
+  const size_t most = device.traits().is_really_cpu ? 1 : most_methods;
   for (const auto& [method, widens] : offers) {
     const bool is_emulated = std::isinf(method.estimate);
-    if (!is_emulated &&
-        offered[method.rounds_to_tf32]++ >= (device.traits().is_really_cpu ? 1 : most_methods))
-      continue;
-    result.push_back(candidate(device, method.name,
-                               widens ? with_widening(method) : for_each_product(method),
-                               method.rounds_to_tf32));
+    const bool is_first_versatile =
+        method.is_versatile && !std::exchange(has_versatile[method.rounds_to_tf32], true);
+    if (offered[method.rounds_to_tf32]++ >= most && !is_emulated && !is_first_versatile) continue;
+    const AddKernels add = widens ? with_widening(method) : for_each_product(method);
+    result.push_back(restricted(candidate(device, method.name, add), method));
   }
   const auto direct = [](Assembly& assembly, const Product& product) {
     add_direct_product(assembly, product, false);

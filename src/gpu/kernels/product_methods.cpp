@@ -143,6 +143,7 @@ class Lister {
   /// Offers the tiling whole, and split so as to fill the GPU once or twice over.
   template <class Add>
   void offer(const std::string& name, const Tile& tile, const BlockCost& cost, const Add& add) {
+    const bool is_versatile = traits_.is_really_cpu || (tile.rows == 64 && tile.columns == 64);
     const Tiling whole(product_, tile, 1);
     const int64_t places = traits_.multiprocessors * std::min<int64_t>(cost.resident, 8);
     std::set<int64_t> choices = {1};
@@ -158,7 +159,8 @@ class Lister {
                           estimate(Tiling(product_, tile, splits), cost),
                           [add, splits](Assembly& assembly, const Product& product) {
                             add(assembly, product, splits);
-                          }});
+                          },
+                          false, is_versatile});
     }
   }
 

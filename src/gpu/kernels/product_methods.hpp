@@ -16,6 +16,8 @@ struct ProductMethod {
   /// For the product that it was listed for, or another of the same problem.
   std::function<void(Assembly&, const Product&)> add;
   bool rounds_to_tf32 = false;
+  /// Only these few serve a shape that is seen once, so that many shapes share a compilation.
+  bool is_versatile = true;
 };
 
 std::vector<ProductMethod> product_methods(const GpuTraits& traits, const Product& product);
