@@ -205,10 +205,10 @@ TEST_F(Command, SaysOnceThatThereIsNoGpu) {
 }
 
 TEST_F(Command, TrainsAnotherReadyNetwork) {
+  expect_refusal(ferry("train data --model vitb16"), "multiples of 16");
   const Outcome outcome = ferry("train data --model mlp --epochs 1 --json");
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_EQ(outcome.json()["model"], "mlp");
-  expect_refusal(ferry("train data --model vitb16"), "multiples of 16");
 }
 
 TEST_F(Command, TimesAStep) {
