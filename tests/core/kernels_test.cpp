@@ -153,7 +153,8 @@ TEST_P(Kernels, EveryTilingOnTensorCores) {
           if (emulates && i % 3 != 0) return;
           if (emulates) tilings = {tilings.back()};
           for (const std::string& fault :
-               faults_of(gpu, cases[i], {.recurs = i % 4 != 2, .allow_tf32 = true}, tilings)) {
+               faults_of(gpu, cases[i], {.recurs = !emulates || i % 4 != 2, .allow_tf32 = true},
+                         tilings)) {
             ADD_FAILURE() << gpu.name() << ": " << fault;
           }
         });
