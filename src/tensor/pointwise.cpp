@@ -3,6 +3,7 @@
 #include "base/format.hpp"
 #include "cpu/cpu.hpp"
 #include "ferry/elementwise.hpp"
+#include "tensor/apply.hpp"
 #include "tensor/promotion.hpp"
 #include "tensor/tape.hpp"
 #include "tensor/trace.hpp"
@@ -51,12 +52,13 @@ struct Pointwise::Definition {
   size_t arity;
   Body f;
   std::mutex mutex;
-  std::map<std::vector<DType>, core::Expr> by_dtypes;
+  std::map<std::vector<DType>, core::Map> by_dtypes;
 
-  const core::Expr& expr_for(const std::vector<DType>& dtypes) {
+  const core::Map& map_for(const std::vector<DType>& dtypes) {
     const std::lock_guard lock(mutex);
     const auto found = by_dtypes.find(dtypes);
-    return found != by_dtypes.end() ? found->second : by_dtypes[dtypes] = traced_expr(f, dtypes);
+    if (found != by_dtypes.end()) return found->second;
+    return by_dtypes[dtypes] = {std::make_shared<core::Expr>(traced_expr(f, dtypes))};
   }
 };
 
@@ -74,6 +76,11 @@ Tensor Pointwise::call(std::initializer_list<TensorOrNumber> values) const {
   const TensorOrNumber* leader = values.begin();
   while (leader + 1 != values.end() && Arguments::tensor_in(*leader) == nullptr) ++leader;
 
+  // An activation's one tensor needs no conversion, so its expression serves as it is.
+  if (const Tensor* only = values.size() == 1 ? Arguments::tensor_in(*leader) : nullptr) {
+    return ferry::apply(definition_->map_for({only->dtype()}), *only);
+  }
+
   Arguments arguments;
   std::vector<DType> dtypes;
   std::vector<core::Term> terms;
@@ -83,7 +90,7 @@ Tensor Pointwise::call(std::initializer_list<TensorOrNumber> values) const {
                                        : Arguments::common_dtype({leader, &value}));
     terms.push_back(arguments.add(value, dtypes.back()));
   }
-  return arguments.apply(arguments.expr.splice(definition_->expr_for(dtypes), terms)[0]);
+  return arguments.apply(arguments.expr.splice(*definition_->map_for(dtypes).expr, terms)[0]);
 }
 
 }  // namespace ferry
