@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstring>
 #include <deque>
+#include <list>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -216,7 +217,11 @@ EXPORT int cuLinkComplete(Link* link, void** binary, size_t* bytes) {
 EXPORT int cuLinkDestroy(Link* link) { return delete link, 0; }
 EXPORT int cuModuleLoadData(Module** module, const char* binary) {
   return in_context([&] {
-    *module = new Module{binary};
+    // A driver holds on to its modules, so those still loaded at exit are no leak.
+    static auto& modules = *new std::list<Module>;
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+    *module = &modules.emplace_back(Module{binary});
     count("modules");
   });
 }
