@@ -100,6 +100,15 @@ bool is_interpreted(const std::string& text) {
 
 size_t memory_bytes() { return size_t{1000000} * fake::number("memory", 1000); }
 
+/// A driver holds on to what it makes, so what is still in use at exit is no leak.
+template <class Object>
+Object* owned_by_driver(Object object) {
+  static auto& objects = *new std::list<Object>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  return &objects.emplace_back(std::move(object));
+}
+
 }  // namespace
 
 EXPORT int fake_enqueue(Stream* stream, const Work* work) { return enqueue(stream, *work); }
@@ -217,11 +226,7 @@ EXPORT int cuLinkComplete(Link* link, void** binary, size_t* bytes) {
 EXPORT int cuLinkDestroy(Link* link) { return delete link, 0; }
 EXPORT int cuModuleLoadData(Module** module, const char* binary) {
   return in_context([&] {
-    // A driver holds on to its modules, so those still loaded at exit are no leak.
-    static auto& modules = *new std::list<Module>;
-    static std::mutex mutex;
-    const std::lock_guard lock(mutex);
-    *module = &modules.emplace_back(Module{binary});
+    *module = owned_by_driver(Module{binary});
     count("modules");
   });
 }
@@ -273,7 +278,7 @@ EXPORT int cuStreamEndCapture(Stream* stream, Graph** graph) {
 }
 EXPORT int cuGraphInstantiate_v2(Graph** instance, Graph* graph, void**, char*, size_t) {
   return in_context([&] {
-    *instance = new Graph(*graph);
+    *instance = owned_by_driver(*graph);
     count("graphs");
   });
 }
@@ -283,7 +288,12 @@ EXPORT int cuGraphDestroy(Graph* graph) {
     count("graphs", -1);
   });
 }
-EXPORT int cuGraphExecDestroy(Graph* instance) { return cuGraphDestroy(instance); }
+EXPORT int cuGraphExecDestroy(Graph* instance) {
+  return in_context([&] {
+    instance->clear();
+    count("graphs", -1);
+  });
+}
 EXPORT int cuGraphLaunch(Graph* instance, Stream* stream) {
   return in_context([&] {
     if (stream->recording != nullptr) return 900;
