@@ -19,6 +19,7 @@ class InputFile {
 
   const std::string& path() const { return path_; }
   int64_t size() const { return size_; }
+  int descriptor() const { return descriptor_; }
   /// Fills all of `bytes`, or throws.
   void read(int64_t offset, std::span<std::byte> bytes) const;
 

@@ -12,6 +12,7 @@
 #include "cpu/cpu.hpp"
 #include "ferry/elementwise.hpp"
 #include "tensor/apply.hpp"
+#include "tensor/private_stream.hpp"
 
 namespace ferry {
 namespace {
@@ -20,6 +21,8 @@ using core::ScalarOp;
 using core::Term;
 
 constexpr uint64_t stream_step = 0x9e3779b97f4a7c15;
+
+thread_local PrivateStream* private_stream = nullptr;
 
 class Streams {
  public:
@@ -110,12 +113,29 @@ Tensor draw(Term (Sampler::*distribution)(DType), core::Backend& device, const c
     throw ShapeError(fmt::format("Random numbers need a floating dtype, found {}.", dtype));
   }
   Sampler sampler;
-  const Tensor inputs[] = {counting(device, core::row_major_layout(layout.shape)),
-                           streams().take(device, layout.shape.elements())};
+  const int64_t count = layout.shape.elements();
+  const Tensor inputs[] = {
+      counting(device, core::row_major_layout(layout.shape)),
+      private_stream != nullptr
+          ? Tensor({private_stream->take(count)}, {}).to(Internals::device(device))
+          : streams().take(device, count)};
   return apply_map((sampler.*distribution)(dtype), inputs, core::memory_order(layout));
 }
 
 }  // namespace
+
+PrivateStream::PrivateStream(uint64_t key)
+    : position_(core::mix_bits(key)), outer_(private_stream) {
+  private_stream = this;
+}
+
+PrivateStream::~PrivateStream() { private_stream = outer_; }
+
+int64_t PrivateStream::take(int64_t count) {
+  const uint64_t first = position_;
+  position_ += count * stream_step;
+  return static_cast<int64_t>(first);
+}
 
 void seed(uint64_t value) { streams().restart(value); }
 
