@@ -60,7 +60,7 @@ target_compile_definitions(extensions_tests PRIVATE FERRY_BUILD_DIR="${PROJECT_B
 add_dependencies(extensions_tests fakes ferry_cli)
 
 # Test programs find these beside themselves.
-file(GLOB fixtures CONFIGURE_DEPENDS fixtures/*.safetensors)
+file(GLOB fixtures CONFIGURE_DEPENDS fixtures/*.safetensors fixtures/*.npz)
 foreach(fixture IN LISTS fixtures)
   cmake_path(GET fixture FILENAME name)
   configure_file(${fixture} fixtures/${name} COPYONLY)

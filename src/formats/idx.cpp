@@ -14,6 +14,7 @@
 
 #include "base/files.hpp"
 #include "base/format.hpp"
+#include "formats/bytes.hpp"
 #include "formats/wrong_format.hpp"
 #include "tensor/host.hpp"
 
@@ -54,7 +55,6 @@ class Contents {
 
   /// A bound on the bytes still to come, which is exact for a plain file.
   int64_t most_left() {
-    constexpr int64_t best_deflate_ratio = 1032;
     return (is_plain() ? file_size_ : file_size_ * best_deflate_ratio) - gztell(stream_);
   }
 
@@ -124,6 +124,7 @@ Tensor read_array(Contents& contents, const std::string& path) {
   if (const int64_t left = contents.most_left(); needed > left) {
     throw mismatch("cut short", fmt::format("{}{}", contents.is_plain() ? "" : "at most ", left));
   }
+  check_memory(path, needed);
   Tensor array = host_tensor(header.dtype, header.shape, [&](std::span<std::byte> bytes) {
     const size_t found = contents.read(bytes);
     if (found < bytes.size()) throw mismatch("cut short", std::to_string(found));

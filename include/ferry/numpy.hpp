@@ -1,0 +1,36 @@
+#pragma once
+
+// NumPy's files. Tensors are read onto the CPU, and written from any device.
+//
+// Types that ferry lacks become the nearest that it has: uint16 is read as i32, uint32 and uint64
+// as i64, and longdouble as f64; bf16 is written as float32. Arrays that hold no real numbers
+// (complex, text, dates, records, objects) are refused with a FileError.
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ferry/tensor.hpp"
+
+namespace ferry {
+
+Tensor read_npy(const std::string& path);
+/// The same without reading it: the system fetches the parts that are used, so the file may be
+/// larger than memory. It must not change while the tensor lives. An array whose type has to be
+/// converted is read after all.
+Tensor map_npy(const std::string& path);
+/// An existing file is replaced only once the new one is complete.
+void write_npy(const std::string& path, const Tensor& array);
+
+/// In the archive's order. The names have no ".npy".
+using NamedArrays = std::vector<std::pair<std::string, Tensor>>;
+
+struct NpzOptions {
+  bool compress = false;
+};
+
+NamedArrays read_npz(const std::string& path);
+/// An existing file is replaced only once the new one is complete.
+void write_npz(const std::string& path, const NamedArrays& arrays, const NpzOptions& options = {});
+
+}  // namespace ferry
