@@ -17,6 +17,11 @@ find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
+# These have no CMake packages.
+foreach(name csv exif jpeg stb)
+  find_library(FERRY_${name}_LIBRARY ${name} REQUIRED)
+  list(APPEND format_libraries ${FERRY_${name}_LIBRARY})
+endforeach()
 
 add_subdirectory(src)
 file(GLOB parts CONFIGURE_DEPENDS ext/*/CMakeLists.txt)

@@ -29,6 +29,7 @@ target_compile_options(ferry PRIVATE -fno-semantic-interposition -fopenmp-simd)
 target_include_directories(ferry PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_link_libraries(ferry PRIVATE ferry_core dlpack::dlpack nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_link_libraries(ferry PRIVATE ${format_libraries})
 
 set_property(SOURCE ${simd_sources} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 ferry_precompile(ferry_core)

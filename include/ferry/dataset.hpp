@@ -19,11 +19,16 @@ class Dataset;
 
 namespace detail {
 
-/// Where a dataset's samples come from. At least one of the functions is set.
+/// What making a sample takes, which tells a loader whether to use threads.
+enum class Work { copying, decoding, users_code };
+
+/// Where a dataset's samples come from. At least one of `one` and `many` is set.
 struct Samples {
   int64_t count = 0;
   std::function<Batch(int64_t)> one = {};
   std::function<Batch(const std::vector<int64_t>&)> many = {};
+  std::function<std::string(int64_t)> name = {};
+  Work work = Work::users_code;
 };
 
 template <class T>
@@ -43,15 +48,18 @@ class Dataset {
   explicit Dataset(const Tensor& x) : Dataset(x, {}) {}
 
   /// A dataset of your own: any type with `int64_t num_obs() const`, and `Batch get_obs(int64_t)
-  /// const` for one sample. It may also have `classes()`.
+  /// const` for one sample. It may also have `classes()` and `obs_name(int64_t)`.
   template <detail::HasObservations Data>
   Dataset(Data data) {
     const auto kept = std::make_shared<const Data>(std::move(data));
     std::vector<std::string> names;
     if constexpr (requires { kept->classes(); }) names = kept->classes();
-    *this = Dataset({.count = static_cast<int64_t>(kept->num_obs()),
-                     .one = [kept](int64_t index) { return kept->get_obs(index); }},
-                    std::move(names));
+    detail::Samples samples = {.count = static_cast<int64_t>(kept->num_obs()),
+                               .one = [kept](int64_t index) { return kept->get_obs(index); }};
+    if constexpr (requires { kept->obs_name(int64_t{}); }) {
+      samples.name = [kept](int64_t index) { return kept->obs_name(index); };
+    }
+    *this = Dataset(std::move(samples), std::move(names));
   }
 
   /// Images [n, height, width] or [n, channels, height, width], and for each an index into
@@ -80,6 +88,8 @@ Batch get_obs(const Dataset& data, int64_t index);
 /// Those samples, as a batch.
 Batch get_obs(const Dataset& data, const std::vector<int64_t>& indices);
 Batch get_obs(const Dataset& data, std::initializer_list<int64_t> indices);
+/// Where a sample is from: "pets/cat/1.jpg", "iris.csv:17" for a line, "x.npy[3]" or "sample 3".
+std::string obs_name(const Dataset& data, int64_t index);
 
 struct TrainAndTest {
   Dataset train, test;

@@ -1,15 +1,13 @@
 #include "ferry/data_loader.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <exception>
 #include <numeric>
 
 #include "base/arithmetic.hpp"
 #include "base/format.hpp"
 #include "base/parallel.hpp"
 #include "data/dataset_internals.hpp"
-#include "ferry/observations.hpp"
+#include "data/prefetcher.hpp"
 #include "tensor/placement.hpp"
 
 namespace ferry {
@@ -17,31 +15,95 @@ namespace {
 
 Tensor move_unchanged(const Tensor& x, const Device& device) { return x.to(device); }
 
-std::vector<Batch> each_sample(const Dataset& data, const std::vector<int64_t>& indices,
-                               bool in_parallel) {
-  std::vector<Batch> samples(indices.size());
-  // An exception must not leave a thread of the team.
-  std::vector<std::exception_ptr> failures(indices.size());
-  core::parallel_for(std::ssize(indices), in_parallel ? INFINITY : 0, [&](int64_t i, int64_t last) {
-    try {
-      for (; i < last; ++i) samples[i] = get_obs(data, indices[i]);
-    } catch (...) {
-      failures[i] = std::current_exception();
-    }
-  });
-  for (const std::exception_ptr& failure : failures) {
-    if (failure) std::rethrow_exception(failure);
-  }
-  return samples;
-}
-
 }  // namespace
+
+/// One loop over a loader.
+class DataLoader::Epoch {
+ public:
+  Epoch(DataLoader loader, const LoaderPosition& start)
+      : loader_(std::move(loader)),
+        number_(start.epoch),
+        key_(choose_key(start)),
+        order_(num_obs(loader_.data_)),
+        next_(start.batch) {
+    std::iota(order_.begin(), order_.end(), 0);
+    if (options().shuffle) shuffle(order_, key_);
+    if (!options().parallel && (work() != detail::Work::decoding || options().collate)) return;
+    prefetcher_.emplace(
+        Prefetcher::Work{.first = next_,
+                         .end = loader_.size(),
+                         .begin = [this](int64_t index) { return begin_job(index); },
+                         .deliver = [this](const Batch& batch) { return placed(batch); }},
+        options().threads > 0 ? options().threads : core::thread_count());
+  }
+
+  Batch batch(int64_t index) {
+    if (index == current_index_) return current_;
+    current_ = {};
+    current_index_ = -1;
+    // The threads only go forward, one batch at a time.
+    const bool is_prefetched = prefetcher_.has_value() && index >= next_;
+    while (is_prefetched && next_ <= index) {
+      ++next_;
+      current_ = prefetcher_->take();
+    }
+    if (!is_prefetched) current_ = make_here(index);
+    current_index_ = index;
+    loader_.progress_->position = index + 1 == loader_.size()
+                                      ? LoaderPosition{.epoch = number_ + 1}
+                                      : LoaderPosition{number_, index + 1, key_};
+    return current_;
+  }
+
+ private:
+  const DataLoaderOptions& options() const { return loader_.options_; }
+  detail::Work work() const { return DatasetInternals::samples(loader_.data_).work; }
+
+  uint64_t choose_key(const LoaderPosition& start) const {
+    if (options().seed) return core::mix_bits(core::mix_bits(*options().seed) + start.epoch);
+    if (start.batch > 0) return start.key;
+    return options().shuffle || work() != detail::Work::copying ? random_key() : 0;
+  }
+
+  std::unique_ptr<BatchJob> begin_job(int64_t index) const {
+    const auto rest = std::span(order_).subspan(index * options().batch_size);
+    const auto members = rest.first(std::min<size_t>(options().batch_size, rest.size()));
+    return std::make_unique<BatchJob>(loader_.data_, options(), members, key_);
+  }
+
+  Batch placed(const Batch& batch) const {
+    const auto place = [this](const Tensor& x) { return loader_.place_(x, loader_.device_); };
+    return {place(batch.x), batch.y.has_value() ? place(batch.y) : batch.y};
+  }
+
+  Batch make_here(int64_t index) const {
+    const std::unique_ptr<BatchJob> job = begin_job(index);
+    for (int64_t part = 0; part < job->parts(); ++part) job->make_part(part);
+    return placed(job->finish());
+  }
+
+  const DataLoader loader_;
+  const int64_t number_;
+  const uint64_t key_;
+  std::vector<int64_t> order_;
+  int64_t next_, current_index_ = -1;
+  Batch current_;
+  /// Last, so that its threads end before what they read.
+  std::optional<Prefetcher> prefetcher_;
+};
 
 DataLoader::DataLoader(Dataset data, const DataLoaderOptions& options)
     : data_(std::move(data)), options_(options), place_(move_unchanged) {
   if (options.batch_size < 1) {
     throw Error(fmt::format("DataLoader: expected a batch_size of at least 1, found {}.",
                             options.batch_size));
+  }
+  if (options.threads < 0) {
+    throw Error(fmt::format("DataLoader: expected 0 threads or more, found {}.", options.threads));
+  }
+  if (options.shard.index < 0 || options.shard.index >= options.shard.count) {
+    throw Error(fmt::format("DataLoader: there is no shard {} among {}.", options.shard.index,
+                            options.shard.count));
   }
 }
 
@@ -51,27 +113,27 @@ int64_t DataLoader::size() const {
   return samples / options_.batch_size + (has_partial_batch ? 1 : 0);
 }
 
-DataLoader::Iterator::Iterator(const DataLoader& loader)
-    : loader_(&loader), order_(num_obs(loader.data_)) {
-  std::iota(order_.begin(), order_.end(), 0);
-  if (!loader.options_.shuffle) return;
-  const std::optional<uint64_t>& seed = loader.options_.seed;
-  shuffle(order_,
-          seed ? core::mix_bits(core::mix_bits(*seed) + (*loader.epochs_begun_)++) : random_key());
+void DataLoader::set_position(const LoaderPosition& position) const {
+  if (position.epoch < 0 || position.epoch == INT64_MAX || position.batch < 0 ||
+      position.batch >= std::max<int64_t>(size(), 1)) {
+    throw Error(fmt::format(
+        "DataLoader: there is no batch {} of epoch {}; an epoch has {} batches. Use the data and "
+        "the batch size that the position is from.",
+        position.batch, position.epoch, size()));
+  }
+  *progress_ = {.position = position, .next_loop = position};
 }
 
-Batch DataLoader::gather(const std::vector<int64_t>& indices) const {
-  const bool in_parallel = options_.parallel && DatasetInternals::samples(data_).one;
-  if (!in_parallel && !options_.collate) return get_obs(data_, indices);
-  const std::vector<Batch> samples = each_sample(data_, indices, in_parallel);
-  return options_.collate ? options_.collate(samples) : ferry::batch(samples);
+DataLoader::Iterator::Iterator(const DataLoader& loader) : end_(loader.size()) {
+  const LoaderPosition start = loader.progress_->next_loop;
+  *loader.progress_ = {.position = start, .next_loop = {.epoch = start.epoch + 1}};
+  epoch_ = std::make_shared<Epoch>(loader, start);
+  index_ = start.batch;
 }
 
-Batch DataLoader::batch(const std::vector<int64_t>& order, int64_t index) const {
-  const auto first = order.begin() + index * options_.batch_size;
-  const auto last = first + std::min<int64_t>(options_.batch_size, order.end() - first);
-  const Batch batch = gather(std::vector<int64_t>(first, last));
-  return {place_(batch.x, device_), batch.y.has_value() ? place_(batch.y, device_) : batch.y};
+Batch DataLoader::Iterator::operator*() const {
+  if (index_ >= end_) throw Error(fmt::format("DataLoader: an epoch has only {} batches.", end_));
+  return epoch_->batch(index_);
 }
 
 DataLoader DataLoader::placed(Placement place, const Device& device) const {

@@ -72,7 +72,7 @@ detail::Samples rows_of(const Tensor& inputs, const Tensor& targets, bool holds_
                                    : take_rows(x, indices, x.dtype(), copy_row),
                  .y = y.has_value() ? take_rows(y, indices, y.dtype(), copy_row) : y};
   };
-  return {.count = inputs.size(0), .many = many};
+  return {.count = inputs.size(0), .many = many, .work = detail::Work::copying};
 }
 
 }  // namespace
@@ -139,6 +139,12 @@ Batch get_obs(const Dataset& data, const std::vector<int64_t>& indices) {
 
 Batch get_obs(const Dataset& data, std::initializer_list<int64_t> indices) {
   return get_obs(data, std::vector(indices));
+}
+
+std::string obs_name(const Dataset& data, int64_t index) {
+  check_index("obs_name", data, index);
+  const detail::Samples& samples = DatasetInternals::samples(data);
+  return samples.name ? samples.name(index) : fmt::format("sample {}", index);
 }
 
 }  // namespace ferry

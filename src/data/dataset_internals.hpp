@@ -13,6 +13,8 @@ struct DatasetInternals {
 
 /// Throws unless the dataset has that sample.
 void check_index(const char* caller, const Dataset& data, int64_t index);
+/// Throws unless two samples of these shapes can be in one batch.
+void check_same_shape(const Shape& first, const Shape& other);
 
 /// The next of the CPU's random numbers.
 uint64_t random_key();

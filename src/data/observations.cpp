@@ -31,7 +31,9 @@ Indices all_indices(const Dataset& data, bool shuffled) {
 Dataset renumbered(const Dataset& data, int64_t count,
                    const std::function<int64_t(int64_t)>& index_of) {
   const detail::Samples& source = DatasetInternals::samples(data);
-  detail::Samples view = {.count = count};
+  detail::Samples view = {.count = count,
+                          .name = [=](int64_t index) { return obs_name(data, index_of(index)); },
+                          .work = source.work};
   if (source.one) view.one = [=](int64_t index) { return get_obs(data, index_of(index)); };
   if (source.many) {
     view.many = [=](Indices indices) {
@@ -64,6 +66,14 @@ void shuffle(Indices& order, uint64_t key) {
   for (size_t left = order.size(); left > 1; --left) {
     std::swap(order[left - 1], order[core::mix_bits(key ^ core::mix_bits(left)) % left]);
   }
+}
+
+void check_same_shape(const Shape& first, const Shape& other) {
+  if (first == other) return;
+  throw ShapeError(
+      fmt::format("batch: expected samples of one shape, found {} and {}. Resize them with "
+                  "map_obs, or give the DataLoader a `collate` that pads them.",
+                  first, other));
 }
 
 Dataset obs_view(const Dataset& data, Indices indices) {
@@ -130,7 +140,7 @@ std::vector<TrainAndTest> kfolds(const Dataset& data, int64_t k) {
 
 Dataset map_obs(std::function<Batch(const Batch&)> f, const Dataset& data,
                 const MapOptions& options) {
-  detail::Samples mapped = {.count = num_obs(data)};
+  detail::Samples mapped = {.count = num_obs(data), .name = DatasetInternals::samples(data).name};
   if (options.batched) {
     mapped.many = [f = std::move(f), data](const Indices& at) { return f(get_obs(data, at)); };
   } else {
@@ -141,13 +151,7 @@ Dataset map_obs(std::function<Batch(const Batch&)> f, const Dataset& data,
 
 Tensor batch(const std::vector<Tensor>& samples) {
   if (samples.empty()) throw ShapeError("batch: expected at least one sample.");
-  for (const Tensor& sample : samples) {
-    if (sample.shape() == samples[0].shape()) continue;
-    throw ShapeError(
-        fmt::format("batch: expected samples of one shape, found {} and {}. Resize them with "
-                    "map_obs, or give the DataLoader a `collate` that pads them.",
-                    samples[0].shape(), sample.shape()));
-  }
+  for (const Tensor& sample : samples) check_same_shape(samples[0].shape(), sample.shape());
   return stack(samples);
 }
 
