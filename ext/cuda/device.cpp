@@ -5,6 +5,7 @@
 #include "base/format.hpp"
 #include "program.hpp"
 #include "runtime/hardware.hpp"
+#include "side_stream.hpp"
 #include "staging.hpp"
 
 namespace ferry::core::cuda {
@@ -86,6 +87,12 @@ class Device final : public CudaBackend {
     if (leftovers_.are_many()) synchronize();
     const auto graph = std::make_shared<Graph>(*this, std::move(work));
     return [graph] { graph->launch(); };
+  }
+
+  SideStream& side_stream() override {
+    std::call_once(has_side_stream_,
+                   [this] { side_stream_ = make_side_stream(api_, *this, device_); });
+    return *side_stream_;
   }
 
   void leave_for_later(Leftovers::Chore chore) override {
@@ -188,6 +195,8 @@ class Device final : public CudaBackend {
   std::mutex start_mutex_, capture_mutex_;
   std::atomic<bool> started_ = false;
   Handle context_ = nullptr, stream_ = nullptr, capture_stream_ = nullptr;
+  std::once_flag has_side_stream_;
+  SideStream* side_stream_ = nullptr;
   StagingRing staging_;
   Leftovers leftovers_;
 };

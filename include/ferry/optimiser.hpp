@@ -22,6 +22,12 @@ struct SetupOptions {
   DType mixed_precision = DType::f32;
 };
 
+struct UpdateOptions {
+  /// How many samples the gradients are a mean over. An optimiser that averages over ranks weighs
+  /// each rank by it, and otherwise all alike; any other has no use for it.
+  std::optional<int64_t> samples = {};
+};
+
 namespace detail {
 template <class T>
 concept NotText = !std::is_convertible_v<const T&, std::string>;
@@ -75,7 +81,7 @@ namespace detail {
 Optimiser setup(const Rule& rule, const Fields& model, const SetupOptions& options);
 /// `wanted` is a 0-d boolean, or holds nothing for true.
 void update(const Optimiser& optimiser, const Fields& model, const Gradients& gradients,
-            const Tensor& wanted = {});
+            const UpdateOptions& options, const Tensor& wanted = {});
 ValueAndGradients with_gradient(const std::function<Tensor()>& f, const Fields& model,
                                 const Optimiser& optimiser);
 }  // namespace detail
@@ -99,8 +105,9 @@ auto with_gradient(F&& f, const Model& model, const Optimiser& optimiser) {
 /// Takes one step. Parameters find their state by path, and tied ones are updated once.
 /// A parameter without a gradient is left as it is, with a warning unless it is frozen.
 template <class Model>
-void update(const Optimiser& optimiser, const Model& model, const Gradients& gradients) {
-  detail::update(optimiser, detail::Fields(model), gradients);
+void update(const Optimiser& optimiser, const Model& model, const Gradients& gradients,
+            const UpdateOptions& options = {}) {
+  detail::update(optimiser, detail::Fields(model), gradients, options);
 }
 
 // These keep the moments, and compiled steps follow them. A new learning rate costs nothing; after

@@ -13,7 +13,7 @@ namespace ferry {
 
 namespace detail {
 ValueAndGradients train_step(const std::function<Tensor()>& loss, const Fields& model,
-                             const Optimiser& optimiser);
+                             const Optimiser& optimiser, const Batch& batch);
 /// Throws if it is not finite.
 double read_loss(const Tensor& loss, int64_t batch);
 }  // namespace detail
@@ -27,7 +27,7 @@ auto train_step_with_gradient(const Loss& loss, const Model& model, const Batch&
                               const Optimiser& optimiser) {
   const auto on_batch = [&] { return loss(model, batch.x, batch.y); };
   return detail::passing_extras(on_batch, [&](const std::function<Tensor()>& f) {
-    return detail::train_step(f, detail::Fields(model), optimiser);
+    return detail::train_step(f, detail::Fields(model), optimiser, batch);
   });
 }
 

@@ -22,6 +22,8 @@ int thread_count() {
   return std::min(omp_get_max_threads(), omp_get_thread_limit());
 }
 
+void set_thread_count(int threads) { omp_set_num_threads(threads); }
+
 void detail::share_among_threads(int64_t tasks, RangeFunction function, const void* body) {
   if (thread_count() == 1) return function(body, 0, tasks);
   std::exception_ptr failure;

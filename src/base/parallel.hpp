@@ -9,6 +9,8 @@ namespace ferry::core {
 /// How many threads work started on this thread may use. It is one inside a parallel region, and
 /// in a forked child, where OpenMP would wait for ever on threads that were not copied.
 int thread_count();
+/// For work started on this thread from now on.
+void set_thread_count(int threads);
 
 namespace detail {
 using RangeFunction = void (*)(const void* body, int64_t first, int64_t last);

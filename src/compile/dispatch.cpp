@@ -4,6 +4,7 @@
 #include "base/threads.hpp"
 #include "cpu/cpu.hpp"
 #include "gpu/kernels/candidates.hpp"
+#include "runtime/collective.hpp"
 #include "runtime/concatenation.hpp"
 #include "runtime/extension.hpp"
 #include "runtime/tuner.hpp"
@@ -12,6 +13,7 @@ namespace ferry::core {
 namespace {
 
 std::vector<Candidate> own_candidates(Backend& device, const Problem& problem) {
+  if (std::holds_alternative<Collective>(problem.anchor)) return {collective_candidate(problem)};
   if (device.kind() == DeviceKind::reference) return {cpu::reference_candidate()};
   if (std::holds_alternative<Concatenate>(problem.anchor)) {
     return {concatenation_candidate(candidates_on(device))};

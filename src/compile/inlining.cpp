@@ -26,7 +26,8 @@ struct Usage {
 Need need_of(const Node& user, const Operand& input) {
   const Primitive& primitive = *user.primitive;
   if (std::holds_alternative<Matmul>(primitive) || std::holds_alternative<Convolution>(primitive) ||
-      std::holds_alternative<LineWork>(primitive)) {
+      std::holds_alternative<LineWork>(primitive) ||
+      std::holds_alternative<Collective>(primitive)) {
     return Need::memory;
   }
   const bool repeats = user.result.shape().elements() > input.shape().elements();

@@ -4,6 +4,7 @@
 #include "compile/dispatch.hpp"
 #include "compile/fusion.hpp"
 #include "compile/inlining.hpp"
+#include "compile/overlap.hpp"
 
 namespace ferry::core {
 
@@ -12,7 +13,7 @@ Plan::Plan(Backend& device, const Graph& graph, const Demands& demands) : device
   for (size_t output = 0; output < graph.outputs().size(); ++output) {
     output_buffers_.push_back(output_buffer(graph, output));
   }
-  const std::vector<Group> groups = fuse(graph);
+  const std::vector<Group> groups = with_collectives_early(fuse(graph));
   std::vector<Problem> problems;
   problems.reserve(groups.size());
   for (const Group& group : groups) problems.push_back(group.problem());

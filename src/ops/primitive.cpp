@@ -117,6 +117,10 @@ Operand result_of(const Primitive& primitive, std::span<const Operand> inputs) {
                    return {work.kind == LineWork::Kind::argsort ? DType::i64 : inputs[0].dtype,
                            row_major_layout({shape[0], work.length, shape[2]})};
                  },
+                 [&](const Collective& half) -> Operand {
+                   const Operand& like = inputs[half.finishes ? 0 : 1];
+                   return {like.dtype, row_major_layout(like.shape())};
+                 },
                  [&](const auto&) -> Operand {
                    const Operand& base = inputs[0];
                    return {base.dtype, viewed_layout(primitive, base.layout).value(), base.counts};
@@ -141,6 +145,10 @@ void append(Key& key, const LineWork& work) {
   key.add(work.kind, work.length, work.reducer, work.descending);
 }
 
+void append(Key& key, const Collective& collective) {
+  key.add(static_cast<void*>(collective.transfer.get()), collective.finishes);
+}
+
 void append(Key& key, const Primitive& primitive) {
   key.add(static_cast<uint8_t>(primitive.index()));
   std::visit(Overloaded{[&](const Reshape& op) { key.add(op.shape); },
@@ -153,7 +161,8 @@ void append(Key& key, const Primitive& primitive) {
                         [&](const Fold& op) { key.add(op); }, [](const Matmul&) {},
                         [&](const Convolution& op) { key.add(op); },
                         [&](const Concatenate& op) { key.add(op.axis); },
-                        [&](const LineWork& op) { key.add(op); }},
+                        [&](const LineWork& op) { key.add(op); },
+                        [&](const Collective& op) { key.add(op); }},
              primitive);
 }
 

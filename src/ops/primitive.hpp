@@ -130,8 +130,18 @@ struct LineWork {
   bool descending = false;
 };
 
+class Transfer;
+
+/// One half of an exchange between ranks, which goes on while the steps between the two run.
+/// Both take (values, turn), where the values are a dense vector. The start gives the next turn, a
+/// scalar whose only use is to put steps in order; the finish takes that one, and gives the result.
+struct Collective {
+  std::shared_ptr<Transfer> transfer;
+  bool finishes = false;
+};
+
 using Primitive = std::variant<Reshape, Permute, Broadcast, Slice, Unfold, Map, Reduce, Fold,
-                               Matmul, Convolution, Concatenate, LineWork>;
+                               Matmul, Convolution, Concatenate, LineWork, Collective>;
 
 bool is_view(const Primitive& primitive);
 
@@ -145,6 +155,7 @@ void append(Key& key, const Operand& operand);
 void append(Key& key, const Fold& fold);
 void append(Key& key, const Convolution& convolution);
 void append(Key& key, const LineWork& work);
+void append(Key& key, const Collective& collective);
 void append(Key& key, const Primitive& primitive);
 
 }  // namespace ferry::core

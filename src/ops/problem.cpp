@@ -10,8 +10,8 @@ namespace {
 
 std::string anchor_name(const Anchor& anchor) {
   constexpr const char* directions[] = {"forward", "data gradient", "weight gradient"};
-  constexpr const char* anchors[] = {"elementwise", "reduction",     "fold",     "matmul",
-                                     "convolution", "concatenation", "line work"};
+  constexpr const char* anchors[] = {"elementwise", "reduction",     "fold",      "matmul",
+                                     "convolution", "concatenation", "line work", "collective"};
   std::string name = anchors[anchor.index()];
   if (const auto* convolution = std::get_if<Convolution>(&anchor)) {
     name += fmt::format(" {}", directions[static_cast<int>(convolution->direction)]);
@@ -97,6 +97,7 @@ Anchor anchor_of(const Primitive& primitive) {
                                [](const Convolution& op) -> Anchor { return op; },
                                [](const Concatenate& op) -> Anchor { return op; },
                                [](const LineWork& op) -> Anchor { return op; },
+                               [](const Collective& op) -> Anchor { return op; },
                                [](const auto&) -> Anchor { return Elementwise{}; }},
                     primitive);
 }
@@ -189,7 +190,8 @@ void append(Key& key, const Problem& problem) {
       Overloaded{[&](const Reduction& op) { key.add(op.axes, op.reducers); },
                  [&](const Fold& op) { key.add(op); }, [&](const Convolution& op) { key.add(op); },
                  [&](const Concatenate& op) { key.add(op.axis); },
-                 [&](const LineWork& op) { key.add(op); }, [](const auto&) {}},
+                 [&](const LineWork& op) { key.add(op); },
+                 [&](const Collective& op) { key.add(op); }, [](const auto&) {}},
       problem.anchor);
   key.add(problem.loads, problem.store, problem.outputs);
 }

@@ -29,8 +29,8 @@ struct Reduction {
   std::vector<Reducer> reducers;
 };
 
-using Anchor =
-    std::variant<Elementwise, Reduction, Fold, Matmul, Convolution, Concatenate, LineWork>;
+using Anchor = std::variant<Elementwise, Reduction, Fold, Matmul, Convolution, Concatenate,
+                            LineWork, Collective>;
 
 /// No shape in a problem is empty. Its buffers come in this order: the inputs of each load stage,
 /// those of the store stage, the outputs. An output may share its buffer with an input of the store

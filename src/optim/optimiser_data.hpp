@@ -33,6 +33,14 @@ struct StageState {
   std::vector<std::vector<State>> of_param;
 };
 
+/// What one process would update with, were it alone.
+struct Proposal {
+  std::vector<Param> params;
+  std::vector<Tensor> gradients;  ///< One for each parameter, in f32 or wider.
+  Tensor wanted;                  ///< A 0-d boolean, or holds nothing for true.
+  std::optional<int64_t> samples;
+};
+
 struct OptimiserData {
   std::shared_ptr<const Roster> roster;
   Settings settings;
@@ -40,6 +48,8 @@ struct OptimiserData {
   std::vector<State> masters;  ///< One for each parameter; most hold nothing.
   State updates;               ///< The schedule's clock, if there is a schedule.
   LossScale loss_scale;
+  /// If it is set, it turns this rank's proposal into the one that all ranks follow.
+  std::function<void(Proposal&)> agree;
 
   Device device() const { return owner().device(); }
   const State& owner() const { return stages[0].count; }
@@ -51,6 +61,7 @@ struct OptimiserData {
 
   static Optimiser make(const Rule& rule, const detail::Fields& model, const SetupOptions& options);
   static const OptimiserData& of(const Optimiser& optimiser) { return *optimiser.data_; }
+  static OptimiserData& of(Optimiser& optimiser) { return *optimiser.data_; }
   static const auto& stages_of(const Rule& rule) { return rule.stages_; }
 };
 

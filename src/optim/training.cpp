@@ -18,14 +18,16 @@ double improvement(const StoppingOptions& options, double old_score, double new_
 }  // namespace
 
 ValueAndGradients detail::train_step(const std::function<Tensor()>& loss, const Fields& model,
-                                     const Optimiser& optimiser) {
+                                     const Optimiser& optimiser, const Batch& batch) {
   std::vector<std::pair<const State*, Tensor>> before;
   for (const Field& field : model.list()) {
     if (field.state != nullptr) before.emplace_back(field.state, field.state->value());
   }
   ValueAndGradients result = with_gradient(loss, model, optimiser);
   const Tensor is_sound = isfinite(reshape(result.value, {}));
-  update(optimiser, model, result.gradients, is_sound);
+  const bool has_samples = batch.x.has_value() && batch.x.rank() > 0;
+  update(optimiser, model, result.gradients, {.samples = has_samples ? batch.x.size(0) : 1},
+         is_sound);
   // The forward pass has already mixed the batch into the running statistics.
   for (const auto& [state, value] : before) state->set(where(is_sound, *state, value));
   return result;

@@ -189,7 +189,7 @@ class Update {
 }  // namespace
 
 void detail::update(const Optimiser& optimiser, const Fields& model, const Gradients& gradients,
-                    const Tensor& wanted) {
+                    const UpdateOptions& options, const Tensor& wanted) {
   const OptimiserData& data = OptimiserData::of(optimiser);
   std::vector<Pupil> pupils = pupils_of("update", data, model);
   drop_unreached(pupils, gradients);
@@ -199,11 +199,16 @@ void detail::update(const Optimiser& optimiser, const Fields& model, const Gradi
         "third argument, or use train_step.");
   }
 
-  std::vector<Tensor> steps;
-  steps.reserve(pupils.size());
-  for (Pupil& pupil : pupils) steps.push_back(pupil.step = widened(gradients[*pupil.field->param]));
-  Tensor goes_ahead =
-      data.loss_scale.factor.has_value() ? data.loss_scale.judge(steps, wanted) : wanted;
+  Proposal proposal = {.wanted = wanted, .samples = options.samples};
+  for (const Pupil& pupil : pupils) {
+    proposal.params.push_back(*pupil.field->param);
+    proposal.gradients.push_back(widened(gradients[*pupil.field->param]));
+  }
+  if (data.agree) data.agree(proposal);
+  for (size_t i = 0; i < pupils.size(); ++i) pupils[i].step = proposal.gradients[i];
+  Tensor goes_ahead = data.loss_scale.factor.has_value()
+                          ? data.loss_scale.judge(proposal.gradients, proposal.wanted)
+                          : proposal.wanted;
   if (goes_ahead.has_value() && is_readable(goes_ahead)) {
     if (!goes_ahead.item<bool>()) return;
     goes_ahead = {};

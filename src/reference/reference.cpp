@@ -66,6 +66,9 @@ class Solver {
                    [&](const Fold& op) { return Numbers{fold_at(op.windows, index)}; },
                    [&](const Concatenate& op) { return Numbers{part_at(op, index)}; },
                    [&](const LineWork& op) { return Numbers{line_work_at(op, index)}; },
+                   [](const Collective&) -> Numbers {
+                     throw Error("One rank cannot check a collective.");
+                   },
                    [&](const Matmul&) { return Numbers{{matmul_at(index)}}; },
                    [&](const Convolution& op) { return Numbers{{convolution_at(op, index)}}; }},
         problem_.anchor);

@@ -5,6 +5,8 @@
 
 namespace ferry::core {
 
+class SideStream;
+
 /// Every backend of kind `cuda` is one. It shows other modules what CUDA's libraries need.
 class CudaBackend : public GpuBackend {
  public:
@@ -27,6 +29,9 @@ class CudaBackend : public GpuBackend {
    private:
     CudaBackend& device_;
   };
+
+  /// The one on which collectives run.
+  virtual SideStream& side_stream() = 0;
 
   /// For destructors. The chore is done in the context once the work queued so far has finished,
   /// or never if the process ends first.

@@ -14,12 +14,11 @@ struct KnownExtension {
   std::string_view name;
   /// What its module is built with; empty if every build has it.
   std::string_view build_package;
-  bool is_implemented = true;
 };
 
 constexpr KnownExtension known_extensions[] = {
-    {"onednn", "libdnnl-dev"}, {"cuda"},          {"cublas"}, {"cudnn"}, {"opencl"},
-    {"nccl", "", false},       {"mpi", "", false}};
+    {"onednn", "libdnnl-dev"}, {"cuda"}, {"cublas"}, {"cudnn"}, {"opencl"}, {"nccl"},
+    {"mpi", "libopenmpi-dev"}};
 
 /// Stands in for an extension whose module cannot be used.
 class Absent final : public Extension {
@@ -33,9 +32,6 @@ class Absent final : public Extension {
 };
 
 Extension* load_module(const KnownExtension& known) {
-  if (!known.is_implemented) {
-    return new Absent(fmt::format("ferry {} does not implement it", FERRY_VERSION), "");
-  }
   if (environment_lists("FERRY_DISABLE", known.name)) {
     return new Absent("FERRY_DISABLE turns it off",
                       fmt::format("Take {} out of FERRY_DISABLE.", known.name));

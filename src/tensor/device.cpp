@@ -16,9 +16,19 @@ using core::Backend;
 constexpr const char* gpu_extensions[] = {"cuda", "opencl"};
 
 std::atomic<Backend*> chosen_by_program = nullptr;
+std::atomic<int> local_rank = 0;
 std::atomic<bool> allows_tf32 = false;
 std::atomic<bool> is_deterministic = false;
 std::atomic<int64_t> workspace_limit = core::Demands{}.workspace_limit;
+
+/// Null if the extension has none.
+Backend* own_gpu(const std::string& extension) {
+  std::vector<Backend*> gpus = core::extension_devices(extension);
+  std::erase_if(gpus, [](Backend* backend) {
+    return static_cast<core::GpuBackend*>(backend)->traits().is_really_cpu;
+  });
+  return gpus.empty() ? nullptr : gpus[local_rank % gpus.size()];
+}
 
 Backend& named_backend(const std::string& name) {
   if (name == "cpu") return core::cpu::backend();
@@ -30,6 +40,7 @@ Backend& named_backend(const std::string& name) {
   if (!functional(extension)) {
     throw DeviceError(fmt::format("Cannot use {}: {}", name, why_not(extension)));
   }
+  if (Backend* own = own_gpu(extension); own != nullptr && name == extension) return *own;
   std::string names;
   for (Backend* backend : core::extension_devices(extension)) {
     if (name == extension || name == backend->name()) return *backend;
@@ -42,9 +53,7 @@ Backend& named_backend(const std::string& name) {
 Backend* first_gpu() {
   for (const char* extension : gpu_extensions) {
     if (core::extension_status(extension).has_only_cpus) continue;
-    for (Backend* backend : core::extension_devices(extension)) {
-      if (!static_cast<core::GpuBackend*>(backend)->traits().is_really_cpu) return backend;
-    }
+    if (Backend* backend = own_gpu(extension)) return backend;
   }
   return nullptr;
 }
@@ -108,6 +117,8 @@ Device cuda_device() {
       (chosen != nullptr ? chosen->name() : core::environment("FERRY_DEVICE")).starts_with("cuda");
   return names_one ? default_device() : Device("cuda");
 }
+
+void take_gpu_by_local_rank(int rank) { local_rank = rank; }
 
 std::vector<std::string> supported_gpu_backends() {
   return {std::begin(gpu_extensions), std::end(gpu_extensions)};

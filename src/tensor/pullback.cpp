@@ -154,6 +154,8 @@ struct Rules {
     };
   }
 
+  Pullback operator()(const Collective& /*op*/) const { return {}; }
+
   Pullback operator()(const Matmul& /*op*/) const {
     const int last = shape.rank() - 1;
     const bool column_major = layout_of(inputs[input]).strides[last - 1] == 1;
