@@ -3,6 +3,7 @@
 // Models and optimisers as safetensors files. A tensor's name is its path, as in "2.conv.weight".
 
 #include <map>
+#include <optional>
 #include <string>
 #include <type_traits>
 
@@ -11,19 +12,43 @@
 namespace ferry {
 
 using NamedTensors = std::map<std::string, Tensor>;
+/// Text that a file holds beside its tensors. It is UTF-8.
+using Metadata = std::map<std::string, std::string>;
+
+/// All of a file's tensors, on the CPU.
+NamedTensors read_safetensors(const std::string& path);
+/// Reads only the header.
+Metadata read_safetensors_metadata(const std::string& path);
+/// An existing file is replaced only once the new one is complete. The metadata gets
+/// "format": "pt", which Hugging Face's loaders ask for, unless it has a format already.
+void write_safetensors(const std::string& path, const NamedTensors& tensors,
+                       const Metadata& metadata = {});
+
+/// A model's last layer, which `load_pretrained` left as it was.
+struct NewHead {
+  std::string path;  ///< "fc"
+  int64_t outputs = 0, outputs_in_file = 0;
+};
+
+struct PretrainedOptions {
+  /// Leaves the last layer alone even if it fits, as when the classes are others but as many.
+  bool new_head = false;
+};
 
 namespace detail {
 NamedTensors state(const Fields& fields);
 void load_model(const Fields& fields, const NamedTensors& values);
-void save(const Fields& fields, const std::string& path);
+void save(const Fields& fields, const std::string& path, const Metadata& metadata);
 void load(const Fields& fields, const std::string& path);
+std::optional<NewHead> load_pretrained(const Fields& fields, const std::string& path,
+                                       const PretrainedOptions& options);
 }  // namespace detail
 
 /// Writes parameters and state, tied ones under each of their names. An existing file is replaced
 /// only once the new one is complete.
 template <class Model>
-void save(const Model& model, const std::string& path) {
-  detail::save(detail::Fields(model), path);
+void save(const Model& model, const std::string& path, const Metadata& metadata = {}) {
+  detail::save(detail::Fields(model), path, metadata);
 }
 
 /// Gives the model the file's values, keeping its devices, floating-point types and ties.
@@ -33,6 +58,16 @@ template <class Model>
 void load(Model& model, const std::string& path) {
   static_assert(!std::is_const_v<Model>, "load changes the model, so it must not be const");
   detail::load(detail::Fields(model), path);
+}
+
+/// As `load`, but the file may be for another number of classes. The model's last layer then keeps
+/// its own values, and is returned.
+template <class Model>
+std::optional<NewHead> load_pretrained(Model& model, const std::string& path,
+                                       const PretrainedOptions& options = {}) {
+  static_assert(!std::is_const_v<Model>,
+                "load_pretrained changes the model, so it must not be const");
+  return detail::load_pretrained(detail::Fields(model), path, options);
 }
 
 /// What `save` would write, left on its device. Later training does not change it.

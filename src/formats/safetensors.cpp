@@ -36,7 +36,13 @@ struct Entry {
   int64_t begin, end;  ///< In the bytes after the header.
 };
 
-std::string read_header(const core::InputFile& file) {
+struct Header {
+  std::vector<Entry> entries;  ///< In the order of their data.
+  Metadata metadata;
+  int64_t data_offset = 0;
+};
+
+std::string read_header_text(const core::InputFile& file) {
   std::string start(std::min<int64_t>(file.size(), 64), '\0');
   file.read(0, std::as_writable_bytes(std::span(start)));
   uint64_t length = 0;
@@ -89,13 +95,26 @@ Entry parse_entry(const std::string& name, const Json& fields) {
   return {name, dtype, shape, offsets[0], offsets[1]};
 }
 
-/// In the order of their data.
-std::vector<Entry> parse_header(const std::string& path, const std::string& text) {
+Metadata parse_metadata(const std::string& path, const Json& fields) {
+  if (fields.is_null()) return {};
+  const auto is_text = [](const Json& value) { return value.is_string(); };
+  if (!fields.is_object() || !std::all_of(fields.begin(), fields.end(), is_text)) {
+    throw FileError(
+        fmt::format("{} is corrupt: its {} is not a JSON object of strings.", path, metadata_key));
+  }
+  return fields.get<Metadata>();
+}
+
+Header parse_header(const std::string& path, const std::string& text) {
   const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) throw FileError(path + " is corrupt: its header is not a JSON object.");
   std::vector<Entry> entries;
+  Metadata metadata;
   for (const auto& item : header.items()) {
-    if (item.key() == metadata_key) continue;
+    if (item.key() == metadata_key) {
+      metadata = parse_metadata(path, item.value());
+      continue;
+    }
     try {
       entries.push_back(parse_entry(item.key(), item.value()));
     } catch (const Error& error) {
@@ -105,7 +124,7 @@ std::vector<Entry> parse_header(const std::string& path, const std::string& text
   std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
     return std::pair(a.begin, a.end) < std::pair(b.begin, b.end);
   });
-  return entries;
+  return {std::move(entries), std::move(metadata), length_bytes + std::ssize(text)};
 }
 
 /// Tensors that fill the file exactly cannot ask for more memory than it is long.
@@ -126,27 +145,62 @@ void check_coverage(const std::string& path, const std::vector<Entry>& entries, 
   }
 }
 
-}  // namespace
-
-NamedTensors read_safetensors(const std::string& path) {
-  const core::InputFile file(path);
-  const std::string header = read_header(file);
-  const int64_t data = length_bytes + std::ssize(header);
-  const std::vector<Entry> entries = parse_header(path, header);
-  check_coverage(path, entries, file.size() - data);
-
-  NamedTensors tensors;
-  for (const Entry& entry : entries) {
-    // A boolean byte in a file may hold more than 0 or 1.
-    const DType stored = entry.dtype == DType::boolean ? DType::u8 : entry.dtype;
-    const auto fill = [&](std::span<std::byte> bytes) { file.read(data + entry.begin, bytes); };
-    tensors[entry.name] = host_tensor(stored, entry.shape, fill).to(entry.dtype);
-  }
-  return tensors;
+Header read_header(const core::InputFile& file) {
+  Header header = parse_header(file.path(), read_header_text(file));
+  check_coverage(file.path(), header.entries, file.size() - header.data_offset);
+  return header;
 }
 
-void write_safetensors(const std::string& path, const NamedTensors& tensors) {
-  Json header = {{metadata_key, {{"format", "pt"}}}};
+/// Padded so that the data begins at a multiple of eight.
+std::string header_text(const std::string& path, const Json& header) {
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const Json::type_error&) {
+    throw FileError(fmt::format("Cannot write {}: a name or the metadata is not UTF-8.", path));
+  }
+  text.resize(core::round_up(std::ssize(text), length_bytes), ' ');
+  if (text.size() > longest_header) {
+    throw FileError(fmt::format("Cannot write {}: its header needs {} bytes, but the limit is {}.",
+                                path, text.size(), longest_header));
+  }
+  return text;
+}
+
+}  // namespace
+
+SafetensorsFile read_safetensors_file(const std::string& path) {
+  const core::InputFile file(path);
+  Header header = read_header(file);
+  NamedTensors tensors;
+  for (const Entry& entry : header.entries) {
+    // A boolean byte in a file may hold more than 0 or 1.
+    const DType stored = entry.dtype == DType::boolean ? DType::u8 : entry.dtype;
+    const auto fill = [&](std::span<std::byte> bytes) {
+      file.read(header.data_offset + entry.begin, bytes);
+    };
+    tensors[entry.name] = host_tensor(stored, entry.shape, fill).to(entry.dtype);
+  }
+  return {std::move(tensors), std::move(header.metadata)};
+}
+
+NamedTensors read_safetensors(const std::string& path) {
+  return read_safetensors_file(path).tensors;
+}
+
+Metadata read_safetensors_metadata(const std::string& path) {
+  return read_header(core::InputFile(path)).metadata;
+}
+
+void write_safetensors(const std::string& path, const NamedTensors& tensors,
+                       const Metadata& metadata) {
+  if (tensors.contains(metadata_key)) {
+    throw FileError(fmt::format("Cannot write {}: the format keeps the name {} for itself.", path,
+                                metadata_key));
+  }
+  Json header;
+  header[metadata_key] = metadata;
+  header[metadata_key].emplace("format", "pt");
   std::vector<Tensor> order;
   int64_t offset = 0;
   // With the widest first, each tensor is aligned for readers that map the file.
@@ -161,9 +215,8 @@ void write_safetensors(const std::string& path, const NamedTensors& tensors) {
       offset = end;
     }
   }
-  std::string text = header.dump();
-  const uint64_t length = core::round_up(std::ssize(text), length_bytes);
-  text.resize(length, ' ');
+  const std::string text = header_text(path, header);
+  const uint64_t length = text.size();
 
   core::replace_file(path, [&](const core::WriteBytes& write) {
     write(std::as_bytes(std::span(&length, 1)));

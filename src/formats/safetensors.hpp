@@ -6,9 +6,12 @@
 
 namespace ferry {
 
-/// All of the file's tensors, on the CPU.
-NamedTensors read_safetensors(const std::string& path);
-/// Replaces the file atomically.
-void write_safetensors(const std::string& path, const NamedTensors& tensors);
+struct SafetensorsFile {
+  NamedTensors tensors;
+  Metadata metadata;
+};
+
+/// Opens the file once, so the two parts belong together even if it is being replaced.
+SafetensorsFile read_safetensors_file(const std::string& path);
 
 }  // namespace ferry

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "base/format.hpp"
-#include "formats/safetensors.hpp"
+#include "formats/saving.hpp"
 #include "tensor/data.hpp"
 #include "tensor/host.hpp"
 
@@ -124,17 +124,64 @@ NamedTensors named_values(const std::vector<Slot>& slots) {
   return tensors;
 }
 
+/// The parameters of the last layer that has any. There are none if that is also the first such
+/// layer or is tied to another, since it is then more than a head.
+std::vector<const Field*> head_of(const Fields& fields) {
+  std::vector<const Field*> body, head;
+  for (const Field& field : fields.list()) {
+    if (field.param != nullptr) body.push_back(&field);
+  }
+  while (!body.empty() && (head.empty() || body.back()->module == head[0]->module)) {
+    head.push_back(body.back());
+    body.pop_back();
+  }
+  const auto is_tied = [&](const Field* field) {
+    return std::ranges::any_of(
+        body, [&](const Field* other) { return other->param->is_same_as(*field->param); });
+  };
+  if (body.empty() || head[0]->module < 0 || std::ranges::any_of(head, is_tied)) return {};
+  return head;
+}
+
+/// How many outputs the head in `given` has, if it differs from the model's in nothing else.
+std::optional<int64_t> outputs_of(const std::vector<const Field*>& head,
+                                  const NamedTensors& given) {
+  std::optional<int64_t> outputs;
+  for (const Field* field : head) {
+    const auto found = given.find(field->path);
+    Shape wanted = field->param->shape();
+    if (found == given.end() || found->second.rank() == 0 || wanted.rank() == 0) return {};
+    wanted[0] = outputs.value_or(found->second.size(0));
+    if (found->second.shape() != wanted) return {};
+    outputs = wanted[0];
+  }
+  return outputs;
+}
+
 }  // namespace
 
 NamedTensors state(const Fields& fields) { return named_values(slots_of("state", fields)); }
 
-void save(const Fields& fields, const std::string& path) {
-  write_safetensors(path, named_values(slots_of("save", fields)));
+void save(const Fields& fields, const std::string& path, const Metadata& metadata) {
+  write_safetensors(path, named_values(slots_of("save", fields)), metadata);
 }
 
 void load(const Fields& fields, const std::string& path) {
-  const std::vector<Slot> slots = slots_of("load", fields);
-  assign<FileError>(slots, read_safetensors(path), path, "file");
+  load_values(fields, read_safetensors(path), path);
+}
+
+std::optional<NewHead> load_pretrained(const Fields& fields, const std::string& path,
+                                       const PretrainedOptions& options) {
+  NamedTensors given = read_safetensors(path);
+  const std::vector<const Field*> head = head_of(fields);
+  const std::optional<int64_t> outputs = outputs_of(head, given);
+  std::optional<NewHead> kept;
+  if (outputs && (options.new_head || *outputs != head[0]->param->size(0))) {
+    kept = {fields.modules()[head[0]->module].path, head[0]->param->size(0), *outputs};
+    for (const Field* field : head) given[field->path] = field->param->value();
+  }
+  load_values(fields, std::move(given), path);
+  return kept;
 }
 
 void load_model(const Fields& fields, const NamedTensors& values) {
@@ -142,3 +189,8 @@ void load_model(const Fields& fields, const NamedTensors& values) {
 }
 
 }  // namespace ferry::detail
+
+void ferry::load_values(const detail::Fields& fields, NamedTensors values,
+                        const std::string& path) {
+  detail::assign<FileError>(detail::slots_of("load", fields), std::move(values), path, "file");
+}

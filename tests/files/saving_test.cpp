@@ -35,6 +35,26 @@ TEST(Safetensors, KeepsEveryDtypeAndShape) {
   }
 }
 
+TEST(Safetensors, KeepsMetadata) {
+  const Scratch scratch;
+  const std::string path = scratch.path("x");
+  save(Dense(1, 1), path, {{"classes", "[\"é\"]\n"}});
+  const Metadata saved = {{"classes", "[\"é\"]\n"}, {"format", "pt"}};
+  EXPECT_EQ(read_safetensors_metadata(path), saved);
+
+  EXPECT_TRUE(fails_with<FileError>(
+      [&] {
+        write_safetensors(path, {}, {{"a", "\xe9"}});
+      },
+      {path, "UTF-8"}));
+  EXPECT_TRUE(fails_with<FileError>(
+      [&] {
+        write_safetensors(path, {{"__metadata__", ones({})}});
+      },
+      {path, "__metadata__"}));
+  EXPECT_EQ(read_safetensors_metadata(path), saved);
+}
+
 TEST(Safetensors, NamesWhatIsWrong) {
   const auto with_w = [](const std::string& fields, size_t data_bytes) {
     return safetensors_file(R"({"w":)" + fields + "}", data_bytes);
@@ -56,6 +76,7 @@ TEST(Safetensors, NamesWhatIsWrong) {
       {with_w(byte, 2), {"too long"}},
       {with_w("3", 0), {"tensor w", "dtype"}},
       {safetensors_file("{\"w\":", 0), {"JSON"}},
+      {safetensors_file(R"({"__metadata__":{"a":1}})", 0), {"__metadata__", "strings"}},
       {"<html><body>Sign in</body></html>", {"HTML"}},
       {"version https://git-lfs.github.com/spec/v1\n", {"Git LFS"}},
       {"", {"empty"}},
@@ -119,6 +140,64 @@ TEST(Saving, KeepsTiesAndDtypes) {
   write_safetensors(path, {{"0.weight", ones({1, 1})}, {"1.weight", zeros({1, 1})}});
   EXPECT_TRUE(
       fails_with<FileError>([&] { load(model, path); }, {"0.weight and 1.weight are tied"}));
+}
+
+Chain classifier(int64_t hidden, int64_t classes) {
+  return {{"body", Dense(2, hidden)}, {"fc", Dense(hidden, classes)}, {"out", AnyLayer(softmax)}};
+}
+
+TEST(Pretrained, KeepsItsOwnHeadForOtherClasses) {
+  const Scratch scratch;
+  const Chain published = classifier(4, 7);
+  save(published, scratch.path("x"));
+  using Head = std::tuple<std::string, int64_t, int64_t>;
+  const struct {
+    int64_t classes;
+    bool asks_for_new_head, gets_new_head;
+  } cases[] = {{3, false, true}, {7, false, false}, {7, true, true}};
+  for (const auto& [classes, asks, gets] : cases) {
+    Chain model = classifier(4, classes);
+    const NamedTensors head = state(gets ? model : published);
+    const std::optional<NewHead> kept = load_pretrained(model, scratch.path("x"), {asks});
+    EXPECT_TRUE(
+        holds(state(model).at("body.weight"), values_of(state(published).at("body.weight"))));
+    EXPECT_TRUE(holds(state(model).at("fc.weight"), values_of(head.at("fc.weight"))));
+    EXPECT_EQ(kept ? std::tuple(kept->path, kept->outputs, kept->outputs_in_file) : Head(),
+              gets ? Head("fc", classes, 7) : Head());
+  }
+}
+
+TEST(Pretrained, ListsEveryOtherMismatch) {
+  const Scratch scratch;
+  const std::string path = scratch.path("x");
+  save(classifier(4, 7), path);
+  Chain wider = classifier(5, 3);
+  EXPECT_TRUE(fails_with<FileError>(
+      [&] { load_pretrained(wider, path); },
+      {"body.weight is f32 [5, 2] in the model, but f32 [4, 2]", "fc.weight is f32 [3, 5]"}));
+
+  // Without its only layer, nothing of the file would be left.
+  save(Chain{Dense(2, 7)}, path);
+  Chain all_head{Dense(2, 3)};
+  EXPECT_TRUE(fails_with<FileError>([&] { load_pretrained(all_head, path); }, {"0.weight"}));
+}
+
+TEST(Pretrained, MatchesPyTorch) {
+  const char* variable = std::getenv("FERRY_PYTORCH_DIR");
+  if (variable == nullptr) GTEST_SKIP() << "scripts/check_weights.py runs this, with its files.";
+  const fs::path folder = variable;
+  const SafetensorsFile run = read_safetensors_file(folder / "run");
+  Chain model = run.metadata.at("network") == "resnet18" ? models::resnet18() : models::resnet50();
+  EXPECT_FALSE(load_pretrained(model, folder / "weights"));
+  on_every_target([&](const Target& on) {
+    const Tensor y = cpu(on.prepare(to(model, on.device))(run.tensors.at("x").to(on.device)));
+    const auto error = max(abs(y - run.tensors.at("y"))).item<double>();
+    std::printf("%s, %s: the logits differ by at most %.1e\n", on.device.name().c_str(),
+                on.compiled ? "compiled" : "eager", error);
+    EXPECT_LT(error, 1e-3);
+  });
+  save(model, folder / "weights_again");
+  write_safetensors(folder / "run_again", run.tensors, run.metadata);
 }
 
 void replace_and_then(const std::string& path, const std::function<void()>& mishap) {
