@@ -13,6 +13,7 @@
 #include "ferry/elementwise.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/private_stream.hpp"
+#include "tensor/random.hpp"
 
 namespace ferry {
 namespace {
@@ -35,14 +36,24 @@ class Streams {
   /// The position from which `count` numbers are the caller's.
   Tensor take(core::Backend& device, int64_t count) {
     const std::lock_guard lock(mutex_);
-    State& position = positions_[&device];
-    if (!position.has_value()) position = State(start(device));
+    const State& position = started(device);
     Tensor first = position.value();
     position.set(first + static_cast<int64_t>(count * stream_step));
     return first;
   }
 
+  State position(core::Backend& device) {
+    const std::lock_guard lock(mutex_);
+    return started(device);
+  }
+
  private:
+  const State& started(core::Backend& device) {
+    State& position = positions_[&device];
+    if (!position.has_value()) position = State(start(device));
+    return position;
+  }
+
   Tensor start(core::Backend& device) const {
     return Tensor({static_cast<int64_t>(core::mix_bits(seed_))}, {}).to(Internals::device(device));
   }
@@ -138,6 +149,10 @@ int64_t PrivateStream::take(int64_t count) {
 }
 
 void seed(uint64_t value) { streams().restart(value); }
+
+State random_position(const Device& device) {
+  return streams().position(Internals::backend(device));
+}
 
 Tensor rand(const Shape& shape) { return rand(shape, DType::f32); }
 Tensor randn(const Shape& shape) { return randn(shape, DType::f32); }
