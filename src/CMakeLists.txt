@@ -21,7 +21,7 @@ set_property(SOURCE ${simd_sources} PROPERTY
   COMPILE_OPTIONS -fno-strict-aliasing -ffp-contract=off -fno-math-errno -fno-trapping-math
     -fpeel-loops -Wno-ignored-optimization-argument)
 
-ferry_sources(library_sources tensor nn optim formats data models)
+ferry_sources(library_sources tensor nn optim formats data models distributed)
 add_library(ferry SHARED ${library_sources})
 add_library(ferry::ferry ALIAS ferry)
 target_compile_features(ferry PUBLIC cxx_std_20)

@@ -59,6 +59,14 @@ ferry_add_tests(extensions ferry nlohmann_json::nlohmann_json)
 target_compile_definitions(extensions_tests PRIVATE FERRY_BUILD_DIR="${PROJECT_BINARY_DIR}")
 add_dependencies(extensions_tests fakes ferry_cli)
 
+# `ranks` runs alone here, and as each rank of the jobs that `distributed` starts.
+ferry_add_tests(ranks ferry)
+ferry_add_tests(distributed ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
+target_sources(distributed_tests PRIVATE extensions/machine.cpp)
+target_compile_definitions(distributed_tests PRIVATE
+  FERRY_BUILD_DIR="${PROJECT_BINARY_DIR}" FERRY_MPIRUN="${MPIEXEC_EXECUTABLE}")
+add_dependencies(distributed_tests fakes ferry_cli ranks_tests)
+
 # Test programs find these beside themselves.
 file(GLOB fixtures CONFIGURE_DEPENDS fixtures/*.safetensors fixtures/*.npz)
 foreach(fixture IN LISTS fixtures)

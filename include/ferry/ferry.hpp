@@ -14,6 +14,7 @@
 #include "ferry/dataset.hpp"
 #include "ferry/derivatives.hpp"
 #include "ferry/device.hpp"
+#include "ferry/distributed.hpp"
 #include "ferry/dlpack.hpp"
 #include "ferry/dropout.hpp"
 #include "ferry/dtype.hpp"

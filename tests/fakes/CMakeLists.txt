@@ -1,6 +1,6 @@
 # Stand-ins for vendors' libraries. The tests copy them under the real names.
 add_custom_target(fakes)
-foreach(name cuda cudnn cublas opencl module)
+foreach(name cuda cudnn cublas nccl opencl module)
   add_library(fake_${name} MODULE ${name}.cpp)
   target_link_libraries(fake_${name} PRIVATE ferry_core)
   set_target_properties(fake_${name} PROPERTIES

@@ -23,15 +23,19 @@ using fake::Work;
 using Graph = std::vector<Work>;
 
 constexpr int invalid_value = 1, out_of_memory = 2, invalid_context = 201, invalid_ptx = 218;
+constexpr int capture_unjoined = 904, capture_isolation = 905;
 
 struct Stream {
   std::deque<Work> queued;
   int64_t finished = 0;
   Graph* recording = nullptr;
+  /// Lengths of the graph: after this stream's last work, and after the last that others wait for.
+  int64_t recorded = 0, awaited = 0;
 };
 struct Event {
   Stream* stream = nullptr;
   int64_t position = 0;
+  Graph* recording = nullptr;
 };
 struct Link {
   char* log;
@@ -46,6 +50,7 @@ struct State {
   std::recursive_mutex mutex;
   std::map<void*, size_t> allocations;
   std::map<std::string, int> counts;
+  std::vector<Stream*> drawn_into_capture;
   size_t allocated = 0;
 };
 State& state = *new State;
@@ -85,8 +90,9 @@ int64_t end_of(const Stream& stream) { return stream.finished + std::ssize(strea
 
 int enqueue(Stream* stream, const Work& work) {
   return in_context([&] {
-    stream->recording != nullptr ? stream->recording->push_back(work)
-                                 : stream->queued.push_back(work);
+    if (stream->recording == nullptr) return stream->queued.push_back(work);
+    stream->recording->push_back(work);
+    stream->recorded = std::ssize(*stream->recording);
   });
 }
 
@@ -130,6 +136,11 @@ EXPORT int cuDeviceGetCount(int* devices) { return *devices = fake::number("devi
 EXPORT int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }
 EXPORT int cuDeviceGetName(char* name, int size, int device) {
   return std::snprintf(name, size, "Fake GPU %d", device), 0;
+}
+/// CUDA_VISIBLE_DEVICES may name the GPU that is the first in this process.
+EXPORT int cuDeviceGetUuid(char* uuid, int device) {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return std::memset(uuid, device + (visible != nullptr ? std::atoi(visible) : 0), 16), 0;
 }
 EXPORT int cuDeviceTotalMem_v2(size_t* bytes, int /*device*/) { return *bytes = memory_bytes(), 0; }
 EXPORT int cuDeviceGetAttribute(int* value, int which, int /*device*/) {
@@ -179,6 +190,24 @@ EXPORT int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, Stream
 EXPORT int cuStreamCreate(Stream** stream, unsigned /*flags*/) {
   return in_context([&] { *stream = new Stream; });
 }
+EXPORT int cuStreamCreateWithPriority(Stream** stream, unsigned flags, int /*priority*/) {
+  return cuStreamCreate(stream, flags);
+}
+EXPORT int cuStreamWaitEvent(Stream* stream, Event* event, unsigned /*flags*/) {
+  return in_context([&] {
+    if (event->recording == nullptr) {
+      if (stream->recording != nullptr) return capture_isolation;
+      return enqueue(stream, [awaited = *event] { finish(*awaited.stream, awaited.position); });
+    }
+    if (stream->recording == nullptr) state.drawn_into_capture.push_back(stream);
+    stream->recording = event->recording;
+    event->stream->awaited = std::max(event->stream->awaited, event->position);
+    return 0;
+  });
+}
+EXPORT int cuLaunchHostFunc(Stream* stream, void (*function)(void*), void* argument) {
+  return enqueue(stream, [=] { function(argument); });
+}
 EXPORT int cuStreamSynchronize(Stream* stream) {
   return in_context([&] {
     finish(*stream, end_of(*stream));
@@ -186,10 +215,16 @@ EXPORT int cuStreamSynchronize(Stream* stream) {
   });
 }
 EXPORT int cuEventCreate(Event** event, unsigned /*flags*/) {
-  return in_context([&] { *event = new Event; });
+  return in_context([&] { *event = owned_by_driver(Event{}); });
 }
 EXPORT int cuEventRecord(Event* event, Stream* stream) {
-  return in_context([&] { *event = {stream, end_of(*stream)}; });
+  return in_context([&] {
+    *event = {stream, stream->recording != nullptr ? stream->recorded : end_of(*stream),
+              stream->recording};
+  });
+}
+EXPORT int cuEventDestroy_v2(Event* event) {
+  return in_context([&] { *event = {}; });
 }
 EXPORT int cuEventSynchronize(Event* event) {
   return in_context([&] {
@@ -273,7 +308,14 @@ EXPORT int cuStreamBeginCapture_v2(Stream* stream, int /*mode*/) {
 EXPORT int cuStreamEndCapture(Stream* stream, Graph** graph) {
   return in_context([&] {
     *graph = std::exchange(stream->recording, nullptr);
+    bool have_all_joined = true;
+    for (Stream* other : std::exchange(state.drawn_into_capture, {})) {
+      have_all_joined = have_all_joined && other->awaited >= other->recorded;
+      other->recording = nullptr;
+      other->recorded = other->awaited = 0;
+    }
     count("graphs");
+    return have_all_joined ? 0 : capture_unjoined;
   });
 }
 EXPORT int cuGraphInstantiate_v2(Graph** instance, Graph* graph, void**, char*, size_t) {

@@ -1,0 +1,1 @@
+ferry_add_extension(nccl)

@@ -1,0 +1,125 @@
+#include "distributed/job.hpp"
+
+#include <algorithm>
+
+#include "base/environment.hpp"
+#include "base/format.hpp"
+#include "distributed/cores.hpp"
+#include "ferry/elementwise.hpp"
+#include "ferry/views.hpp"
+#include "tensor/apply.hpp"
+#include "tensor/placement.hpp"
+#include "tensor/trace.hpp"
+
+namespace ferry {
+namespace {
+
+using core::Backend;
+using core::Exchange;
+using Transfers = std::vector<std::shared_ptr<core::Transfer>>;
+
+std::vector<Tensor> run_now(Backend& device, const Transfers& transfers,
+                            const std::vector<Tensor>& vectors) {
+  // First, so that a full memory cannot cut in between a start and its finish.
+  std::vector<Tensor> results;
+  for (const Tensor& vector : vectors) {
+    const core::Operand result = {vector.dtype(), core::row_major_layout(vector.shape())};
+    results.push_back(
+        Internals::make_tensor({result, &device, device.pool().allocate(result.buffer_bytes())}));
+  }
+  for (size_t i = 0; i < vectors.size(); ++i) {
+    transfers[i]->start(Internals::data(vectors[i]).first_element());
+  }
+  for (size_t i = 0; i < vectors.size(); ++i) {
+    transfers[i]->finish(Internals::data(results[i]).buffer());
+  }
+  return results;
+}
+
+Tensor trace_half(Backend& device, const core::Collective& half, const Tensor& vector,
+                  const Tensor& turn) {
+  const Tensor inputs[] = {vector, turn};
+  const core::Operand operands[] = {Internals::data(vector).operand, Internals::data(turn).operand};
+  return Trace::add(device, half, inputs, core::result_of(half, operands));
+}
+
+std::vector<Tensor> trace(Backend& device, const Transfers& transfers,
+                          const std::vector<Tensor>& vectors, const State& turn_cell) {
+  Tensor turn = turn_cell;
+  std::vector<Tensor> results;
+  for (size_t i = 0; i < vectors.size(); ++i) {
+    turn = trace_half(device, {transfers[i], false}, vectors[i], turn);
+    results.push_back(trace_half(device, {transfers[i], true}, vectors[i], turn));
+  }
+  for (const Tensor& result : results) turn = turn + select(result, 0, 0).to(turn.dtype());
+  turn_cell.set(turn);
+  return results;
+}
+
+}  // namespace
+
+Job::Job(core::Communicator& ranks) : ranks_(ranks), cores_(take_share_of_cores(ranks)) {
+  take_gpu_by_local_rank(ranks.local_rank());
+}
+
+void Job::require_running() const {
+  if (!has_ended_) return;
+  throw Error("The Ranks that this belongs to is gone. Keep it for the whole of main.");
+}
+
+Job::Link& Job::link_of(Backend& device) {
+  require_running();
+  if (const auto known = links_.find(&device); known != links_.end()) return known->second;
+  // Two streams would reach their exchanges in an order that differs between ranks.
+  const auto is_cuda = [](const Backend* any) { return any->kind() == core::DeviceKind::cuda; };
+  for (const auto& [other, link] : links_) {
+    if (!is_cuda(other) || !is_cuda(&device)) continue;
+    throw DeviceError(fmt::format("A rank uses one GPU, and this one has used {} and now {}.",
+                                  other->name(), device.name()));
+  }
+  const State turn(zeros({}).to(Internals::device(device)));
+  return links_[&device] = {find_route(ranks_, device), turn};
+}
+
+std::vector<Tensor> Job::exchange(std::vector<Tensor> vectors, Exchange::Kind kind, int root) {
+  if (vectors.empty()) return {};
+  Backend& device = *Internals::data(vectors[0]).device;
+  const Link& link = link_of(device);
+  const bool is_traced = Trace::current() != nullptr;
+  Transfers transfers;
+  for (Tensor& vector : vectors) {
+    if (!is_traced) require_value(vector, "exchange a tensor");
+    vector = in_order(vector, {0});
+    const Exchange exchange = {kind, vector.dtype(), vector.elements(), root};
+    transfers.push_back(link.route.channel(exchange));
+    if (is_traced && ranks_.rank() == 0) {
+      core::log_line("ranks", fmt::format("the plan exchanges {} by {}",
+                                          core::format_bytes(exchange.bytes()), link.route.name));
+    }
+  }
+  return is_traced ? trace(device, transfers, vectors, link.turn)
+                   : run_now(device, transfers, vectors);
+}
+
+bool Job::all_agree_on(const std::string& text) {
+  require_running();
+  const auto hash = static_cast<int64_t>(std::hash<std::string>()(text));
+  // The greatest complement is that of the least hash.
+  int64_t greatest[] = {hash, ~hash};
+  ranks_.exchange({Exchange::Kind::max, DType::i64, 2}, greatest);
+  return greatest[0] == ~greatest[1];
+}
+
+void Job::leave() {
+  // The others may still need what this rank has only queued.
+  for (const auto& [device, link] : links_) device->synchronize();
+  has_ended_ = true;
+  ranks_.leave();
+}
+
+void Job::abandon() {
+  has_ended_ = true;
+  ranks_.abandon();
+}
+
+}  // namespace ferry

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+
+#include "distributed/routes.hpp"
+#include "ferry/cell.hpp"
+
+namespace ferry {
+
+/// What is behind a Ranks that a launcher has started: exchanges of tensors, eager or traced.
+class Job {
+ public:
+  explicit Job(core::Communicator& ranks);
+
+  const core::Communicator& ranks() const { return ranks_; }
+  int cores() const { return cores_; }
+  const std::string& transport(core::Backend& device) { return link_of(device).route.name; }
+
+  /// Starts an exchange of each vector, in order, and then finishes them all. The vectors are on
+  /// one device, and none is empty.
+  std::vector<Tensor> exchange(std::vector<Tensor> vectors, core::Exchange::Kind kind,
+                               int root = 0);
+  /// Do all the ranks give the same text?
+  bool all_agree_on(const std::string& text);
+
+  void leave();
+  void abandon();
+
+ private:
+  struct Link {
+    Route route;
+    /// Each traced exchange reads it and sets it. That keeps a plan's exchanges in the program's
+    /// order, and keeps one whose result this rank has no use for.
+    State turn;
+  };
+
+  Link& link_of(core::Backend& device);
+  void require_running() const;
+
+  core::Communicator& ranks_;
+  int cores_;
+  std::map<core::Backend*, Link> links_;
+  bool has_ended_ = false;
+};
+
+}  // namespace ferry

@@ -1,0 +1,167 @@
+#include <atomic>
+#include <exception>
+#include <set>
+
+#include "base/format.hpp"
+#include "distributed/averaging.hpp"
+#include "distributed/launcher.hpp"
+#include "ferry/distributed.hpp"
+#include "ferry/elementwise.hpp"
+#include "ferry/random.hpp"
+#include "ferry/views.hpp"
+#include "tensor/data.hpp"
+
+namespace ferry {
+namespace {
+
+using Kind = core::Exchange::Kind;
+
+std::shared_ptr<Job> join_job() {
+  static std::atomic<bool> has_joined = false;
+  if (has_joined) {
+    throw Error("A process joins its job once. Keep one Ranks for the whole of main.");
+  }
+  core::Communicator* ranks = join_launched_ranks();
+  has_joined = ranks != nullptr;
+  return has_joined ? std::make_shared<Job>(*ranks) : nullptr;
+}
+
+void check_root(const char* caller, int root, int count) {
+  if (root >= 0 && root < count) return;
+  throw Error(fmt::format("{}: expected a root from 0 to {}, found {}.", caller, count - 1, root));
+}
+
+/// Alone, a rank's own tensor is the result of any exchange.
+Tensor exchanged(Job* job, const Tensor& x, Kind kind, int root = 0) {
+  if (job == nullptr || x.elements() == 0) return x;
+  return reshape(job->exchange({reshape(x, {-1})}, kind, root)[0], x.shape());
+}
+
+/// MPI and NCCL may each drop a NaN, so where there is one travels beside the values.
+Tensor greatest_or_nan(Job* job, const Tensor& x) {
+  const Tensor is_nan = isnan(x);
+  const Tensor both = exchanged(job, stack({where(is_nan, 0, x), is_nan.to(x.dtype())}), Kind::max);
+  return where(select(both, 0, 1) > 0, NAN, select(both, 0, 0));
+}
+
+/// The narrow dtypes are combined in a wider one, and rounded once.
+DType travelling_dtype(DType dtype) {
+  if (size_of(dtype) == 8) return dtype;
+  return is_floating(dtype) ? DType::f32 : DType::i32;
+}
+
+/// Each tied one comes once.
+std::vector<std::pair<std::string, const Cell*>> cells_of(const detail::Fields& fields) {
+  std::vector<std::pair<std::string, const Cell*>> cells;
+  std::set<const void*> seen;
+  for (const detail::Field& field : fields.list()) {
+    const Cell* cell = field.param != nullptr ? static_cast<Cell*>(field.param) : field.state;
+    if (cell != nullptr && seen.insert(Internals::data(*cell).get()).second) {
+      cells.emplace_back(field.path, cell);
+    }
+  }
+  return cells;
+}
+
+}  // namespace
+
+Ranks::Ranks() : job_(join_job()) {}
+
+Ranks::~Ranks() {
+  if (!job_) return;
+  if (std::uncaught_exceptions() > 0) {
+    job_->abandon();
+    return;
+  }
+  try {
+    job_->leave();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "ferry: %s\n", error.what());
+    job_->abandon();
+  }
+}
+
+int Ranks::rank() const { return job_ ? job_->ranks().rank() : 0; }
+
+int Ranks::count() const { return job_ ? job_->ranks().size() : 1; }
+
+int Ranks::local_rank() const { return job_ ? job_->ranks().local_rank() : 0; }
+
+std::string Ranks::transport(const Device& device) const {
+  return job_ ? job_->transport(Internals::backend(device)) : "none";
+}
+
+Tensor Ranks::allreduce(const Tensor& x, Combine combine) const {
+  const bool is_real = is_floating(x.dtype());
+  if (combine == Combine::mean && !is_real) {
+    throw ShapeError(fmt::format(
+        "allreduce: a mean needs a floating dtype, found {}. Convert it with to(DType::f32).",
+        x.dtype()));
+  }
+  Job* job = job_.get();
+  const Tensor wide = stop_gradient(x).to(travelling_dtype(x.dtype()));
+  Tensor result;
+  switch (combine) {
+    case Combine::sum: result = exchanged(job, wide, Kind::sum); break;
+    case Combine::mean: result = exchanged(job, wide, Kind::sum) / count(); break;
+    case Combine::max:
+      result = is_real ? greatest_or_nan(job, wide) : exchanged(job, wide, Kind::max);
+      break;
+    case Combine::min:
+      result = is_real ? -greatest_or_nan(job, -wide) : exchanged(job, wide, Kind::min);
+      break;
+  }
+  return result.to(x.dtype());
+}
+
+Tensor Ranks::reduce(const Tensor& x, Combine combine, int root) const {
+  check_root("reduce", root, count());
+  const Tensor combined = allreduce(x, combine);
+  return rank() == root ? combined : stop_gradient(x);
+}
+
+Tensor Ranks::broadcast(const Tensor& x, int root) const {
+  check_root("broadcast", root, count());
+  return exchanged(job_.get(), stop_gradient(x), Kind::broadcast, root);
+}
+
+void Ranks::synchronize_fields(const detail::Fields& fields, int root) const {
+  check_root("synchronize", root, count());
+  if (!job_) return;
+  const auto cells = cells_of(fields);
+  std::string outline;
+  for (const auto& [path, cell] : cells) {
+    const std::string device = cell->device().name();
+    outline += fmt::format("{} {} {} {}\n", path, cell->dtype(), cell->shape(),
+                           device.substr(0, device.find(':')));
+  }
+  if (!job_->all_agree_on(outline)) {
+    throw Error(fmt::format(
+        "The ranks' models differ in their parts, shapes, dtypes or kind of device; that of rank "
+        "{} "
+        "has {} parts, on {}. Build the same model on each, and see with `ferry doctor` whether "
+        "every machine's GPU works.",
+        rank(), cells.size(), cells.empty() ? "no device" : cells[0].second->device().name()));
+  }
+  for (const auto& [path, cell] : cells) cell->set(broadcast(*cell, root));
+}
+
+Optimiser Ranks::averaging(const Optimiser& optimiser) const {
+  Optimiser result = optimiser;
+  if (!job_) return result;
+  synchronize(result);
+  OptimiserData::of(result).agree = [job = job_](Proposal& proposal) {
+    average_over_ranks(*job, proposal);
+  };
+  return result;
+}
+
+DataLoaderOptions Ranks::shard(DataLoaderOptions options) const {
+  options.shard = {rank(), count()};
+  if (job_ && options.threads == 0) options.threads = job_->cores();
+  // Ranks draw different amounts of random numbers, so the process's stream cannot order an epoch.
+  if (!options.seed) options.seed = broadcast(rand({}, DType::f64) * 0x1p53).item<int64_t>();
+  return options;
+}
+
+}  // namespace ferry

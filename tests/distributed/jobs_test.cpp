@@ -1,0 +1,118 @@
+// Jobs of the program in tests/ranks, seen from outside.
+
+#include <fmt/core.h>
+#include <sched.h>
+
+#include "cluster.hpp"
+
+namespace ferry::core {
+namespace {
+
+const std::string transfers_only = "--gtest_filter=Transfers.*";
+
+TEST_F(Cluster, TwoAndThreeRanksPassTheirTests) {
+  for (const int ranks : {2, 3}) EXPECT_TRUE(succeeded(mpirun(ranks, {ranks_tests})));
+}
+
+TEST_F(Cluster, OpenClBuffersGoThroughTheHost) {
+  variables.erase("OCL_ICD_VENDORS");
+  variables.erase("FERRY_LIBRARY_PATH");
+  if (const auto opencl = status_of("opencl"); !opencl.functional) GTEST_SKIP() << opencl.reason;
+  variables["FERRY_DEVICE"] = "opencl";
+  EXPECT_TRUE(succeeded(mpirun(2, {ranks_tests, "--gtest_filter=Transfers.APlanExchanges*"})));
+}
+
+TEST_F(Cluster, RanksShareTheCores) {
+  cpu_set_t cores;
+  ASSERT_EQ(sched_getaffinity(0, sizeof cores, &cores), 0);
+  const auto expect_threads = [&](int ranks, const Words& words, int threads) {
+    EXPECT_THAT(mpirun(ranks, words).out,
+                HasSubstr(fmt::format("rank 0: cpu, {} threads, MPI", threads)));
+  };
+  variables["OMP_NUM_THREADS"] = "5";
+  expect_threads(2, {ranks_tests, "report"}, 5);
+
+  const Words report = {"env", "-u", "OMP_NUM_THREADS", ranks_tests, "report"};
+  expect_threads(1, report, CPU_COUNT(&cores));
+  expect_threads(2, report, std::max(1, CPU_COUNT(&cores) / 2));
+  variables["OMPI_MCA_hwloc_base_binding_policy"] = "hwthread";
+  expect_threads(1, report, 1);
+}
+
+TEST_F(Cluster, ARankThatThrowsOrReturnsEndsTheJob) {
+  EXPECT_TRUE(failed_saying(mpirun(2, {ranks_tests, "throw"}), "rank 1 gives up"));
+  EXPECT_TRUE(failed_saying(mpirun(3, {ranks_tests, "return"}), "rank 1 has finished"));
+}
+
+TEST_F(Cluster, ASilentRankEndsTheJobThoughTheLauncherSeesNothingWrong) {
+  variables["FERRY_RANK_TIMEOUT"] = "2";
+  EXPECT_TRUE(failed_saying(mpirun(2, {ranks_tests, "freeze"}), "rank 1 has not answered for 2 s"));
+}
+
+TEST_F(Cluster, RanksWithGpusOfTheirOwnUseNccl) {
+  install_driver("ptx=runs devices=2");
+  install("nccl", "first/libnccl.so.2", "");
+  EXPECT_THAT(mpirun(2, {ranks_tests, "report"}).out,
+              AllOf(HasSubstr("rank 0: cuda:0, 1 threads, NCCL"),
+                    HasSubstr("rank 1: cuda:1, 1 threads, NCCL")));
+  EXPECT_TRUE(succeeded(mpirun(2, {ranks_tests, transfers_only})));
+}
+
+TEST_F(Cluster, ARankTakesTheOnlyGpuThatItIsShown) {
+  install_driver("ptx=runs");
+  install("nccl", "first/libnccl.so.2", "");
+  const Outcome outcome =
+      mpirun(2, {"sh", "-c", "CUDA_VISIBLE_DEVICES=$PMIX_RANK exec \"$0\" report", ranks_tests});
+  EXPECT_THAT(outcome.out, HasSubstr("rank 1: cuda:0, 1 threads, NCCL"));
+}
+
+TEST_F(Cluster, RanksThatShareAGpuGoThroughTheHost) {
+  install_driver("ptx=runs devices=2");
+  install("nccl", "first/libnccl.so.2", "");
+  const Outcome report = mpirun(3, {ranks_tests, "report"});
+  EXPECT_THAT(report.out, HasSubstr("rank 2: cuda:0, 1 threads, MPI through host memory"));
+  EXPECT_THAT(report.err, Not(HasSubstr("nccl")));
+  EXPECT_TRUE(succeeded(mpirun(3, {ranks_tests, transfers_only})));
+}
+
+TEST_F(Cluster, WithoutNcclOneRankSaysSo) {
+  install_driver("ptx=runs devices=2");
+  const Outcome outcome = mpirun(2, {ranks_tests, "report"});
+  EXPECT_THAT(outcome.out, HasSubstr("rank 1: cuda:1, 1 threads, MPI through host memory"));
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("rank 0 cannot use: NCCL (libnccl.so.2) was not found"),
+                                 Not(HasSubstr("rank 1"))));
+}
+
+TEST_F(Cluster, NcclThatCannotConnectGivesTheWayRound) {
+  install_driver("ptx=runs devices=2");
+  install("nccl", "first/libnccl.so.2", "fault=no_network");
+  EXPECT_TRUE(failed_saying(mpirun(2, {ranks_tests, "report"}), "FERRY_DISABLE=nccl"));
+}
+
+TEST_F(Cluster, DoctorShowsBothExtensions) {
+  install_driver();
+  const std::string nccl = install("nccl", "first/libnccl.so.2", "");
+  const Outcome outcome = run_command({"doctor", "--require", "mpi,nccl"});
+  EXPECT_TRUE(succeeded(outcome));
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("works: 2.21.5 at " + nccl),
+                                 testing::ContainsRegex("mpi +works: .*MPI.* at /.*libmpi")));
+}
+
+TEST_F(Machine, ABrokenNcclIsRejectedWithItsReason) {
+  EXPECT_THAT(status_of("nccl").reason, HasSubstr("libnccl.so.2) was not found"));
+  install("nccl", "first/libnccl.so.2", "");
+  EXPECT_THAT(status_of("nccl").reason, HasSubstr("CUDA does not work"));
+  install_driver();
+  const std::pair<const char*, const char*> cases[] = {{"version=2804", "NCCL 2.8.4 is too old"},
+                                                       {"fault=wrong", "a wrong sum"},
+                                                       {"fault=abort", "first allreduce"}};
+  for (const auto& [settings, reason] : cases) {
+    install("nccl", "first/libnccl.so.2", settings);
+    EXPECT_THAT(status_of("nccl").reason, HasSubstr(reason));
+  }
+  remove_symbol(install("nccl", "first/libnccl.so.2", ""), "ncclBroadcast");
+  EXPECT_THAT(status_of("nccl").reason, HasSubstr("ncclBroadcast"));
+}
+
+}  // namespace
+}  // namespace ferry::core
