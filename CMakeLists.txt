@@ -18,7 +18,7 @@ find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 # These have no CMake packages.
-foreach(name csv exif jpeg stb)
+foreach(name csv exif jpeg png stb)
   find_library(FERRY_${name}_LIBRARY ${name} REQUIRED)
   list(APPEND format_libraries ${FERRY_${name}_LIBRARY})
 endforeach()

@@ -26,6 +26,7 @@ struct Preprocessing {
   /// A picture is cropped about its centre to the proportions of `shape`, and to this share of what
   /// that leaves of each side. Then it is resized.
   double crop = 1;
+  bool resizes = false;     ///< Arrays of images may have any size, as picture files always may.
   bool from_bytes = false;  ///< Values from 0 to 255 were scaled to 0 to 1.
   /// Inputs are then (x - mean) / deviation, with an entry for each channel or column. Empty if
   /// they are left as they are.

@@ -6,6 +6,7 @@
 #include "data/dataset_internals.hpp"
 #include "ferry/observations.hpp"
 #include "ferry/views.hpp"
+#include "formats/prefetch.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/host.hpp"
 
@@ -14,14 +15,6 @@ namespace {
 
 /// On the CPU and in row-major order, so that making a batch copies nothing but its own rows.
 Tensor in_rows(const Tensor& x) { return in_order(cpu(x), core::row_major_order(x.rank())); }
-
-/// The processor cannot guess which shuffled row comes next, but follows a long one by itself.
-/// Unless this is inlined first, GCC finds that it has no effect and drops the call.
-[[gnu::always_inline]] inline void prefetch_start(std::span<const std::byte> row) {
-  constexpr size_t cache_line = 64, start = 1024;
-  for (size_t at = 0; at < std::min(row.size(), start); at += cache_line)
-    __builtin_prefetch(&row[at]);
-}
 
 /// Those rows of `x` as `dtype`. `convert` is given each row's bytes and its place in the result.
 template <class Convert>

@@ -4,19 +4,17 @@
 
 #include <algorithm>
 #include <cctype>
-#include <filesystem>
 #include <map>
-#include <vector>
+#include <optional>
 
+#include "data/folders.hpp"
 #include "ferry/error.hpp"
 
 namespace ferry {
 namespace {
 
-namespace fs = std::filesystem;
-
 /// Paths by their normal names.
-using Files = std::map<std::string, fs::path>;
+using Files = std::map<std::string, std::string>;
 
 /// The same for every usual spelling: "Train-Images.idx3-ubyte.gz" gives "-train-images".
 std::string normal_name(const std::string& filename) {
@@ -37,21 +35,11 @@ Split split_of(const std::string& name) {
 
 Files list_files(const std::string& folder) {
   Files files;
-  try {
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-      const std::string filename = entry.path().filename();
-      std::error_code broken_link;
-      if (filename.starts_with('.') || entry.is_directory(broken_link)) continue;
-      // Of a file and its gzipped twin, this keeps the one that is quicker to read.
-      fs::path& kept = files[normal_name(filename)];
-      const auto rank = [](const fs::path& path) {
-        return std::pair(path.extension() == ".gz", path);
-      };
-      if (kept.empty() || rank(entry.path()) < rank(kept)) kept = entry.path();
-    }
-  } catch (const fs::filesystem_error& error) {
-    throw FileError(fmt::format("Cannot read {} as a folder of IDX files: {}.", folder,
-                                error.code().message()));
+  for (const Entry& entry : list_folder(folder)) {
+    if (entry.is_folder) continue;
+    // Of a file and its gzipped twin, this keeps the one that is quicker to read.
+    std::string& kept = files[normal_name(entry.name)];
+    if (kept.empty() || (kept.ends_with(".gz") && !entry.name.ends_with(".gz"))) kept = entry.path;
   }
   return files;
 }
@@ -81,15 +69,23 @@ std::string only_match(const std::string& folder, const Files& files, Split spli
   return paths[0];
 }
 
-}  // namespace
-
-IdxPaths find_idx_files(const std::string& folder, std::initializer_list<Split> splits) {
-  const Files files = list_files(folder);
-  const auto* found = std::find_if(splits.begin(), splits.end(), [&](Split split) {
+std::optional<Split> first_present(const Files& files, const std::vector<Split>& splits) {
+  const auto found = std::ranges::find_if(splits, [&](Split split) {
     return !matches(files, split, "images").empty() || !matches(files, split, "labels").empty();
   });
-  const Split split = found != splits.end() ? *found : *splits.begin();
+  return found == splits.end() ? std::nullopt : std::optional(*found);
+}
+
+}  // namespace
+
+IdxPaths find_idx_files(const std::string& folder, const std::vector<Split>& splits) {
+  const Files files = list_files(folder);
+  const Split split = first_present(files, splits).value_or(splits[0]);
   return {only_match(folder, files, split, "images"), only_match(folder, files, split, "labels")};
+}
+
+bool has_idx_files(const std::string& folder, const std::vector<Split>& splits) {
+  return first_present(list_files(folder), splits).has_value();
 }
 
 }  // namespace ferry

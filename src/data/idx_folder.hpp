@@ -2,8 +2,8 @@
 
 // Finding a dataset's IDX files by their names.
 
-#include <initializer_list>
 #include <string>
+#include <vector>
 
 namespace ferry {
 
@@ -16,6 +16,7 @@ struct IdxPaths {
 
 /// The two files of the first of `splits` of which the folder holds any.
 /// Throws FileError if one is missing, or if several could be meant.
-IdxPaths find_idx_files(const std::string& folder, std::initializer_list<Split> splits);
+IdxPaths find_idx_files(const std::string& folder, const std::vector<Split>& splits);
+bool has_idx_files(const std::string& folder, const std::vector<Split>& splits);
 
 }  // namespace ferry

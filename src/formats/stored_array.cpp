@@ -4,6 +4,7 @@
 
 #include "base/format.hpp"
 #include "cpu/cpu.hpp"
+#include "formats/prefetch.hpp"
 #include "formats/text.hpp"
 #include "tensor/data.hpp"
 #include "tensor/host.hpp"
@@ -151,6 +152,11 @@ Tensor StoredArray::rows(const std::vector<int64_t>& indices) const {
   result_shape[0] = std::ssize(indices);
   const Tensor result = host_tensor(dtype(), result_shape, [&](std::span<std::byte> to) {
     for (size_t i = 0; i < indices.size(); ++i) {
+      if (i + 1 < indices.size() && !is_column_major) {
+        const int64_t stored_bytes = length * type.bytes;
+        prefetch_start(std::as_bytes(std::span(bytes.view))
+                           .subspan(indices[i + 1] * stored_bytes, stored_bytes));
+      }
       read_elements(*this, is_column_major ? indices[i] : indices[i] * length, length,
                     is_column_major ? shape[0] : 1, to.data() + i * row_bytes);
     }

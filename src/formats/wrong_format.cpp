@@ -2,15 +2,30 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <vector>
 
 namespace ferry {
 namespace {
 
+constexpr struct {
+  size_t at;
+  std::string_view mark, name;
+} other_pictures[] = {{0, "GIF8", "a GIF"},
+                      {8, "WEBP", "a WebP picture"},
+                      {0, "II*", "a TIFF"},
+                      {0, {"MM\0*", 4}, "a TIFF"},
+                      {4, "ftyp", "a HEIC or AVIF picture"}};
+
 std::string looks_like(std::string_view start) {
   if (start.empty()) return "it is empty";
   if (start.starts_with("PK\3\4")) return "it looks like a zip archive, as .zip and .pt files are";
   if (start.starts_with("\x1f\x8b")) return "it holds gzipped data; unpack it first";
+  for (const auto& [at, mark, name] : other_pictures) {
+    if (start.substr(std::min(at, start.size())).starts_with(mark)) {
+      return fmt::format("it looks like {}; convert it to JPEG or PNG", name);
+    }
+  }
   if (start.starts_with("version https://")) {
     return "it looks like a Git LFS pointer; fetch the real file with git lfs pull";
   }

@@ -125,7 +125,7 @@ TEST_F(IdxFolder, NamesFilesThatDisagree) {
   scratch.write("T10K_Images.idx3-ubyte", idx_file({1, 2, 1}, "ab"));
   EXPECT_TRUE(is_refused({"T10K_Images", "[1, 2, 1]", "train-images", "[1, 1, 2]"}));
   scratch.write("T10K_Images.idx3-ubyte", idx_file({0, 1, 2}, ""));
-  EXPECT_TRUE(is_refused({"T10K_Images", "no images"}));
+  EXPECT_TRUE(is_refused({"T10K_Images", "no samples"}));
   scratch.write("T10K_Images.idx3-ubyte", idx_file({1}, "a"));
   EXPECT_TRUE(is_refused({"T10K_Images", "does not hold images"}));
   scratch.write("train-labels.idx1-ubyte", idx_file({3}, "abc"));

@@ -1,0 +1,217 @@
+#include <algorithm>
+#include <cmath>
+
+#include "base/format.hpp"
+#include "data/inputs.hpp"
+#include "data/rendering.hpp"
+#include "ferry/views.hpp"
+#include "tensor/host.hpp"
+
+namespace ferry {
+namespace {
+
+using Namer = std::function<std::string(int64_t)>;
+
+constexpr int64_t most_channels_last = 4;
+/// Reading a row of more bytes than this is worth handing to a thread.
+constexpr int64_t long_row_bytes = 16 << 10;
+
+Shape with_rows(int64_t rows, const Shape& sample) {
+  Shape shape = {rows};
+  for (const int64_t size : sample) shape.push_back(size);
+  return shape;
+}
+
+/// An array seen as samples of a given shape.
+struct Rows {
+  StoredArray array;
+  Namer name;
+  bool has_channels_last = false;
+  Shape sample;
+
+  Tensor read(const Indices& indices) const {
+    const Tensor stored = array.rows(indices);
+    if (has_channels_last) return permute(stored, {0, 3, 1, 2});
+    return reshape(stored, with_rows(std::ssize(indices), sample));
+  }
+
+  /// `x` is f32 of those rows.
+  void check_finite(const Tensor& x, const Indices& indices) const {
+    if (array.type.kind != 'f') return;
+    const HostBytes host(x);
+    const std::span values(reinterpret_cast<const float*>(host.bytes().data()), x.elements());
+    const auto bad =
+        std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
+    if (bad == values.end()) return;
+    const int64_t row = (bad - values.begin()) / (x.elements() / std::ssize(indices));
+    throw FileError(
+        fmt::format("{}: expected finite numbers, found {}.", name(indices[row]), *bad));
+  }
+
+  /// Do some of its samples hold only whole numbers from 0 to 255, not all 0 or 1?
+  bool looks_like_bytes() const {
+    constexpr int64_t most_values = 1 << 18;
+    const Indices some =
+        spread(array.shape[0], std::max<int64_t>(most_values / sample.elements(), 2));
+    const std::vector<float> values = array.rows(some).to_vector<float>();
+    const auto is_byte = [](float v) { return v >= 0 && v <= UINT8_MAX && v == std::floor(v); };
+    return std::ranges::all_of(values, is_byte) && std::ranges::max(values) > 1;
+  }
+};
+
+/// Two axes are a grey image. Three are an image too, whose few channels may come last.
+Rows as_rows(const StoredArray& array, const Namer& name) {
+  Shape sample = std::vector(array.shape.begin() + 1, array.shape.end());
+  const bool has_channels_last =
+      sample.rank() == 3 && sample[2] <= most_channels_last && sample[0] > most_channels_last;
+  if (has_channels_last) sample = {sample[2], sample[0], sample[1]};
+  if (sample.rank() == 2) sample = {1, sample[0], sample[1]};
+  if (sample.rank() == 0) sample = {1};
+  return {array, name, has_channels_last, sample};
+}
+
+template <class Value>
+Tensor normalised(const Tensor& x, float white, const Preprocessing& preprocessing) {
+  // A table's numbers may differ only in digits that a float does not have.
+  using Real = std::conditional_t<std::is_same_v<Value, double>, double, float>;
+  const HostBytes source(x.to(dtype_of<Value>()));
+  const auto groups = std::ssize(preprocessing.mean);
+  const int64_t run = groups == 0 ? x.elements() : preprocessing.shape.elements() / groups;
+  return host_tensor(DType::f32, x.shape(), [&](std::span<std::byte> bytes) {
+    const auto* from = reinterpret_cast<const Value*>(source.bytes().data());
+    auto* to = reinterpret_cast<float*>(bytes.data());
+    for (int64_t start = 0, end = x.elements(); start < end; start += run) {
+      const int64_t group = groups == 0 ? 0 : start / run % groups;
+      const Real mean = groups == 0 ? 0 : preprocessing.mean[group] * white;
+      const Real deviation = groups == 0 ? white : preprocessing.deviation[group] * white;
+#pragma omp simd
+      for (int64_t i = start; i < start + run; ++i) to[i] = (from[i] - mean) / deviation;
+    }
+  });
+}
+
+class ArrayInputs : public Inputs {
+ public:
+  ArrayInputs(const StoredArray& array, const Namer& name) {
+    if (array.shape.rank() == 0 || array.shape.elements() == 0) {
+      throw FileError(fmt::format("{} holds no samples: it is {} {}.", array.source, array.dtype(),
+                                  array.shape));
+    }
+    rows_ = as_rows(array, name);
+    holds_u8_ = array.dtype() == DType::u8;
+  }
+
+  Preprocessing describe(const Indices& /*training*/, const DataOptions& options) const override {
+    if (rows_.sample.rank() != 3) return {.shape = rows_.sample, .from_bytes = holds_u8_};
+    Preprocessing preprocessing = describe_images(rows_.sample, options);
+    preprocessing.from_bytes = holds_u8_ || rows_.looks_like_bytes();
+    return preprocessing;
+  }
+
+  detail::Samples prepared(const Preprocessing& preprocessing,
+                           const Augmentation& changes) const override {
+    const Rows rows = fitted(preprocessing);
+    const float white = holds_bytes(preprocessing) ? UINT8_MAX : 1;
+    detail::Samples samples = {
+        .count = rows.array.shape[0], .name = rows.name, .work = detail::Work::decoding};
+    if (rows.sample != preprocessing.shape || preprocessing.crop != 1 ||
+        !changes_nothing(changes)) {
+      samples.one = [=](int64_t index) {
+        const Shape& to = preprocessing.shape;
+        const Window window = choose_window(rows.sample[1], rows.sample[2], {to[1], to[2]},
+                                            preprocessing.crop, changes);
+        const Tensor x = render(squeeze(rows.read({index}), 0), white, window, preprocessing);
+        rows.check_finite(x, {index});
+        return Batch{x};
+      };
+      return samples;
+    }
+    samples.many = [=](const Indices& indices) {
+      const Tensor stored = rows.read(indices);
+      const auto convert = stored.dtype() == DType::u8    ? normalised<uint8_t>
+                           : stored.dtype() == DType::f64 ? normalised<double>
+                                                          : normalised<float>;
+      const Tensor x = convert(stored, white, preprocessing);
+      rows.check_finite(x, indices);
+      return Batch{x};
+    };
+    if (rows.array.bytes.size() / samples.count < long_row_bytes)
+      samples.work = detail::Work::copying;
+    return samples;
+  }
+
+ protected:
+  const StoredArray& array() const { return rows_.array; }
+
+ private:
+  bool holds_bytes(const Preprocessing& preprocessing) const {
+    if (holds_u8_) return preprocessing.from_bytes || preprocessing.kind == InputKind::images;
+    return preprocessing.from_bytes && rows_.looks_like_bytes();
+  }
+
+  Rows fitted(const Preprocessing& preprocessing) const {
+    const Shape& wanted = preprocessing.shape;
+    if (rows_.sample == wanted) return rows_;
+    // One sample, saved without the first axis.
+    if (array().shape.rank() < Shape::max_rank && array().shape.elements() == wanted.elements()) {
+      StoredArray alone = array();
+      alone.shape = with_rows(1, alone.shape);
+      if (Rows rows = as_rows(alone, rows_.name); rows.sample == wanted) return rows;
+    }
+    if (preprocessing.resizes && rows_.sample.rank() == 3 &&
+        can_convert_channels(rows_.sample[0], wanted[0])) {
+      return rows_;
+    }
+    throw FileError(fmt::format("{}: expected samples of shape {}, found {} in an array of {}.",
+                                array().source, wanted, rows_.sample, array().shape));
+  }
+
+  Rows rows_;
+  bool holds_u8_;
+};
+
+class TableInputs final : public ArrayInputs {
+ public:
+  TableInputs(const std::string& path, const std::shared_ptr<const Table>& table)
+      : ArrayInputs(values_of(path, table),
+                    [=](int64_t row) { return fmt::format("{}:{}", path, table->lines[row]); }),
+        table_(table) {}
+
+  Preprocessing describe(const Indices& training, const DataOptions& /*options*/) const override {
+    const int64_t columns = std::ssize(table_->columns);
+    const Moments found = moments(array().source, table_->values, columns, training);
+    return {.kind = InputKind::table,
+            .shape = {columns},
+            .mean = found.mean,
+            .deviation = found.deviation,
+            .columns = table_->columns,
+            .label = table_->label,
+            .decimal = table_->decimal};
+  }
+
+ private:
+  static StoredArray values_of(const std::string& path, const std::shared_ptr<const Table>& table) {
+    const std::string_view view(reinterpret_cast<const char*>(table->values.data()),
+                                table->values.size() * sizeof(double));
+    return {path,
+            ElementType::of(DType::f64),
+            {table->lines.size(), table->columns.size()},
+            false,
+            {view, table}};
+  }
+
+  std::shared_ptr<const Table> table_;
+};
+
+}  // namespace
+
+std::unique_ptr<Inputs> array_inputs(const StoredArray& array) {
+  return std::make_unique<ArrayInputs>(
+      array, [source = array.source](int64_t row) { return fmt::format("{}[{}]", source, row); });
+}
+
+std::unique_ptr<Inputs> table_inputs(const std::string& path, Table table) {
+  return std::make_unique<TableInputs>(path, std::make_shared<const Table>(std::move(table)));
+}
+
+}  // namespace ferry

@@ -1,0 +1,40 @@
+#pragma once
+
+// Telling what a path holds, and finding its training or test set.
+
+#include <optional>
+
+#include "data/idx_folder.hpp"
+#include "data/targets.hpp"
+
+namespace ferry {
+
+/// A training or a test set, as its files have it.
+struct Part {
+  std::string source;
+  std::unique_ptr<Inputs> inputs;
+  Labels labels;
+  std::vector<std::string> columns = {};  ///< A table's, which its test set must have too.
+  char decimal = 0;
+};
+
+struct PartRequest {
+  /// What the part's name may say that it is, the preferred first.
+  std::vector<Split> splits;
+  TableRequest table = {};
+  std::string label_file = {};  ///< For an array that is a file of its own.
+  std::optional<Task> task = {};
+};
+
+/// Nothing, if the path holds none of those splits.
+std::optional<Part> open_part(const std::string& path, const PartRequest& request);
+Part open_idx_part(const IdxPaths& paths, std::optional<Task> task);
+/// Without a test set, some of the training set is held out.
+OpenedData assemble(const Part& train, const std::optional<Part>& test, const DataOptions& options);
+
+/// The samples in a file or folder, without their targets.
+std::unique_ptr<Inputs> open_unlabelled(const std::string& path, const TableRequest& request);
+/// Is it a file, and a picture by its contents?
+bool is_picture_file(const std::string& path);
+
+}  // namespace ferry

@@ -1,0 +1,214 @@
+#include "data/targets.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "base/arithmetic.hpp"
+#include "base/environment.hpp"
+#include "base/format.hpp"
+#include "data/dataset_internals.hpp"
+#include "formats/csv_rows.hpp"
+#include "formats/text.hpp"
+
+namespace ferry {
+namespace {
+
+constexpr size_t most_classes = 1'000'000;
+
+bool is_whole(double number) { return number == std::floor(number); }
+
+/// Each row's position of its 1; nothing unless all the rest is 0.
+std::vector<double> hot_positions(const Labels& labels) {
+  std::vector<double> positions;
+  for (auto row = labels.numbers.begin(); row != labels.numbers.end(); row += labels.width) {
+    const auto end = row + labels.width, hot = std::find(row, end, 1);
+    if (hot == end || std::count(row, end, 0) != labels.width - 1) return {};
+    positions.push_back(static_cast<double>(hot - row));
+  }
+  return positions;
+}
+
+std::string class_name(const Labels& labels, int64_t sample) {
+  if (!labels.names.empty()) return labels.names[sample];
+  // Adding 0 turns -0 into 0.
+  const double number = labels.numbers[sample] + 0.0;
+  return is_whole(number) ? fmt::format("{:.0f}", number) : fmt::format("{}", number);
+}
+
+/// Each class's name, and the first sample that has it.
+std::map<std::string, int64_t> first_samples(const Labels& labels) {
+  if (labels.width != 1) {
+    throw FileError(fmt::format(
+        "{} does not hold classes: expected one label or a one-hot row for each sample, found rows "
+        "of {} numbers.",
+        labels.source, labels.width));
+  }
+  std::map<std::string, int64_t> firsts;
+  for (int64_t i = 0; i < labels.count(); ++i) {
+    firsts.try_emplace(class_name(labels, i), i);
+    if (firsts.size() <= most_classes) continue;
+    throw FileError(fmt::format("{} holds more than {} classes. Is it a regression?", labels.source,
+                                most_classes));
+  }
+  return firsts;
+}
+
+void warn_of_twins(const std::string& source, const std::vector<std::string>& classes) {
+  std::map<std::string, const std::string*> by_lower_case;
+  for (const std::string& name : classes) {
+    const auto [twin, is_new] = by_lower_case.try_emplace(lower_case(name), &name);
+    if (is_new) continue;
+    return core::warn_once(fmt::format("{}: {} and {} are taken to be different classes.", source,
+                                       excerpt(*twin->second), excerpt(name)));
+  }
+}
+
+}  // namespace
+
+Labels array_labels(const StoredArray& array, std::optional<Task> task) {
+  const Shape& shape = array.shape;
+  const int64_t width = shape.rank() == 2 ? shape[1] : 1;
+  if (shape.rank() < 1 || shape.rank() > 2 || width == 0 || (array.type.is_text() && width != 1)) {
+    throw FileError(fmt::format("{} does not hold labels: expected [n] or [n, outputs], found {}.",
+                                array.source, shape));
+  }
+  if (array.type.is_text()) return {.source = array.source, .names = array.texts()};
+
+  Labels labels = {.source = array.source,
+                   .numbers = array.tensor().to_vector<double>(),
+                   .width = width,
+                   .are_integers = array.type.kind != 'f'};
+  constexpr double largest_exact = 0x1p53;
+  for (size_t i = 0; i < labels.numbers.size(); ++i) {
+    const double number = labels.numbers[i];
+    if (labels.are_integers ? std::abs(number) < largest_exact : std::isfinite(number)) continue;
+    throw FileError(
+        fmt::format("{}[{}]: expected a finite label, and an integer below 2^53, found {}.",
+                    array.source, i / width, number));
+  }
+  if (width == 1 || task == Task::regression) return labels;
+  std::vector<double> positions = hot_positions(labels);
+  if (positions.empty()) return labels;
+  return {.source = array.source, .numbers = std::move(positions), .are_integers = true};
+}
+
+Labels table_labels(const std::string& path, Table& table, std::optional<Task> task) {
+  Labels labels = {.source = fmt::format("{}, column {}", path, excerpt(table.label))};
+  std::vector<std::string> names = std::move(table.labels);
+  std::vector<double> numbers = std::move(table.label_numbers);
+  const auto is_text = [](double number) { return std::isnan(number); };
+  const size_t texts = std::ranges::count_if(numbers, is_text);
+  if (texts == 0) {
+    labels.numbers = std::move(numbers);
+    return labels;
+  }
+  // Among numbers, a word is more likely a missing value than a class.
+  if (task == Task::regression || (!task && 2 * texts < numbers.size())) {
+    const size_t row = std::ranges::find_if(numbers, is_text) - numbers.begin();
+    throw error_at(path, table.lines[row],
+                   fmt::format("expected a number in column {}, found {}. Correct it, or use "
+                               "--task classification if it names a class.",
+                               excerpt(table.label), excerpt(names[row])));
+  }
+  labels.names = std::move(names);
+  return labels;
+}
+
+Task task_of(const Labels& labels) {
+  if (!labels.names.empty()) return Task::classification;
+  if (labels.width > 1 || !std::ranges::all_of(labels.numbers, is_whole)) return Task::regression;
+  if (labels.are_integers) return Task::classification;
+  // Prices and ages are whole too, but few samples share one.
+  constexpr size_t surely_classes = 20, fewest_to_a_class = 10;
+  const size_t values = std::set(labels.numbers.begin(), labels.numbers.end()).size();
+  if (values <= surely_classes || values * fewest_to_a_class <= labels.numbers.size()) {
+    return Task::classification;
+  }
+  core::warn_once(fmt::format(
+      "{} has {} different values in {} samples, so this is a regression. If they are classes, use "
+      "--task classification.",
+      labels.source, values, labels.count()));
+  return Task::regression;
+}
+
+std::vector<std::string> classes_of(const Labels& train, const Labels* test) {
+  const bool are_numbers = train.names.empty() && (test == nullptr || test->names.empty());
+  std::set<std::pair<double, std::string>> ordered;
+  std::optional<std::string> untrained;
+  for (const Labels* labels : {&train, test}) {
+    if (labels == nullptr) continue;
+    for (const auto& [name, sample] : first_samples(*labels)) {
+      const bool is_new = ordered.emplace(are_numbers ? labels->numbers[sample] : 0, name).second;
+      if (is_new && labels == test && !untrained) untrained = name;
+    }
+  }
+  if (untrained) {
+    core::warn_once(fmt::format("{} holds labels, such as {}, that never occur in {}.",
+                                test->source, excerpt(*untrained), train.source));
+  }
+  std::vector<std::string> classes;
+  classes.reserve(ordered.size());
+  for (const auto& [number, name] : ordered) classes.push_back(name);
+  if (classes.size() == 1) {
+    core::warn_once(fmt::format("{} holds only one class, {}, so there is nothing to learn.",
+                                train.source, excerpt(classes[0])));
+  }
+  warn_of_twins(train.source, classes);
+  return classes;
+}
+
+Indices class_indices(const Labels& labels, const std::vector<std::string>& classes) {
+  std::map<std::string, int64_t> index_of;
+  for (const std::string& name : classes) index_of.emplace(name, index_of.size());
+  Indices indices(labels.count());
+  for (size_t i = 0; i < indices.size(); ++i) indices[i] = index_of.at(class_name(labels, i));
+  return indices;
+}
+
+void require_numbers(const Labels& labels) {
+  if (labels.names.empty()) return;
+  throw FileError(fmt::format("{}: a regression needs numbers, found names such as {}.",
+                              labels.source, excerpt(labels.names[0])));
+}
+
+Tensor standardised_targets(const Labels& labels, const Preprocessing& preprocessing) {
+  require_numbers(labels);
+  if (labels.width != preprocessing.outputs()) {
+    throw FileError(
+        fmt::format("{}: expected {} targets for each sample, as in training, found {}.",
+                    labels.source, preprocessing.outputs(), labels.width));
+  }
+  std::vector<float> targets(labels.numbers.size());
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const size_t output = i % labels.width;
+    targets[i] = (labels.numbers[i] - preprocessing.target_mean[output]) /
+                 preprocessing.target_deviation[output];
+  }
+  return {targets, {labels.count(), labels.width}};
+}
+
+HeldOut hold_out(const Indices& strata, uint64_t seed) {
+  Indices order(strata.size());
+  std::iota(order.begin(), order.end(), 0);
+  shuffle(order, core::mix_bits(seed));
+  Indices sizes(std::ranges::max(strata) + 1);
+  for (const int64_t stratum : strata) ++sizes[stratum];
+  // Taking every tenth of a line-up by strata is fair to each, and to the total. A class's only
+  // sample is left out of it, unless there is no other to take.
+  if (std::ranges::max(sizes) > 1)
+    std::erase_if(order, [&](int64_t i) { return sizes[strata[i]] == 1; });
+  std::ranges::stable_sort(order, {}, [&](int64_t i) { return strata[i]; });
+  constexpr size_t every = 10;
+  std::vector<bool> is_held(strata.size());
+  for (size_t i = std::min(every / 2, order.size()) - 1; i < order.size(); i += every) {
+    is_held[order[i]] = true;
+  }
+  HeldOut parts;
+  for (size_t i = 0; i < strata.size(); ++i) (is_held[i] ? parts.test : parts.train).push_back(i);
+  return parts;
+}
+
+}  // namespace ferry

@@ -1,0 +1,108 @@
+#include "formats/csv_rows.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "formats/text.hpp"
+#include "formats/wrong_format.hpp"
+
+namespace ferry {
+namespace {
+
+constexpr int64_t longest_row = 16 << 20;
+
+std::string_view trimmed(std::string_view text) {
+  // Spreadsheets also pad with the space that does not break.
+  constexpr std::string_view spaces[] = {" ", "\t", "\u00a0"};
+  for (size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view space : spaces) {
+      if (text.starts_with(space)) text.remove_prefix(space.size());
+      if (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+FileError error_at(const std::string& path, int64_t line, std::string_view reason) {
+  return FileError(fmt::format("{}, line {}: {}", path, line, reason));
+}
+
+std::string csv_text(const std::string& path, std::string_view file) {
+  const bool is_utf16 = file.starts_with("\xff\xfe") || file.starts_with("\xfe\xff");
+  const std::string_view start = file.substr(0, 64);
+  const std::string lower_start = lower_case(start);
+  const bool is_html = lower_start.find("<html") != std::string::npos ||
+                       lower_start.find("<!doctype") != std::string::npos;
+  const bool is_binary = !is_utf16 && start.find('\0') != std::string_view::npos;
+  if (file.empty() || is_html || is_binary || start.starts_with("version https://")) {
+    throw wrong_format(path, "a CSV file", start);
+  }
+  if (file.starts_with("\xef\xbb\xbf")) file.remove_prefix(3);
+  std::string text;
+  text.reserve(file.size());
+  if (to_utf8(file, is_utf16 ? "UTF-16" : "UTF-8", text)) return text;
+  int64_t line = 0;
+  text += '?';
+  for (std::string_view rest = text; !rest.empty(); take_line(rest)) ++line;
+  throw error_at(path, line, "the text is not UTF-8. Save the file as CSV UTF-8.");
+}
+
+std::string_view take_line(std::string_view& text) {
+  size_t end =
+      std::ranges::find_if(text, [](char c) { return c == '\n' || c == '\r'; }) - text.begin();
+  end += text.substr(end).starts_with("\r\n") ? 2 : 1;
+  const std::string_view line = text.substr(0, end);
+  text.remove_prefix(line.size());
+  return line;
+}
+
+CsvRows::CsvRows(const std::string& path, const CsvStart& start) : path_(path), rest_(start) {
+  csv_init(&parser_, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
+  csv_set_delim(&parser_, start.delimiter);
+  csv_set_space_func(&parser_, [](unsigned char c) -> int { return c == ' '; });
+  // Its buffer grows by this much at a time.
+  csv_set_blk_size(&parser_, 1 << 16);
+}
+
+bool CsvRows::next() {
+  while (!rest_.text.empty()) {
+    read_row();
+    if (!std::ranges::all_of(fields_, &std::string::empty)) return true;
+  }
+  return false;
+}
+
+void CsvRows::read_row() {
+  const auto on_field = [](void* text, size_t size, void* self) {
+    static_cast<CsvRows*>(self)->fields_.emplace_back(
+        trimmed({static_cast<const char*>(text), size}));
+  };
+  const auto on_row = [](int /*ending*/, void* self) {
+    static_cast<CsvRows*>(self)->has_row_ = true;
+  };
+  fields_.clear();
+  line_ = rest_.line;
+  has_row_ = false;
+  for (int64_t length = 0; !has_row_ && !rest_.text.empty(); ++rest_.line) {
+    const std::string_view line = take_line(rest_.text);
+    length += std::ssize(line);
+    if (length > longest_row) {
+      throw error_at(
+          path_, line_,
+          fmt::format("a row has at most {} bytes. Is a quote not closed?", longest_row));
+    }
+    if (csv_parse(&parser_, line.data(), line.size(), on_field, on_row, this) != line.size()) {
+      throw error_at(path_, line_,
+                     "a quote is out of place. Put the whole field in quotes, and double any that "
+                     "are inside it.");
+    }
+  }
+  if (!has_row_ && csv_fini(&parser_, on_field, on_row, this) != 0) {
+    throw error_at(path_, line_, "a quote is never closed.");
+  }
+}
+
+}  // namespace ferry

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <csv.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ferry/error.hpp"
+
+namespace ferry {
+
+/// The file as UTF-8. It is that already, or UTF-16 with a byte order mark.
+std::string csv_text(const std::string& path, std::string_view file);
+
+/// "data.csv, line 3: " and the reason.
+FileError error_at(const std::string& path, int64_t line, std::string_view reason);
+
+/// Where rows begin, and what parts their fields.
+struct CsvStart {
+  std::string_view text;
+  int64_t line = 1;
+  char delimiter = ',';
+};
+
+/// The rows of RFC 4180 text, one at a time, without those that are blank.
+class CsvRows {
+ public:
+  CsvRows(const std::string& path, const CsvStart& start);
+  CsvRows(const CsvRows&) = delete;
+  CsvRows& operator=(const CsvRows&) = delete;
+  ~CsvRows() { csv_free(&parser_); }
+
+  /// False at the end.
+  bool next();
+  /// Without the spaces around them.
+  const std::vector<std::string>& fields() const { return fields_; }
+  /// The one that the row begins on.
+  int64_t line() const { return line_; }
+  const CsvStart& rest() const { return rest_; }
+
+ private:
+  void read_row();
+
+  const std::string& path_;
+  CsvStart rest_;
+  csv_parser parser_ = {};
+  std::vector<std::string> fields_;
+  int64_t line_ = 0;
+  bool has_row_ = false;
+};
+
+/// Takes the first line, with its CR, LF or both, off the text.
+std::string_view take_line(std::string_view& text);
+
+}  // namespace ferry

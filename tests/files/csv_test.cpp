@@ -1,0 +1,126 @@
+#include "formats/csv_table.hpp"
+#include "support/model_checks.hpp"
+#include "support/scratch.hpp"
+
+namespace ferry::testing {
+namespace {
+
+using Names = std::vector<std::string>;
+
+std::string as_utf16(const std::string& ascii) {
+  std::string wide = "\xff\xfe";
+  for (const char c : ascii) wide += {c, '\0'};
+  return wide;
+}
+
+TEST(Csv, IsTheSameHoweverASpreadsheetSavesIt) {
+  const std::string files[] = {
+      "a,kind,b\n1.5,cat,-2\n1234,dog,0.25\n",
+      "\xef\xbb\xbf"
+      "a,kind,b\r\n1.5,cat,-2\r\n1234,dog,0.25",
+      "a,kind,b\r1.5,cat,-2\r1234,dog,0.25\r",
+      "\"a\",\"kind\",\"b\"\n\"1.5\",\"cat\",\"-2\"\n\"1,234\",\"dog\",\".25\"\n",
+      "sep=;\na;kind;b\n1,5;cat;-2\n1.234;dog;0,25\n",
+      "a,kind,b\n\"1,5\",cat,-2\n1 234,dog,\"2,5E-01\"\n",
+      as_utf16("a\tkind\tb\r\n1.5\tcat\t-2\r\n1234\tdog\t0.25\r\n"),
+      "\na,kind,b,,\n,,,,\n1.5,cat,-2,,\n\n1234,dog,0.25\n,,\n",
+      "The 5\" pets, by kind\nLabel:,kind,\n\na,kind,b\n1.5,cat,-2\n1234,dog,0.25\n",
+      "a , KIND , b\n +1.5 , cat , \u22122 \n1234\u00a0,\"dog \",0.25\n",
+      ",a,kind,b\n0,1.5,cat,-2\n1,1234,dog,0.25\n",
+  };
+  for (const std::string& file : files) {
+    SCOPED_TRACE(file);
+    const Table table = parse_table("t.csv", file, {.label = "kind"});
+    EXPECT_EQ(table.columns, Names({"a", "b"}));
+    EXPECT_EQ(table.values, std::vector({1.5, -2.0, 1234.0, 0.25}));
+    EXPECT_EQ(table.labels, Names({"cat", "dog"}));
+  }
+  const Table quoted = parse_table("t.csv", "a,y\n1,\"b,\n\"\"c\"\"\"\n2,d\n", {.label = "y"});
+  EXPECT_EQ(quoted.labels, Names({"b,\n\"c\"", "d"}));
+  EXPECT_EQ(quoted.lines, std::vector<int64_t>({2, 4}));
+}
+
+TEST(Csv, NamesTheLineAndTheCause) {
+  const struct {
+    std::string file;
+    Names message;
+    std::string label = "y";
+  } cases[] = {
+      {"1,2\n3\n", {"line 2", "expected 2 fields", "found 1"}, "2"},
+      {"a,y\n1,5,0\n", {"line 2", "expected 2 fields", "found 3"}},
+      {"Title\r\n\r\na,y\r\n1,0\r\n,1\r\n", {"line 5", "\"a\" is empty"}},
+      {"a,y\n1,\n", {"line 2", "\"y\" is empty"}},
+      {"a,y\n#N/A,0\n", {"line 2", "\"#N/A\""}},
+      {"a,y\nnan,0\n", {"line 2", "\"nan\""}},
+      {"a,y\n1e999,0\n", {"line 2", "\"1e999\""}},
+      {"a,y\n12kg,0\n", {"line 2", "\"12kg\""}},
+      {"a,y\n-,0\n", {"line 2", "\"-\""}},
+      {"a;y\n1,5;0\n2.5;1\n", {"line 3", "\"2.5\"", "',', as on line 2"}},
+      {"a;y\n1;0\n1.234;1\n", {"line 3", "\"1.234\"", "--decimal"}},
+      {"a,y\n1,\"cat\n2,dog\n", {"line 2", "never closed"}},
+      {"a,y\n1,5\" disk\n", {"line 2", "out of place"}},
+      {"a,y\n1,a\n2,caf\xe9\n", {"line 3", "UTF-8"}},
+      {"a,a,y\n1,2,3\n", {"line 1", "more than one", "\"a\""}},
+      {"a,,y\n1,2,3\n", {"line 2", "column 2", "no name"}},
+      {"a;b\n1;2\n", {"line 1", "\"y\"", "\"a\", \"b\""}},
+      {"a,b\n1,2\n", {"--label", "\"a\", \"b\""}, ""},
+      {"a,y\n", {"no rows"}},
+      {"y\n1\n", {"no column is left"}},
+      {"", {"empty"}},
+      {"<!DOCTYPE html>", {"looks like HTML"}},
+      {"a,y\n1,\"" + std::string(17 << 20, 'a'), {"line 2", "at most 16777216 bytes"}},
+  };
+  for (const auto& row : cases) {
+    Names message = row.message;
+    message.emplace_back("t.csv");
+    EXPECT_TRUE(fails_with<FileError>([&] { parse_table("t.csv", row.file, {.label = row.label}); },
+                                      message));
+  }
+  EXPECT_EQ(parse_table("t.csv", "a;y\n1.234;1\n", {.label = "y", .decimal = ','}).values[0], 1234);
+}
+
+TEST(Csv, IsStandardisedByItsTrainingRows) {
+  const Scratch scratch;
+  const std::string train =
+      scratch.write("train.csv", "id,time,same,price\na,1700000001,7,1.5\nb,1700000003,7,5.5\n");
+  const std::string test = scratch.write("test.csv", "Price;Same;Time\n\n7,5;8;1700000005\n");
+  const OpenedData data = open_data(scratch.folder(), {.label = "price", .ignore = {"ID"}});
+  const Preprocessing saved = parse_preprocessing(to_string(data.preprocessing));
+  EXPECT_EQ(saved, data.preprocessing);
+  EXPECT_EQ(saved.task(), Task::regression);
+  EXPECT_EQ(saved.outputs(), 1);
+  EXPECT_TRUE(holds(get_obs(data.train, {0, 1}).x, {-1, 0, 1, 0}));
+  EXPECT_TRUE(holds(get_obs(data.train, {0, 1}).y, {-1, 1}));
+  EXPECT_TRUE(holds(original_targets(get_obs(data.test, {0}).y, saved), {7.5}));
+
+  write_npy(scratch.path("row.npy"), Tensor({1700000002.0, 7.0}, {2}));
+  const Dataset inputs = open_inputs({test, scratch.path("row.npy"), train}, saved);
+  EXPECT_TRUE(holds(get_obs(inputs, {0, 1, 3}).x, {3, 1, 0, 0, 1, 0}));
+  EXPECT_EQ(obs_name(inputs, 0), test + ":3");
+  EXPECT_TRUE(fails_with<FileError>(
+      [&] { open_inputs({scratch.write("less.csv", "time\n1\n")}, saved); }, {"\"same\""}));
+  const std::string bare = scratch.write("bare.csv", "1,2\n3,4\n");
+  EXPECT_TRUE(holds(get_obs(open_inputs({bare}, {.shape = {2}}), {0, 1}).x, {1, 2, 3, 4}));
+}
+
+TEST(Csv, LabelsSuggestTheTask) {
+  const Scratch scratch;
+  const auto classes = [&](const Names& labels, std::optional<Task> task = {}) {
+    std::string file = "a,y\n";
+    for (const std::string& label : labels) file += "1," + label + "\n";
+    return open_data(scratch.write("t.csv", file), {.label = "y", .task = task})
+        .preprocessing.classes;
+  };
+  EXPECT_EQ(classes({"dog", "Cat", "7"}), Names({"7", "Cat", "dog"}));
+  EXPECT_EQ(classes({"10", "2.0", "-1"}), Names({"-1", "2", "10"}));
+  EXPECT_EQ(classes({"10", "2"}, Task::regression), Names());
+  EXPECT_EQ(classes({"10", "2.5"}), Names());
+  Names prices;
+  for (int i = 0; i < 30; ++i) prices.push_back(std::to_string(1000 * i));
+  EXPECT_EQ(classes(prices), Names());
+  EXPECT_TRUE(fails_with<FileError>([&] { classes({"1", "2", "n/a"}); }, {"line 4", "\"n/a\""}));
+  EXPECT_EQ(classes({"1", "2", "3+"}, Task::classification), Names({"1", "2", "3+"}));
+}
+
+}  // namespace
+}  // namespace ferry::testing
