@@ -11,15 +11,16 @@
 #include "bench/bench.hpp"
 #include "doctor.hpp"
 #include "ferry/error.hpp"
-#include "networks.hpp"
+#include "models/networks.hpp"
+#include "predict.hpp"
 #include "runtime/extension.hpp"
 #include "time.hpp"
-#include "train.hpp"
+#include "train/train.hpp"
 
 namespace ferry::cli {
 namespace {
 
-enum ExitCode { success = 0, failure = 1, bad_usage = 2 };
+enum ExitCode { success = 0, failure = 1, bad_usage = 2, signalled = 128 };
 
 /// Adds a command that calls `run` with the options which `declare` binds to its arguments.
 template <class Options>
@@ -69,6 +70,15 @@ void add_path(CLI::App& command, const char* name, std::string& path, const char
   command.add_option(name, path, help)->type_name("PATH")->check(accept("a path", is_path));
 }
 
+/// The items are separated by commas, so that the list does not swallow the argument after it.
+CLI::Option* add_list(CLI::App& command, const char* name, std::vector<std::string>& items,
+                      const char* help) {
+  return command.add_option(name, items, help)
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->default_str("");
+}
+
 void add_device(CLI::App& command, std::string& device) {
   const std::string forms = "auto, cpu, cuda[:N] or opencl[:N]";
   command.add_option("--device", device, forms)->check(accept(forms, is_device));
@@ -81,14 +91,33 @@ void declare_doctor(CLI::App& command, DoctorOptions& options) {
   command.add_flag("--json", options.json, "Print the result as one JSON object");
 }
 
+void declare_data(CLI::App& command, TrainOptions& options) {
+  add_path(
+      command, "DATA", options.data,
+      "A folder of pictures or IDX files, or an npz, npy or CSV file; by default Fashion-MNIST");
+  add_path(command, "--test", options.test,
+           "The test set; by default DATA's own, or a tenth of it");
+  command.add_option("--label", options.label, "The CSV column, or the npy file, of the targets");
+  add_list(command, "--ignore", options.ignore, "CSV columns that are not inputs");
+  command.add_option("--decimal", options.decimal, "A CSV file's decimal mark, if it is in doubt")
+      ->check(CLI::IsMember({".", ","}));
+  command.add_option("--task", options.task, "By default, what the targets suggest")
+      ->check(CLI::IsMember({"classification", "regression"}));
+  add_count(command, "--size", options.size, "Resize images to this many pixels a side");
+  add_list(command, "--augment", options.augment, "Random changes to the training images")
+      ->check(CLI::IsMember({"crop", "shift", "flip"}));
+}
+
 void declare_train(CLI::App& command, TrainOptions& options) {
-  add_path(command, "DATA", options.data, "A folder of IDX files; by default Fashion-MNIST");
-  add_path(command, "--test", options.test, "The folder of the test set, if that is not DATA");
-  command.add_option("--model", options.model, "The network, which is sized from the data")
-      ->check(CLI::IsMember(network_names()));
+  declare_data(command, options);
+  command.add_option("--model", options.model, "The network; by default one that suits the data")
+      ->check(CLI::IsMember(models::network_names()));
   add_path(command, "--weights", options.weights, "A safetensors file to start from");
-  add_count(command, "--epochs", options.epochs, "Passes over the training set");
+  add_count(command, "--epochs", options.epochs, "Passes over the training set, in all");
   add_count(command, "--batch", options.batch, "Samples in each step");
+  for (const char* name : {"--size", "--epochs", "--batch"}) {
+    command.get_option(name)->default_str("from the data");
+  }
   command.add_option("--lr", options.lr, "Adam's learning rate")
       ->check(accept("a finite number from 0", is_rate));
   command.add_option("--dtype", options.dtype, "The precision of products; weights stay f32")
@@ -97,9 +126,30 @@ void declare_train(CLI::App& command, TrainOptions& options) {
       ->check(accept("a whole number from 0", is_seed));
   command.add_flag("--deterministic", options.deterministic, "Give the same bits on every run");
   add_device(command, options.device);
-  add_path(command, "--out", options.out, "The folder for the model; by default runs/MODEL-N");
-  command.add_flag("--overwrite", options.overwrite, "Replace a model that is already in --out")
+  add_path(command, "--out", options.out, "The folder for the run; by default runs/MODEL-N");
+  command.add_flag("--overwrite", options.overwrite, "Replace a run that is already in --out")
       ->needs("--out");
+  command
+      .add_flag("--resume", options.resume, "Go on with the run in --out, or the latest in runs/")
+      ->excludes("--overwrite");
+  command.add_flag("--json", options.json, "Print the result as one JSON object");
+  command.parse_complete_callback([&] {
+    for (const CLI::Option* option : command.parse_order())
+      options.given.insert(option->get_name());
+  });
+}
+
+void declare_predict(CLI::App& command, PredictCommand& options) {
+  add_path(command, "DIR", options.run, "The folder that ferry train saved, or the model in it");
+  command.get_option("DIR")->required();
+  command
+      .add_option("INPUT", options.inputs, "Pictures, folders of them, or npy, npz or CSV files")
+      ->required()
+      ->type_name("PATH")
+      ->default_str("")
+      ->check(accept("a path", is_path));
+  add_count(command, "--batch", options.batch, "Samples at a time");
+  add_device(command, options.device);
   command.add_flag("--json", options.json, "Print the result as one JSON object");
 }
 
@@ -124,7 +174,8 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   add_command(app, "doctor", "Say what works here, and how to mend the rest", declare_doctor,
               doctor);
-  add_command(app, "train", "Train an image classifier and save it", declare_train, train);
+  add_command(app, "train", "Train a model on pictures, arrays or a table", declare_train, train);
+  add_command(app, "predict", "Apply a trained model to new data", declare_predict, predict);
   add_command(app, "time", "Time one step of a workload", declare_time, time_workload);
   app.add_subcommand("bench", "Check or time convolutions, with benchdnn's arguments");
 
@@ -150,6 +201,9 @@ int main(int argc, char** argv) {
       throw ferry::FileError(std::string("Cannot write the result: ") + std::strerror(errno) + ".");
     }
     return status;
+  } catch (const ferry::cli::Interrupted& stop) {
+    std::fprintf(stderr, "ferry: %s\n", stop.what());
+    return ferry::cli::signalled + stop.signal;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "ferry: %s\n", error.what());
     return ferry::cli::failure;

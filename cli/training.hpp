@@ -13,11 +13,13 @@ inline Device chosen_device(const std::string& name) {
   return name == "auto" ? gpu_device() : Device(name);
 }
 
-/// Trains a classifier on one batch, and gives the batch's mean loss.
+/// Trains on one batch, and gives the batch's mean loss.
 inline Tensor train_on_batch(const Chain& model, const Optimiser& optimiser, const Tensor& x,
-                             const Tensor& y) {
-  const auto [loss, gradients] =
-      with_gradient([&] { return logit_cross_entropy(model(x), y); }, model, optimiser);
+                             const Tensor& y, Task task = Task::classification) {
+  const auto objective = [&] {
+    return task == Task::regression ? mse(model(x), y) : logit_cross_entropy(model(x), y);
+  };
+  const auto [loss, gradients] = with_gradient(objective, model, optimiser);
   update(optimiser, model, gradients);
   return loss;
 }

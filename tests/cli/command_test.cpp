@@ -1,80 +1,10 @@
-#include <gtest/gtest.h>
-#include <sys/wait.h>
+#include "command.hpp"
 
 #include <algorithm>
 #include <ferry/device.hpp>
-#include <nlohmann/json.hpp>
-#include <random>
-
-#include "support/scratch.hpp"
 
 namespace ferry::testing {
 namespace {
-
-using Json = nlohmann::json;
-using Names = std::set<std::string>;
-
-struct Outcome {
-  int status;
-  std::string out, err;
-
-  Json json() const { return Json::parse(out); }
-};
-
-/// Runs in a folder that holds only `data`: noisy 8 x 8 images with the class's row lit.
-class Command : public ::testing::Test {
- protected:
-  Command() {
-    write_images("train", 96);
-    write_images("t10k", 32);
-  }
-
-  /// `before` is put in front of the command: variables, or shell settings.
-  Outcome ferry(const std::string& arguments, const std::string& before = "") const {
-    const Scratch streams;
-    const std::string line = "cd '" + scratch.folder() + "' && unset FERRY_QUIET FERRY_DEVICE; " +
-                             before + " '" + beside_program("../bin/ferry") + "' " + arguments +
-                             " >'" + streams.path("out") + "' 2>'" + streams.path("err") + "'";
-    const int status = std::system(line.c_str());
-    return {WEXITSTATUS(status), contents_of(streams.path("out")),
-            contents_of(streams.path("err"))};
-  }
-
-  Outcome train(const std::string& arguments, const std::string& before = "") const {
-    return ferry("train data --device cpu --epochs 1 --batch 32 " + arguments, before);
-  }
-
-  /// It fails before training, says `message`, and leaves nothing behind.
-  void expect_refusal(const Outcome& outcome, const std::string& message, int status = 1) const {
-    EXPECT_EQ(outcome.status, status) << outcome.err;
-    EXPECT_NE(outcome.err.find(message), std::string::npos) << outcome.err;
-    EXPECT_EQ(outcome.err.find("Training"), std::string::npos) << outcome.err;
-    EXPECT_EQ(outcome.out, "");
-    EXPECT_EQ(scratch.names(), Names{"data"});
-  }
-
-  std::string model_in(const std::string& folder) const {
-    return contents_of(scratch.path(folder + "/model.safetensors"));
-  }
-
-  Scratch scratch;
-
- private:
-  void write_images(const std::string& split, uint32_t count) const {
-    std::mt19937 random(count);
-    std::string pixels, labels;
-    for (uint32_t i = 0; i < count; ++i) {
-      const uint32_t label = 2 * (i % 3) + 1;
-      labels += static_cast<char>(label);
-      for (uint32_t at = 0; at < 64; ++at) {
-        pixels += static_cast<char>(random() % 64 + (at / 8 == label ? 190 : 0));
-      }
-    }
-    scratch.write_gzipped("data/" + split + "-images-idx3-ubyte.gz",
-                          idx_file({count, 8, 8}, pixels));
-    scratch.write("data/" + split + "-labels-idx1-ubyte", idx_file({count}, labels));
-  }
-};
 
 TEST_F(Command, ExitsWithTwoOnBadUsage) {
   const std::pair<const char*, const char*> cases[] = {
@@ -90,6 +20,10 @@ TEST_F(Command, ExitsWithTwoOnBadUsage) {
       {"train --device tpu", "--device"},
       {"train --device cuda:x", "--device"},
       {"train --out ''", "--out"},
+      {"train --resume --out a --overwrite", "--overwrite"},
+      {"train --augment blur", "flip"},
+      {"train --task guess", "regression"},
+      {"predict run", "INPUT"},
       {"time", "WORKLOAD"},
       {"time resnet", "convnet-train"},
   };
@@ -153,6 +87,11 @@ TEST_F(Command, NeverOverwritesARunUnasked) {
   EXPECT_EQ(model_in("old"), "precious");
   EXPECT_EQ(train("--out old --overwrite").status, 0);
   EXPECT_NE(model_in("old").find("11.weight"), std::string::npos);
+
+  for (const std::string name : {"checkpoint.safetensors", "metrics.csv", "report.html"}) {
+    scratch.write("holds-" + name + "/" + name, "precious");
+    EXPECT_THAT(train("--out holds-" + name).err, HasSubstr(name + " exists already"));
+  }
 }
 
 TEST_F(Command, KeepsTheOldModelWhenSavingFails) {

@@ -4,6 +4,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <cmath>
+
 #include "base/environment.hpp"
 
 namespace ferry::cli {
@@ -21,13 +23,21 @@ std::string bar(double fraction) {
   return fmt::format("[{:{}}]", std::string(static_cast<int>(fraction * width), '='), width);
 }
 
+std::string duration(double seconds) {
+  const int64_t whole = std::llround(seconds);
+  if (whole < 60) return fmt::format("{} s", whole);
+  if (whole < 3600) return fmt::format("{} min {:02} s", whole / 60, whole % 60);
+  return fmt::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
+}
+
 void print(const std::string& text) { std::fputs(text.c_str(), stderr); }
 
 }  // namespace
 
-Progress::Progress(std::string title, int64_t samples)
+Progress::Progress(std::string title, int64_t samples, int64_t done_before)
     : title_(std::move(title)),
       samples_(samples),
+      done_before_(done_before),
       on_terminal_(::isatty(STDERR_FILENO) != 0 && core::environment("TERM") != "dumb") {}
 
 Progress::~Progress() {
@@ -36,12 +46,11 @@ Progress::~Progress() {
 
 bool Progress::is_due() const { return since_shown_.seconds() >= (on_terminal_ ? 0.1 : 5); }
 
-void Progress::show(int64_t samples_done, double loss) {
+void Progress::show(int64_t samples_done, const std::string& remark) {
   const double fraction = static_cast<double>(samples_done) / samples_;
-  const double rate = samples_done / since_start_.seconds();
-  const std::string figures =
-      fmt::format("{:3.0f}%  loss {:.4f}  {:.0f} samples/s  {:.0f} s left", 100 * fraction, loss,
-                  rate, (samples_ - samples_done) / rate);
+  const double rate = (samples_done - done_before_) / since_start_.seconds();
+  const std::string figures = fmt::format("{:3.0f}%  {}  {:.0f} samples/s  {} left", 100 * fraction,
+                                          remark, rate, duration((samples_ - samples_done) / rate));
   if (on_terminal_) {
     // A line that wraps could not be erased.
     const std::string line = fmt::format("{} {} {}", title_, bar(fraction), figures);
