@@ -69,6 +69,7 @@ struct Api {
   Call<Handle> wait_for_stream{library, "cuStreamSynchronize"};
   Call<Handle*, unsigned> create_event{library, "cuEventCreate"};
   Call<Handle, Handle> record_event{library, "cuEventRecord"};
+  Call<Handle, Handle, unsigned> follow_event{library, "cuStreamWaitEvent"};
   Call<Handle> wait_for_event{library, "cuEventSynchronize"};
 
   Call<unsigned, int*, void**, Handle*> create_link{library, "cuLinkCreate_v2"};

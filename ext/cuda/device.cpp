@@ -21,7 +21,11 @@ thread_local const CudaBackend* capturing = nullptr;
 class Device final : public CudaBackend {
  public:
   Device(const Driver& driver, int ordinal)
-      : CudaBackend(ordinal), driver_(driver), api_(driver.api), staging_(api_) {
+      : CudaBackend(ordinal),
+        driver_(driver),
+        api_(driver.api),
+        staging_(api_),
+        long_uploads_(api_) {
     api_.get_device(&device_, ordinal);
     api_.device_name(model_, sizeof model_ - 1, device_);
     api_.device_memory(&memory_bytes_, device_);
@@ -58,7 +62,12 @@ class Device final : public CudaBackend {
 
   void upload(Buffer to, const void* from, int64_t bytes) override {
     const Scope scope(*this);
-    staging_.upload(pointer_to(to), static_cast<const char*>(from), bytes, stream_);
+    const auto* source = static_cast<const char*>(from);
+    if (bytes > StagingRing::slots * StagingRing::slot_bytes) {
+      long_uploads_.upload(pointer_to(to), source, bytes, stream_);
+    } else {
+      staging_.upload(pointer_to(to), source, bytes, stream_);
+    }
   }
 
   void download(void* to, Buffer from, int64_t bytes) override {
@@ -198,6 +207,7 @@ class Device final : public CudaBackend {
   std::once_flag has_side_stream_;
   SideStream* side_stream_ = nullptr;
   StagingRing staging_;
+  LongUploads long_uploads_;
   Leftovers leftovers_;
 };
 

@@ -16,7 +16,6 @@ struct SideApi {
 
   Call<void*, int> device_uuid{library, "cuDeviceGetUuid"};
   Call<Handle*, unsigned, int> create_stream{library, "cuStreamCreateWithPriority"};
-  Call<Handle, Handle, unsigned> follow_event{library, "cuStreamWaitEvent"};
   Call<Handle> destroy_event{library, "cuEventDestroy_v2"};
   Call<Handle, void (*)(void*), void*> call_host{library, "cuLaunchHostFunc"};
 };
@@ -50,14 +49,14 @@ class ForkedTransfer final : public Transfer {
   void start(Buffer from) override {
     const CudaBackend::Scope scope(lane_.device);
     lane_.api.record_event(ready_.get(), scope.stream());
-    lane_.side_api.follow_event(lane_.stream, ready_.get(), 0);
+    lane_.api.follow_event(lane_.stream, ready_.get(), 0);
     enqueue_(from.address(), result_.get(), lane_.stream);
     lane_.api.record_event(done_.get(), lane_.stream);
   }
 
   void finish(Buffer to) override {
     const CudaBackend::Scope scope(lane_.device);
-    lane_.side_api.follow_event(scope.stream(), done_.get(), 0);
+    lane_.api.follow_event(scope.stream(), done_.get(), 0);
     lane_.device.copy(to, {result_.get()}, bytes_);
   }
 

@@ -22,4 +22,19 @@ void StagingRing::upload(DevicePointer to, const char* from, int64_t bytes, Hand
   }
 }
 
+void LongUploads::upload(DevicePointer to, const char* from, int64_t bytes, Handle stream) {
+  const std::lock_guard lock(mutex_);
+  if (stream_ == nullptr) api_.create_stream(&stream_, CU_STREAM_NON_BLOCKING);
+  if (event_ == nullptr) api_.create_event(&event_, CU_EVENT_DISABLE_TIMING);
+  // Queued work may still be using the block that the pool gave for this.
+  make_follow(stream_, stream);
+  ring_.upload(to, from, bytes, stream_);
+  make_follow(stream, stream_);
+}
+
+void LongUploads::make_follow(Handle follower, Handle leader) {
+  api_.record_event(event_, leader);
+  api_.follow_event(follower, event_, 0);
+}
+
 }  // namespace ferry::core::cuda

@@ -90,6 +90,22 @@ TEST_P(Devices, UploadsKeepTheirBytesThoughTheSourceIsReused) {
   });
 }
 
+TEST_P(Devices, ALongUploadWaitsForWorkThatReadsItsBuffer) {
+  on_device([](GpuBackend& device) {
+    const std::vector<char> before(20 << 20, 1), after(before.size(), 2);
+    const Memory buffer = device.pool().allocate(std::ssize(before));
+    const Memory copy = device.pool().allocate(std::ssize(before));
+    device.upload({buffer.get()}, before.data(), std::ssize(before));
+    device.copy({copy.get()}, {buffer.get()}, std::ssize(before));
+    device.upload({buffer.get()}, after.data(), std::ssize(after));
+    std::vector<char> got(before.size());
+    device.download(got.data(), {copy.get()}, std::ssize(got));
+    EXPECT_TRUE(got == before);
+    device.download(got.data(), {buffer.get()}, std::ssize(got));
+    EXPECT_TRUE(got == after);
+  });
+}
+
 TEST_P(Devices, ThreadsShareAGlobalProgramAndGraphWhichOutliveMain) {
   on_device([](GpuBackend& device) {
     static Program program;
