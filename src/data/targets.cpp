@@ -20,6 +20,43 @@ constexpr size_t most_classes = 1'000'000;
 
 bool is_whole(double number) { return number == std::floor(number); }
 
+/// Prices and ages are whole numbers as classes are, but few samples share one.
+bool are_scattered(const std::vector<double>& numbers) {
+  constexpr size_t surely_classes = 20, fewest_to_a_class = 10;
+  const size_t values = std::set(numbers.begin(), numbers.end()).size();
+  return values > surely_classes && values * fewest_to_a_class > numbers.size();
+}
+
+/// Are most of them amounts with a unit, as "$5" and "1.5 kg" are, and "1st" and "18-25" are not?
+bool are_quantities(const std::vector<std::string>& names) {
+  constexpr std::string_view signs[] = {"$", "€", "£", "¥", "₹", "%"};
+  std::vector<double> amounts;
+  bool has_sign = false;
+  for (std::string text : names) {
+    const size_t length = text.size();
+    for (const std::string_view sign : signs) {
+      if (const size_t at = text.find(sign); at != std::string::npos) text.erase(at, sign.size());
+    }
+    const bool had_sign = text.size() < length;
+    text.erase(text.find_last_of("0123456789") + 1);
+    text.erase(0, text.find_first_not_of(' '));
+    const std::optional<double> amount =
+        parse_number(text, text.find('.') == std::string::npos ? ',' : '.');
+    if (!amount) continue;
+    amounts.push_back(*amount);
+    has_sign = has_sign || had_sign;
+  }
+  return 2 * amounts.size() > names.size() &&
+         (has_sign || !std::ranges::all_of(amounts, is_whole) || are_scattered(amounts));
+}
+
+/// Is it what a spreadsheet or a database writes where it has no value?
+bool marks_a_gap(const std::string& name) {
+  constexpr std::string_view marks[] = {"#n/a",   "#ref!", "#value!", "#div/0!",
+                                        "#name?", "n/a",   "nan",     "null"};
+  return std::ranges::find(marks, lower_case(name)) != std::end(marks);
+}
+
 /// Each row's position of its 1; nothing unless all the rest is 0.
 std::vector<double> hot_positions(const Labels& labels) {
   std::vector<double> positions;
@@ -38,22 +75,29 @@ std::string class_name(const Labels& labels, int64_t sample) {
   return is_whole(number) ? fmt::format("{:.0f}", number) : fmt::format("{}", number);
 }
 
-/// Each class's name, and the first sample that has it.
-std::map<std::string, int64_t> first_samples(const Labels& labels) {
+/// For each sample, the first that has the same label.
+template <class Label>
+Indices first_alike(const std::string& source, const std::vector<Label>& labels) {
+  std::map<Label, int64_t> firsts;
+  Indices result(labels.size());
+  for (size_t i = 0; i < labels.size(); ++i) {
+    result[i] = firsts.try_emplace(labels[i], i).first->second;
+    if (firsts.size() <= most_classes) continue;
+    throw FileError(
+        fmt::format("{} holds more than {} classes. Is it a regression?", source, most_classes));
+  }
+  return result;
+}
+
+Indices first_alike(const Labels& labels) {
   if (labels.width != 1) {
     throw FileError(fmt::format(
         "{} does not hold classes: expected one label or a one-hot row for each sample, found rows "
         "of {} numbers.",
         labels.source, labels.width));
   }
-  std::map<std::string, int64_t> firsts;
-  for (int64_t i = 0; i < labels.count(); ++i) {
-    firsts.try_emplace(class_name(labels, i), i);
-    if (firsts.size() <= most_classes) continue;
-    throw FileError(fmt::format("{} holds more than {} classes. Is it a regression?", labels.source,
-                                most_classes));
-  }
-  return firsts;
+  return labels.names.empty() ? first_alike(labels.source, labels.numbers)
+                              : first_alike(labels.source, labels.names);
 }
 
 void warn_of_twins(const std::string& source, const std::vector<std::string>& classes) {
@@ -105,13 +149,19 @@ Labels table_labels(const std::string& path, Table& table, std::optional<Task> t
     labels.numbers = std::move(numbers);
     return labels;
   }
-  // Among numbers, a word is more likely a missing value than a class.
-  if (task == Task::regression || (!task && 2 * texts < numbers.size())) {
-    const size_t row = std::ranges::find_if(numbers, is_text) - numbers.begin();
-    throw error_at(path, table.lines[row],
-                   fmt::format("expected a number in column {}, found {}. Correct it, or use "
-                               "--task classification if it names a class.",
-                               excerpt(table.label), excerpt(names[row])));
+  const auto refuse = [&](size_t row, const char* expected) {
+    return error_at(path, table.lines[row],
+                    fmt::format("expected {} in column {}, found {}. Correct it, or use --task "
+                                "classification if it names a class.",
+                                expected, excerpt(table.label), excerpt(names[row])));
+  };
+  if (task != Task::classification) {
+    // Among numbers, a word is more likely a missing value than a class.
+    if (task == Task::regression || 2 * texts < numbers.size() || are_quantities(names)) {
+      throw refuse(std::ranges::find_if(numbers, is_text) - numbers.begin(), "a plain number");
+    }
+    const auto missing = std::ranges::find_if(names, marks_a_gap);
+    if (missing != names.end()) throw refuse(missing - names.begin(), "a label");
   }
   labels.names = std::move(names);
   return labels;
@@ -121,16 +171,10 @@ Task task_of(const Labels& labels) {
   if (!labels.names.empty()) return Task::classification;
   if (labels.width > 1 || !std::ranges::all_of(labels.numbers, is_whole)) return Task::regression;
   if (labels.are_integers) return Task::classification;
-  // Prices and ages are whole too, but few samples share one.
-  constexpr size_t surely_classes = 20, fewest_to_a_class = 10;
-  const size_t values = std::set(labels.numbers.begin(), labels.numbers.end()).size();
-  if (values <= surely_classes || values * fewest_to_a_class <= labels.numbers.size()) {
-    return Task::classification;
-  }
-  core::warn_once(fmt::format(
-      "{} has {} different values in {} samples, so this is a regression. If they are classes, use "
-      "--task classification.",
-      labels.source, values, labels.count()));
+  if (!are_scattered(labels.numbers)) return Task::classification;
+  core::warn_once(labels.source +
+                  " has few samples for each of its values, so this is a regression. If they are "
+                  "classes, use --task classification.");
   return Task::regression;
 }
 
@@ -140,7 +184,10 @@ std::vector<std::string> classes_of(const Labels& train, const Labels* test) {
   std::optional<std::string> untrained;
   for (const Labels* labels : {&train, test}) {
     if (labels == nullptr) continue;
-    for (const auto& [name, sample] : first_samples(*labels)) {
+    const Indices firsts = first_alike(*labels);
+    for (int64_t sample = 0; sample < labels->count(); ++sample) {
+      if (firsts[sample] != sample) continue;
+      const std::string name = class_name(*labels, sample);
       const bool is_new = ordered.emplace(are_numbers ? labels->numbers[sample] : 0, name).second;
       if (is_new && labels == test && !untrained) untrained = name;
     }
@@ -163,8 +210,10 @@ std::vector<std::string> classes_of(const Labels& train, const Labels* test) {
 Indices class_indices(const Labels& labels, const std::vector<std::string>& classes) {
   std::map<std::string, int64_t> index_of;
   for (const std::string& name : classes) index_of.emplace(name, index_of.size());
-  Indices indices(labels.count());
-  for (size_t i = 0; i < indices.size(); ++i) indices[i] = index_of.at(class_name(labels, i));
+  Indices indices = first_alike(labels);
+  for (int64_t i = 0; i < labels.count(); ++i) {
+    indices[i] = indices[i] == i ? index_of.at(class_name(labels, i)) : indices[indices[i]];
+  }
   return indices;
 }
 

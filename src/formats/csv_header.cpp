@@ -67,8 +67,11 @@ CsvHeader find_header(const std::string& path, std::string_view text, const std:
   int64_t line = 1;
   for (int tried = 0; tried <= most_title_lines && !text.empty(); ++line) {
     const std::string_view from = text;
-    if (take_line(text).find_first_not_of(" \t\r\n,;|") == std::string_view::npos) continue;
+    const size_t first = take_line(text).find_first_not_of(" \t\r\n,;|\"");
+    if (first == std::string_view::npos) continue;
     ++tried;
+    // With no name to go by, a row of numbers must not be passed over as a title.
+    if (name.empty() && from.substr(first, 1).find_first_of("0123456789+-.") == 0) text = {};
     // Commas come last, because they also occur within the numbers and names of the others' files.
     for (const char delimiter : {'\t', ';', '|', ','}) {
       CsvRows rows(path, {from, line, delimiter});

@@ -1,3 +1,4 @@
+#include <endian.h>
 #include <png.h>
 
 #include <algorithm>
@@ -22,12 +23,23 @@ void read_more(png_structp state, png_bytep to, size_t count) {
   rest.remove_prefix(count);
 }
 
+/// libpng allocates the length that some chunks claim before it finds that the file is shorter.
+void check_chunks(const std::string& source, std::string_view file) {
+  // A chunk is its data's length, a name, the data and a checksum.
+  constexpr size_t frame_bytes = 12;
+  size_t start = png_mark.size();
+  while (start + frame_bytes <= file.size()) {
+    if (file.substr(start + 4).starts_with("IEND")) return;
+    start += frame_bytes + be32toh(number_at<uint32_t>(file, start));
+  }
+  throw FileError(fmt::format("{} is cut short: its chunks need at least {} bytes, found {}.",
+                              source, start + frame_bytes, file.size()));
+}
+
 class PngDecoder final : public PictureDecoder {
  public:
   PngDecoder(const std::string& source, std::string_view file) : source_(source), rest_(file) {
-    if (file.rfind("IEND") == std::string_view::npos) {
-      throw FileError(source + " is cut short: the chunk that ends a PNG file is missing.");
-    }
+    check_chunks(source, file);
     state_.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, const_cast<char*>(source.c_str()),
                                         fail, ignore_warning);
     state_.info = png_create_info_struct(state_.png);

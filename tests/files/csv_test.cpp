@@ -99,6 +99,8 @@ TEST(Csv, IsStandardisedByItsTrainingRows) {
   EXPECT_EQ(obs_name(inputs, 0), test + ":3");
   EXPECT_TRUE(fails_with<FileError>(
       [&] { open_inputs({scratch.write("less.csv", "time\n1\n")}, saved); }, {"\"same\""}));
+  EXPECT_TRUE(fails_with<FileError>(
+      [&] { open_inputs({scratch.write("gap.csv", "1,\n3,4\n")}, {.shape = {2}}); }, {"line 2"}));
   const std::string bare = scratch.write("bare.csv", "1,2\n3,4\n");
   EXPECT_TRUE(holds(get_obs(open_inputs({bare}, {.shape = {2}}), {0, 1}).x, {1, 2, 3, 4}));
 }
@@ -119,6 +121,10 @@ TEST(Csv, LabelsSuggestTheTask) {
   for (int i = 0; i < 30; ++i) prices.push_back(std::to_string(1000 * i));
   EXPECT_EQ(classes(prices), Names());
   EXPECT_TRUE(fails_with<FileError>([&] { classes({"1", "2", "n/a"}); }, {"line 4", "\"n/a\""}));
+  EXPECT_TRUE(fails_with<FileError>([&] { classes({"cat", "#N/A"}); }, {"line 3", "#N/A"}));
+  EXPECT_TRUE(fails_with<FileError>([&] { classes({"$5", "$7"}); }, {"line 2", "\"$5\""}));
+  EXPECT_TRUE(fails_with<FileError>([&] { classes({"1.5 kg", "2 kg"}); }, {"plain number"}));
+  EXPECT_EQ(classes({"2nd", "1st"}), Names({"1st", "2nd"}));
   EXPECT_EQ(classes({"1", "2", "3+"}, Task::classification), Names({"1", "2", "3+"}));
 }
 

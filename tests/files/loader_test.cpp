@@ -129,7 +129,7 @@ TEST(LoaderThreads, GiveTheGoodBatchesAndThenTheFirstFailure) {
 }
 
 TEST(LoaderThreads, MoveBatchesToEveryDevice) {
-  const Tensor x = rand({8, 3 << 20});
+  const Tensor x = rand({5, 5 << 20});
   for (const Device& device : devices()) {
     const DataLoader loader(Dataset(x), {.parallel = true, .threads = 2});
     int64_t row = 0;

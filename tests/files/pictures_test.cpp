@@ -104,8 +104,7 @@ TEST_F(Pictures, KeepTheirIndicesAsMasks) {
 TEST_F(Pictures, AreRefusedWhereverTheyAreCutShort) {
   for (const std::string name : {"grey.jpg", "palette.png", "colour.bmp"}) {
     const std::string whole = bytes(name);
-    // A PNG file's last checksum is of no pixels.
-    for (size_t length = 0; length < whole.size() - (name.ends_with("png") ? 4 : 0); ++length) {
+    for (size_t length = 0; length < whole.size(); ++length) {
       const std::string cut = scratch.write(name, whole.substr(0, length));
       EXPECT_TRUE(
           fails_with<FileError>([&] { read_image(cut); }, {cut, length < 8 ? "" : "cut short"}))
@@ -127,6 +126,7 @@ TEST_F(Pictures, AreRefusedIfTheyContradictThemselvesOrAreHuge) {
       {changed("grey.jpg", "\xff\xc0", 5, "\x30\x01\x30\x01"), "12289 x 12289 pixels need"},
       {changed("grey.jpg", "\xff\xc0", 5, "\1\1\1\1"), "premature end"},
       {changed("noise.png", "IDAT", 100, "????"), "corrupt"},
+      {changed("turned1.png", "IHDR", 21, "\x64"), "chunks need at least 1677721"},
       {changed("colour.bmp", "BM", 19, "\x7f"), "cut short"},
       {changed("colour.bmp", "BM", 28, "\7"), "7 bits"},
       {"<html>", "looks like HTML"},
