@@ -45,7 +45,7 @@ add_dependencies(cli_tests ferry_cli)
 # The manual's pages are the only copy of their code. All else in them is blanked, line for line.
 ferry_add_tests(manual ferry)
 target_include_directories(manual_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-foreach(page guide reference from-flux-and-pytorch)
+foreach(page guide data reference from-flux-and-pytorch)
   set(text ${PROJECT_SOURCE_DIR}/docs/${page}.md)
   add_custom_command(OUTPUT ${page}.inc DEPENDS ${text} VERBATIM
     COMMAND sed -e "/^```cpp$/,/^```$/!s/.*//" -e "s/^```.*//" ${text} > ${page}.inc)
@@ -53,6 +53,13 @@ foreach(page guide reference from-flux-and-pytorch)
 endforeach()
 add_custom_target(manual_code DEPENDS ${manual_code})
 add_dependencies(manual_tests manual_code)
+
+# Programs that scripts build. scripts/fuzz compiles its own copy of the parsers, with Clang.
+add_library(fuzz_parsers OBJECT fuzz/parsers.cpp)
+target_link_libraries(fuzz_parsers PRIVATE ferry_core)
+add_executable(time_loader benchmarks/time_loader.cpp)
+target_link_libraries(time_loader PRIVATE ferry)
+set_target_properties(time_loader PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_subdirectory(fakes)
 ferry_add_tests(extensions ferry nlohmann_json::nlohmann_json)

@@ -32,6 +32,10 @@ TEST_F(Manual, Guide) {
 #include "guide.inc"
 }
 
+TEST_F(Manual, Data) {
+#include "data.inc"
+}
+
 TEST_F(Manual, Reference) {
 #include "reference.inc"
 }
