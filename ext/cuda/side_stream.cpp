@@ -85,24 +85,29 @@ class HostDetour {
       part.count = std::min(pinned_bytes, whole.bytes() - done) / element;
       lane_.api.download(pinned_, reinterpret_cast<DevicePointer>(from) + done, part.bytes(),
                          stream);
-      lane_.side_api.call_host(stream, run_errand, &*errands_.emplace(part, this).first);
+      const std::string key = Key().add(part.kind, part.dtype, part.count, part.root).bytes();
+      Errand& errand = errands_.emplace(key, Errand{part, this}).first->second;
+      lane_.side_api.call_host(stream, run_errand, &errand);
       lane_.api.upload(reinterpret_cast<DevicePointer>(to) + done, pinned_, part.bytes(), stream);
     }
   }
 
  private:
   /// A queued call may outlive its transfer, so each kind of errand is kept for good.
-  using Errands = std::map<Exchange, HostDetour*>;
+  struct Errand {
+    Exchange part;
+    HostDetour* detour;
+  };
 
   static void run_errand(void* errand) {
-    const auto& [part, detour] = *static_cast<Errands::value_type*>(errand);
+    const auto& [part, detour] = *static_cast<const Errand*>(errand);
     detour->exchange_(part, detour->pinned_);
   }
 
   Lane& lane_;
   SideStream::HostExchange exchange_;
   void* pinned_ = nullptr;
-  Errands errands_;
+  std::map<std::string, Errand> errands_;
 };
 
 class Stream final : public SideStream {

@@ -37,7 +37,8 @@ std::vector<Bucket> fill_buckets(const std::vector<Tensor>& gradients) {
   }
   // An odd size would leave all that follow it unaligned, and so slower to read.
   const auto keeps_alignment = [&](size_t place) { return gradients[place].elements() % 16 == 0; };
-  for (Bucket& bucket : buckets) std::ranges::stable_partition(bucket, keeps_alignment);
+  for (Bucket& bucket : buckets)
+    std::stable_partition(bucket.begin(), bucket.end(), keeps_alignment);
   return buckets;
 }
 

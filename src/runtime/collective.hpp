@@ -2,8 +2,6 @@
 
 // Exchanges between the ranks of a job, as devices and plans see them.
 
-#include <compare>
-
 #include "runtime/candidate.hpp"
 
 namespace ferry::core {
@@ -18,7 +16,6 @@ struct Exchange {
   int root = 0;  ///< The rank that broadcasts.
 
   int64_t bytes() const { return count * size_of(dtype); }
-  auto operator<=>(const Exchange&) const = default;
 };
 
 /// An exchange made ready on one device, which may be done many times. Both halves can be captured.
