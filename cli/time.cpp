@@ -55,7 +55,8 @@ Step step_of(const F& f, bool eager, const Inputs&... inputs) {
   return [=, compiled = compile(f)] { compiled(inputs...); };
 }
 
-Step make_step(const Workload& work, const Device& device, DType dtype, bool eager) {
+Step make_step(const Workload& work, const Device& device, DType dtype, bool eager,
+               const Ranks& ranks) {
   const Chain model = to(work.model(), device);
   if (work.job == Job::inference) {
     return step_of(dtype == DType::f16 ? f16(model) : model, eager,
@@ -66,8 +67,9 @@ Step make_step(const Workload& work, const Device& device, DType dtype, bool eag
                                   ? setup(Adam{.eta = 1e-3}, model, precision)
                                   : setup(Momentum{.eta = 0.01, .rho = 0.9}, model, precision);
   const Tensor labels = floor(work.classes * rand({work.input[0]})).to(device, DType::i64);
-  const auto learn = [model, optimiser](const Tensor& x, const Tensor& y) {
-    return train_on_batch(model, optimiser, x, y);
+  const auto learn = [model, averaging = ranks.distribute(optimiser, model)](const Tensor& x,
+                                                                             const Tensor& y) {
+    return train_on_batch(model, averaging, x, y);
   };
   return step_of(learn, eager, random_input(work.input, device, DType::f32), labels);
 }
@@ -89,11 +91,12 @@ void time_workload(const TimeOptions& options) {
   Workload work = *std::ranges::find_if(
       workloads(), [&](const Workload& w) { return w.name == options.workload; });
   if (options.batch > 0) work.input[0] = options.batch;
+  const Ranks ranks;
   const Device device = chosen_device(options.device);
   const bool allow_tf32 = device != Device();
   set_allow_tf32(allow_tf32);
   const DType dtype = device != Device() ? work.gpu_dtype : DType::f32;
-  const Step step = make_step(work, device, dtype, options.eager);
+  const Step step = make_step(work, device, dtype, options.eager, ranks);
   device.synchronize();
 
   const auto seconds_per_step = [&](int steps) {
@@ -105,10 +108,12 @@ void time_workload(const TimeOptions& options) {
   constexpr double round_seconds = 0.3;
   const double first_step = seconds_per_step(1);
   seconds_per_step(4);
-  const int steps = std::max(3, static_cast<int>(round_seconds / seconds_per_step(3)));
+  const int own_steps = std::max(3, static_cast<int>(round_seconds / seconds_per_step(3)));
+  const int steps = ranks.broadcast(Tensor({own_steps}, {})).item<int>();
   std::array<double, 5> rounds{};
   for (double& ms : rounds) ms = seconds_per_step(steps) * 1e3;
   std::sort(rounds.begin(), rounds.end());
+  if (ranks.rank() > 0) return;
 
   print_json({{"workload", options.workload},
               {"mode", options.eager ? "eager" : "compiled"},
