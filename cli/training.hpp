@@ -20,7 +20,7 @@ inline Tensor train_on_batch(const Chain& model, const Optimiser& optimiser, con
     return task == Task::regression ? mse(model(x), y) : logit_cross_entropy(model(x), y);
   };
   const auto [loss, gradients] = with_gradient(objective, model, optimiser);
-  update(optimiser, model, gradients);
+  update(optimiser, model, gradients, {.samples = x.size(0)});
   return loss;
 }
 

@@ -28,48 +28,71 @@ std::unique_ptr<RunFolder> chosen_folder(const TrainOptions& options) {
 }
 
 /// There is nothing to save yet and reading may take long, so a signal ends the process at once.
-Recipe wait_for(std::future<Recipe>& reading, const StopSignals& stop) {
+Recipe wait_for(std::future<Recipe>& reading, const Crew& crew) {
   while (reading.wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout) {
-    if (stop.received() != 0) std::_Exit(128 + stop.received());
+    if (crew.own_signal() != 0) std::_Exit(128 + crew.own_signal());
   }
   return reading.get();
+}
+
+/// Ranks that differ would wait for each other for ever, or learn from the wrong samples.
+void require_one_recipe(const Crew& crew, const Recipe& recipe) {
+  const OpenedData& data = recipe.data;
+  crew.require_same(
+      fmt::format("{} {} {} {}", num_obs(data.train), num_obs(data.test), data.preprocessing.shape,
+                  fmt::join(data.preprocessing.classes, "/")),
+      "their data");
+  TrainOptions options = recipe.options;
+  options.data = options.test = "";
+  crew.require_same(settings_text(options), "their options");
 }
 
 /// Takes a recipe through its epochs, and tells the user about it.
 class Run {
  public:
-  Run(const Chain& model, const Recipe& recipe, const Device& device, const RunFolder& folder)
+  /// Only the leader has a folder.
+  Run(const Chain& model, const Recipe& recipe, const Device& device, const Crew& crew,
+      const RunFolder* folder)
       : recipe_(recipe),
         options_(recipe.options),
         device_(device),
+        crew_(crew),
         folder_(folder),
-        trainer_(model, recipe, device),
+        trainer_(model, recipe, device, crew),
         metrics_(recipe.data.preprocessing.classes) {}
 
   void resume(const EarlierRun& earlier) {
     trainer_.load_checkpoint(earlier.checkpoint);
     metrics_ = Metrics(recipe_.data.preprocessing.classes, earlier.metrics);
-    fmt::print(stderr, "Resuming {}, which has finished {} of {} epochs\n", folder_.folder(),
+    if (!crew_.is_leader()) return;
+    fmt::print(stderr, "Resuming {}, which has finished {} of {} epochs\n", folder_->folder(),
                metrics_.epochs(), options_.epochs);
   }
 
+  void save() const {
+    if (!crew_.is_leader()) return;
+    save_run(*folder_, recipe_, trainer_, metrics_);
+    if (metrics_.epochs() == 0) folder_->remove(RunFolder::report);  // An overwritten run's.
+  }
+
   /// Gives false if it was stopped. Either way the run is saved.
-  bool train(const StopSignals& stop) {
+  bool train() {
     introduce();
-    bool is_going = metrics_.epochs() < options_.epochs || mend_files(stop);
-    while (is_going && metrics_.epochs() < options_.epochs) is_going = run_epoch(stop);
+    bool is_going = metrics_.epochs() < options_.epochs || mend_files();
+    while (is_going && metrics_.epochs() < options_.epochs) is_going = run_epoch();
+    if (!crew_.is_leader()) return is_going;
     if (unreported_) report();
-    say("Saved " + folder_.path(RunFolder::model));
-    if (folder_.has(RunFolder::report)) say("Wrote " + folder_.path(RunFolder::report));
+    say("Saved " + folder_->path(RunFolder::model));
+    if (folder_->has(RunFolder::report)) say("Wrote " + folder_->path(RunFolder::report));
     if (options_.json) print_json(result(is_going));
     return is_going;
   }
 
  private:
-  bool run_epoch(const StopSignals& stop) {
+  bool run_epoch() {
     const std::string title = fmt::format("epoch {}/{}", metrics_.epochs() + 1, options_.epochs);
     std::optional<Verdicts> verdicts;
-    if (trainer_.learn(metrics_.epochs(), title, stop)) verdicts = trainer_.test(title, stop);
+    if (trainer_.learn(metrics_.epochs(), title)) verdicts = trainer_.test(title);
 
     // A run that has diverged must not replace its last good checkpoint.
     const double loss = trainer_.loss();
@@ -78,8 +101,7 @@ class Run {
       metrics_.add(loss, *verdicts, trainer_.seconds());
       trainer_.begin_epoch();
     }
-    save_run(folder_, recipe_, trainer_, metrics_);
-    if (metrics_.epochs() == 0) folder_.remove(RunFolder::report);  // An overwritten run's.
+    save();
     if (!verdicts) return false;
 
     unreported_ = std::move(verdicts);
@@ -90,19 +112,24 @@ class Run {
   }
 
   /// A finished run may have been killed between its last checkpoint and its other files.
-  bool mend_files(const StopSignals& stop) {
-    save_run(folder_, recipe_, trainer_, metrics_);
-    unreported_ = trainer_.test("finished", stop);
+  bool mend_files() {
+    save();
+    unreported_ = trainer_.test("finished");
     return unreported_.has_value();
   }
 
   void report() {
-    save_report(folder_, recipe_, trainer_, metrics_, *unreported_);
+    if (crew_.is_leader()) save_report(*folder_, recipe_, trainer_, metrics_, *unreported_);
     unreported_.reset();
     since_report_ = {};
   }
 
   void introduce() const {
+    const Ranks& ranks = crew_.ranks();
+    const std::string transport = ranks.transport(device_);
+    if (!crew_.is_leader()) return;
+    if (ranks.count() > 1)
+      fmt::print(stderr, "Sharing each batch among {} ranks, over {}\n", ranks.count(), transport);
     const OpenedData& data = recipe_.data;
     const size_t classes = data.preprocessing.classes.size();
     fmt::print(stderr, "Training {} in {} on {} ({}): {} samples of {}, {} for testing, {}\n",
@@ -113,6 +140,7 @@ class Run {
 
   /// With --json these lines are progress; without it they are the result.
   void say(const std::string& line) const {
+    if (!crew_.is_leader()) return;
     std::FILE* stream = options_.json ? stderr : stdout;
     fmt::print(stream, "{}\n", line);
     std::fflush(stream);
@@ -127,6 +155,7 @@ class Run {
     }
     const Preprocessing& preprocessing = recipe_.data.preprocessing;
     return {{"device", device_.name()},
+            {"ranks", crew_.ranks().count()},
             {"model", options_.model},
             {"dtype", options_.dtype},
             {"task", preprocessing.task() == Task::regression ? "regression" : "classification"},
@@ -135,31 +164,34 @@ class Run {
             {"test_samples", num_obs(recipe_.data.test)},
             {"epochs", epochs},
             {"finished", is_finished},
-            {"saved", folder_.path(RunFolder::model)}};
+            {"saved", folder_->path(RunFolder::model)}};
   }
 
   const Recipe& recipe_;
   const TrainOptions& options_;
   Device device_;
-  const RunFolder& folder_;
+  const Crew& crew_;
+  const RunFolder* folder_;
   Trainer trainer_;
   Metrics metrics_;
   std::optional<Verdicts> unreported_;  ///< The last epoch's, until the report shows them.
   core::Stopwatch since_report_;
 };
 
-}  // namespace
+/// Empty if there is none.
+std::string checkpoint_to_resume(const RunFolder& folder) {
+  if (folder.has(RunFolder::checkpoint)) return folder.path(RunFolder::checkpoint);
+  fmt::print(stderr, "{} ended before its first checkpoint, so it starts again\n", folder.folder());
+  return "";
+}
 
-void train(const TrainOptions& given) {
-  const StopSignals stop;
-  std::unique_ptr<RunFolder> folder = chosen_folder(given);
+/// If a signal stops the run, the leader gets what to tell the user.
+std::optional<Interrupted> train_with(const Crew& crew, const TrainOptions& given) {
+  std::unique_ptr<RunFolder> folder = crew.is_leader() ? chosen_folder(given) : nullptr;
+  const std::string checkpoint =
+      crew.leaders(given.resume && folder ? checkpoint_to_resume(*folder) : "");
   std::optional<EarlierRun> earlier;
-  if (given.resume && folder->has(RunFolder::checkpoint)) {
-    earlier.emplace(folder->path(RunFolder::checkpoint));
-  } else if (given.resume) {
-    fmt::print(stderr, "{} ended before its first checkpoint, so it starts again\n",
-               folder->folder());
-  }
+  if (!checkpoint.empty()) earlier.emplace(checkpoint);
   const TrainOptions options =
       earlier ? with_settings(given, earlier->settings, earlier->checkpoint) : given;
   set_allow_tf32(options.dtype == "tf32");
@@ -171,21 +203,44 @@ void train(const TrainOptions& given) {
                  earlier ? std::optional(earlier->blueprint) : std::nullopt);
   const Device device = chosen_device(options.device);
   (void)zeros({}).to(device);
-  const Recipe recipe = wait_for(reading, stop);
+  const Recipe recipe = wait_for(reading, crew);
   if (earlier) earlier->check_same_data(recipe);
+  require_one_recipe(crew, recipe);
 
   seed(options.seed);
   Chain model = recipe.blueprint().make();
-  if (!earlier && !options.weights.empty()) load_weights(model, recipe);
-  if (!folder) folder = RunFolder::numbered(recipe.options.model);
+  if (crew.is_leader()) {
+    if (!earlier && !options.weights.empty()) load_weights(model, recipe);
+    if (!folder) folder = RunFolder::numbered(recipe.options.model);
+  }
 
-  Run run(model, recipe, device, *folder);
+  Run run(model, recipe, device, crew, folder.get());
   if (earlier) run.resume(*earlier);
-  if (run.train(stop)) return;
-  throw Interrupted(
-      stop.received(),
-      fmt::format("Stopped by {}. To go on: ferry train --resume --out {}",
-                  stop.received() == SIGINT ? "SIGINT" : "SIGTERM", folder->folder()));
+  // Once a rank is lost the others cannot finish their step, and so cannot save.
+  if (!earlier && crew.ranks().count() > 1) run.save();
+  if (run.train()) return {};
+  const int signal = crew.stop_signal();
+  if (!crew.is_leader()) return {};
+  return Interrupted(signal,
+                     fmt::format("Stopped by {}. To go on: ferry train --resume --out {}",
+                                 signal == SIGINT ? "SIGINT" : "SIGTERM", folder->folder()));
+}
+
+}  // namespace
+
+void train(const TrainOptions& options) {
+  std::optional<Interrupted> stopped;
+  {
+    // An exception that passes it ends the job as a failure, which an agreed stop is not.
+    const Crew crew;
+    try {
+      stopped = train_with(crew, options);
+    } catch (const Error& error) {
+      if (crew.ranks().count() == 1) throw;
+      throw Error(fmt::format("rank {}: {}", crew.ranks().rank(), error.what()));
+    }
+  }
+  if (stopped) throw Interrupted(*stopped);
 }
 
 }  // namespace ferry::cli

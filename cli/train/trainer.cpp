@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "../training.hpp"
+#include "base/arithmetic.hpp"
 #include "progress.hpp"
 
 namespace ferry::cli {
@@ -19,18 +20,18 @@ DType product_dtype(const TrainOptions& options) {
   return options.dtype == "f16" ? DType::f16 : DType::f32;
 }
 
-DataLoader training_batches(const Recipe& recipe) {
+DataLoader training_batches(const Recipe& recipe, const Ranks& ranks) {
   const int64_t samples = num_obs(recipe.data.train), batch = recipe.options.batch;
-  const bool ends_with_one = samples > batch && samples % batch == 1;
+  const bool ends_with_few = samples > batch && samples % batch < 2 * ranks.count();
   const bool needs_two = models::network_named(recipe.options.model).needs_two_samples;
-  return DataLoader(recipe.data.train, {.batch_size = batch,
-                                        .shuffle = true,
-                                        .partial = !(ends_with_one && needs_two),
-                                        .seed = recipe.options.seed});
+  return DataLoader(recipe.data.train, ranks.shard({.batch_size = batch,
+                                                    .shuffle = true,
+                                                    .partial = !(ends_with_few && needs_two),
+                                                    .seed = recipe.options.seed}));
 }
 
-DataLoader test_batches(const Recipe& recipe) {
-  return DataLoader(recipe.data.test, {.batch_size = recipe.options.batch, .seed = 0});
+DataLoader test_batches(const Recipe& recipe, const Ranks& ranks) {
+  return DataLoader(recipe.data.test, ranks.shard({.batch_size = recipe.options.batch, .seed = 0}));
 }
 
 Error diverged(const char* what) {
@@ -42,18 +43,21 @@ Error diverged(const char* what) {
 
 }  // namespace
 
-Trainer::Trainer(const Chain& model, const Recipe& recipe, const Device& device)
+Trainer::Trainer(const Chain& model, const Recipe& recipe, const Device& device, const Crew& crew)
     : recipe_(recipe),
+      crew_(crew),
       model_(to(model, device)),
       optimiser_(setup(Adam{.eta = recipe.options.lr}, model_,
                        {.mixed_precision = product_dtype(recipe.options)})),
-      train_(to(training_batches(recipe), device)),
-      test_(to(test_batches(recipe), device)),
+      train_(to(training_batches(recipe, crew.ranks()), device)),
+      test_(to(test_batches(recipe, crew.ranks()), device)),
       loss_sum_(zeros({}).to(device)) {
   const Task task = recipe.data.preprocessing.task();
-  step_ = compile([model = model_, optimiser = optimiser_, task, total = loss_sum_](
+  const Ranks& ranks = crew.ranks();
+  optimiser_ = ranks.distribute(optimiser_, model_);
+  step_ = compile([model = model_, optimiser = optimiser_, task, total = loss_sum_, &ranks](
                       const Tensor& x, const Tensor& y) {
-    total.set(total + train_on_batch(model, optimiser, x, y, task) * x.size(0));
+    total.set(total + ranks.allreduce(train_on_batch(model, optimiser, x, y, task) * x.size(0)));
   });
   infer_ = compile([model = model_, dtype = product_dtype(recipe.options)](const Tensor& x) {
     const Autocast autocast(dtype);
@@ -61,31 +65,49 @@ Trainer::Trainer(const Chain& model, const Recipe& recipe, const Device& device)
   });
 }
 
-bool Trainer::learn(int64_t epoch, const std::string& title, const StopSignals& stop) {
+bool Trainer::learn(int64_t epoch, const std::string& title) {
   // A run that was stopped while it tested has learnt all of this epoch.
   if (train_.position().epoch > epoch) return true;
-  if (stop.received() != 0) return false;
-  Progress progress(title, num_obs(recipe_.data.train), samples_seen_);
+  if (crew_.stop_signal() != 0) return false;
+  draw_own_random_numbers();
+  const int64_t samples = num_obs(recipe_.data.train);
+  Progress progress(title, samples, samples_seen_);
   for (const auto [x, y] : train_) {
     step_(x, y);
-    samples_seen_ += x.size(0);
-    if (stop.received() != 0) return false;
-    if (progress.is_due()) progress.show(samples_seen_, fmt::format("loss {:.4f}", loss()));
+    samples_seen_ += std::min(recipe_.options.batch, samples - samples_seen_);
+    if (crew_.stop_signal() != 0) return false;
+    if (crew_.is_leader() && progress.is_due())
+      progress.show(samples_seen_, fmt::format("loss {:.4f}", loss()));
   }
   return true;
 }
 
-std::optional<Verdicts> Trainer::test(const std::string& title, const StopSignals& stop) const {
+std::optional<Verdicts> Trainer::test(const std::string& title) const {
+  // Each rank has running statistics of its own, and it is the leader's that are saved.
+  crew_.ranks().synchronize(model_);
   Progress progress(title, num_obs(recipe_.data.test));
   Verdicts verdicts;
-  int64_t tested = 0;
   for (const auto [x, y] : test_) {
-    if (stop.received() != 0) return {};
-    judge(cpu(infer_(x)), cpu(y), recipe_.data.preprocessing, verdicts);
-    tested += x.size(0);
-    if (progress.is_due()) progress.show(tested, "testing");
+    if (crew_.stop_signal() != 0) return {};
+    Verdicts own;
+    if (x.size(0) > 0) judge(cpu(infer_(x)), cpu(y), recipe_.data.preprocessing, own);
+    crew_.gather(own, verdicts);
+    if (crew_.is_leader() && progress.is_due())
+      progress.show(verdicts.back().sample + 1, "testing");
   }
   return verdicts;
+}
+
+// The ranks begin with the leader's stream, whether from the seed or from a checkpoint, and would
+// all drop the same units.
+void Trainer::draw_own_random_numbers() const {
+  if (crew_.is_leader()) return;
+  const LoaderPosition position = train_.position();
+  uint64_t own = recipe_.options.seed;
+  for (const int64_t part : {int64_t{crew_.ranks().rank()}, position.epoch, position.batch}) {
+    own = core::mix_bits(own + part);
+  }
+  seed(own);
 }
 
 double Trainer::loss() const {
@@ -121,6 +143,7 @@ void Trainer::load_checkpoint(const std::string& path) {
   if (!(note >> samples_seen_ >> total >> seconds_before_)) {
     throw FileError(path + " is corrupt: it does not say how far its epoch got.");
   }
+  crew_.require_same(fmt::format("{} {}", train_.position().epoch, samples_seen_), "their " + path);
   loss_sum_.set(full({}, total).to(loss_sum_.device()));
   adjust(optimiser_, recipe_.options.lr);
   watch_ = {};

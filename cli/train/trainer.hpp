@@ -4,23 +4,23 @@
 #include <optional>
 
 #include "base/stopwatch.hpp"
-#include "evaluation.hpp"
-#include "ferry/checkpoint.hpp"
+#include "crew.hpp"
 #include "recipe.hpp"
 
 namespace ferry::cli {
 
 /// The loops over the data. Each can stop after any batch, and go on later from a checkpoint.
+/// Each of the crew takes its share of every batch, and the figures are those of the whole.
 class Trainer {
  public:
-  Trainer(const Chain& model, const Recipe& recipe, const Device& device);
+  Trainer(const Chain& model, const Recipe& recipe, const Device& device, const Crew& crew);
 
   const Chain& model() const { return model_; }
 
   /// Trains on what is left of that epoch, counted from 0. Gives false if it was stopped.
-  bool learn(int64_t epoch, const std::string& title, const StopSignals& stop);
+  bool learn(int64_t epoch, const std::string& title);
   /// Gives nothing if it was stopped.
-  std::optional<Verdicts> test(const std::string& title, const StopSignals& stop) const;
+  std::optional<Verdicts> test(const std::string& title) const;
 
   /// The mean over the epoch so far. Throws if it is not finite.
   double loss() const;
@@ -34,7 +34,10 @@ class Trainer {
   void load_checkpoint(const std::string& path);
 
  private:
+  void draw_own_random_numbers() const;
+
   const Recipe& recipe_;
+  const Crew& crew_;
   Chain model_;
   Optimiser optimiser_;
   DataLoader train_, test_;

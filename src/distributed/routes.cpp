@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/environment.hpp"
+#include "cpu/cpu.hpp"
 #include "runtime/side_stream.hpp"
 
 namespace ferry {
@@ -22,24 +23,27 @@ constexpr const char* through_host = "MPI through host memory";
 class HostTransfer final : public core::Transfer {
  public:
   HostTransfer(Communicator& ranks, Backend& device, const Exchange& exchange)
-      : ranks_(ranks), device_(device), exchange_(exchange), result_(exchange.bytes()) {}
+      : ranks_(ranks),
+        device_(device),
+        exchange_(exchange),
+        result_(core::cpu::backend().pool().allocate(exchange.bytes())) {}
 
   void start(Buffer from) override {
-    if (!device_.is_host()) device_.download(result_.data(), from, exchange_.bytes());
-    wait_ = ranks_.start(exchange_, device_.is_host() ? from.address() : result_.data(),
-                         result_.data(), Communicator::Queue::program);
+    if (!device_.is_host()) device_.download(result_.get(), from, exchange_.bytes());
+    wait_ = ranks_.start(exchange_, device_.is_host() ? from.address() : result_.get(),
+                         result_.get(), Communicator::Queue::program);
   }
 
   void finish(Buffer to) override {
     wait_();
-    device_.upload(to, result_.data(), exchange_.bytes());
+    device_.upload(to, result_.get(), exchange_.bytes());
   }
 
  private:
   Communicator& ranks_;
   Backend& device_;
   Exchange exchange_;
-  std::vector<std::byte> result_;
+  core::Memory result_;  ///< On the host.
   Communicator::Wait wait_;
 };
 
