@@ -36,6 +36,10 @@ TEST_F(Manual, Data) {
 #include "data.inc"
 }
 
+TEST_F(Manual, Distributed) {
+#include "distributed.inc"
+}
+
 TEST_F(Manual, Reference) {
 #include "reference.inc"
 }
