@@ -145,7 +145,8 @@ TEST_F(Train, ASignalToOneRankStopsAllAtOneBatch) {
   EXPECT_THAT(outcome.err, HasSubstr("Stopped by SIGTERM"));
   std::filesystem::copy(scratch.path("run"), scratch.path("copy"));
   // Where it stopped varies, and further learning could magnify rounding without bound.
-  const std::string resume = fmt::format("--resume --lr 0 --epochs {} --out ", finished_epochs("run") + 1);
+  const std::string resume =
+      fmt::format("--resume --lr 0 --epochs {} --out ", finished_epochs("run") + 1);
   expect_same_epochs(train(3, resume + "run"), train(0, resume + "copy"));
 }
 
