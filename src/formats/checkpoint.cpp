@@ -48,9 +48,9 @@ Metadata notes_in(const Metadata& metadata, const std::string& path) {
 /// What a checkpoint holds, as one model. It refers to the cells of the run.
 class Contents {
  public:
-  Contents(const Fields& model, Optimiser optimiser, const DataLoader* loader)
+  Contents(const Fields& model, const Optimiser& optimiser, const DataLoader* loader)
       : model_(model),
-        optimiser_(std::move(optimiser)),
+        optimiser_(optimiser),
         host_random_(random_position(Device())),
         device_random_(random_position(get_device(optimiser_))) {
     // On the CPU the two streams are one. It goes on from the device's, which dropout draws from.
