@@ -129,9 +129,8 @@ void declare_train(CLI::App& command, TrainOptions& options) {
   add_path(command, "--out", options.out, "The folder for the run; by default runs/MODEL-N");
   command.add_flag("--overwrite", options.overwrite, "Replace a run that is already in --out")
       ->needs("--out");
-  command
-      .add_flag("--resume", options.resume, "Go on with the run in --out, or the latest in runs/")
-      ->excludes("--overwrite");
+  command.add_flag("--resume", options.resume,
+                   "Go on with the run in --out, or the latest in runs/");
   command.add_flag("--json", options.json, "Print the result as one JSON object");
   command.parse_complete_callback([&] {
     for (const CLI::Option* option : command.parse_order())

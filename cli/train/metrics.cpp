@@ -89,7 +89,7 @@ std::string Metrics::summary() const {
   const auto last = [&](const char* name) { return at(epochs() - 1, name); };
   const std::string score =
       is_regression_
-          ? fmt::format("test RMSE {:.4g}  R2 {:.3f}", last("test_rmse"), last("test_r2"))
+          ? fmt::format("test RMSE {:.6g}  R2 {:.3f}", last("test_rmse"), last("test_r2"))
           : fmt::format("test accuracy {:.2f}%", 100 * last("test_accuracy"));
   return fmt::format("loss {:.4f}  {}  {:.1f} s", last("loss"), score, last("seconds"));
 }

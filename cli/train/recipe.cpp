@@ -136,7 +136,8 @@ void load_weights(Chain& model, const Recipe& recipe) {
                                 error.what(), recipe.options.model));
   }
   if (!head) return;
-  fmt::print(stderr, "Replaced the head ({}): {} is for {} other classes, and the data has {}\n",
+  fmt::print(stderr,
+             "Replaced the head ({}), as the classes differ: {} has {} outputs, the data {}\n",
              head->path, path, head->outputs_in_file, head->outputs);
 }
 

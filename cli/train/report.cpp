@@ -39,7 +39,7 @@ std::string percent(double share) {
 std::string heading(const Report& report) {
   const std::string score =
       report.classes.empty()
-          ? fmt::format("<b>{:.4g}</b> test RMSE", root_mean_squared_error(report.verdicts))
+          ? fmt::format("<b>{:.6g}</b> test RMSE", root_mean_squared_error(report.verdicts))
           : fmt::format("<b>{:.2f}%</b> test accuracy", 100 * accuracy(report.verdicts));
   std::string html = fmt::format("<h1>{}</h1>\n<p class=\"score\">{} after epoch {}</p>\n<dl>",
                                  escaped(report.title), score, report.metrics.epochs());

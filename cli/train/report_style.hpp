@@ -23,6 +23,7 @@ dd, figure { margin: 0; overflow-wrap: anywhere; }
   grid-template-columns: repeat(auto-fill, minmax(min(400px, 100%), 1fr)); }
 .key { margin-left: 16px; color: var(--dim); }
 .key::before { content: "\25CF  "; color: rgb(var(--c)); }
+svg { overflow: visible; }
 text { font-size: 12px; fill: var(--dim); }
 .rule { stroke: var(--rule); }
 polyline { fill: none; stroke: rgb(var(--c)); stroke-width: 2; stroke-linejoin: round; }

@@ -128,7 +128,8 @@ TEST_F(OwnData, ImageNetWeightsGetANewHeadAndTheirPreprocessing) {
       "train pictures --test pictures --epochs 1 --lr 0 --weights published";
   const Outcome outcome = ferry(options + " --model resnet18 --out run");
   ASSERT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_THAT(outcome.err, HasSubstr("Replaced the head (fc): published is for 1000"));
+  EXPECT_THAT(outcome.err,
+              HasSubstr("Replaced the head (fc), as the classes differ: published has 1000"));
   const Predictor tuned = predictor("run");
   EXPECT_EQ(tuned.preprocessing().shape, Shape({3, 53, 64}));
   EXPECT_EQ(tuned.preprocessing().mean, std::vector({0.485, 0.456, 0.406}));
@@ -173,7 +174,7 @@ TEST_F(OwnData, NamesStayTextInTheReportAndTheMetrics) {
                            "<img src=\"data:image/png;base64,iVBORw0KGgo"}) {
     EXPECT_THAT(report, HasSubstr(part));
   }
-  for (const char* part : {"<i>", "<b>&amp;", "caf\xe9", "<script", "<link", "http"}) {
+  for (const char* part : {"<i>", "<b>&amp;", "caf\xe9", "<script", "<link", "://"}) {
     EXPECT_THAT(report, Not(HasSubstr(part)));
   }
   EXPECT_EQ(json_of("train --resume --out run --epochs 9")["epochs"].size(), 9);

@@ -138,6 +138,12 @@ TEST_F(Resume, TakesTheLatestRunAndMendsItsFiles) {
   EXPECT_EQ(json_of("train --resume --model mlp")["saved"], "runs/mlp-1/model.safetensors");
 }
 
+TEST_F(Resume, CanBeAddedToACommandThatOverwrites) {
+  const std::string options = "--out run --overwrite --json";
+  const Json first = train(options).json();
+  EXPECT_EQ(train(options + " --resume").json(), first);
+}
+
 TEST_F(Resume, StartsAgainOnlyIfTheRunWasKilledBeforeItSaved) {
   expect_refusal(train("--resume"), "no run to resume in runs/");
   expect_refusal(train("--resume --out typo"), "typo/checkpoint.safetensors does not exist");

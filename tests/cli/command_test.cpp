@@ -20,7 +20,6 @@ TEST_F(Command, ExitsWithTwoOnBadUsage) {
       {"train --device tpu", "--device"},
       {"train --device cuda:x", "--device"},
       {"train --out ''", "--out"},
-      {"train --resume --out a --overwrite", "--overwrite"},
       {"train --augment blur", "flip"},
       {"train --task guess", "regression"},
       {"predict run", "INPUT"},
