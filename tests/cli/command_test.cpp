@@ -88,8 +88,9 @@ TEST_F(Command, NeverOverwritesARunUnasked) {
   EXPECT_NE(model_in("old").find("11.weight"), std::string::npos);
 
   for (const std::string name : {"checkpoint.safetensors", "metrics.csv", "report.html"}) {
-    scratch.write("holds-" + name + "/" + name, "precious");
-    EXPECT_THAT(train("--out holds-" + name).err, HasSubstr(name + " exists already"));
+    const std::string folder = "holds-" + name, inside = folder + "/";
+    scratch.write(inside + name, "precious");
+    EXPECT_THAT(train("--out " + folder).err, HasSubstr(name + " exists already"));
   }
 }
 
