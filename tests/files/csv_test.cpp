@@ -16,8 +16,7 @@ std::string as_utf16(const std::string& ascii) {
 TEST(Csv, IsTheSameHoweverASpreadsheetSavesIt) {
   const std::string files[] = {
       "a,kind,b\n1.5,cat,-2\n1234,dog,0.25\n",
-      "\xef\xbb\xbf"
-      "a,kind,b\r\n1.5,cat,-2\r\n1234,dog,0.25",
+      "\ufeffa,kind,b\r\n1.5,cat,-2\r\n1234,dog,0.25",
       "a,kind,b\r1.5,cat,-2\r1234,dog,0.25\r",
       "\"a\",\"kind\",\"b\"\n\"1.5\",\"cat\",\"-2\"\n\"1,234\",\"dog\",\".25\"\n",
       "sep=;\na;kind;b\n1,5;cat;-2\n1.234;dog;0,25\n",
