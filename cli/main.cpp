@@ -158,7 +158,14 @@ void declare_time(CLI::App& command, TimeOptions& options) {
       ->check(CLI::IsMember(workload_names()));
   add_count(command, "--batch", options.batch, "Samples in each step");
   command.get_option("--batch")->default_str("the workload's");
-  command.add_flag("--eager", options.eager, "Run the step without compiling it");
+  CLI::Option* eager =
+      command.add_flag("--eager", options.eager, "Run the step without compiling it");
+  command
+      .add_flag("--profile", options.profile,
+                "List each kernel's time, bytes and distance from its floor")
+      ->excludes(eager);
+  command.add_flag("--check", options.check,
+                   "Compare the output and gradients with those of eager f32");
   add_device(command, options.device);
   command.add_flag("--json")->description("The result is JSON with or without this");
 }

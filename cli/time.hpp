@@ -10,6 +10,8 @@ struct TimeOptions {
   std::string workload;
   int64_t batch = 0;  ///< 0 for the workload's own.
   bool eager = false;
+  bool profile = false;
+  bool check = false;
   std::string device = "auto";
 };
 

@@ -1,14 +1,14 @@
 #!/usr/bin/env python3
-"""Adds up the times of ResNet-50's convolutions at batch 256 in bf16, in each direction.
+"""Adds up the times of ResNet-50's convolutions at batch 256, in each direction.
 
-    scripts/time_convolutions.py [FERRY]
+    scripts/time_convolutions.py [--ferry PATH] [--engine gpu|opencl] [--dt bf16|f32]
 
 Set FERRY_DISABLE=cudnn,cublas to time ferry's own kernels alone.
 """
 
+import argparse
 import collections
 import subprocess
-import sys
 
 Layer = tuple[int, int, int, int, int]  # input channels, side, output channels, taps, stride
 STEM: Layer = (3, 224, 64, 7, 2)
@@ -30,14 +30,18 @@ def layers() -> collections.Counter[Layer]:
 
 
 def main() -> None:
-    ferry = sys.argv[1] if len(sys.argv) > 1 else "build/bin/ferry"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ferry", default="build/bin/ferry")
+    parser.add_argument("--engine", default="gpu")
+    parser.add_argument("--dt", default="bf16")
+    options = parser.parse_args()
     total = 0.0
     for direction in ("FWD_D", "BWD_D", "BWD_W"):
         counts = layers()
         if direction == "BWD_D":
             del counts[STEM]  # Training needs no gradient of the images.
-        command = [ferry, "bench", "--mode=P", "--engine=gpu", "--max-ms-per-prb=20", "--conv"]
-        command += ["--mb=256", "--dt=bf16", f"--dir={direction}"]
+        command = [options.ferry, "bench", "--mode=P", f"--engine={options.engine}", "--conv"]
+        command += ["--max-ms-per-prb=20", "--mb=256", f"--dt={options.dt}", f"--dir={direction}"]
         command += [f"ic{c}ih{h}oc{o}kh{k}sh{s}ph{k // 2}" for c, h, o, k, s in counts]
         lines = subprocess.check_output(command, text=True).splitlines()
         times = [float(line.split(",")[-2]) for line in lines if line.startswith("perf,")]

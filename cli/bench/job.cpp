@@ -81,8 +81,9 @@ void Job::attempt(void (Job::*step)()) {
 void Job::prepare() {
   if (test_.number < test_.manner.start) throw Stop{Status::skipped, "Skip-start option hit"};
   if (test_.manner.mode == Mode::list) throw Stop{Status::listed};
-  // A GPU's kernel for exact sizes would have to be compiled for each case.
-  demands_ = {.recurs = test_.manner.is_timed() || device_->is_host(),
+  // A GPU's kernel for exact sizes has to be compiled for each case, so it is checked only by name.
+  const bool names_a_kernel = test_.manner.impl.starts_with("ferry:");
+  demands_ = {.recurs = test_.manner.is_timed() || names_a_kernel || device_->is_host(),
               .allow_tf32 = test_["attr-fpmath"] != "strict",
               .deterministic = test_["attr-deterministic"] == "true"};
   for (const Problem& problem : problems_of(test_)) {

@@ -4,6 +4,7 @@
 // entry points with other signatures, so each function is asked for by its exact name.
 
 #include <cstddef>
+#include <cstdint>
 
 #include "runtime/vendor.hpp"
 
@@ -30,6 +31,30 @@ constexpr int CU_JIT_INPUT_PTX = 1;
 constexpr int CU_STREAM_NON_BLOCKING = 1;
 constexpr int CU_STREAM_CAPTURE_MODE_RELAXED = 2;
 constexpr int CU_EVENT_DISABLE_TIMING = 2;
+constexpr int CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6;
+constexpr int CU_TENSOR_MAP_DATA_TYPE_UINT16 = 1;
+constexpr int CU_TENSOR_MAP_INTERLEAVE_NONE = 0;
+constexpr int CU_TENSOR_MAP_SWIZZLE_32B = 1;
+constexpr int CU_TENSOR_MAP_SWIZZLE_64B = 2;
+constexpr int CU_TENSOR_MAP_SWIZZLE_128B = 3;
+constexpr int CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2;
+constexpr int CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0;
+
+struct LaunchAttribute {
+  int id;
+  alignas(8) int value[16];
+};
+
+struct LaunchConfig {
+  unsigned grid[3], block[3], shared_bytes;
+  Handle stream;
+  LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+struct alignas(64) EncodedMap {
+  uint64_t words[16];
+};
 
 /// The stub library fails even in cuGetErrorName, so ferry keeps its own words.
 std::string explain(int status);
@@ -91,6 +116,21 @@ struct Api {
   Call<Handle> destroy_graph{library, "cuGraphDestroy"};
   Call<Handle, Handle> launch_graph{library, "cuGraphLaunch"};
   Call<Handle> destroy_instance{library, "cuGraphExecDestroy"};
+};
+
+/// What drivers have from CUDA 12.3 on, when graphs learned to overlap launches.
+struct HopperApi {
+  static constexpr int oldest_version = 12030;
+
+  SharedLibrary library;
+
+  Call<const LaunchConfig*, Handle, void**, void**> launch{library, "cuLaunchKernelEx"};
+  Call<EncodedMap*, int, unsigned, void*, const uint64_t*, const uint64_t*, const unsigned*,
+       const unsigned*, int, int, int, int>
+      encode_tiles{library, "cuTensorMapEncodeTiled"};
+  Call<EncodedMap*, int, unsigned, void*, const uint64_t*, const uint64_t*, const int*, const int*,
+       unsigned, unsigned, const unsigned*, int, int, int, int>
+      encode_windows{library, "cuTensorMapEncodeIm2col"};
 };
 
 }  // namespace ferry::core::cuda

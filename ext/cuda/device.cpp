@@ -35,6 +35,7 @@ class Device final : public CudaBackend {
                .max_block_threads = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
                .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
                .maker = nvidia};
+    traits_.has_hopper_driver = traits_.compute_capability == 90 && driver.hopper;
   }
 
   std::string description() const override {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "api.hpp"
 #include "runtime/cuda_backend.hpp"
 
@@ -8,6 +10,7 @@ namespace ferry::core::cuda {
 /// A driver that has been initialised.
 struct Driver {
   Api api;
+  std::optional<HopperApi> hopper;
   /// Tells its compiler from any other. If it is empty, no kernel is kept on disk.
   std::string identity;
   DriverLifetime lifetime{"CUDA"};

@@ -75,7 +75,8 @@ std::vector<Backend*> start_driver(const SharedLibrary& library, const std::stri
   if (const int status = start.init.attempt(0); status != 0) {
     throw Unfit("cuInit failed: " + explain(status), remedy_for(status));
   }
-  const Driver& driver = *new Driver{{library}, identity};
+  Driver& driver = *new Driver{{library}, {}, identity};
+  if (version >= HopperApi::oldest_version) driver.hopper = HopperApi{library};
   int count = 0;
   driver.api.device_count(&count);
   if (count <= 0) throw Unfit(explain(CUDA_ERROR_NO_DEVICE), remedy_for(CUDA_ERROR_NO_DEVICE));

@@ -7,6 +7,7 @@
 #include "base/disk_cache.hpp"
 #include "base/environment.hpp"
 #include "ferry/error.hpp"
+#include "tensor_map.hpp"
 
 namespace ferry::core::cuda {
 namespace {
@@ -52,10 +53,12 @@ class Program final : public GpuProgram {
  public:
   Program(const Driver& driver, CudaBackend& device, const KernelSource& source)
       : api_(driver.api),
+        hopper_(driver.hopper),
         device_(device),
         name_(source.name),
         block_threads_(source.block_threads),
-        shared_bytes_(static_cast<int>(source.dynamic_shared_bytes)) {
+        shared_bytes_(static_cast<int>(source.dynamic_shared_bytes)),
+        starts_early_(source.starts_early) {
     const CudaBackend::Scope scope(device);
     module_ = device.own(load_module(driver, device, source), api_.unload_module);
     api_.get_function(&function_, module_.get(), name_.c_str());
@@ -66,8 +69,8 @@ class Program final : public GpuProgram {
     }
   }
 
-  void launch(int64_t blocks, std::span<const Buffer> buffers,
-              std::span<const int64_t> scalars) const override {
+  void launch(int64_t blocks, std::span<const Buffer> buffers, std::span<const int64_t> scalars,
+              std::span<const TensorMap> maps) const override {
     if (blocks == 0) return;
     if (blocks > std::numeric_limits<int32_t>::max()) {
       throw DeviceError(
@@ -83,9 +86,12 @@ class Program final : public GpuProgram {
     for (size_t i = 0; i < values.size(); ++i) parameters[i] = &values[i];
 
     const CudaBackend::Scope scope(device_);
-    const int status =
-        api_.launch.attempt(function_, blocks, 1, 1, block_threads_, 1, 1, shared_bytes_,
-                            scope.stream(), parameters.data(), nullptr);
+    std::vector<EncodedMap> encoded_maps(maps.size());
+    for (size_t i = 0; i < maps.size(); ++i) {
+      encoded_maps[i] = encoded(*hopper_, maps[i], buffers[maps[i].buffer]);
+      parameters.push_back(&encoded_maps[i]);
+    }
+    const int status = try_launch(static_cast<unsigned>(blocks), scope.stream(), parameters.data());
     if (status != 0) {
       throw DeviceError(fmt::format("Cannot launch the kernel {} on {}: {}", name_, device_.name(),
                                     explain(status)));
@@ -93,10 +99,27 @@ class Program final : public GpuProgram {
   }
 
  private:
+  int try_launch(unsigned blocks, Handle stream, void** parameters) const {
+    if (!starts_early_) {
+      return api_.launch.attempt(function_, blocks, 1, 1, block_threads_, 1, 1, shared_bytes_,
+                                 stream, parameters, nullptr);
+    }
+    LaunchAttribute overlap{CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+    const LaunchConfig config{{blocks, 1, 1},
+                              {static_cast<unsigned>(block_threads_), 1, 1},
+                              static_cast<unsigned>(shared_bytes_),
+                              stream,
+                              &overlap,
+                              1};
+    return hopper_->launch.attempt(&config, function_, parameters, nullptr);
+  }
+
   const Api& api_;
+  const std::optional<HopperApi>& hopper_;
   CudaBackend& device_;
   std::string name_;
   int block_threads_, shared_bytes_;
+  bool starts_early_;
   std::shared_ptr<void> module_;
   Handle function_ = nullptr;
 };

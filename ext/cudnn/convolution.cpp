@@ -216,6 +216,9 @@ Prepared prepare_convolution(const std::function<Library&()>& library, CudaBacke
   if (algorithm.transforms && !(dtype == DType::f32 && demands.allow_tf32)) {
     return Refusal{"it rounds its transforms, which only f32 with TF32 allowed may"};
   }
+  if (size_of(dtype) == 2 && std::string_view(algorithm.name) == "algo_0") {
+    return Refusal{"it adds up in the result's memory, where 16 bits lose small terms"};
+  }
   const auto geometry = geometry_of(problem);
   if (const auto* refusal = std::get_if<Refusal>(&geometry)) return *refusal;
   if (dtype == DType::bf16 && library().major < 8) return Refusal{"bf16 needs cuDNN 8"};

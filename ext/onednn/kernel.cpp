@@ -27,7 +27,8 @@ class ThreadLimit {
 /// An operation, between reorders for the buffers that it wants in other layouts.
 class Plan {
  public:
-  explicit Plan(const Operation& operation) {
+  /// If `keeps`, the copies of steady arguments are made by `refresh`, and not in each run.
+  Plan(const Problem& problem, const Operation& operation, bool keeps) {
     Call main{dnnl::primitive(operation.descriptor), operation.descriptor.scratchpad_desc()};
     std::vector<Call> after;
     for (int buffer = 0; buffer < 3; ++buffer) {
@@ -38,10 +39,16 @@ class Plan {
         main.bindings.emplace_back(role, given);
         continue;
       }
-      const Binding copy{wanted, in_workspace, scratchpad_offset_};
-      scratchpad_offset_ += round_up(static_cast<int64_t>(wanted.get_size()), buffer_alignment);
+      const bool is_kept = keeps && buffer < 2 && problem.loads[buffer].is_steady;
+      int64_t& end = is_kept ? kept_bytes_ : scratchpad_offset_;
+      const Binding copy{wanted, is_kept ? in_kept_memory : in_workspace, end};
+      end += round_up(static_cast<int64_t>(wanted.get_size()), buffer_alignment);
       main.bindings.emplace_back(role, copy);
-      buffer < 2 ? calls_.push_back(reorder(given, copy)) : after.push_back(reorder(copy, given));
+      if (buffer < 2) {
+        (is_kept ? refreshing_calls_ : calls_).push_back(reorder(given, copy));
+      } else {
+        after.push_back(reorder(copy, given));
+      }
     }
     calls_.push_back(main);
     calls_.insert(calls_.end(), after.begin(), after.end());
@@ -49,14 +56,41 @@ class Plan {
 
   int64_t workspace_bytes() const {
     size_t most = 0;
-    for (const Call& call : calls_) most = std::max(most, call.scratchpad.get_size());
+    for (const auto* calls : {&calls_, &refreshing_calls_}) {
+      for (const Call& call : *calls) most = std::max(most, call.scratchpad.get_size());
+    }
     return scratchpad_offset_ + static_cast<int64_t>(most);
   }
 
-  /// The stream and the memory objects are its own, so threads share nothing that changes.
+  int64_t kept_bytes() const { return kept_bytes_; }
+
   void run(std::span<const Buffer> buffers, Buffer workspace) const {
+    execute(calls_, buffers, workspace);
+  }
+  void refresh(std::span<const Buffer> buffers, Buffer workspace) const {
+    execute(refreshing_calls_, buffers, workspace);
+  }
+
+ private:
+  static constexpr int in_workspace = -1, in_kept_memory = 3;
+
+  struct Binding {
+    dnnl::memory::desc layout;
+    int buffer;
+    int64_t offset;
+  };
+
+  struct Call {
+    dnnl::primitive primitive;
+    dnnl::memory::desc scratchpad;
+    std::vector<std::pair<int, Binding>> bindings;
+  };
+
+  /// The stream and the memory objects are its own, so threads share nothing that changes.
+  void execute(const std::vector<Call>& calls, std::span<const Buffer> buffers,
+               Buffer workspace) const {
     dnnl::stream stream(engine());
-    for (const Call& call : calls_) {
+    for (const Call& call : calls) {
       std::unordered_map<int, dnnl::memory> arguments;
       for (const auto& [role, binding] : call.bindings) {
         const Buffer base = binding.buffer == in_workspace ? workspace : buffers[binding.buffer];
@@ -71,21 +105,6 @@ class Plan {
     stream.wait();
   }
 
- private:
-  static constexpr int in_workspace = -1;
-
-  struct Binding {
-    dnnl::memory::desc layout;
-    int buffer;
-    int64_t offset;
-  };
-
-  struct Call {
-    dnnl::primitive primitive;
-    dnnl::memory::desc scratchpad;
-    std::vector<std::pair<int, Binding>> bindings;
-  };
-
   static Call reorder(const Binding& from, const Binding& to) {
     const dnnl::reorder::primitive_desc descriptor(engine(), from.layout, engine(), to.layout,
                                                    attributes());
@@ -94,16 +113,22 @@ class Plan {
             {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}}};
   }
 
-  std::vector<Call> calls_;
-  int64_t scratchpad_offset_ = 0;
+  std::vector<Call> calls_, refreshing_calls_;
+  int64_t scratchpad_offset_ = 0, kept_bytes_ = 0;
 };
 
 class Kernel final : public Runnable {
  public:
   Kernel(Problem problem, const Operation& operation)
-      : problem_(std::move(problem)), plan_(operation), threads_(thread_count()) {}
+      : problem_(std::move(problem)), plan_(problem_, operation, true), threads_(thread_count()) {}
 
   int64_t workspace_bytes() const override { return plan_.workspace_bytes(); }
+  int64_t kept_bytes() const override { return plan_.kept_bytes(); }
+
+  void refresh(std::span<const Buffer> buffers, Buffer workspace) const override {
+    const ThreadLimit limit;
+    plan_.refresh(buffers, workspace);
+  }
 
   void run(std::span<const Buffer> buffers, Buffer workspace) const override {
     const ThreadLimit limit;
@@ -111,7 +136,7 @@ class Kernel final : public Runnable {
       if (thread_count() == threads_) return plan_.run(buffers, workspace);
       // A primitive splits its work for the team that it was made for, and a forked child or a
       // parallel region has another. oneDNN caches primitives, so making one again is cheap.
-      const Plan plan(operation_for(problem_));
+      const Plan plan(problem_, operation_for(problem_), false);
       const std::unique_ptr<char[]> memory(new char[plan.workspace_bytes() + buffer_alignment]);
       const auto start = reinterpret_cast<intptr_t>(memory.get());
       plan.run(buffers, {memory.get(), round_up(start, buffer_alignment) - start});

@@ -133,8 +133,8 @@ class Device final : public GpuBackend {
       kernel_ = device.own(api.create_kernel(program_.get(), name_.c_str()), api.release_kernel);
     }
 
-    void launch(int64_t blocks, std::span<const Buffer> buffers,
-                std::span<const int64_t> scalars) const override {
+    void launch(int64_t blocks, std::span<const Buffer> buffers, std::span<const int64_t> scalars,
+                std::span<const TensorMap> /*maps*/) const override {
       device_.enter();
       if (blocks == 0) return;
       const Api& api = device_.api_;

@@ -17,8 +17,9 @@ Tensor make_causal_mask(const Tensor& x, int axis = -2);
 
 /// Both broadcast to [batch..., heads, queries, keys].
 struct AttentionMask {
-  Tensor mask = {};  ///< Boolean: true means attend.
-  Tensor bias = {};  ///< Added to the scores.
+  Tensor mask = {};          ///< Boolean: true means attend.
+  Tensor bias = {};          ///< Added to the scores.
+  bool need_weights = true;  ///< As in AttentionOptions.
 };
 
 struct AttentionOptions {
@@ -26,6 +27,9 @@ struct AttentionOptions {
   Tensor bias = {};
   int64_t nheads = 1;
   double dropout_prob = 0;  ///< Of the weights, whether in training or not.
+  /// If not, the result's `weights` holds nothing. In f16 and bf16 on tensor cores, and without
+  /// dropout, memory is then linear in the length, as it is in `compile` if nothing uses them.
+  bool need_weights = true;
 };
 
 struct Attention {

@@ -22,23 +22,31 @@ std::vector<Candidate> own_candidates(Backend& device, const Problem& problem) {
   return gpu::candidates(static_cast<GpuBackend&>(device), problem);
 }
 
-std::vector<RunnablePtr> prepare_distinct(Backend& device, const std::vector<Problem>& problems,
+std::vector<RunnablePtr> prepare_distinct(Backend& device,
+                                          const std::vector<std::vector<Problem>>& steps,
                                           const Demands& demands) {
   std::vector<Problem> worthy;
   std::vector<size_t> places;
-  for (size_t place = 0; place < problems.size(); ++place) {
-    if (!is_worth_tuning(device, problems[place])) continue;
-    worthy.push_back(problems[place]);
+  for (size_t place = 0; place < steps.size(); ++place) {
+    if (!is_worth_tuning(device, steps[place][0])) continue;
+    worthy.push_back(steps[place][0]);
     places.push_back(place);
   }
   const std::vector<RunnablePtr> winners =
       tune(device, worthy, demands, candidates_on(device), process_budget());
-  std::vector<RunnablePtr> runnables(problems.size());
+  std::vector<RunnablePtr> runnables(steps.size());
   for (size_t i = 0; i < places.size(); ++i) runnables[places[i]] = winners[i];
 
   const CandidateSource source = untried_candidates_on(device);
-  for_each_on_threads(problems.size(), preparing_threads(device), [&](size_t place) {
-    if (!runnables[place]) runnables[place] = select(problems[place], demands, source);
+  for_each_on_threads(steps.size(), preparing_threads(device), [&](size_t place) {
+    const std::vector<Problem>& step = steps[place];
+    if (step.size() > 1) {
+      runnables[place] = select(step[0], demands, [&](const Problem&) {
+        return std::vector{gpu::row_candidate(static_cast<GpuBackend&>(device), step)};
+      });
+    } else if (!runnables[place]) {
+      runnables[place] = select(step[0], demands, source);
+    }
   });
   return runnables;
 }
@@ -94,14 +102,15 @@ std::vector<Candidate> every_candidate(Backend& device, const Problem& problem) 
   return all;
 }
 
-std::vector<RunnablePtr> prepare_all(Backend& device, const std::vector<Problem>& problems,
+std::vector<RunnablePtr> prepare_all(Backend& device,
+                                     const std::vector<std::vector<Problem>>& steps,
                                      const Demands& demands) {
   std::unordered_map<std::string, size_t> known;
-  std::vector<Problem> distinct;
+  std::vector<std::vector<Problem>> distinct;
   std::vector<size_t> kinds;
-  for (const Problem& problem : problems) {
-    const auto [kind, is_new] = known.emplace(Key().add(problem).bytes(), distinct.size());
-    if (is_new) distinct.push_back(problem);
+  for (const std::vector<Problem>& step : steps) {
+    const auto [kind, is_new] = known.emplace(Key().add(step).bytes(), distinct.size());
+    if (is_new) distinct.push_back(step);
     kinds.push_back(kind->second);
   }
   const std::vector<RunnablePtr> prepared = prepare_distinct(device, distinct, demands);

@@ -16,9 +16,10 @@ CandidateSource untried_candidates_on(Backend& device);
 /// Also those of ferry's own that are too unlikely to be worth compiling.
 std::vector<Candidate> every_candidate(Backend& device, const Problem& problem);
 
-/// A runnable for each of the problems, which recur, tuned where that pays. Equal problems share
-/// one, and a GPU's are compiled side by side.
-std::vector<RunnablePtr> prepare_all(Backend& device, const std::vector<Problem>& problems,
+/// A runnable for each of a plan's steps, tuned where that pays. A step is one problem, or on a GPU
+/// a reduction and its sequels. Equal steps share one, and a GPU's are compiled side by side.
+std::vector<RunnablePtr> prepare_all(Backend& device,
+                                     const std::vector<std::vector<Problem>>& steps,
                                      const Demands& demands);
 
 /// Runs one primitive now, and tunes it once it has come a few times.

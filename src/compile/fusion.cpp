@@ -22,20 +22,46 @@ class Fuser {
   explicit Fuser(const Graph& graph)
       : graph_(graph),
         next_buffer_(static_cast<int>(graph.nodes().size() + graph.outputs().size())) {
-    for (Group& group : inline_graph(graph)) add_group(std::move(group));
+    for (const int source : graph.sources()) {
+      if (!graph.nodes()[source].is_argument) steady_buffers_.insert(source);
+    }
+    for (const GraphOutput& output : graph.outputs()) {
+      if (output.overwrites) steady_buffers_.erase(*output.overwrites);
+    }
+    for (Group& group : inline_graph(graph)) add_group(with_steadiness(std::move(group)));
   }
 
-  std::vector<Group> run() {
+  std::vector<Group> run(const FusionOptions& options) {
     for (size_t number = 0, count = groups_.size(); number < count; ++number) {
       if (!groups_[number].overwritten.empty()) order_overwrite(static_cast<int>(number));
     }
     home_.resize(groups_.size());
     std::iota(home_.begin(), home_.end(), 0);
     for (size_t number = 0; number < groups_.size(); ++number) merge(static_cast<int>(number));
+    drop_needless_writes();
+    if (options.is_for_gpu) {
+      for (const int number : ordering_.sequence()) join_a_producer(number);
+    }
     return in_order();
   }
 
  private:
+  Group with_steadiness(Group group) {
+    const auto are_steady = [&](const std::vector<Access>& reads) {
+      return std::all_of(reads.begin(), reads.end(),
+                         [&](const Access& read) { return steady_buffers_.contains(read.buffer); });
+    };
+    // Other ranks may have changed what this one has not.
+    const bool is_shared = std::holds_alternative<Collective>(group.anchor);
+    group.is_steady = group.overwritten.empty() && !is_shared && are_steady(group.reads());
+    if (group.is_steady) {
+      steady_buffers_.insert(group.writes[0].buffer);
+    } else {
+      for (Formula& load : group.loads) load.is_steady = are_steady(load.reads);
+    }
+    return group;
+  }
+
   int add_group(Group group) {
     const int number = ordering_.add_step();
     for (const Access& read : group.reads()) {
@@ -109,7 +135,30 @@ class Fuser {
     }
   }
 
-  std::vector<Group> in_order() {
+  /// Makes the group a side reduction or a sequel of one whose results it reads.
+  void join_a_producer(int number) {
+    const Group& group = groups_[number];
+    if (group.writes.empty() ||
+        (!group.loads.empty() && !std::holds_alternative<Reduction>(group.anchor)))
+      return;
+    for (const Access& read : group.reads()) {
+      const auto writer = writer_.find(read.buffer);
+      if (writer == writer_.end()) continue;
+      const int producer = home_[home_[writer->second]];
+      const Group& first = groups_[producer];
+      if (first.writes.empty()) continue;
+      std::optional<Group> both = std::holds_alternative<Reduction>(first.anchor)
+                                      ? with_sequel(first, group)
+                                      : with_side_reduction(first, group);
+      if (!both || ordering_.are_separated(producer, number)) continue;
+      groups_[producer] = std::move(*both);
+      groups_[number].writes.clear();
+      home_[number] = producer;
+      return ordering_.join(producer, number);
+    }
+  }
+
+  void drop_needless_writes() {
     const std::vector<int> order = ordering_.sequence();
     std::unordered_set<int> needed;
     for (size_t output = 0; output < graph_.outputs().size(); ++output) {
@@ -118,12 +167,18 @@ class Fuser {
     for (const int number : order) {
       for (const Access& read : groups_[number].reads()) needed.insert(read.buffer);
     }
-    std::vector<Group> result;
     for (const int number : order) {
-      Group group = with_needed_writes(std::move(groups_[number]),
-                                       [&](int buffer) { return needed.contains(buffer); });
-      if (!group.writes.empty()) result.push_back(std::move(group));
+      groups_[number] = with_needed_writes(std::move(groups_[number]),
+                                           [&](int buffer) { return needed.contains(buffer); });
     }
+  }
+
+  std::vector<Group> in_order() {
+    std::vector<Group> result;
+    for (const int number : ordering_.sequence()) {
+      if (!groups_[number].writes.empty()) result.push_back(std::move(groups_[number]));
+    }
+
     return result;
   }
 
@@ -131,6 +186,7 @@ class Fuser {
   int next_buffer_;
   std::vector<Group> groups_;
   Ordering ordering_;
+  std::unordered_set<int> steady_buffers_;
   std::unordered_map<int, int> writer_;                 ///< By buffer; sources have none.
   std::unordered_map<int, std::vector<int>> readers_;   ///< By buffer, ascending.
   std::unordered_map<int64_t, std::vector<int>> tiny_;  ///< By their number of elements.
@@ -139,6 +195,8 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Group> fuse(const Graph& graph) { return Fuser(graph).run(); }
+std::vector<Group> fuse(const Graph& graph, const FusionOptions& options) {
+  return Fuser(graph).run(options);
+}
 
 }  // namespace ferry::core

@@ -2,9 +2,9 @@
 
 namespace ferry::core {
 
-int Graph::add_source(const Operand& operand) {
+int Graph::add_source(const Operand& operand, bool is_argument) {
   sources_.push_back(static_cast<int>(nodes_.size()));
-  nodes_.push_back({.result = operand});
+  nodes_.push_back({.result = operand, .is_argument = is_argument});
   return sources_.back();
 }
 

@@ -13,6 +13,7 @@ struct Node {
   std::optional<Primitive> primitive;  ///< None for a source, whose buffer the caller supplies.
   std::vector<int> inputs;             ///< Earlier nodes.
   Operand result;                      ///< As it would be if every node were run on its own.
+  bool is_argument = false;            ///< A source that is new in each call, unlike a weight.
 };
 
 struct GraphOutput {
@@ -26,7 +27,7 @@ struct GraphOutput {
 class Graph {
  public:
   /// Returns the node's number, as does `add`.
-  int add_source(const Operand& operand);
+  int add_source(const Operand& operand, bool is_argument);
   /// A primitive that was already applied to the same inputs gives the same node again.
   int add(const Primitive& primitive, std::vector<int> inputs, const Operand& result);
   /// The same value as a new node, so that what is done with it is not shared with the old one.

@@ -13,7 +13,26 @@ std::vector<Operand> operands_of(const std::vector<Access>& accesses) {
 }
 
 Stage stage_of(const Formula& formula) {
-  return {formula.shape, operands_of(formula.reads), formula.expr};
+  return {formula.shape, operands_of(formula.reads), formula.expr, formula.is_steady};
+}
+
+template <class T>
+void extend(std::vector<T>& list, const std::vector<T>& more) {
+  list.insert(list.end(), more.begin(), more.end());
+}
+
+bool is_one_number(const Operand& operand) {
+  return !operand.counts && distinct_elements(operand.layout) == 1;
+}
+
+/// Where a single number lies is left to its binding. Layers that differ only in that, as when each
+/// takes its own rate from an optimiser's table, are then one problem, compiled and tuned once.
+Stage store_stage_of(const Formula& formula) {
+  Stage stage = stage_of(formula);
+  for (Operand& input : stage.inputs) {
+    if (is_one_number(input)) input.layout.offset = 0;
+  }
+  return stage;
 }
 
 }  // namespace
@@ -64,14 +83,52 @@ Formula FormulaBuilder::finish(const Shape& shape, std::span<const Term> results
 
 std::vector<Access> Group::reads() const {
   std::vector<Access> all;
-  for (const Formula& load : loads) all.insert(all.end(), load.reads.begin(), load.reads.end());
-  all.insert(all.end(), store.reads.begin(), store.reads.end());
+  for (const Formula& load : loads) extend(all, load.reads);
+  extend(all, store.reads);
+  if (side) extend(all, side->store.reads);
+  for (const Group& sequel : sequels) extend(all, sequel.reads());
+  return all;
+}
+
+std::vector<Access> Group::all_writes() const {
+  std::vector<Access> all = writes;
+  if (side) extend(all, side->writes);
+  for (const Group& sequel : sequels) extend(all, sequel.writes);
+  return all;
+}
+
+std::vector<Binding> Group::bindings() const {
+  std::vector<Binding> all;
+  const auto add = [&](const std::vector<Access>& accesses, bool feed_a_store) {
+    for (const auto& [buffer, operand] : accesses) {
+      const bool is_moved = feed_a_store && is_one_number(operand);
+      all.push_back({buffer, is_moved ? operand.layout.offset * size_of(operand.dtype) : 0});
+    }
+  };
+  for (const Formula& load : loads) add(load.reads, false);
+  add(store.reads, true);
+  add(writes, false);
+  if (side) {
+    add(side->store.reads, true);
+    add(side->writes, false);
+  }
+  for (const Group& sequel : sequels) extend(all, sequel.bindings());
+  return all;
+}
+
+std::vector<Problem> Group::problems() const {
+  std::vector<Problem> all = {problem()};
+  for (const Group& sequel : sequels) all.push_back(sequel.problem());
   return all;
 }
 
 Problem Group::problem() const {
-  Problem problem{anchor, {}, stage_of(store), operands_of(writes)};
+  Problem problem{anchor, {}, store_stage_of(store), operands_of(writes)};
   for (const Formula& load : loads) problem.loads.push_back(stage_of(load));
+  if (side) {
+    problem.side = {side->elements, side->reduction, store_stage_of(side->store),
+                    operands_of(side->writes)};
+  }
   return problem;
 }
 

@@ -16,11 +16,18 @@ struct Access {
   bool operator==(const Access&) const = default;
 };
 
+/// What a kernel is handed for an operand.
+struct Binding {
+  int buffer;
+  int64_t offset = 0;  ///< In bytes.
+};
+
 /// A Stage whose inputs are accesses.
 struct Formula {
   Shape shape;
   std::vector<Access> reads;
   Expr expr;
+  bool is_steady = false;
 };
 
 /// The formula that reads one access.
@@ -34,6 +41,7 @@ class FormulaBuilder {
  public:
   ExprBuilder& expr() { return expr_; }
 
+  Term read(const Access& access);
   /// From now on, a read of `access` is this term.
   void define(const Access& access, Term value);
   /// Copies the formula, with its anchor leaves renumbered from `first_anchor`; returns its
@@ -42,11 +50,17 @@ class FormulaBuilder {
   Formula finish(const Shape& shape, std::span<const Term> results) const;
 
  private:
-  Term read(const Access& access);
-
   ExprBuilder expr_;
   std::vector<Access> accesses_;
   std::vector<Term> values_;
+};
+
+/// A SideReduction whose operands are accesses.
+struct SideGroup {
+  Expr elements;
+  Reduction reduction;
+  Formula store;
+  std::vector<Access> writes;
 };
 
 struct Group {
@@ -56,10 +70,21 @@ struct Group {
   std::vector<Access> writes;
   /// The written buffers that are sources, and so hold an older value until this runs.
   std::set<int> overwritten = {};
+  std::optional<SideGroup> side = {};
+  /// For a reduction along one axis: the groups that go over the same rows again in its kernel, as
+  /// those of a layer norm or a softmax do, while the rows are still in the cache.
+  std::vector<Group> sequels = {};
+  /// It depends only on sources that seldom change, and so need not run in every call.
+  bool is_steady = false;
 
-  /// Those of the loads, then those of the store.
   std::vector<Access> reads() const;
+  /// With those of the side reduction and the sequels.
+  std::vector<Access> all_writes() const;
+  /// In the order of the problems' operands.
+  std::vector<Binding> bindings() const;
   Problem problem() const;
+  /// Its own, and then its sequels'.
+  std::vector<Problem> problems() const;
 };
 
 }  // namespace ferry::core

@@ -10,6 +10,7 @@ constexpr size_t most_instructions = 96;
 constexpr size_t most_reads = 12;
 // The longest formula that is worth computing again for each of its users.
 constexpr size_t most_repeated_instructions = 32;
+constexpr size_t few_instructions = 8;
 
 /// What a value's users ask of it, the mildest first.
 enum class Need : uint8_t {
@@ -23,8 +24,11 @@ struct Usage {
   Need need = Need::nothing;
 };
 
-Need need_of(const Node& user, const Operand& input) {
+Need need_of(const Node& user, size_t place, const Operand& input) {
   const Primitive& primitive = *user.primitive;
+  // Offsets can be as large as the scores, which attention is there to keep out of memory.
+  if (const auto* attend = std::get_if<Attend>(&primitive))
+    return place == attend->place_of_offsets() ? Need::nothing : Need::memory;
   if (std::holds_alternative<Matmul>(primitive) || std::holds_alternative<Convolution>(primitive) ||
       std::holds_alternative<LineWork>(primitive) ||
       std::holds_alternative<Collective>(primitive)) {
@@ -43,11 +47,12 @@ std::vector<Usage> usage_of(const Graph& graph) {
   for (const GraphOutput& output : graph.outputs()) ++usage[output.node].users;
   for (size_t user = nodes.size(); user-- > 0;) {
     if (usage[user].users == 0) continue;
-    for (const int input : nodes[user].inputs) {
+    for (size_t place = 0; place < nodes[user].inputs.size(); ++place) {
+      const int input = nodes[user].inputs[place];
       const Usage passed_on = is_view(*nodes[user].primitive) ? usage[user] : Usage{1};
       usage[input].users += passed_on.users;
-      usage[input].need =
-          std::max({usage[input].need, passed_on.need, need_of(nodes[user], nodes[input].result)});
+      usage[input].need = std::max(
+          {usage[input].need, passed_on.need, need_of(nodes[user], place, nodes[input].result)});
     }
   }
   return usage;
@@ -58,6 +63,11 @@ bool is_worth_storing(const Formula& formula, const Operand& result, const Usage
   if (usage.need == Need::memory) return true;
   if (instructions > most_instructions || formula.reads.size() > most_reads) return true;
   if (formula.reads.empty() || formula.expr.is_just(ScalarOp::input)) return false;
+  // A comparison of positions, as a causal mask is, costs less than reading it back.
+  const auto counts = [](const Access& read) { return read.operand.counts; };
+  if (instructions <= few_instructions &&
+      std::all_of(formula.reads.begin(), formula.reads.end(), counts))
+    return false;
   if (usage.need == Need::once) return true;
   if (usage.users == 1) return false;
   int64_t read = 0;
@@ -98,6 +108,9 @@ class Inliner {
     } else if (const auto* map = std::get_if<Map>(&*current.primitive)) {
       values_[number] = map_value(*map, current);
       if (is_worth_storing(values_[number], current.result, usage)) store(number);
+    } else if (const auto* fold = std::get_if<Fold>(&*current.primitive);
+               fold != nullptr && fold->gaps_are_ignored) {
+      store_among_gaps(number, *fold);
     } else {
       add_anchor(number);
     }
@@ -133,6 +146,17 @@ class Inliner {
         .writes = {{number, current.result}}};
     for (const int input : current.inputs) group.loads.push_back(values_[input]);
     groups_.push_back(std::move(group));
+    mark_stored(number);
+  }
+
+  /// As a plain copy, it can join the store of the kernel that makes the values.
+  void store_among_gaps(int number, const Fold& fold) {
+    const Node& current = node(number);
+    const Shape shape = joined(subshape(current.result.shape(), 0, 2), fold.windows.count);
+    const Layout taps = *viewed_layout(Unfold{fold.windows}, current.result.layout);
+    groups_.push_back(
+        {.store = *viewed_formula(Reshape{shape}, values_[current.inputs[0]], shape),
+         .writes = {{number, {current.result.dtype, *reshaped_layout(taps, shape)}}}});
     mark_stored(number);
   }
 

@@ -9,8 +9,9 @@ namespace {
 constexpr size_t most_buffers = 40;
 constexpr size_t most_instructions = 400;
 constexpr size_t most_reducers = 6;
+constexpr int64_t longest_row = 16384;
 
-/// An elementwise group over another shape with as many elements.
+/// The group with its store over another shape of as many elements.
 std::optional<Group> reshaped(Group group, const Shape& shape) {
   if (group.store.shape.elements() != shape.elements()) return std::nullopt;
   std::optional<Formula> store = viewed_formula(Reshape{shape}, group.store, shape);
@@ -61,6 +62,33 @@ std::optional<Group> with_both_reductions(Group first, const Group& second) {
   return with_both_stores(std::move(first), second, first_anchor);
 }
 
+/// A sum of all but the last axis is the same over any shape with that last axis, as a dense
+/// layer's product has for a batch of sequences.
+void reshape_column_sums(Group& group, const Shape& shape) {
+  auto* reduction = std::get_if<Reduction>(&group.anchor);
+  if (reduction == nullptr || shape.rank() < 2) return;
+  const Shape& own = group.loads[0].shape;
+  const int64_t columns = shape[shape.rank() - 1];
+  if (own.elements() != shape.elements() || own[own.rank() - 1] != columns ||
+      reduction->axes != row_major_order(own.rank() - 1))
+    return;
+  const std::optional<Formula> load = viewed_formula(Reshape{shape}, group.loads[0], shape);
+  std::optional<Group> result = reshaped(group, joined(repeated(shape.rank() - 1, 1), {columns}));
+  if (!load || !result) return;
+  result->loads = {*load};
+  std::get<Reduction>(result->anchor).axes = row_major_order(shape.rank() - 1);
+  group = std::move(*result);
+}
+
+/// Along one axis that runs through memory, and short enough for one block to take each row alone.
+bool reduces_rows(const Group& group) {
+  const AxisList& axes = std::get<Reduction>(group.anchor).axes;
+  const Problem problem = group.problem();
+  const Operand* input = dominant_input(problem.loads[0]);
+  return axes.rank() == 1 && input != nullptr && input->layout.strides[axes[0]] == 1 &&
+         input->shape()[axes[0]] <= longest_row;
+}
+
 bool reads_buffer(const Formula& formula, int buffer) {
   return std::any_of(formula.reads.begin(), formula.reads.end(),
                      [&](const Access& read) { return read.buffer == buffer; });
@@ -81,6 +109,7 @@ bool clobbers_its_input(const Group& group) {
 }
 
 std::optional<Group> merged(const Group& first, const Group& second) {
+  if (first.is_steady != second.is_steady) return std::nullopt;
   std::optional<Group> both;
   if (!std::holds_alternative<Elementwise>(second.anchor)) {
     both = with_both_reductions(first, second);
@@ -91,6 +120,63 @@ std::optional<Group> merged(const Group& first, const Group& second) {
   if (both->reads().size() + both->writes.size() > most_buffers) return std::nullopt;
   if (both->store.expr.code.size() > most_instructions) return std::nullopt;
   return both;
+}
+
+std::optional<Group> with_sequel(Group reduction, const Group& next) {
+  const auto* anchor = std::get_if<Reduction>(&reduction.anchor);
+  if (anchor == nullptr || !reduces_rows(reduction) || reduction.is_steady != next.is_steady ||
+      !reduction.overwritten.empty() || !next.overwritten.empty() || !next.sequels.empty()) {
+    return std::nullopt;
+  }
+  const Shape& shape = reduction.loads[0].shape;
+  std::optional<Group> sequel;
+  if (std::holds_alternative<Elementwise>(next.anchor)) sequel = reshaped(next, shape);
+  const auto* theirs = std::get_if<Reduction>(&next.anchor);
+  if (theirs != nullptr && theirs->axes == anchor->axes && next.loads[0].shape == shape)
+    sequel = next;
+  if (!sequel) return std::nullopt;
+  // Other rows belong to other blocks, which may not have written them yet.
+  for (const Access& write : reduction.all_writes()) {
+    for (const Access& read : sequel->reads()) {
+      const Layout &written = write.operand.layout, &wanted = read.operand.layout;
+      if (read.buffer == write.buffer &&
+          (wanted.strides != written.strides || wanted.offset != written.offset))
+        return std::nullopt;
+    }
+  }
+  reduction.sequels.push_back(std::move(*sequel));
+  if (reduction.bindings().size() > most_buffers) return std::nullopt;
+  return reduction;
+}
+
+std::optional<Group> with_side_reduction(Group product, Group reduction) {
+  reshape_column_sums(reduction, product.store.shape);
+  const auto* anchor = std::get_if<Reduction>(&reduction.anchor);
+  if (anchor == nullptr || product.side || !product.overwritten.empty() ||
+      product.is_steady != reduction.is_steady || !product.problem().multiplies() ||
+      product.store.shape != reduction.loads[0].shape ||
+      std::any_of(anchor->reducers.begin(), anchor->reducers.end(), picks_an_element)) {
+    return std::nullopt;
+  }
+  const auto place_in = [](const std::vector<Access>& accesses, const Access& access) {
+    return std::find(accesses.begin(), accesses.end(), access) - accesses.begin();
+  };
+  Expr elements = reduction.loads[0].expr;
+  for (Instruction& leaf : elements.code) {
+    if (leaf.op != ScalarOp::input) continue;
+    const Access& read = reduction.loads[0].reads[leaf.payload];
+    leaf.payload = place_in(product.writes, read);
+    if (leaf.payload < std::ssize(product.writes)) {
+      leaf.op = ScalarOp::anchor;
+      continue;
+    }
+    leaf.payload = place_in(product.store.reads, read);
+    if (leaf.payload == std::ssize(product.store.reads)) product.store.reads.push_back(read);
+  }
+  if (clobbers_its_input(product)) return std::nullopt;
+  product.side = {elements, *anchor, reduction.store, reduction.writes};
+  if (product.bindings().size() > most_buffers) return std::nullopt;
+  return product;
 }
 
 Group with_needed_writes(Group group, const std::function<bool(int buffer)>& is_needed) {

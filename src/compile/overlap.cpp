@@ -31,14 +31,15 @@ std::vector<Group> with_collectives_early(std::vector<Group> groups) {
   for (size_t place = groups.size(); place-- > 0;) {
     Group& group = groups[place];
     const std::vector<Access> reads = group.reads();
+    const std::vector<Access> writes = group.all_writes();
     Deadline own = starts_collective(group) ? place : none;
     for (const Access& read : reads) own = std::min(own, later[read.buffer].writers);
-    for (const Access& write : group.writes) {
+    for (const Access& write : writes) {
       own = std::min({own, later[write.buffer].readers, later[write.buffer].writers});
     }
     const auto tighten = [own](Deadline& deadline) { deadline = std::min(deadline, own); };
     for (const Access& read : reads) tighten(later[read.buffer].readers);
-    for (const Access& write : group.writes) tighten(later[write.buffer].writers);
+    for (const Access& write : writes) tighten(later[write.buffer].writers);
     by_deadline[{own, place}] = &group;
   }
 

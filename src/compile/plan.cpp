@@ -1,10 +1,13 @@
 #include "compile/plan.hpp"
 
+#include <algorithm>
+
 #include "compile/arena.hpp"
 #include "compile/dispatch.hpp"
 #include "compile/fusion.hpp"
 #include "compile/inlining.hpp"
 #include "compile/overlap.hpp"
+#include "compile/profile.hpp"
 
 namespace ferry::core {
 
@@ -13,38 +16,49 @@ Plan::Plan(Backend& device, const Graph& graph, const Demands& demands) : device
   for (size_t output = 0; output < graph.outputs().size(); ++output) {
     output_buffers_.push_back(output_buffer(graph, output));
   }
-  const std::vector<Group> groups = with_collectives_early(fuse(graph));
-  std::vector<Problem> problems;
+  std::vector<Group> groups =
+      with_collectives_early(fuse(graph, {.is_for_gpu = !device.is_host()}));
+  std::stable_partition(groups.begin(), groups.end(),
+                        [](const Group& group) { return group.is_steady; });
+  std::vector<std::vector<Problem>> problems;
   problems.reserve(groups.size());
-  for (const Group& group : groups) problems.push_back(group.problem());
+  for (const Group& group : groups) problems.push_back(group.problems());
   const std::vector<RunnablePtr> runnables = prepare_all(device, problems, demands);
   for (size_t number = 0; number < groups.size(); ++number) {
-    Step& step = steps_.emplace_back(Step{runnables[number]});
-    for (const Access& read : groups[number].reads()) step.buffers.push_back(read.buffer);
-    for (const Access& write : groups[number].writes) step.buffers.push_back(write.buffer);
+    steps_.push_back({std::move(problems[number]), runnables[number], groups[number].bindings()});
+    if (groups[number].is_steady) ++steady_steps_;
   }
   lay_out_arena(groups);
 }
 
 void Plan::lay_out_arena(const std::vector<Group>& groups) {
   std::unordered_map<int, size_t> last_use;
+  std::unordered_map<int, int64_t> bytes;
   for (size_t number = 0; number < steps_.size(); ++number) {
-    for (const int buffer : steps_[number].buffers) last_use[buffer] = number;
+    for (const Binding& binding : steps_[number].bindings) last_use[binding.buffer] = number;
+    // A padded buffer is read further than it is written.
+    for (const auto& accesses : {groups[number].reads(), groups[number].all_writes()}) {
+      for (const auto& [buffer, operand] : accesses)
+        bytes[buffer] = std::max(bytes[buffer], operand.buffer_bytes());
+    }
   }
   for (const int buffer : output_buffers_) last_use[buffer] = steps_.size();
 
   ArenaLayout layout;
+  for (Step& step : steps_) step.kept_offset = layout.take(step.runnable->kept_bytes());
   std::unordered_map<int, int64_t> live_bytes;
   for (size_t number = 0; number < steps_.size(); ++number) {
+    // What the steady steps leave behind has to outlast the call.
+    if (number == steady_steps_) live_bytes.clear();
     Step& step = steps_[number];
-    for (const Access& write : groups[number].writes) {
+    for (const Access& write : groups[number].all_writes()) {
       if (source_places_.contains(write.buffer)) continue;
-      live_bytes[write.buffer] = write.operand.buffer_bytes();
-      arena_offsets_[write.buffer] = layout.take(write.operand.buffer_bytes());
+      live_bytes[write.buffer] = bytes[write.buffer];
+      arena_offsets_[write.buffer] = layout.take(bytes[write.buffer]);
     }
     step.workspace_offset = layout.take(step.runnable->workspace_bytes());
     layout.give_back(step.workspace_offset, step.runnable->workspace_bytes());
-    for (const int buffer : step.buffers) {
+    for (const auto& [buffer, offset] : step.bindings) {
       if (last_use[buffer] != number) continue;
       if (const auto live = live_bytes.extract(buffer)) {
         layout.give_back(arena_offsets_[buffer], live.mapped());
@@ -54,28 +68,49 @@ void Plan::lay_out_arena(const std::vector<Group>& groups) {
   arena_ = device_.pool().allocate(layout.total_bytes());
 }
 
-void Plan::capture(const std::vector<Buffer>& sources) {
-  std::vector<std::vector<Buffer>> bound;
-  for (const Step& step : steps_) {
-    std::vector<Buffer>& buffers = bound.emplace_back();
-    for (const int buffer : step.buffers) {
-      const auto source = source_places_.find(buffer);
-      buffers.push_back(source != source_places_.end() ? sources[source->second]
-                                                       : arena_buffer(buffer));
-    }
+std::vector<Buffer> Plan::bound(const Step& step, const std::vector<Buffer>& sources) const {
+  std::vector<Buffer> buffers;
+  for (const auto& [buffer, offset] : step.bindings) {
+    const auto source = source_places_.find(buffer);
+    buffers.push_back(
+        (source != source_places_.end() ? sources[source->second] : arena_buffer(buffer)) + offset);
   }
-  replay_ = device_.capture([this, bound = std::move(bound)] {
+  if (step.runnable->kept_bytes() > 0) buffers.push_back({arena_.get(), step.kept_offset});
+  return buffers;
+}
+
+void Plan::capture(const std::vector<Buffer>& sources) {
+  std::vector<std::vector<Buffer>> buffers;
+  buffers.reserve(steps_.size());
+  for (const Step& step : steps_) buffers.push_back(bound(step, sources));
+  refresh_ = [this, buffers] {
     for (size_t number = 0; number < steps_.size(); ++number) {
-      steps_[number].runnable->run(bound[number], {arena_.get(), steps_[number].workspace_offset});
+      const Step& step = steps_[number];
+      const auto work = number < steady_steps_ ? &Runnable::run : &Runnable::refresh;
+      (*step.runnable.*work)(buffers[number], workspace_of(step));
     }
-  });
+  };
+  if (steady_steps_ > 0) refresh_ = device_.capture(refresh_);
+  replay_ = [this, buffers] {
+    for (size_t number = steady_steps_; number < steps_.size(); ++number) {
+      steps_[number].runnable->run(buffers[number], workspace_of(steps_[number]));
+    }
+  };
+  if (steady_steps_ < steps_.size()) replay_ = device_.capture(replay_);
   captured_sources_ = sources;
 }
 
-void Plan::run(const std::vector<Buffer>& sources) {
+void Plan::run(const std::vector<Buffer>& sources, uint64_t steady_changes) {
   if (steps_.empty()) return;
   if (!replay_ || sources != captured_sources_) capture(sources);
-  replay_();
+  if (refreshed_at_ != steady_changes) refresh_();
+  refreshed_at_ = steady_changes;
+  Profile* profile = Profile::current();
+  if (profile == nullptr) return replay_();
+  for (const Step& step : std::span(steps_).subspan(steady_steps_)) {
+    profile->measure(device_, step.problems, *step.runnable, bound(step, sources),
+                     workspace_of(step));
+  }
 }
 
 }  // namespace ferry::core

@@ -53,7 +53,8 @@ Contraction transposed(Contraction contraction) {
 
 class Gemm {
  public:
-  Gemm(const Problem& problem, const Contraction& contraction)
+  /// What it keeps starts at `kept_offset` in the kept memory.
+  Gemm(const Problem& problem, const Contraction& contraction, int64_t kept_offset)
       : loops_(simd::gemm_loops(problem.outputs[0].dtype)),
         type_(compute_type(problem.outputs[0].dtype)),
         left_buffer_(contraction.left_stage),
@@ -67,7 +68,34 @@ class Gemm {
         depth_(contraction.size(Role::depth), most_depth_bytes / size_of(type_), 1),
         blocks_(batches_ * columns_.blocks * rows_.blocks),
         parts_(std::clamp<int64_t>(enough_tasks / blocks_, 1, ceil_div(depth_.blocks, 2))),
-        packs_left_by_rows_(left_.copy_cycles(Role::depth) <= left_.copy_cycles(Role::row)) {}
+        packs_left_by_rows_(left_.copy_cycles(Role::depth) <= left_.copy_cycles(Role::row)),
+        kept_offset_(kept_offset) {
+    const Stage& right = problem.loads[right_buffer_];
+    const int64_t packed = batches_ * columns_.blocks * depth_.blocks * right_block_bytes();
+    // Windows that overlap, or a matrix that a batch shares, would be many times their own size.
+    const bool is_compact =
+        packed <= 2 * distinct_elements(right.inputs[0].layout) * size_of(type_);
+    if (right.is_steady && is_compact) kept_bytes_ = packed;
+  }
+
+  int64_t kept_bytes() const { return kept_bytes_; }
+
+  /// Packs all of a steady right operand, ahead of the runs that use it.
+  void refresh(std::span<const Buffer> buffers) const {
+    const int64_t blocks = kept_bytes_ / right_block_bytes();
+    parallel_for(blocks, static_cast<double>(kept_bytes_), [&](int64_t first, int64_t last) {
+      BlockTables tables;
+      for (int64_t block = first; block < last; ++block) {
+        const int64_t strip = block / depth_.blocks;
+        void* lines = kept_block(buffers, block);
+        std::memset(lines, 0, right_block_bytes());
+        loops_.pack(
+            lines, pitch(columns_.size), buffers[right_buffer_].address(),
+            right_.block(strip / columns_.blocks, Role::depth, depth_[block % depth_.blocks],
+                         Role::column, columns_[strip % columns_.blocks], tables));
+      }
+    });
+  }
 
   /// About how long it takes.
   double cycles() const {
@@ -78,7 +106,7 @@ class Gemm {
     return batches_ * (rows * depth * ceil_div(columns_.length, loops_.column_multiple) +
                        rows * depth * columns_.blocks * left_cycles +
                        columns * depth * (depth_.blocks > 1 ? rows_.blocks : 1) *
-                           right_.copy_cycles(Role::column) +
+                           (kept_bytes_ > 0 ? 0 : right_.copy_cycles(Role::column)) +
                        rows * columns * result_.copy_cycles(Role::column));
   }
 
@@ -117,9 +145,15 @@ class Gemm {
       const auto [batch, rows, columns] = gemm_.locate(block);
       for (int64_t step = first; step < last; ++step) {
         const Span depth = gemm_.depth_[step];
+        const simd::Matrix right =
+            gemm_.kept_bytes_ > 0
+                ? simd::Matrix{gemm_.kept_block(
+                                   buffers_,
+                                   block / gemm_.rows_.blocks * gemm_.depth_.blocks + step),
+                               right_pitch_, 1}
+                : pack_right(batch, depth, columns);
         gemm_.loops_.multiply({product, gemm_.columns_.size, 1}, pack_left(batch, rows, depth),
-                              pack_right(batch, depth, columns), rows.count, columns.count,
-                              depth.count, step > first);
+                              right, rows.count, columns.count, depth.count, step > first);
       }
     }
 
@@ -197,6 +231,10 @@ class Gemm {
   }
 
   int64_t bytes(int64_t lines, int64_t pitch) const { return lines * pitch * size_of(type_); }
+  int64_t right_block_bytes() const { return bytes(depth_.size, pitch(columns_.size)); }
+  void* kept_block(std::span<const Buffer> buffers, int64_t block) const {
+    return (buffers.back() + (kept_offset_ + block * right_block_bytes())).address();
+  }
   int64_t product_bytes() const { return bytes(rows_.size, columns_.size); }
 
   simd::GemmLoops loops_;
@@ -208,15 +246,17 @@ class Gemm {
   int64_t blocks_;  ///< Of the result.
   int64_t parts_;   ///< Tasks for each of those.
   bool packs_left_by_rows_;
+  int64_t kept_offset_, kept_bytes_ = 0;
 };
 
 class ContractionKernel final : public Runnable {
  public:
   explicit ContractionKernel(const Problem& problem) {
     for (const Contraction& contraction : contractions_of(problem)) {
-      const Gemm plain(problem, contraction);
-      const Gemm flipped(problem, transposed(contraction));
+      const Gemm plain(problem, contraction, kept_bytes_);
+      const Gemm flipped(problem, transposed(contraction), kept_bytes_);
       gemms_.push_back(flipped.cycles() < plain.cycles() ? flipped : plain);
+      kept_bytes_ += gemms_.back().kept_bytes();
     }
   }
 
@@ -224,8 +264,14 @@ class ContractionKernel final : public Runnable {
     for (const Gemm& gemm : gemms_) gemm.run(buffers);
   }
 
+  int64_t kept_bytes() const override { return kept_bytes_; }
+  void refresh(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
+    for (const Gemm& gemm : gemms_) gemm.refresh(buffers);
+  }
+
  private:
   std::vector<Gemm> gemms_;
+  int64_t kept_bytes_ = 0;
 };
 
 }  // namespace

@@ -175,7 +175,8 @@ class Region {
 class FoldKernel final : public Runnable {
  public:
   explicit FoldKernel(const Problem& problem) : problem_(problem) {
-    const auto& [windows, space] = std::get<Fold>(problem.anchor);
+    const Windows& windows = std::get<Fold>(problem.anchor).windows;
+    const Shape& space = std::get<Fold>(problem.anchor).space;
     for (int axis = 0; axis < space.rank(); ++axis) {
       segments_.push_back(
           segments_of({space[axis], windows.count[axis], windows.size[axis], windows.start[axis],

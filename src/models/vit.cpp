@@ -33,7 +33,7 @@ struct EncoderBlock {
   FERRY_LAYER(ln_1, self_attention, ln_2, mlp)
 
   Tensor operator()(const Tensor& x) const {
-    const Tensor h = x + self_attention(ln_1(x)).y;
+    const Tensor h = x + self_attention(ln_1(x), {.need_weights = false}).y;
     return h + mlp(ln_2(h));
   }
 };

@@ -9,6 +9,9 @@
 #include "nn/layer_support.hpp"
 #include "nn/precision.hpp"
 #include "ops/layout.hpp"
+#include "tensor/attention.hpp"
+#include "tensor/data.hpp"
+#include "tensor/promotion.hpp"
 
 namespace ferry {
 namespace {
@@ -56,14 +59,96 @@ void check_mask(const Tensor& mask) {
                      mask.dtype()));
 }
 
-/// A softmax that gives zeros, not NaN, for a row of -infinity.
-Tensor masked_softmax(const Tensor& scores) {
-  if (scores.size(-1) == 0) return scores;
-  const ReduceOptions over_keys = {.axis = -1, .keep_axes = true};
-  const Tensor top = max(stop_gradient(scores), over_keys);
-  const Tensor is_shut = top == -infinity;
-  const Tensor weights = exp(scores - where(is_shut, 0, top));
-  return weights / where(is_shut, 1, sum(weights, over_keys));
+/// Attention over heads that have been split: [batch..., heads, length, features].
+class Heads {
+ public:
+  /// `packed` holds nothing, or is what q, k and v are the three parts of, along the last axis.
+  Heads(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
+        const Tensor& packed)
+      : q_(split_heads(q, options.nheads)),
+        k_(split_heads(k, options.nheads)),
+        v_(split_heads(v, options.nheads)),
+        packed_(packed),
+        options_(options),
+        batch_(batch_of(q)),
+        scale_(1 / std::sqrt(std::max<int64_t>(q_.size(-1), 1))),
+        dtype_(product_dtype(q.dtype(), k.dtype())) {
+    const Shape scores = joined(batch_, {options.nheads, q.size(-2), k.size(-2)});
+    if (options.bias.has_value()) check_against_scores("bias", options.bias, scores);
+    if (!options.mask.has_value()) return;
+    check_mask(options.mask);
+    check_against_scores("mask", options.mask, scores);
+  }
+
+  Attention attend() const {
+    // In a trace, weights that nothing uses are never computed.
+    const bool weights_are_free = !options_.need_weights || Internals::data(q_).is_traced();
+    if (weights_are_free && can_fuse()) {
+      return {joined_heads(fused()), options_.need_weights ? weights() : Tensor()};
+    }
+    const Tensor shares = weights();
+    return {joined_heads(matmul(shares, v_)), options_.need_weights ? shares : Tensor()};
+  }
+
+ private:
+  Tensor weights() const {
+    const Tensor products = matmul(q_, swap_axes(k_, -1, -2));
+    Tensor scores = widened(products) * scale_;
+    if (options_.bias.has_value()) scores += options_.bias;
+    if (options_.mask.has_value()) scores = where(options_.mask, scores, -infinity);
+    const bool can_be_shut = options_.mask.has_value() || options_.bias.has_value();
+    const Tensor shares = can_be_shut ? masked_softmax(scores) : softmax(scores);
+    return dropout(shares, options_.dropout_prob).to(products.dtype());
+  }
+
+  bool can_fuse() const {
+    return options_.dropout_prob == 0 && q_.size(-1) == v_.size(-1) && q_.elements() > 0 &&
+           k_.elements() > 0 && product_dtype(dtype_, v_.dtype()) == dtype_ &&
+           has_fused_attention(q_.device(), dtype_, q_.size(-1));
+  }
+
+  /// The bias and the mask in one, with one batch axis. It holds nothing if there is neither.
+  Tensor offsets() const {
+    Tensor sum = options_.bias.has_value() ? options_.bias.to(DType::f32) : Tensor();
+    if (options_.mask.has_value()) {
+      sum = where(options_.mask, sum.has_value() ? sum : TensorOrNumber(0.0), -infinity)
+                .to(DType::f32);
+    }
+    if (!sum.has_value()) return sum;
+    const Shape padded = joined(core::repeated(batch_.rank() + 3 - sum.rank(), 1), sum.shape());
+    const Shape own = subshape(padded, batch_.rank(), padded.rank());
+    if (sum.elements() > own.elements()) sum = broadcast_to(sum, joined(batch_, own));
+    return reshape(sum, joined({-1}, own));
+  }
+
+  Tensor fused() const {
+    const int64_t batch = batch_.elements(), heads = options_.nheads, features = q_.size(-1);
+    if (packed_.has_value()) {
+      const Tensor parts = reshape(packed_.to(dtype_), {batch, q_.size(-2), 3, heads, features});
+      return fused_attention(permute(parts, {0, 3, 1, 2, 4}), offsets(), scale_);
+    }
+    const auto batched = [&](const Tensor& x) {
+      return reshape(x.to(dtype_), {batch, heads, x.size(-2), features});
+    };
+    return fused_attention(batched(q_), batched(k_), batched(v_), offsets(), scale_);
+  }
+
+  Tensor joined_heads(const Tensor& y) const {
+    return reshape(swap_axes(y, -2, -3),
+                   joined(batch_, {q_.size(-2), options_.nheads * v_.size(-1)}));
+  }
+
+  Tensor q_, k_, v_, packed_;
+  const AttentionOptions& options_;
+  Shape batch_;
+  double scale_;
+  DType dtype_;
+};
+
+Attention attend_to(const Tensor& q, const Tensor& k, const Tensor& v,
+                    const AttentionOptions& options, const Tensor& packed) {
+  check_sequences(q, k, v, options.nheads);
+  return Heads(q, k, v, options, packed).attend();
 }
 
 int64_t or_dims(int64_t size, int64_t dims) { return size == 0 ? dims : size; }
@@ -93,11 +178,12 @@ Tensor projected(const MultiHeadAttention& layer, const Tensor& x, const Project
 }
 
 Attention attend(const MultiHeadAttention& layer, const std::vector<Tensor>& qkv,
-                 const AttentionMask& masking) {
+                 const AttentionMask& masking, const Tensor& packed = {}) {
   const double dropout_prob = layer.mode.is_training() ? layer.dropout_prob : 0;
   try {
-    const auto [y, weights] = dot_product_attention(
-        qkv[0], qkv[1], qkv[2], {masking.mask, masking.bias, layer.nheads, dropout_prob});
+    const auto [y, weights] = attend_to(
+        qkv[0], qkv[1], qkv[2],
+        {masking.mask, masking.bias, layer.nheads, dropout_prob, masking.need_weights}, packed);
     return {layer.out_proj(y), weights};
   } catch (const ShapeError& error) {
     throw ShapeError(fmt::format("{}: {}", layer.description(), error.what()));
@@ -127,25 +213,7 @@ Tensor make_causal_mask(const Tensor& x, int axis) {
 
 Attention dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v,
                                 const AttentionOptions& options) {
-  const int64_t heads = options.nheads;
-  check_sequences(q, k, v, heads);
-  const Tensor products = matmul(split_heads(q, heads), swap_axes(split_heads(k, heads), -1, -2));
-  const int64_t depth = std::max<int64_t>(q.size(-1) / heads, 1);
-  Tensor scores = widened(products) * (1 / std::sqrt(depth));
-  if (options.bias.has_value()) {
-    check_against_scores("bias", options.bias, scores.shape());
-    scores += options.bias;
-  }
-  if (options.mask.has_value()) {
-    check_mask(options.mask);
-    check_against_scores("mask", options.mask, scores.shape());
-    scores = where(options.mask, scores, -infinity);
-  }
-  const bool can_be_shut = options.mask.has_value() || options.bias.has_value();
-  const Tensor shares = can_be_shut ? masked_softmax(scores) : softmax(scores);
-  const Tensor weights = dropout(shares, options.dropout_prob).to(products.dtype());
-  const Tensor y = swap_axes(matmul(weights, split_heads(v, heads)), -2, -3);
-  return {reshape(y, joined(batch_of(q), {q.size(-2), v.size(-1)})), weights};
+  return attend_to(q, k, v, options, {});
 }
 
 MultiHeadAttention::MultiHeadAttention(int64_t dims, const MultiHeadAttentionOptions& options)
@@ -186,7 +254,7 @@ Attention MultiHeadAttention::operator()(const Tensor& x, const AttentionMask& m
   if (!in_proj_weight.has_value()) return (*this)(x, x, x, masking);
   const int64_t dims = in_proj_weight.size(1);
   const Tensor all = projected(*this, x, {in_proj_weight, value_if_any(in_proj_bias)});
-  return attend(*this, split(all, {dims, dims, dims}, -1), masking);
+  return attend(*this, split(all, {dims, dims, dims}, -1), masking, all);
 }
 
 std::string MultiHeadAttention::description() const {
@@ -213,6 +281,7 @@ Tensor TransformerBlock::operator()(const Tensor& x, const AttentionMask& maskin
     refuse(description(), fmt::format("[batch..., length, features], found shape {}", x.shape()));
   }
   AttentionMask all = masking;
+  all.need_weights = false;
   if (causal) {
     all.mask = make_causal_mask(x);
     if (masking.mask.has_value()) {

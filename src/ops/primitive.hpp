@@ -82,6 +82,9 @@ struct Reduce {
 struct Fold {
   Windows windows;
   Shape space;  ///< The result's sizes after batch and channels.
+  /// The windows are single taps, and no result depends on the positions between and around them,
+  /// which may therefore be left unwritten.
+  bool gaps_are_ignored = false;
 };
 
 /// [batch..., m, k] times [batch..., k, n], of one floating dtype. The batch axes are equal.
@@ -140,8 +143,22 @@ struct Collective {
   bool finishes = false;
 };
 
+/// softmax(scale * q k' + offsets) v for each sample and head, without the scores ever being in
+/// memory. Only tensor cores have it, for f16 and bf16; elsewhere it is made of other primitives.
+///
+/// It takes q, k and v, each [batch, heads, length, features]; going backward, also the result and
+/// its gradient; and last any f32 offsets, which broadcast to [batch, heads, queries, keys].
+/// The result is like q. Going backward it is [batch, heads, the longer length, 3, features], and
+/// holds the gradients of q, k and v from the start of that length.
+struct Attend {
+  double scale;
+  bool is_backward = false;
+
+  size_t place_of_offsets() const { return is_backward ? 5 : 3; }
+};
+
 using Primitive = std::variant<Reshape, Permute, Broadcast, Slice, Unfold, Map, Reduce, Fold,
-                               Matmul, Convolution, Concatenate, LineWork, Collective>;
+                               Matmul, Convolution, Concatenate, LineWork, Collective, Attend>;
 
 bool is_view(const Primitive& primitive);
 
@@ -155,6 +172,7 @@ void append(Key& key, const Operand& operand);
 void append(Key& key, const Fold& fold);
 void append(Key& key, const Convolution& convolution);
 void append(Key& key, const LineWork& work);
+void append(Key& key, const Attend& attend);
 void append(Key& key, const Collective& collective);
 void append(Key& key, const Primitive& primitive);
 

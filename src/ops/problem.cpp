@@ -10,8 +10,9 @@ namespace {
 
 std::string anchor_name(const Anchor& anchor) {
   constexpr const char* directions[] = {"forward", "data gradient", "weight gradient"};
-  constexpr const char* anchors[] = {"elementwise", "reduction",     "fold",      "matmul",
-                                     "convolution", "concatenation", "line work", "collective"};
+  constexpr const char* anchors[] = {"elementwise", "reduction",   "fold",
+                                     "matmul",      "convolution", "concatenation",
+                                     "line work",   "collective",  "attention"};
   std::string name = anchors[anchor.index()];
   if (const auto* convolution = std::get_if<Convolution>(&anchor)) {
     name += fmt::format(" {}", directions[static_cast<int>(convolution->direction)]);
@@ -53,6 +54,10 @@ std::vector<Operand> Problem::operands() const {
   for (const Stage& load : loads) all.insert(all.end(), load.inputs.begin(), load.inputs.end());
   all.insert(all.end(), store.inputs.begin(), store.inputs.end());
   all.insert(all.end(), outputs.begin(), outputs.end());
+  if (side) {
+    all.insert(all.end(), side->store.inputs.begin(), side->store.inputs.end());
+    all.insert(all.end(), side->outputs.begin(), side->outputs.end());
+  }
   return all;
 }
 
@@ -71,7 +76,7 @@ bool Problem::multiplies() const {
 }
 
 bool Problem::is_bare() const {
-  return store.expr.is_just(ScalarOp::anchor) && store.inputs.empty() &&
+  return store.expr.is_just(ScalarOp::anchor) && store.inputs.empty() && !side &&
          std::all_of(loads.begin(), loads.end(), [&](const Stage& load) {
            return load.is_plain() && load.inputs[0].dtype == outputs[0].dtype;
          });
@@ -82,6 +87,31 @@ DType Problem::anchor_dtype(int slot) const {
     if (instruction.op == ScalarOp::anchor && instruction.payload == slot) return instruction.dtype;
   }
   return loads[0].expr.dtype(slot);
+}
+
+SidePass::SidePass(const Problem& whole)
+    : problem{
+          whole.side->reduction, {{whole.store.shape}}, whole.side->store, whole.side->outputs} {
+  Stage& load = problem.loads[0];
+  load.expr = whole.side->elements;
+  for (Instruction& instruction : load.expr.code) {
+    if (instruction.op == ScalarOp::input)
+      instruction.payload += whole.first_buffer(whole.loads.size());
+    if (instruction.op != ScalarOp::anchor) continue;
+    instruction.op = ScalarOp::input;
+    instruction.payload += whole.first_output();
+  }
+  buffers = drop_unused_inputs(load.expr);
+  const std::vector<Operand> operands = whole.operands();
+  for (const int buffer : buffers) load.inputs.push_back(operands[buffer]);
+  for (int buffer = whole.end_of_outputs(); buffer < std::ssize(operands); ++buffer) {
+    buffers.push_back(buffer);
+  }
+}
+
+Problem without_side(Problem problem) {
+  problem.side.reset();
+  return problem;
 }
 
 Stage plain_stage(const Operand& operand) {
@@ -97,6 +127,7 @@ Anchor anchor_of(const Primitive& primitive) {
                                [](const Convolution& op) -> Anchor { return op; },
                                [](const Concatenate& op) -> Anchor { return op; },
                                [](const LineWork& op) -> Anchor { return op; },
+                               [](const Attend& op) -> Anchor { return op; },
                                [](const Collective& op) -> Anchor { return op; },
                                [](const auto&) -> Anchor { return Elementwise{}; }},
                     primitive);
@@ -178,11 +209,13 @@ std::string describe(const Problem& problem) {
   }
   text += fmt::format(" -> {} {}", problem.outputs[0].dtype, problem.store.shape);
   if (problem.is_bare()) return text;
-  return fmt::format("{} ({} in, {} out, {} instructions)", text, problem.first_output(),
-                     problem.outputs.size(), instructions);
+  return fmt::format("{} ({} in, {} out, {} instructions{})", text, problem.first_output(),
+                     problem.outputs.size(), instructions, problem.side ? ", side reduction" : "");
 }
 
-void append(Key& key, const Stage& stage) { key.add(stage.shape, stage.inputs, stage.expr); }
+void append(Key& key, const Stage& stage) {
+  key.add(stage.shape, stage.inputs, stage.expr, stage.is_steady);
+}
 
 void append(Key& key, const Problem& problem) {
   key.add(static_cast<uint8_t>(problem.anchor.index()));
@@ -190,10 +223,14 @@ void append(Key& key, const Problem& problem) {
       Overloaded{[&](const Reduction& op) { key.add(op.axes, op.reducers); },
                  [&](const Fold& op) { key.add(op); }, [&](const Convolution& op) { key.add(op); },
                  [&](const Concatenate& op) { key.add(op.axis); },
-                 [&](const LineWork& op) { key.add(op); },
+                 [&](const LineWork& op) { key.add(op); }, [&](const Attend& op) { key.add(op); },
                  [&](const Collective& op) { key.add(op); }, [](const auto&) {}},
       problem.anchor);
   key.add(problem.loads, problem.store, problem.outputs);
+  if (const auto& side = problem.side) {
+    key.add(side->elements, side->reduction.axes, side->reduction.reducers, side->store,
+            side->outputs);
+  }
 }
 
 }  // namespace ferry::core

@@ -2,6 +2,7 @@
 
 // A Problem is one kernel's work: an anchor, with expressions on its loads and on its stores.
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -15,6 +16,8 @@ struct Stage {
   Shape shape;
   std::vector<Operand> inputs;
   Expr expr;
+  /// Its inputs seldom change from one run to the next, as weights do not in inference.
+  bool is_steady = false;
 
   /// Does it only hand over one buffer's elements?
   bool is_plain() const { return expr.is_just(ScalarOp::input) && !inputs[0].counts; }
@@ -30,23 +33,36 @@ struct Reduction {
 };
 
 using Anchor = std::variant<Elementwise, Reduction, Fold, Matmul, Convolution, Concatenate,
-                            LineWork, Collective>;
+                            LineWork, Collective, Attend>;
+
+/// A reduction of what a problem writes, such as a batch norm's statistics. A kernel that gathers
+/// it on the way saves a pass over memory.
+struct SideReduction {
+  /// Each reducer's element. Its inputs are the store stage's, and its anchor leaves are the
+  /// problem's outputs, rounded as they are stored.
+  Expr elements;
+  Reduction reduction;  ///< Over axes of the store stage's shape.
+  Stage store;
+  std::vector<Operand> outputs;
+};
 
 /// No shape in a problem is empty. Its buffers come in this order: the inputs of each load stage,
-/// those of the store stage, the outputs. An output may share its buffer with an input of the store
-/// stage that has the same layout, so a kernel reads all that an index needs before it writes
-/// there.
+/// those of the store stage, the outputs, and then any side reduction's inputs and outputs. An
+/// output may share its buffer with an input of the store stage that has the same layout, so a
+/// kernel reads all that an index needs before it writes there.
 struct Problem {
   Anchor anchor;
   std::vector<Stage> loads;      ///< One for each argument of the anchor.
   Stage store;                   ///< Sees the anchor's results, unrounded, as `anchor` leaves.
   std::vector<Operand> outputs;  ///< One for each result of the store stage.
+  std::optional<SideReduction> side = {};
 
   /// All of them, in the buffers' order.
   std::vector<Operand> operands() const;
   /// The place among the buffers of a load stage's first input; `loads.size()` for the store's.
   int first_buffer(size_t stage) const;
   int first_output() const;
+  int end_of_outputs() const { return first_output() + static_cast<int>(outputs.size()); }
 
   /// Is the anchor a Matmul or a Convolution?
   bool multiplies() const;
@@ -55,6 +71,16 @@ struct Problem {
   /// The dtype of the anchor's result number `slot`.
   DType anchor_dtype(int slot = 0) const;
 };
+
+/// A problem's side reduction as a problem of its own, to be run after the rest.
+struct SidePass {
+  explicit SidePass(const Problem& whole);
+
+  Problem problem;
+  std::vector<int> buffers;  ///< Their places among the whole's.
+};
+
+Problem without_side(Problem problem);
 
 /// The stage that reads one operand.
 Stage plain_stage(const Operand& operand);

@@ -66,6 +66,10 @@ class Solver {
                    [&](const Fold& op) { return Numbers{fold_at(op.windows, index)}; },
                    [&](const Concatenate& op) { return Numbers{part_at(op, index)}; },
                    [&](const LineWork& op) { return Numbers{line_work_at(op, index)}; },
+                   [](const Attend&) -> Numbers {
+                     throw Error(
+                         "The reference for attention is its formula, made of other primitives.");
+                   },
                    [](const Collective&) -> Numbers {
                      throw Error("One rank cannot check a collective.");
                    },
@@ -249,6 +253,12 @@ void solve(const Problem& problem, std::span<void* const> buffers) {
       write_number(outputs[i], output.dtype, position_of(output.layout, index), values[i]);
     }
   });
+  if (!problem.side) return;
+  const SidePass pass(problem);
+  std::vector<void*> own;
+  own.reserve(pass.buffers.size());
+  for (const int buffer : pass.buffers) own.push_back(buffers[buffer]);
+  solve(pass.problem, own);
 }
 
 }  // namespace ferry::core::reference

@@ -9,12 +9,14 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "runtime/pool.hpp"
 
 namespace ferry::core {
 
-/// A place in a device's memory. Buffers given to kernels are aligned to `buffer_alignment`.
+/// A place in a device's memory. Buffers given to kernels are aligned to `buffer_alignment`, but
+/// for those of one element.
 struct Buffer {
   void* handle = nullptr;  ///< A host pointer, a CUdeviceptr or a cl_mem.
   int64_t offset = 0;      ///< In bytes.
@@ -81,6 +83,8 @@ struct GpuTraits {
   bool has_f64 = true;
   bool is_really_cpu = false;  ///< As PoCL is. Such a device is used only when it is named.
   int maker = 0;               ///< Its PCI vendor number.
+  /// It is a Hopper GPU, and its driver has tensor maps and launches that overlap.
+  bool has_hopper_driver = false;
 };
 
 struct KernelSource {
@@ -88,16 +92,32 @@ struct KernelSource {
   std::string text;  ///< PTX for CUDA, OpenCL C for OpenCL.
   int block_threads = 0;
   int64_t dynamic_shared_bytes = 0;  ///< CUDA only.
+  /// It may start before the kernel ahead of it has ended, and waits for that one by itself.
+  bool starts_early = false;
 };
 
-/// A built kernel. Its parameters are the buffers, then the scalars. In PTX a buffer is one .u64
-/// address; in OpenCL C it is a global pointer and a ulong offset in bytes. A scalar is 64 bits.
+/// How Hopper's copy engine sees a buffer of 16-bit elements. The innermost axis comes first.
+struct TensorMap {
+  int buffer;
+  int64_t offset;                       ///< In bytes, as the strides are.
+  std::vector<int64_t> sizes, strides;  ///< The first stride is one element.
+  /// What one copy takes: a size for each axis, or for windows the channels and the pixels.
+  std::vector<int64_t> box;
+  /// For a convolution's windows, along each spatial axis: how far the first one's corner is from
+  /// the axis's first position, how far the last one's is from its last, and their spacing.
+  std::vector<int64_t> lower = {}, upper = {}, steps = {};
+};
+
+/// A built kernel. Its parameters are the buffers, the scalars, then the maps. In PTX a buffer is
+/// one .u64 address; in OpenCL C it is a global pointer and a ulong offset in bytes. A scalar is 64
+/// bits.
 class GpuProgram {
  public:
   virtual ~GpuProgram() = default;
   /// Queues a one-dimensional grid. Any thread may call it. A buffer's handle may be null.
   virtual void launch(int64_t blocks, std::span<const Buffer> buffers,
-                      std::span<const int64_t> scalars) const = 0;
+                      std::span<const int64_t> scalars,
+                      std::span<const TensorMap> maps = {}) const = 0;
 };
 
 /// A device with a compiler in its driver. The core supplies its kernels.

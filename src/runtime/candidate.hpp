@@ -20,6 +20,16 @@ class Runnable {
   /// a GPU, so it can be captured. Several threads may run it at once, each with its own workspace.
   virtual void run(std::span<const Buffer> buffers, Buffer workspace) const = 0;
   virtual int64_t workspace_bytes() const { return 0; }
+
+  /// Memory in which it keeps what it makes of its steady stages, such as weights in another order.
+  /// If there is any, it is one more buffer after the problem's.
+  virtual int64_t kept_bytes() const { return 0; }
+  /// Fills that memory. It must be called before the first run, and when those stages' inputs
+  /// change.
+  virtual void refresh(std::span<const Buffer> /*buffers*/, Buffer /*workspace*/) const {}
+
+  /// The name of the candidate that it came from.
+  virtual std::string name() const { return {}; }
 };
 
 using RunnablePtr = std::shared_ptr<const Runnable>;
@@ -53,6 +63,8 @@ struct Candidate {
   std::function<Prepared(const Problem&, const Demands&)> prepare;
   /// If not, it is given only bare problems, and ferry's kernels do the loads and stores around it.
   bool fuses = false;
+  /// If not, a side reduction is left to a pass of its own.
+  bool gathers_side = false;
 };
 
 }  // namespace ferry::core

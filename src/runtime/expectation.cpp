@@ -75,6 +75,10 @@ std::vector<Values> values_of_inputs(const Problem& problem) {
   std::vector<Values> values;
   for (const Stage& load : problem.loads) add_values(load, values);
   add_values(problem.store, values);
+  if (problem.side) {
+    values.resize(problem.end_of_outputs());
+    add_values(problem.side->store, values);
+  }
   return values;
 }
 
@@ -235,7 +239,7 @@ Expectation expectation_for(const Problem& problem, const Demands& demands, Effo
     return Number{static_cast<double>(value), value};
   };
   const DType dtype = problem.anchor_dtype();
-  Problem anchor_alone = problem;
+  Problem anchor_alone = without_side(problem);
   anchor_alone.store = {problem.store.shape, {}, leaf_expr(ScalarOp::anchor, dtype)};
   // A cast leaves these values as they are, and the reference is much faster without it.
   for (Stage& load : anchor_alone.loads) {

@@ -9,6 +9,26 @@
 namespace ferry::core {
 namespace {
 
+class Named final : public Runnable {
+ public:
+  Named(std::string name, RunnablePtr runnable)
+      : name_(std::move(name)), runnable_(std::move(runnable)) {}
+
+  void run(std::span<const Buffer> buffers, Buffer workspace) const override {
+    runnable_->run(buffers, workspace);
+  }
+  int64_t workspace_bytes() const override { return runnable_->workspace_bytes(); }
+  int64_t kept_bytes() const override { return runnable_->kept_bytes(); }
+  void refresh(std::span<const Buffer> buffers, Buffer workspace) const override {
+    runnable_->refresh(buffers, workspace);
+  }
+  std::string name() const override { return name_; }
+
+ private:
+  std::string name_;
+  RunnablePtr runnable_;
+};
+
 Prepared try_prepare(const Candidate& candidate, const Problem& problem, const Demands& demands) {
   try {
     Prepared prepared = candidate.prepare(problem, demands);
@@ -114,12 +134,33 @@ Prepared prepare_unfused(const Candidate& candidate, const Problem& problem, con
   return sequence;
 }
 
+Prepared prepare_with_side_pass(const Candidate& candidate, const Problem& problem,
+                                const Demands& demands, const CandidateSource& source) {
+  Prepared rest = prepare_candidate(candidate, without_side(problem), demands, source);
+  if (std::holds_alternative<Refusal>(rest)) return rest;
+  const auto sequence = std::make_shared<Sequence>(problem);
+  sequence->add_step(std::get<RunnablePtr>(rest), consecutive(0, problem.end_of_outputs()));
+  const SidePass pass(problem);
+  sequence->add_step(select(pass.problem, demands, source), pass.buffers);
+  return sequence;
+}
+
 }  // namespace
 
 Prepared prepare_candidate(const Candidate& candidate, const Problem& problem,
                            const Demands& demands, const CandidateSource& source) {
-  if (candidate.fuses || problem.is_bare()) return try_prepare(candidate, problem, demands);
-  return prepare_unfused(candidate, problem, demands, source);
+  Prepared prepared;
+  if (problem.side && !candidate.gathers_side) {
+    prepared = prepare_with_side_pass(candidate, problem, demands, source);
+  } else if (candidate.fuses || problem.is_bare()) {
+    prepared = try_prepare(candidate, problem, demands);
+  } else {
+    prepared = prepare_unfused(candidate, problem, demands, source);
+  }
+  if (auto* runnable = std::get_if<RunnablePtr>(&prepared)) {
+    *runnable = std::make_shared<Named>(candidate.name, *runnable);
+  }
+  return prepared;
 }
 
 RunnablePtr select(const Problem& problem, const Demands& demands, const CandidateSource& source) {

@@ -8,7 +8,7 @@
 namespace ferry::core {
 
 Sequence::Sequence(const Problem& problem)
-    : own_buffers_(problem.first_output() + static_cast<int>(problem.outputs.size())) {}
+    : own_buffers_(static_cast<int>(problem.operands().size())) {}
 
 int Sequence::add_temporary(int64_t bytes) {
   temporary_offsets_.push_back(temporary_bytes_);
@@ -17,19 +17,32 @@ int Sequence::add_temporary(int64_t bytes) {
 }
 
 void Sequence::add_step(RunnablePtr runnable, std::vector<int> buffers) {
-  steps_.push_back({std::move(runnable), std::move(buffers)});
+  const int64_t kept = round_up(runnable->kept_bytes(), 256);
+  steps_.push_back({std::move(runnable), std::move(buffers), kept_bytes_});
+  kept_bytes_ += kept;
+}
+
+std::vector<Buffer> Sequence::bound(const Step& step, std::span<const Buffer> buffers,
+                                    Buffer workspace) const {
+  std::vector<Buffer> own;
+  own.reserve(step.buffers.size() + 1);
+  for (const int number : step.buffers) {
+    own.push_back(number < own_buffers_ ? buffers[number]
+                                        : workspace + temporary_offsets_[number - own_buffers_]);
+  }
+  if (step.runnable->kept_bytes() > 0) own.push_back(buffers.back() + step.kept_offset);
+  return own;
 }
 
 void Sequence::run(std::span<const Buffer> buffers, Buffer workspace) const {
-  std::vector<Buffer> bound;
   for (const Step& step : steps_) {
-    bound.clear();
-    for (const int number : step.buffers) {
-      bound.push_back(number < own_buffers_
-                          ? buffers[number]
-                          : workspace + temporary_offsets_[number - own_buffers_]);
-    }
-    step.runnable->run(bound, workspace + temporary_bytes_);
+    step.runnable->run(bound(step, buffers, workspace), workspace + temporary_bytes_);
+  }
+}
+
+void Sequence::refresh(std::span<const Buffer> buffers, Buffer workspace) const {
+  for (const Step& step : steps_) {
+    step.runnable->refresh(bound(step, buffers, workspace), workspace + temporary_bytes_);
   }
 }
 

@@ -77,8 +77,10 @@ Testbed::Testbed(Backend& device, Problem problem, Expectation expectation, Cand
     memory_.push_back(operand.counts ? nullptr : device.pool().allocate(bytes));
     buffers_.push_back({memory_.back().get()});
   }
-  for (int input = 0; input < problem_.first_output(); ++input) {
-    if (operands[input].counts) continue;
+  const int side_inputs = problem_.side ? static_cast<int>(problem_.side->store.inputs.size()) : 0;
+  for (int input = 0; input < problem_.end_of_outputs() + side_inputs; ++input) {
+    const bool is_output = input >= problem_.first_output() && input < problem_.end_of_outputs();
+    if (operands[input].counts || is_output) continue;
     run_helper(input_maker(problem_, input, padded_extent(operands[input])),
                std::array{Buffer{}, buffers_[input]});
   }
@@ -90,7 +92,7 @@ CheckResult Testbed::check(const Runnable& runnable) {
     run_helper(nan_maker(problem_.outputs[output]),
                {&buffers_[problem_.first_output() + output], 1});
   }
-  runnable.run(buffers_, workspace_for(runnable));
+  bind(runnable)();
   CheckResult verdict;
   for (int output = 0; output < outputs; ++output) check_output(output, verdict);
   return verdict;
@@ -135,9 +137,8 @@ bool Testbed::has_nan(const Operand& operand, Buffer buffer) {
 }
 
 std::function<double()> Testbed::timer(const Runnable& runnable, int repeats) {
-  const Buffer workspace = workspace_for(runnable);
-  std::function<void()> work = [this, &runnable, repeats, workspace, kept = workspace_] {
-    for (int repeat = 0; repeat < repeats; ++repeat) runnable.run(buffers_, workspace);
+  std::function<void()> work = [run = bind(runnable), repeats] {
+    for (int repeat = 0; repeat < repeats; ++repeat) run();
   };
   if (repeats > 1) work = device_.capture(work);
   return [this, work, repeats] {
@@ -150,6 +151,20 @@ std::function<double()> Testbed::timer(const Runnable& runnable, int repeats) {
     timed_seconds_ += seconds;
     running_seconds_ += thread_seconds() - running_before;
     return seconds / repeats;
+  };
+}
+
+std::function<void()> Testbed::bind(const Runnable& runnable) {
+  const Buffer workspace = workspace_for(runnable);
+  std::vector<Buffer> buffers = buffers_;
+  Memory kept;
+  if (runnable.kept_bytes() > 0) {
+    kept = device_.pool().allocate(runnable.kept_bytes());
+    buffers.push_back({kept.get()});
+    runnable.refresh(buffers, workspace);
+  }
+  return [&runnable, buffers, workspace, held = std::pair(kept, workspace_)] {
+    runnable.run(buffers, workspace);
   };
 }
 

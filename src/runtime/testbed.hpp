@@ -30,6 +30,8 @@ class Testbed {
 
  private:
   Buffer workspace_for(const Runnable& runnable);
+  /// Gives a function that runs it on the testbed's buffers, with kept memory of its own.
+  std::function<void()> bind(const Runnable& runnable);
   void run_helper(const Problem& helper, std::span<const Buffer> buffers);
   void check_output(int output, CheckResult& verdict);
   bool has_nan(const Operand& operand, Buffer buffer);

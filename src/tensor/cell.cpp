@@ -103,6 +103,7 @@ void Cell::set(const Tensor& value) const {
   Tensor kept = for_keeping(value, core::memory_order(data.operand.layout));
   const std::lock_guard lock(data.mutex);
   data.value = std::move(kept);
+  ++data.changes;
 }
 
 Shape Cell::shape() const { return Internals::data(*this)->operand.shape(); }

@@ -128,6 +128,7 @@ class Traced {
     std::vector<std::shared_ptr<CellData>> alive;
     std::vector<std::unique_lock<std::mutex>> locks;
     Tensors being_read;
+    uint64_t steady_changes = 0;
     for (const BoundCell& bound : cells_) {
       CellData& cell = *alive.emplace_back(bound.cell);
       std::unique_lock lock(cell.mutex);
@@ -136,12 +137,14 @@ class Traced {
       }
       sources_[bound.source] = Internals::data(cell.value).buffer();
       if (bound.is_set) {
+        ++cell.changes;
         locks.push_back(std::move(lock));
       } else {
+        steady_changes += cell.changes;
         being_read.push_back(cell.value);
       }
     }
-    plan_->run(sources_);
+    plan_->run(sources_, steady_changes);
   }
 
   Tensor copy_out(const Result& result) const {

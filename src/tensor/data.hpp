@@ -38,6 +38,7 @@ struct detail::CellData {
   core::Backend* const device;
   std::mutex mutex;
   Tensor value;
+  uint64_t changes = 0;  ///< Of the value, so that plans know when what they made of it is stale.
   /// Until the cell is set, reading it gives this, which tapes and traces can follow back to where
   /// it came from. See `derived_param`.
   Tensor derived;

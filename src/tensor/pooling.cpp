@@ -56,8 +56,10 @@ class Pooling {
     return false;
   }
 
-  /// [batch, channels, windows..., taps...], with zeros for the padding.
-  Tensor windows(const Tensor& x) const { return unfolded(padded(x, geometry_.pad_begin)); }
+  /// [batch, channels, windows..., taps...], with zeros for the padding unless it `will_be_masked`.
+  Tensor windows(const Tensor& x, bool will_be_masked = false) const {
+    return unfolded(padded(x, geometry_.pad_begin, will_be_masked));
+  }
 
   /// The windows of a tensor of ones: [1, 1, windows..., taps...].
   Tensor coverage(const Tensor& like, bool with_padding) const {
@@ -85,11 +87,11 @@ class Pooling {
     return space;
   }
 
-  Tensor padded(const Tensor& x, const Shape& start) const {
+  Tensor padded(const Tensor& x, const Shape& start, bool will_be_masked = false) const {
     const Shape space = core::subshape(x.shape(), 2, x.rank());
     if (space == padded_) return x;
     const Shape ones = repeated(rank(), 1);
-    return ferry::apply(core::Fold{{space, ones, start, ones, ones}, padded_},
+    return ferry::apply(core::Fold{{space, ones, start, ones, ones}, padded_, will_be_masked},
                         reshape(x, joined(x.shape(), ones)));
   }
 
@@ -114,7 +116,7 @@ TensorOrNumber lowest_value(DType dtype) {
 
 Tensor max_pool(const Tensor& x, const Shape& window, const PoolOptions& options) {
   const Pooling pooling("max_pool", x, window, options);
-  Tensor windows = pooling.windows(x);
+  Tensor windows = pooling.windows(x, true);
   if (pooling.pads()) {
     windows = where(pooling.coverage(x, false), windows, lowest_value(x.dtype())).to(x.dtype());
   }

@@ -13,17 +13,6 @@ namespace {
 
 using namespace core;
 
-/// Broadcasting's adjoint.
-Tensor summed_to(const Tensor& gradient, const Shape& shape) {
-  const Shape padded = joined(repeated(gradient.rank() - shape.rank(), 1), shape);
-  AxisList axes;
-  for (int axis = 0; axis < padded.rank(); ++axis) {
-    if (padded[axis] != gradient.size(axis)) axes.push_back(axis);
-  }
-  if (axes.rank() == 0) return reshape(gradient, shape);
-  return reshape(ferry::apply(Reduce{axes, Reducer::sum, gradient.dtype()}, gradient), shape);
-}
-
 /// Puts the gradient back where the slice came from, among zeros.
 Tensor unsliced(Tensor gradient, Slice slice, const Shape& shape) {
   if (slice.step < 0) {
@@ -156,6 +145,9 @@ struct Rules {
 
   Pullback operator()(const Collective& /*op*/) const { return {}; }
 
+  /// `fused_attention` records its own, since its inputs' gradients are found together.
+  Pullback operator()(const Attend& /*op*/) const { return {}; }
+
   Pullback operator()(const Matmul& /*op*/) const {
     const int last = shape.rank() - 1;
     const bool column_major = layout_of(inputs[input]).strides[last - 1] == 1;
@@ -185,6 +177,16 @@ struct Rules {
 };
 
 }  // namespace
+
+Tensor summed_to(const Tensor& gradient, const Shape& shape) {
+  const Shape padded = joined(repeated(gradient.rank() - shape.rank(), 1), shape);
+  AxisList axes;
+  for (int axis = 0; axis < padded.rank(); ++axis) {
+    if (padded[axis] != gradient.size(axis)) axes.push_back(axis);
+  }
+  if (axes.rank() == 0) return reshape(gradient, shape);
+  return reshape(ferry::apply(Reduce{axes, Reducer::sum, gradient.dtype()}, gradient), shape);
+}
 
 Pullback pullback_of(const Primitive& primitive, std::span<const Tensor> inputs, size_t input) {
   return std::visit(Rules{inputs, input}, primitive);

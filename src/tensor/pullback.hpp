@@ -9,4 +9,7 @@ namespace ferry {
 Pullback pullback_of(const core::Primitive& primitive, std::span<const Tensor> inputs,
                      size_t input);
 
+/// Broadcasting's adjoint.
+Tensor summed_to(const Tensor& gradient, const Shape& shape);
+
 }  // namespace ferry

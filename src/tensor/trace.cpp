@@ -41,8 +41,9 @@ Tensor Trace::placeholder(core::Backend& device, const core::Operand& operand, i
 }
 
 int Trace::add_source(const core::Operand& operand, Source source) {
+  const bool is_argument = !source.cell && !source.constant.has_value();
   sources_.push_back(std::move(source));
-  return graph_.add_source(operand);
+  return graph_.add_source(operand, is_argument);
 }
 
 Tensor Trace::add_input(core::Backend& device, const core::Operand& operand) {

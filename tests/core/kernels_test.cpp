@@ -44,8 +44,9 @@ std::vector<Candidate> likeliest(Backend& device, const Case& test) {
   int own = 0;
   const std::string last = all.back().name;
   std::erase_if(all, [&](const Candidate& candidate) {
-    // Tensor cores have a test of their own.
-    if (candidate.name.find("mma") != std::string::npos) return true;
+    for (const char* with_own_test : {"mma", "tma"}) {
+      if (candidate.name.find(with_own_test) != std::string::npos) return true;
+    }
     // Those of 64 by 64 are the ones that serve a first sight.
     if (candidate.name.find("-64x64x") != std::string::npos) return false;
     return candidate.name.starts_with("ferry:") && candidate.name != last && ++own > 3;
@@ -126,6 +127,43 @@ class Kernels : public testing::TestWithParam<std::string> {
     }
   }
 
+  /// Tries every candidate with `family` in its name. A GPU that is really a CPU tries one of them,
+  /// on one case in every `spacing`.
+  void check_family(const std::string& family, const std::vector<Case>& cases, size_t spacing) {
+    if (GetParam() == "cpu") GTEST_SKIP() << "this device has none";
+    GpuTraits traits = static_cast<GpuBackend*>(devices_[0])->traits();
+    const bool emulates = traits.is_really_cpu;
+    // So few that each block has several tiles.
+    traits.multiprocessors = emulates ? 1 : 2;
+    StandInGpu& gpu = *stand_ins().emplace_back(new StandInGpu(*devices_[0], traits));
+    const auto members = [&](const Case& test) {
+      std::vector<Candidate> all = gpu::candidates(gpu, test.problem, SIZE_MAX);
+      std::erase_if(all,
+                    [&](const Candidate& c) { return c.name.find(family) == std::string::npos; });
+      return all;
+    };
+    if (members(cases[0]).empty() || (GetParam() == "small" && family == "mma"))
+      GTEST_SKIP() << "this GPU has none";
+    for_each_on_threads(
+        cases.size(), emulates ? 1 : std::thread::hardware_concurrency(), [&](size_t i) {
+          std::vector<Candidate> chosen = members(cases[i]);
+          ASSERT_FALSE(chosen.empty()) << describe(cases[i].problem);
+          if (emulates && i % spacing != 0) return;
+          if (emulates) chosen = {chosen.back()};
+          const bool recurs = !emulates || family != "mma" || i % 4 != 2;
+          for (const std::string& fault :
+               faults_of(gpu, cases[i], {.recurs = recurs, .allow_tf32 = true}, chosen)) {
+            ADD_FAILURE() << gpu.name() << ": " << fault;
+          }
+        });
+  }
+
+  /// Like other backends, they are never destroyed.
+  static std::vector<StandInGpu*>& stand_ins() {
+    static auto& all = *new std::vector<StandInGpu*>;
+    return all;
+  }
+
   std::vector<Backend*> devices_;
 };
 
@@ -136,30 +174,12 @@ TEST_P(Kernels, Folds) { check(fold_cases(), 6); }
 TEST_P(Kernels, Matmuls) { check(matmul_cases(), 7); }
 TEST_P(Kernels, Convolutions) { check(convolution_cases(), 14); }
 
-TEST_P(Kernels, EveryTilingOnTensorCores) {
-  if (GetParam() == "cpu" || GetParam() == "small") GTEST_SKIP() << "this device has none";
-  const std::vector<Case> cases = tensor_core_cases();
-  for (Backend* device : devices_) {
-    auto& gpu = static_cast<GpuBackend&>(*device);
-    const bool emulates = gpu.traits().is_really_cpu;
-    if (!emulates && gpu.traits().compute_capability < 80) GTEST_SKIP() << "this GPU has none";
-    for_each_on_threads(
-        cases.size(), emulates ? 1 : std::thread::hardware_concurrency(), [&](size_t i) {
-          std::vector<Candidate> tilings = gpu::candidates(gpu, cases[i].problem, SIZE_MAX);
-          std::erase_if(tilings,
-                        [](const Candidate& c) { return c.name.find("mma") == std::string::npos; });
-          ASSERT_FALSE(tilings.empty());
-          // Emulation is slow to compile, so it gets one case of each kind, in varying directions.
-          if (emulates && i % 3 != 0) return;
-          if (emulates) tilings = {tilings.back()};
-          for (const std::string& fault :
-               faults_of(gpu, cases[i], {.recurs = !emulates || i % 4 != 2, .allow_tf32 = true},
-                         tilings)) {
-            ADD_FAILURE() << gpu.name() << ": " << fault;
-          }
-        });
-  }
-}
+TEST_P(Kernels, SideReductions) { check(side_reduction_cases(), 1); }
+
+TEST_P(Kernels, EveryTilingOnTensorCores) { check_family("mma", tensor_core_cases(), 3); }
+TEST_P(Kernels, SideReductionsOnTensorCores) { check_family("mma", side_reduction_cases(), 2); }
+TEST_P(Kernels, EveryTilingWithTheCopyEngine) { check_family("tma", copy_engine_cases(), 1); }
+TEST_P(Kernels, EveryStencil) { check_family("stencil", depthwise_cases(), 4); }
 
 INSTANTIATE_TEST_SUITE_P(On, Kernels, testing::Values("cpu", "cuda", "sm_70", "opencl", "small"),
                          [](const auto& instance) { return instance.param; });

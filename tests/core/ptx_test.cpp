@@ -18,7 +18,11 @@ namespace {
 class Assembler final : public StandInGpu {
  public:
   explicit Assembler(int compute_capability)
-      : StandInGpu(cpu::backend(), {compute_capability, 132, 1024, 227 << 10}) {}
+      : StandInGpu(cpu::backend(), {.compute_capability = compute_capability,
+                                    .multiprocessors = 132,
+                                    .max_block_threads = 1024,
+                                    .shared_bytes = 227 << 10,
+                                    .has_hopper_driver = compute_capability == 90}) {}
 
   std::shared_ptr<const GpuProgram> build(const KernelSource& source) override {
     const std::string path = fmt::format("{}ferry-{}.ptx", testing::TempDir(), getpid());
@@ -38,8 +42,9 @@ TEST(Ptx, Assembles) {
   Assembler old_gpu(70);
   Assembler new_gpu(90);
   int turn = 0;
-  for (const auto& cases : {scalar_op_cases(), layout_cases(), reduction_cases(), fold_cases(),
-                            matmul_cases(), convolution_cases(), tensor_core_cases()}) {
+  for (const auto& cases :
+       {scalar_op_cases(), layout_cases(), reduction_cases(), fold_cases(), matmul_cases(),
+        convolution_cases(), tensor_core_cases(), copy_engine_cases(), depthwise_cases()}) {
     for (size_t i = 0; i < cases.size(); i += 1 + cases.size() / 14, ++turn) {
       SCOPED_TRACE(cases[i].name);
       const auto all = gpu::candidates(turn % 3 == 0 ? old_gpu : new_gpu, cases[i].problem);

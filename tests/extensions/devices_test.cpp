@@ -245,6 +245,26 @@ TEST_F(Cuda, DevicesAreDescribedWithoutMakingContexts) {
   });
 }
 
+TEST_F(Cuda, HopperNeedsADriverThatOverlapsLaunches) {
+  install_driver("sm=90 version=12020");
+  run([] { EXPECT_FALSE(device_of("cuda").traits().has_hopper_driver); });
+  install_driver("sm=90");
+  run([] {
+    GpuBackend& device = device_of("cuda");
+    ASSERT_TRUE(device.traits().has_hopper_driver);
+    KernelSource source = adding_kernel(device);
+    source.starts_early = true;
+    const Counter counter(device);
+    const TensorMap maps[] = {{0, 0, {64, 8}, {2, 128}, {32, 8}},
+                              {0, 0, {64, 8, 2}, {2, 128, 1024}, {64, 16}, {-1}, {-1}, {2}}};
+    const int64_t addend = 5;
+    device.build(source)->launch(1, {&counter.buffer, 1}, {&addend, 1}, maps);
+    EXPECT_EQ(counter.value(), 5);
+    for (const char* call : {"overlapping launches", "maps of tiles", "maps of windows"})
+      EXPECT_EQ(count_of(call), 1) << call;
+  });
+}
+
 TEST_F(Cuda, BatchesAreUploadedWithoutWaiting) {
   install_driver();
   run([] {

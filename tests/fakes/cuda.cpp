@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "../../ext/cuda/api.hpp"
 #include "fake.hpp"
 #include "ptx.hpp"
 
@@ -296,6 +297,28 @@ EXPORT int cuLaunchKernel(Module* function, unsigned blocks, unsigned, unsigned,
     if (function->text.empty()) fake::die("a kernel was unloaded before it ran");
     *number += addend;
   });
+}
+
+EXPORT int cuLaunchKernelEx(const ferry::core::cuda::LaunchConfig* config, Module* function,
+                            void** parameters, void** extra) {
+  count("overlapping launches");
+  return cuLaunchKernel(function, config->grid[0], 1, 1, config->block[0], 1, 1,
+                        config->shared_bytes, static_cast<Stream*>(config->stream), parameters,
+                        extra);
+}
+EXPORT int cuTensorMapEncodeTiled(void*, int, unsigned rank, void*, const uint64_t*,
+                                  const uint64_t* strides, const unsigned* box, const unsigned*,
+                                  int, int swizzle, int, int) {
+  return rank > 5 || strides[0] % 16 != 0 || 2 * box[0] != 16U << swizzle ? invalid_value
+                                                                          : count("maps of tiles");
+}
+EXPORT int cuTensorMapEncodeIm2col(void*, int, unsigned rank, void*, const uint64_t*,
+                                   const uint64_t* strides, const int*, const int*,
+                                   unsigned channels, unsigned, const unsigned* steps, int,
+                                   int swizzle, int, int) {
+  const bool is_valid = rank >= 3 && strides[0] % 16 == 0 && steps[0] == 1 && steps[1] <= 8 &&
+                        2 * channels == 16U << swizzle;
+  return is_valid ? count("maps of windows") : invalid_value;
 }
 
 EXPORT int cuStreamBeginCapture_v2(Stream* stream, int /*mode*/) {

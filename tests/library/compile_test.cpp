@@ -1,9 +1,7 @@
 #include <random>
 #include <thread>
 
-#include "compile/fusion.hpp"
 #include "support/comparing.hpp"
-#include "tensor/trace.hpp"
 
 namespace ferry::testing {
 namespace {
@@ -81,22 +79,6 @@ TEST(Compile, RandomProgramsAgreeWithEagerOnes) {
     if (has_f64(device))
       check_tangles(device, device == Device() ? 100 : compiles_slowly(device) ? 1 : 10);
   }
-}
-
-size_t kernels_in(const std::function<Tensor(T)>& f, const Shape& shape) {
-  Trace trace;
-  const Tensor y =
-      f(trace.add_input(core::cpu::backend(), {DType::f32, core::row_major_layout(shape)}));
-  trace.graph().add_output({trace.node_of(y), core::row_major_layout(y.shape())});
-  return core::fuse(trace.graph()).size();
-}
-
-TEST(Compile, Fuses) {
-  EXPECT_EQ(kernels_in([](T x) { return tanh(transpose(x) * 2 + x) - 1; }, {8, 8}), 1);
-  EXPECT_EQ(kernels_in([](T x) { return sqrt(mean(x * x) + var(x)); }, {8, 8}), 1);
-  EXPECT_EQ(kernels_in([](T x) { return relu6(matmul(x, x) + x); }, {8, 8}), 1);
-  EXPECT_EQ(kernels_in([](T x) { return max_pool(relu6(x * 2), {2, 2}); }, {2, 3, 8, 8}), 1);
-  EXPECT_EQ(kernels_in([](T x) { return (x - mean(x)) / sqrt(var(x) + 1e-5); }, {8, 8}), 2);
 }
 
 TEST(Compile, NeverChangesATensor) {

@@ -101,6 +101,10 @@ std::vector<Case> convolution_cases();
 
 /// Layers and matrices whose sizes leave a tail in every tile, in the dtypes of tensor cores.
 std::vector<Case> tensor_core_cases();
+std::vector<Case> side_reduction_cases();
+/// Those whose factors Hopper's copy engine can read.
+std::vector<Case> copy_engine_cases();
+std::vector<Case> depthwise_cases();
 
 /// Runs each candidate that takes the case, by default the device's, and returns what they got
 /// wrong.

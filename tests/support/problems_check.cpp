@@ -99,7 +99,14 @@ std::vector<Bytes> solved_on(Backend& device, const Runnable& runnable, const Ca
     buffers.push_back(operand.counts ? Buffer{}
                                      : Buffer{blocks[buffers.size()].get(), guard_bytes});
   }
-  runnable.run(buffers, {blocks.back().get(), guard_bytes});
+  const Buffer workspace{blocks.back().get(), guard_bytes};
+  Memory kept;
+  if (runnable.kept_bytes() > 0) {
+    kept = device.pool().allocate(runnable.kept_bytes());
+    buffers.push_back({kept.get()});
+    runnable.refresh(buffers, workspace);
+  }
+  runnable.run(buffers, workspace);
   for (size_t i = 0; i < memory.size(); ++i) {
     device.download(memory[i].data(), {blocks[i].get()}, std::ssize(memory[i]));
   }
@@ -152,6 +159,7 @@ bool guards_stand(const Bytes& bytes) {
 std::vector<std::string> faults_of(Backend& device, const Case& test, const Demands& demands,
                                    std::vector<Candidate> candidates) {
   const Problem& problem = test.problem;
+  const std::vector<Operand> operands = problem.operands();
   const std::vector<Bytes> before = initial_memory(test);
   const std::vector<Bytes> wanted = solved_by_reference(problem, before);
   const CandidateSource source = candidates_on(device);
@@ -180,9 +188,9 @@ std::vector<std::string> faults_of(Backend& device, const Case& test, const Dema
       if (output < 0 && buffer != test.overwritten_input && got[buffer] != before[buffer]) {
         report(fmt::format("changed input {}", buffer));
       }
-      if (output < 0 || output >= std::ssize(problem.outputs)) continue;
+      if (output < 0 || buffer >= std::ssize(operands)) continue;
       const std::string wrong =
-          difference(got[buffer], wanted[buffer], problem.outputs[output], test.tolerance);
+          difference(got[buffer], wanted[buffer], operands[buffer], test.tolerance);
       if (!wrong.empty()) report(fmt::format("output {} has {}", output, wrong));
     }
   }

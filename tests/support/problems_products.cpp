@@ -15,7 +15,32 @@ struct Product {
   bool fused_loads = false;
   bool fused_store = false;
   Values left_values = Values::small;
+  bool has_side = false;
 };
+
+/// Adds a residual, and gathers what a batch norm wants in its forward and backward passes.
+Case with_side_reduction(const std::string& name, const Product& product, Draft& d) {
+  const Term residual = d.read(product.dtype, product.result);
+  const Term scale = d.read(f32, per_channel(product.result.shape));
+  const Term stored = d.cast(d.anchor(0, product.dtype), f32);
+  const Expr elements =
+      d.finish(std::vector{stored, stored, d.times(d.times(stored, d.cast(residual, f32)), scale)});
+  // Only a mean and a variance round.
+  Case test = d.store(name, product.anchor, {d.plus(d.anchor(0, product.dtype), residual)},
+                      {product.result}, {64, 1});
+
+  Reduction reduction{{0}, {Reducer::mean, Reducer::variance, Reducer::sum}};
+  Shape kept = repeated(product.result.rank(), 1);
+  kept[1] = product.result.shape[1];
+  for (int axis = 2; axis < kept.rank(); ++axis) reduction.axes.push_back(axis);
+  ExprBuilder b;
+  const Expr results = b.finish(std::vector{b.anchor(0, f32), b.anchor(1, f32), b.anchor(2, f32)});
+  test.problem.side = {elements,
+                       reduction,
+                       {kept, {}, results},
+                       std::vector(3, Operand{f32, row_major_layout(kept)})};
+  return test;
+}
 
 Case product_case(const std::string& name, const Product& product) {
   const DType dtype = product.dtype;
@@ -26,12 +51,14 @@ Case product_case(const std::string& name, const Product& product) {
     if (product.fused_loads) x = d.plus(x, d.read(dtype, per_channel(layout->shape)));
     d.load(layout->shape, {x});
   }
+  if (product.has_side) return with_side_reduction(name, product, d);
   std::vector results = {d.anchor(0, dtype)};
   if (product.fused_store) {
     const Term biased = d.plus(results[0], d.read(dtype, per_channel(product.result.shape)));
     results = {d.relu6(biased), d.apply(ScalarOp::less, biased, d.real(0, dtype))};
   }
   Case test = d.store(name, product.anchor, results, {product.result}, exact);
+  test.problem.loads[1].is_steady = product.right.shape.elements() % 3 == 0;
   test.is_large = product.left.shape.elements() + product.result.shape.elements() > 30000;
   return test;
 }
@@ -177,6 +204,82 @@ std::vector<Case> tensor_core_cases() {
   }
   cases.push_back(product_case("odd matrices", matrices(bf16, 37, 75, 35, true, true)));
   cases.push_back(product_case("wide matrices", matrices(f16, 264, 72, 280, true, false)));
+  return cases;
+}
+
+std::vector<Case> side_reduction_cases() {
+  const auto gathering = [](const char* name, Product product) {
+    product.has_side = true;
+    return product_case(name, product);
+  };
+  return {
+      gathering("layer", directed(square(3, 16, 72, 9, 3), Direction::forward, bf16)),
+      gathering("strided shortcut",
+                directed(square(3, 24, 16, 9, 1, 2), Direction::data_gradient, f16)),
+      gathering("odd matrices", matrices(bf16, 150, 20, 35, false, true)),
+      gathering("stem", directed(square(2, 3, 24, 18, 7, 2), Direction::forward, bf16)),
+      gathering("grouped layer", directed(square(2, 32, 32, 5, 3, 1, 2), Direction::forward, f16)),
+      gathering("TF32 layer", directed(square(2, 12, 20, 9, 3, 2), Direction::data_gradient, f32))};
+}
+
+std::vector<Case> copy_engine_cases() {
+  const Convolution volume{.input = {2, 64, 4, 6, 5},
+                           .weight = {64, 64, 3, 2, 3},
+                           .output = {2, 64, 2, 5, 3},
+                           .stride = {2, 1, 1},
+                           .dilation = {1, 1, 2},
+                           .pad = {1, 0, 1}};
+  const Convolution line{.input = {3, 128, 50},
+                         .weight = {128, 64, 5},
+                         .output = {3, 128, 17},
+                         .stride = {3},
+                         .dilation = {1},
+                         .pad = {2},
+                         .groups = 2};
+  std::vector<Case> cases;
+  for (const int direction : {0, 1, 2}) {
+    for (const Convolution& op :
+         {square(5, 64, 64, 11, 3), square(2, 128, 128, 9, 3), square(3, 128, 64, 9, 3, 2),
+          square(7, 24, 136, 13, 1), square(4, 72, 264, 10, 1, 2), volume, line}) {
+      Product product =
+          directed(op, static_cast<Direction>(direction), direction == 1 ? f16 : bf16);
+      product.has_side = direction < 2 && op.groups == 1;
+      product.fused_store = !product.has_side;
+      cases.push_back(product_case("layer", product));
+    }
+  }
+  for (const int flips : {0, 1, 2, 3}) {
+    cases.push_back(
+        product_case("matrices", matrices(f16, 296, flips == 2 ? 1096 : 72, flips == 2 ? 40 : 280,
+                                          flips / 2 != 0, flips % 2 != 0)));
+  }
+  cases.push_back(product_case(
+      "one matrix for a batch",
+      {Matmul{}, bf16, row_major_layout({3, 70, 40}),
+       broadcast_layout(row_major_layout({40, 24}), {3, 40, 24}), row_major_layout({3, 70, 24})}));
+  return cases;
+}
+
+std::vector<Case> depthwise_cases() {
+  const Convolution volume{.input = {2, 6, 3, 5, 4},
+                           .weight = {6, 1, 3, 3, 2},
+                           .output = {2, 6, 3, 3, 3},
+                           .stride = {1, 1, 1},
+                           .dilation = {1, 2, 1},
+                           .pad = {1, 1, 0},
+                           .groups = 6};
+  std::vector<Case> cases;
+  for (const Convolution& op :
+       {square(3, 24, 24, 11, 3, 1, 24), square(2, 268, 268, 9, 3, 2, 268),
+        square(2, 5, 5, 6, 5, 1, 5), square(9, 8, 8, 14, 2, 3, 8), volume}) {
+    for (const int direction : {0, 1, 2}) {
+      Product product =
+          directed(op, static_cast<Direction>(direction), op.groups % 8 == 0 ? bf16 : f32);
+      product.has_side = direction < 2 && op.groups != 5;
+      product.fused_loads = product.fused_store = op.groups == 5;
+      cases.push_back(product_case("depthwise layer", product));
+    }
+  }
   return cases;
 }
 

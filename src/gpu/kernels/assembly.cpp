@@ -15,17 +15,21 @@ constexpr int64_t largest_narrow_index = INT32_MAX - (1 << 26);
 
 class Launch final : public Runnable {
  public:
-  Launch(std::shared_ptr<const GpuProgram> program, int64_t blocks, std::vector<int64_t> scalars)
-      : program_(std::move(program)), blocks_(blocks), scalars_(std::move(scalars)) {}
+  Launch(std::shared_ptr<const GpuProgram> program, int64_t blocks, const Kernel& kernel)
+      : program_(std::move(program)),
+        blocks_(blocks),
+        scalars_(kernel.scalar_arguments()),
+        maps_(kernel.maps()) {}
 
   void run(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
-    program_->launch(blocks_, buffers, scalars_);
+    program_->launch(blocks_, buffers, scalars_, maps_);
   }
 
  private:
   std::shared_ptr<const GpuProgram> program_;
   int64_t blocks_;
   std::vector<int64_t> scalars_;
+  std::vector<TensorMap> maps_;
 };
 
 std::shared_ptr<const GpuProgram> program_for(GpuBackend& device, const KernelSource& source) {
@@ -49,16 +53,22 @@ bool uses_f64(const Stage& stage) {
 
 }  // namespace
 
-Assembly::Assembly(GpuBackend& device, const Problem& problem, const Demands& demands)
+Assembly::Assembly(GpuBackend& device, std::span<const Problem> problems, const Demands& demands)
     : device_(device),
-      problem_(problem),
-      demands_(demands),
-      own_buffers_(static_cast<int>(problem.operands().size())) {
+      problem_(problems[0]),
+      recurs_(demands.recurs),
+      specialises_(demands.recurs) {
+  for (const Problem& problem : problems) take_in(problem);
+}
+
+void Assembly::take_in(const Problem& problem) {
+  own_buffers_ += static_cast<int>(problem.operands().size());
   if (!traits().has_f64 && (uses_f64(problem.store) ||
                             std::any_of(problem.loads.begin(), problem.loads.end(), uses_f64))) {
-    throw DeviceError(fmt::format("{} has no f64 arithmetic. Use f32, or the CPU.", device.name()));
+    throw DeviceError(
+        fmt::format("{} has no f64 arithmetic. Use f32, or the CPU.", device_.name()));
   }
-  largest_index_ = problem.store.shape.elements();
+  largest_index_ = std::max(largest_index_, problem.store.shape.elements());
   for (const Stage& load : problem.loads) {
     largest_index_ = std::max(largest_index_, load.shape.elements());
   }
@@ -78,20 +88,24 @@ Region Assembly::scratch(int64_t bytes) {
   return {buffers() - 1};
 }
 
+void Assembly::enlarge(Region scratch, int64_t bytes) {
+  scratch_bytes_[scratch.buffer - own_buffers_] = bytes;
+}
+
 void Assembly::add_kernel(const char* name, int64_t blocks, int threads,
                           const std::function<void()>& body) {
   if (blocks > INT32_MAX) throw DeviceError(fmt::format("it needs {} blocks", blocks));
 
-  Kernel kernel(traits(), {name, threads, buffers(), demands_.recurs,
-                           largest_index_ > largest_narrow_index ? Type::i64 : Type::i32});
+  Kernel kernel(traits(), {name, threads, buffers(), specialises_,
+                           largest_index_ > largest_narrow_index ? Type::i64 : Type::i32,
+                           recurs_ && traits().has_hopper_driver});
   body();
   if (threads > traits().max_block_threads || kernel.shared_bytes() > traits().shared_bytes) {
     throw DeviceError(fmt::format("it needs {} threads and {} of shared memory", threads,
                                   format_bytes(kernel.shared_bytes())));
   }
-  steps_.push_back({std::make_shared<Launch>(program_for(device_, kernel.source()), blocks,
-                                             kernel.scalar_arguments()),
-                    buffers()});
+  steps_.push_back(
+      {std::make_shared<Launch>(program_for(device_, kernel.source()), blocks, kernel), buffers()});
 }
 
 void Assembly::add_kernel_over(const char* name, int64_t items,

@@ -11,17 +11,20 @@ namespace ferry::core::gpu {
 /// buffers as its first parameters.
 class Assembly {
  public:
-  Assembly(GpuBackend& device, const Problem& problem, const Demands& demands);
+  /// Several problems have to make one kernel, with no scratch buffer.
+  Assembly(GpuBackend& device, std::span<const Problem> problems, const Demands& demands);
 
   const GpuTraits& traits() const { return device_.traits(); }
 
   /// From now on sizes are arguments, even if the problem recurs.
-  void stop_specialising() { demands_.recurs = false; }
+  void stop_specialising() { specialises_ = false; }
   /// For kernels that have no other need.
   int block_threads() const;
 
   /// A new buffer in the workspace, which the kernels added from now on are given.
   Region scratch(int64_t bytes);
+  /// For a buffer whose size is known only once its kernels have been added.
+  void enlarge(Region scratch, int64_t bytes);
   /// Builds the kernel that `body` prints.
   void add_kernel(const char* name, int64_t blocks, int threads, const std::function<void()>& body);
 
@@ -36,12 +39,13 @@ class Assembly {
     int buffers;
   };
 
+  void take_in(const Problem& problem);
   int buffers() const { return own_buffers_ + static_cast<int>(scratch_bytes_.size()); }
 
   GpuBackend& device_;
   const Problem& problem_;
-  Demands demands_;
-  int own_buffers_;
+  bool recurs_, specialises_;
+  int own_buffers_ = 0;
   int64_t largest_index_ = 0;
   std::vector<int64_t> scratch_bytes_;
   std::vector<Step> steps_;

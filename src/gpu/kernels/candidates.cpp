@@ -2,21 +2,28 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <utility>
 
+#include "gpu/kernels/attention.hpp"
 #include "gpu/kernels/lines.hpp"
 #include "gpu/kernels/product_methods.hpp"
+#include "gpu/kernels/rows.hpp"
+#include "gpu/kernels/stencil.hpp"
 #include "gpu/kernels/streaming.hpp"
 #include "gpu/kernels/widening.hpp"
 
 namespace ferry::core::gpu {
 namespace {
 
+/// Of a method's estimate to the best one.
+constexpr double hopeless_ratio = 2;
+
 using AddKernels = std::function<void(Assembly&, const Problem&)>;
 
 Candidate candidate(GpuBackend& device, const std::string& name, const AddKernels& add) {
   const auto prepare = [&device, add](const Problem& problem, const Demands& demands) -> Prepared {
-    Assembly assembly(device, problem, demands);
+    Assembly assembly(device, {&problem, 1}, demands);
     add(assembly, problem);
     return assembly.finish();
   };
@@ -24,15 +31,18 @@ Candidate candidate(GpuBackend& device, const std::string& name, const AddKernel
 }
 
 /// The candidate, refusing the demands that its method does not suit.
-Candidate restricted(Candidate candidate, const ProductMethod& method) {
-  candidate.prepare = [prepare = candidate.prepare, method](const Problem& problem,
-                                                            const Demands& demands) -> Prepared {
+Candidate restricted(Candidate candidate, const ProductMethod& method, bool is_worth_a_trial) {
+  candidate.prepare = [prepare = candidate.prepare, method, is_worth_a_trial](
+                          const Problem& problem, const Demands& demands) -> Prepared {
     if (method.rounds_to_tf32 && !demands.allow_tf32)
       return Refusal{"it needs TF32, which is not allowed"};
     if (!method.is_versatile && !demands.recurs)
       return Refusal{"it needs the problem to recur, to be worth compiling"};
+    if (!is_worth_a_trial && demands.recurs)
+      return Refusal{"it needs a problem seen only once, as others are far ahead of it"};
     return prepare(problem, demands);
   };
+  candidate.gathers_side = method.gathers_side;
   return candidate;
 }
 
@@ -47,25 +57,35 @@ std::vector<Product> products_of(const Problem& problem) {
   return products;
 }
 
+void add_products(Assembly& assembly, const Problem& problem, const std::vector<Product>& products,
+                  const ProductMethod& method) {
+  std::optional<SideReducer> side;
+  if (problem.side) side.emplace(assembly, problem);
+  for (const Product& product : products) {
+    if (product.size(Role::depth) > 0) {
+      method.add(assembly, product, side ? &*side : nullptr);
+    } else if (side) {
+      add_stencil(assembly, product, {8, 1, 4}, &*side);
+    } else {
+      add_direct_product(assembly, product, false);
+    }
+  }
+  if (side) side->add_last_kernel();
+}
+
 AddKernels for_each_product(const ProductMethod& method) {
   return [method](Assembly& assembly, const Problem& problem) {
     const std::vector<Product> products = products_of(problem);
     // A large stride makes hundreds, which can share a few kernels.
     if (products.size() > 8) assembly.stop_specialising();
-    for (const Product& product : products) {
-      if (product.size(Role::depth) > 0) {
-        method.add(assembly, product);
-      } else {
-        add_direct_product(assembly, product, false);
-      }
-    }
+    add_products(assembly, problem, products, method);
   };
 }
 
 AddKernels with_widening(const ProductMethod& method) {
   return [method](Assembly& assembly, const Problem& problem) {
     const Widening widening = *Widening::of(problem);
-    method.add(assembly, widening.add_copies(assembly));
+    add_products(assembly, problem, {widening.add_copies(assembly)}, method);
   };
 }
 
@@ -82,6 +102,10 @@ std::vector<Candidate> product_candidates(GpuBackend& device, const Problem& pro
   };
   const Product& deepest = *std::max_element(products.begin(), products.end(), shallower);
   for (ProductMethod& method : product_methods(device.traits(), deepest)) {
+    method.gathers_side =
+        method.gathers_side &&
+        std::all_of(products.begin(), products.end(),
+                    [&](const Product& product) { return product.side_role == deepest.side_role; });
     offers.push_back({std::move(method), false});
   }
   if (const std::optional<Widening> widening = Widening::of(problem)) {
@@ -98,18 +122,28 @@ std::vector<Candidate> product_candidates(GpuBackend& device, const Problem& pro
 
   std::vector<Candidate> result;
   // The list cannot know whether TF32 will be allowed, so it has the best methods of both kinds.
-  size_t offered[2] = {};
-  bool has_versatile[2] = {};
+  struct Shortlist {
+    double best = INFINITY;
+    size_t length = 0;
+    bool has_versatile = false;
+    std::set<std::string> families;
+  } shortlists[2];
+
   const size_t most = device.traits().is_really_cpu ? 1 : most_methods;
   for (const auto& [method, widens] : offers) {
+    Shortlist& list = shortlists[method.rounds_to_tf32];
+    list.best = std::min(list.best, method.estimate);
+    const bool is_first_versatile = method.is_versatile && !std::exchange(list.has_versatile, true);
+    const bool leads_family = list.families.insert(method.family).second && most > 1;
+    const bool is_among_best = list.length++ < most || leads_family || is_first_versatile;
     const bool is_emulated = std::isinf(method.estimate);
-    const bool is_first_versatile =
-        method.is_versatile && !std::exchange(has_versatile[method.rounds_to_tf32], true);
-    if (offered[method.rounds_to_tf32]++ >= most && !is_emulated && !is_first_versatile) continue;
+    const bool is_worth_a_trial = most == SIZE_MAX || is_emulated ||
+                                  (is_among_best && method.estimate <= hopeless_ratio * list.best);
+    if (!is_worth_a_trial && !is_first_versatile) continue;
     const AddKernels add = widens ? with_widening(method) : for_each_product(method);
-    result.push_back(restricted(candidate(device, method.name, add), method));
+    result.push_back(restricted(candidate(device, method.name, add), method, is_worth_a_trial));
   }
-  const auto direct = [](Assembly& assembly, const Product& product) {
+  const auto direct = [](Assembly& assembly, const Product& product, SideReducer*) {
     add_direct_product(assembly, product, false);
   };
   result.push_back(candidate(device, "direct", for_each_product({.add = direct})));
@@ -124,6 +158,8 @@ std::vector<Candidate> candidates(GpuBackend& device, const Problem& problem, si
   if (std::holds_alternative<Fold>(problem.anchor)) return {candidate(device, "fold", add_fold)};
   if (std::holds_alternative<LineWork>(problem.anchor))
     return {candidate(device, "lines", add_line_work)};
+  if (std::holds_alternative<Attend>(problem.anchor))
+    return {candidate(device, "attention", add_attention)};
   if (problem.multiplies()) return product_candidates(device, problem, most_methods);
   const auto reduction = [&](const char* name, bool may_split) {
     return candidate(device, name, [may_split](Assembly& assembly, const Problem& given) {
@@ -131,6 +167,16 @@ std::vector<Candidate> candidates(GpuBackend& device, const Problem& problem, si
     });
   };
   return {reduction("reduction-split", true), reduction("reduction", false)};
+}
+
+Candidate row_candidate(GpuBackend& device, std::span<const Problem> chain) {
+  const auto prepare = [&device, chain](const Problem& /*first*/,
+                                        const Demands& demands) -> Prepared {
+    Assembly assembly(device, chain, demands);
+    add_rows(assembly, chain);
+    return assembly.finish();
+  };
+  return {"ferry:rows", prepare, true};
 }
 
 }  // namespace ferry::core::gpu

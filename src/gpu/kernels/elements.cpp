@@ -35,7 +35,7 @@ Type type_for(DType dtype) {
   return types[is_floating(dtype)][size_of(dtype) == 8];
 }
 
-Values load_elements(const Region& region, Value position, DType dtype, int count, Value guard) {
+Values load_words(const Region& region, Value position, DType dtype, int count, Value guard) {
   const int bytes = count * size_of(dtype);
   const bool is_narrow = size_of(dtype) < 4;
   const Type word = is_narrow ? Type::i32 : type_for(dtype);
@@ -47,21 +47,33 @@ Values load_elements(const Region& region, Value position, DType dtype, int coun
                   : load(place, word, std::min(bytes, widest_access) / size_of(word), guard);
     words.insert(words.end(), part.begin(), part.end());
   }
-  if (!is_narrow) return words;
+  return words;
+}
+
+Values load_elements(const Region& region, Value position, DType dtype, int count, Value guard) {
+  return unpacked(load_words(region, position, dtype, count, guard), dtype, count);
+}
+
+Values unpacked(const Values& words, DType dtype, int count) {
+  if (size_of(dtype) >= 4) return words;
   Values values;
-  for (int byte = 0; byte < bytes; byte += size_of(dtype)) {
-    values.push_back(from_bits(words[byte / 4] >> (8 * (byte % 4)), dtype));
+  for (int byte = 0; byte < count * size_of(dtype); byte += size_of(dtype)) {
+    const Value& word = words[byte / 4];
+    // The upper bf16 of a word is in its place already.
+    const bool is_in_place = dtype == DType::bf16 && byte % 4 == 2;
+    values.push_back(is_in_place ? bit_cast(word & ~0xffff, Type::f32)
+                                 : from_bits(word >> (8 * (byte % 4)), dtype));
   }
   return values;
 }
 
 Values packed(const Values& values, DType dtype) {
   Values words;
-  const size_t together = dtype == DType::bf16 && values.size() > 1 ? 2 : 1;
+  const size_t together = is_floating(dtype) && values.size() > 1 ? 2 : 1;
+  const auto pair = dtype == DType::bf16 ? to_bf16_bits : to_f16_bits;
   for (size_t i = 0; i < values.size(); i += together) {
     const size_t byte = i * size_of(dtype);
-    const Value bits =
-        together == 2 ? to_bf16_bits(values[i], values[i + 1]) : to_bits(values[i], dtype);
+    const Value bits = together == 2 ? pair(values[i], values[i + 1]) : to_bits(values[i], dtype);
     if (byte % 4 == 0) words.emplace_back(0);
     words.back() = words.back() | (bits << (8 * (byte % 4)));
   }
@@ -84,6 +96,7 @@ void store_elements(const Region& region, Value position, DType dtype, const Val
 Value cast(Value x, DType to) {
   if (to == DType::boolean) return convert(x != 0, Type::i32);
   Value wide = convert(x, type_for(to));
+  if (to == DType::bf16) return bit_cast(to_bf16_bits(0.0, wide), Type::f32);
   if (!is_floating(to)) wide = select(is_nan(x), 0, wide);
   return size_of(to) < 4 ? from_bits(to_bits(wide, to), to) : wide;
 }

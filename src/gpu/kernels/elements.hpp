@@ -12,6 +12,9 @@ Type type_for(DType dtype);
 
 /// `count` neighbours, a power of two, from a position that is a multiple of it.
 Values load_elements(const Region& region, Value position, DType dtype, int count, Value guard);
+/// The two halves of that, so that many loads can be in flight in few registers.
+Values load_words(const Region& region, Value position, DType dtype, int count, Value guard);
+Values unpacked(const Values& words, DType dtype, int count);
 void store_elements(const Region& region, Value position, DType dtype, const Values& values,
                     Value guard);
 

@@ -21,12 +21,37 @@ Mapping mapping_of(const Stage& stage, int first_buffer, const std::vector<Opera
   for (const Operand& operand : mapping.operands) {
     mapping.forms.push_back(address_of(operand.layout, coordinates));
   }
+  mapping.coordinates = coordinates;
   for (size_t axis = 0; axis < coordinates.size(); ++axis) {
     if (!coordinates[axis].can_leave) continue;
     mapping.forms.push_back({coordinates[axis].start, coordinates[axis].steps});
     mapping.limits.push_back(stage.shape[static_cast<int>(axis)]);
   }
   return mapping;
+}
+
+std::optional<Role> side_role_of(const Problem& problem, const Contraction& contraction) {
+  if (!problem.side) return {};
+  const Expr& elements = problem.side->elements;
+  for (int part = 0; part < std::ssize(elements.results); ++part) {
+    if (compute_type(elements.dtype(part)) != DType::f32) return {};
+  }
+  const int64_t kept = problem.side->store.shape.elements();
+  for (int axis = 0; axis < problem.store.shape.rank(); ++axis) {
+    if (kept == 1 || problem.side->store.shape[axis] != kept) continue;
+    for (size_t loop = 0; loop < contraction.loops.size(); ++loop) {
+      const auto [role, size] = contraction.loops[loop];
+      if (contraction.result[axis].steps[loop] == 1 && size == kept &&
+          contraction.size(role) == kept)
+        return role;
+    }
+  }
+  return {};
+}
+
+Role opposite(Role role) {
+  if (role == Role::row) return Role::column;
+  return role == Role::column ? Role::row : role;
 }
 
 }  // namespace
@@ -71,12 +96,16 @@ Mapping load_mapping(const Problem& problem, size_t stage,
 }
 
 Mapping store_mapping(const Problem& problem, const std::vector<Coordinate>& coordinates) {
-  return mapping_of(problem.store, problem.first_buffer(problem.loads.size()), problem.outputs,
-                    coordinates);
+  Mapping mapping = mapping_of(problem.store, problem.first_buffer(problem.loads.size()),
+                               problem.outputs, coordinates);
+  if (problem.side) mapping.side_elements = &problem.side->elements;
+  return mapping;
 }
 
 Product::Product(const Problem& problem, const Contraction& contraction)
-    : left(load_mapping(problem, contraction.left_stage, contraction.left)),
+    : unjoined_loops(contraction.loops),
+      side_role(side_role_of(problem, contraction)),
+      left(load_mapping(problem, contraction.left_stage, contraction.left)),
       right(load_mapping(problem, contraction.right_stage, contraction.right)),
       store(store_mapping(problem, contraction.result)),
       dtype(problem.loads[0].expr.dtype()) {
@@ -128,11 +157,9 @@ std::vector<int> Product::loops_of(Role role) const {
 
 void Product::transpose() {
   std::swap(left, right);
-  for (Loop& loop : loops) {
-    if (loop.role == Role::row || loop.role == Role::column) {
-      loop.role = loop.role == Role::row ? Role::column : Role::row;
-    }
-  }
+  for (Loop& loop : loops) loop.role = opposite(loop.role);
+  for (Loop& loop : unjoined_loops) loop.role = opposite(loop.role);
+  if (side_role) side_role = opposite(*side_role);
 }
 
 }  // namespace ferry::core::gpu

@@ -2,6 +2,7 @@
 
 // A kernel's view of a stage: addresses as affine functions of the kernel's own loops.
 
+#include <optional>
 #include <vector>
 
 #include "ops/contraction.hpp"
@@ -35,6 +36,10 @@ struct Mapping {
   std::vector<Affine> forms;
   /// The size of each of those axes. Outside them the stage's result counts as zero.
   std::vector<int64_t> limits;
+  /// For a store stage: a side reduction's elements, if there is one.
+  const Expr* side_elements = nullptr;
+  /// For a product's stage: its axes, over the contraction's loops before any were joined.
+  std::vector<Coordinate> coordinates = {};
 
   /// Does it only hand over one buffer's elements?
   bool is_plain() const { return expr->is_just(ScalarOp::input) && !operands[0].counts; }
@@ -63,7 +68,9 @@ struct Product {
   /// Exchanges rows with columns, and left with right.
   void transpose();
 
-  std::vector<Loop> loops;
+  std::vector<Loop> loops, unjoined_loops;
+  /// The role whose index is the one that a side reduction of f32 keeps, if that is all it keeps.
+  std::optional<Role> side_role;
   Mapping left, right, store;
   DType dtype;  ///< Of the factors.
 };

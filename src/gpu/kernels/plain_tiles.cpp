@@ -72,7 +72,7 @@ class StagedFactor {
 };
 
 void print_kernel(const Tiling& tiling, const PlainShape& shape, std::optional<Region> partials) {
-  const Block block(tiling);
+  const Block block(tiling, block_index());
   const StagedFactor left(block, Role::row, shape);
   const StagedFactor right(block, Role::column, shape);
   const Variables sums(Values(static_cast<size_t>(shape.thread_rows * shape.thread_columns),
@@ -112,7 +112,7 @@ void print_kernel(const Tiling& tiling, const PlainShape& shape, std::optional<R
   for (int i = 0; i < shape.thread_rows; ++i) {
     const ResultWriter::Line row = writer.row(left.outer(i));
     for (const ResultWriter::Line& column : columns) {
-      writer.write(row, column, Values(next, next + lanes.width));
+      writer.write(row, column, writer.fetch(row, column), Values(next, next + lanes.width));
       next += lanes.width;
     }
   }
@@ -123,8 +123,9 @@ void print_kernel(const Tiling& tiling, const PlainShape& shape, std::optional<R
 void add_plain_tiles(Assembly& assembly, const Product& product, const PlainShape& shape,
                      int64_t splits) {
   const Tiling tiling(product, shape.tile, splits);
-  add_tiled_kernels(assembly, tiling, "plain_tiles", shape.threads(),
-                    [&](std::optional<Region> partials) { print_kernel(tiling, shape, partials); });
+  add_tiled_kernels(assembly, tiling, Grid(tiling, tiling.tiles(), nullptr), "plain_tiles",
+                    shape.threads(),
+                    [&](const Grid& grid) { print_kernel(tiling, shape, grid.partials); });
 }
 
 }  // namespace ferry::core::gpu

@@ -27,6 +27,7 @@ struct Sharing {
   int threads;
   int team = 1;  ///< The threads of a block that work on one result.
   int64_t splits = 1;
+  bool serves_any_count = false;
 
   int results_per_block() const { return threads / team; }
   int64_t blocks() const { return ceil_div(results, results_per_block()) * splits; }
@@ -93,7 +94,10 @@ class Worker {
   /// Merges the states that `state_of(item, guard)` gives for this thread's items.
   Values gather(const Accumulator& accumulator,
                 const std::function<Values(Value, Value)>& state_of) const {
-    const Value items = size(sharing_.items);
+    Value items = size(sharing_.items);
+    if (sharing_.serves_any_count && items.is_constant() && sharing_.items > most_unrolled_items) {
+      items = Kernel::current().argument(items);
+    }
     const bool unrolls = items.is_constant() && sharing_.items <= most_unrolled_items;
     const auto in_flight = static_cast<int>(
         unrolls ? sharing_.items
@@ -173,9 +177,10 @@ class ReducingKernels {
 
   void add() {
     const int width = job_.lanes.width;
-    const Sharing sharing = share_out(assembly_, product(job_.kept) / (lanes_are_kept_ ? width : 1),
-                                      product(job_.reduced) / (lanes_are_kept_ ? 1 : width),
-                                      lanes_are_kept_, job_.may_split);
+    Sharing sharing = share_out(assembly_, product(job_.kept) / (lanes_are_kept_ ? width : 1),
+                                product(job_.reduced) / (lanes_are_kept_ ? 1 : width),
+                                lanes_are_kept_, job_.may_split);
+    sharing.serves_any_count = job_.serves_any_count;
     const Values like = per_result_.empty();
     const int64_t states = sharing.results * sharing.splits;
     const Region partials =
@@ -241,8 +246,8 @@ class ReducingKernels {
       Values positions;
       for (int lane = 0; lane < width; ++lane)
         positions.push_back(lanes_are_kept_ ? item : item * width + lane);
-      return per_item_.single(reader(placed(kept, job_.reduced, item, reduced_sizes), guard),
-                              positions);
+      const LaneValues read = reader(placed(kept, job_.reduced, item, reduced_sizes), guard);
+      return job_.elements_in_states > 0 ? read[0] : per_item_.single(read, positions);
     });
     if (lanes_are_kept_) return state;
     Values total = per_item_.lane_of(state, 0);
@@ -254,8 +259,10 @@ class ReducingKernels {
   void write(const Worker& worker, const Values& state) const {
     const StageCode code(*job_.store, lanes_are_kept_ ? job_.lanes : Lanes());
     when(worker.leads(), [&] {
-      code.write(code.at(result_indices(worker)), true,
-                 per_result_.results(state, size(product(job_.reduced))));
+      code.write(
+          code.at(result_indices(worker)), true,
+          per_result_.results(state, size(job_.elements_in_states > 0 ? job_.elements_in_states
+                                                                      : product(job_.reduced))));
     });
   }
 

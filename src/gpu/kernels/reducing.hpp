@@ -24,6 +24,12 @@ struct ReducingJob {
   const Mapping* store;
   /// A long reduction with few results may be split over blocks, through the scratch buffer.
   bool may_split = true;
+  /// If not zero, the reader gives one list, a state, and a result's states stand for so many
+  /// elements.
+  int64_t elements_in_states = 0;
+  /// The number of items is an argument if it is large, so that one kernel finishes every tiling of
+  /// a product.
+  bool serves_any_count = false;
 };
 
 void add_reducing_kernels(Assembly& assembly, const ReducingJob& job);

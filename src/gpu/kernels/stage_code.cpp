@@ -1,5 +1,6 @@
 #include "gpu/kernels/stage_code.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "gpu/kernels/elements.hpp"
@@ -42,6 +43,18 @@ Value operate(const Instruction& instruction, const Value& a, const Value& b, co
   }
 }
 
+Values constants_of(const Expr& expr) {
+  Values constants;
+  for (const Instruction& instruction : expr.code) {
+    Value& constant = constants.emplace_back();
+    if (instruction.op != ScalarOp::constant) continue;
+    const Value number =
+        is_floating(instruction.dtype) ? Value(instruction.real()) : Value(instruction.payload);
+    constant = Kernel::current().parameter(convert(number, type_for(instruction.dtype)));
+  }
+  return constants;
+}
+
 }  // namespace
 
 Position operator+(const Position& a, const Position& b) {
@@ -51,17 +64,14 @@ Position operator+(const Position& a, const Position& b) {
 }
 
 StageCode::StageCode(const Mapping& mapping, Lanes lanes)
-    : mapping_(mapping), lanes_(lanes), limits_(sizes(mapping.limits)) {
+    : mapping_(mapping),
+      lanes_(lanes),
+      limits_(sizes(mapping.limits)),
+      constants_(constants_of(*mapping.expr)) {
+  if (mapping.side_elements != nullptr) side_constants_ = constants_of(*mapping.side_elements);
   for (const Affine& form : mapping.forms) {
     starts_.push_back(size(form.start));
     steps_.push_back(sizes(form.steps));
-  }
-  for (const Instruction& instruction : mapping.expr->code) {
-    Value& constant = constants_.emplace_back();
-    if (instruction.op != ScalarOp::constant) continue;
-    const Value number =
-        is_floating(instruction.dtype) ? Value(instruction.real()) : Value(instruction.payload);
-    constant = Kernel::current().parameter(convert(number, type_for(instruction.dtype)));
   }
 }
 
@@ -98,7 +108,7 @@ Value StageCode::lane_address(size_t operand, Value address, int lane) const {
 Values StageCode::read(size_t operand, Value address, Value guard) const {
   const Operand& input = mapping_.operands[operand];
   if (!input.counts && is_vector(operand)) {
-    return load_elements(region(operand), address, input.dtype, lanes_.width, guard);
+    return load_words(region(operand), address, input.dtype, lanes_.width, guard);
   }
   Values values;
   for (int lane = 0; lane < lanes_.width; ++lane) {
@@ -114,16 +124,49 @@ Values StageCode::read(size_t operand, Value address, Value guard) const {
   return values;
 }
 
+StageCode::Fetched StageCode::fetch_still(const Position& position, Value guard,
+                                          const std::vector<int>& loops) const {
+  Fetched fetched(mapping_.inputs);
+  for (size_t operand = 0; operand < mapping_.inputs; ++operand) {
+    const auto moves = [&](int loop) { return mapping_.forms[operand].steps[loop] != 0; };
+    if (std::none_of(loops.begin(), loops.end(), moves))
+      fetched[operand] = read(operand, position.forms[operand], guard);
+  }
+  return fetched;
+}
+
+StageCode::Fetched StageCode::fetch(const Position& position, Value guard, Fetched known) const {
+  known.resize(mapping_.inputs);
+  for (size_t operand = 0; operand < mapping_.inputs; ++operand) {
+    if (known[operand].empty()) known[operand] = read(operand, position.forms[operand], guard);
+  }
+  return known;
+}
+
+LaneValues StageCode::inputs_of(const Fetched& fetched) const {
+  LaneValues inputs = fetched;
+  for (size_t operand = 0; operand < inputs.size(); ++operand) {
+    const Operand& input = mapping_.operands[operand];
+    if (!input.counts && is_vector(operand))
+      inputs[operand] = unpacked(fetched[operand], input.dtype, lanes_.width);
+  }
+  return inputs;
+}
+
 LaneValues StageCode::evaluate(const Position& position, Value guard,
                                const LaneValues& anchors) const {
-  LaneValues inputs;
-  for (size_t operand = 0; operand < mapping_.inputs; ++operand) {
-    inputs.push_back(read(operand, position.forms[operand], guard));
-  }
-  const Expr& expr = *mapping_.expr;
+  return evaluate_fetched(fetch(position, guard), anchors);
+}
+
+LaneValues StageCode::evaluate_fetched(const Fetched& fetched, const LaneValues& anchors) const {
+  return computed(*mapping_.expr, constants_, inputs_of(fetched), anchors);
+}
+
+LaneValues StageCode::computed(const Expr& expr, const Values& constants, const LaneValues& inputs,
+                               const LaneValues& anchors) const {
   LaneValues results(expr.results.size());
   for (int lane = 0; lane < lanes_.width; ++lane) {
-    Values values = constants_;
+    Values values = constants;
     for (size_t i = 0; i < values.size(); ++i) {
       const Instruction& instruction = expr.code[i];
       const auto [a, b, c] = instruction.args;
@@ -151,7 +194,13 @@ Values StageCode::evaluate_or_zero(const Position& position, Value guard) const 
 
 void StageCode::write(const Position& position, Value guard, const LaneValues& anchors) const {
   guard = is_inside(position, guard);
-  const LaneValues results = evaluate(position, guard, anchors);
+  write_fetched(position, guard, fetch(position, guard), anchors);
+}
+
+LaneValues StageCode::write_fetched(const Position& position, Value guard, const Fetched& fetched,
+                                    const LaneValues& anchors) const {
+  const LaneValues inputs = inputs_of(fetched);
+  LaneValues results = computed(*mapping_.expr, constants_, inputs, anchors);
   for (size_t i = 0; i < results.size(); ++i) {
     const size_t operand = mapping_.inputs + i;
     const DType dtype = mapping_.operands[operand].dtype;
@@ -165,6 +214,12 @@ void StageCode::write(const Position& position, Value guard, const LaneValues& a
                      {results[i][lane]}, guard);
     }
   }
+  if (mapping_.side_elements == nullptr) return {};
+  for (size_t i = 0; i < results.size(); ++i) {
+    const DType dtype = mapping_.operands[mapping_.inputs + i].dtype;
+    if (size_of(dtype) < 4) results[i] = unpacked(packed(results[i], dtype), dtype, lanes_.width);
+  }
+  return computed(*mapping_.side_elements, side_constants_, inputs, results);
 }
 
 }  // namespace ferry::core::gpu

@@ -39,8 +39,24 @@ class StageCode {
   /// For a store stage: evaluates it and writes the outputs.
   void write(const Position& position, Value guard, const LaneValues& anchors = {}) const;
 
+  // The same in two halves, so that a kernel can have the loads of several in flight together.
+
+  /// What has been read of each input, still packed. Those not read yet are empty.
+  using Fetched = std::vector<Values>;
+  /// Reads only the inputs that stay in place along all of `loops`.
+  Fetched fetch_still(const Position& position, Value guard, const std::vector<int>& loops) const;
+  /// Reads those that `known` lacks.
+  Fetched fetch(const Position& position, Value guard, Fetched known = {}) const;
+  LaneValues evaluate_fetched(const Fetched& fetched, const LaneValues& anchors = {}) const;
+  /// Returns the side reduction's elements, if there is one.
+  LaneValues write_fetched(const Position& position, Value guard, const Fetched& fetched,
+                           const LaneValues& anchors) const;
+
  private:
   Values read(size_t operand, Value address, Value guard) const;
+  LaneValues inputs_of(const Fetched& fetched) const;
+  LaneValues computed(const Expr& expr, const Values& constants, const LaneValues& inputs,
+                      const LaneValues& anchors) const;
   Region region(size_t operand) const {
     return {mapping_.first_buffer + static_cast<int>(operand)};
   }
@@ -52,7 +68,7 @@ class StageCode {
   Values starts_;
   std::vector<Values> steps_;
   Values limits_;
-  Values constants_;  ///< By instruction.
+  Values constants_, side_constants_;  ///< By instruction.
 };
 
 }  // namespace ferry::core::gpu

@@ -200,6 +200,7 @@ void add_direct_product(Assembly& assembly, const Product& product, bool may_spl
 void add_partial_sums(Assembly& assembly, const Product& product, Region partials, int64_t splits) {
   ReducingJob job = product_job("sum_partials", product);
   job.may_split = false;
+  job.serves_any_count = true;
   job.reduced = {job.reduced[0]};
   job.sizes[job.reduced[0]] = splits;
   job.lanes = lanes_along(product.store, job.kept.back(), job.sizes);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gpu/kernels/tiling.hpp"
-#include "gpu/language/warp.hpp"
+#include "gpu/language/hopper.hpp"
 
 namespace ferry::core::gpu {
 

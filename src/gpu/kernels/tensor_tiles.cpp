@@ -2,42 +2,53 @@
 
 #include <algorithm>
 
-#include "gpu/kernels/elements.hpp"
 #include "gpu/kernels/swizzled_factor.hpp"
+#include "gpu/kernels/tensor_results.hpp"
 
 namespace ferry::core::gpu {
 namespace {
 
-// A warp's sums come in strips of this many rows.
-constexpr int strip_rows = 16;
+WarpShares shares_of(const TensorShape& shape) {
+  const int spacing = shape.cores == TensorCores::warpgroup ? warpgroup_rows : 16;
+  return {shape.rows / shape.down / spacing, spacing, shape.columns / shape.across,
+          shape.threads() / warp_threads, shape.across};
+}
 
-class TensorKernel {
+/// With slots to spare, one step's products may still be running during the next.
+bool overlaps(const TensorShape& shape) {
+  return shape.cores == TensorCores::warpgroup && shape.slots > 3;
+}
+
+/// How many steps the copies are ahead of the products.
+int lead_of(const TensorShape& shape) { return shape.slots - (overlaps(shape) ? 2 : 1); }
+
+bool fits_at_once(const Tiling& tiling, const TensorShape& shape) {
+  return (Kernel::current().options().specialised || tiling.steps_per_split == 1) &&
+         tiling.steps_per_split <= lead_of(shape);
+}
+
+/// The sums of one tile.
+class TileProduct {
  public:
-  TensorKernel(const Tiling& tiling, const TensorShape& shape)
+  TileProduct(const Block& block, const TensorShape& shape, const Region& memory, Value first_row,
+              Value first_column)
       : shape_(shape),
-        block_(tiling),
+        block_(block),
         by_warpgroups_(shape.cores == TensorCores::warpgroup),
         own_rows_(shape.rows / shape.down),
         own_columns_(shape.columns / shape.across),
-        strips_(own_rows_ / strip_spacing()),
-        // With slots to spare, one step's products may still be running during the next.
-        overlaps_(by_warpgroups_ && shape.slots > 3),
-        lead_(shape.slots - (overlaps_ ? 2 : 1)),
-        fits_at_once_(block_.steps.is_constant() && tiling.steps_per_split <= lead_),
-        memory_(Kernel::current().allocate_shared(std::max<int64_t>(
-            (fits_at_once_ ? tiling.steps_per_split : shape.slots) * shape.slot_bytes(),
-            shape.threads() / warp_threads * strip_rows * staging_pitch() * 4))),
-        left_(block_, Role::row, shape.threads(), memory_, shape.slot_bytes()),
+        strips_(shares_of(shape).strips),
+        overlaps_(overlaps(shape)),
+        lead_(lead_of(shape)),
+        fits_at_once_(fits_at_once(block.tiling, shape)),
+        left_(block_, Role::row, shape.threads(), memory, shape.slot_bytes()),
         right_(block_, Role::column, shape.threads(),
-               {memory_.buffer, memory_.start + shape.rows * shape.depth_bytes},
-               shape.slot_bytes()),
-        sums_(Values(static_cast<size_t>(strips_ * own_columns_ / 2), convert(0, Type::f32))) {
-    const Value owner = thread_index() / (by_warpgroups_ ? warpgroup_threads : warp_threads);
-    first_row_ = owner / shape.across * own_rows_;
-    first_column_ = owner % shape.across * own_columns_;
-  }
+               {memory.buffer, memory.start + shape.rows * shape.depth_bytes}, shape.slot_bytes()),
+        sums_(Values(static_cast<size_t>(strips_ * own_columns_ / 2), convert(0, Type::f32))),
+        first_row_(first_row),
+        first_column_(first_column) {}
 
-  void accumulate() const {
+  Values sums() const {
     for (int step = 0; step < lead_; ++step) {
       if (!fits_at_once_ || step < block_.tiling.steps_per_split) {
         const LaneValues from_left = left_.start(step, step);
@@ -66,67 +77,10 @@ class TensorKernel {
     if (overlaps_) wait_for_warpgroup_products(0);
     wait_for_copies(0);
     barrier();
-  }
-
-  /// A lane holds its sums in pairs. They pass through shared memory, a strip at a time, to be
-  /// written in runs as long as memory likes.
-  void write(std::optional<Region> partials) const {
-    const Lanes lanes = block_.tiling.result_lanes(partials ? 4 : 8);
-    const ResultWriter writer(block_, lanes, partials);
-    const Value warp = thread_index() / warp_threads;
-    const Value lane = thread_index() % warp_threads;
-    const Value staging = warp * (strip_rows * staging_pitch());
-    const int across = std::min(warp_threads, staged_columns() / lanes.width);
-    const int pieces_across = staged_columns() / lanes.width / across;
-    // A lane reads eight sums as two fours. With all the first fours side by side, and all the
-    // second ones, neither read has a bank conflict.
-    const auto staged = [&](Value column) {
-      if (lanes.width < 8) return column;
-      return column % 8 / 4 * (staged_columns() / 2 + 4) + column / 8 * 4 + column % 4;
-    };
-    const Values sums = sums_.get();
-    for (int strip = 0; strip < strips_; ++strip) {
-      const Value top = first_row_ + strip * strip_spacing() +
-                        (by_warpgroups_ ? warp % 4 * strip_rows : Value(0));
-      for (int first = 0; first < own_columns_; first += staged_columns()) {
-        auto sum = sums.begin() + (strip * own_columns_ + first) / 2;
-        for (int column = 0; column < staged_columns(); column += 8) {
-          for (int row = 0; row < strip_rows; row += 8, sum += 2) {
-            const Value at = staging + (lane / 4 + row) * staging_pitch() + staged(lane % 4 * 2) +
-                             staged(column);
-            store({memory_, at, 4}, {sum[0], sum[1]});
-          }
-        }
-        warp_barrier();
-        // Narrow lanes make for many pieces, which are not worth printing one by one.
-        const int pieces = strip_rows * across / warp_threads * pieces_across;
-        const int unrolled = std::min(pieces, Kernel::current().traits().is_really_cpu ? 1 : 4);
-        loop(0, pieces, unrolled, [&](Value first_piece) {
-          for (int i = 0; i < unrolled; ++i) {
-            const Value piece = first_piece + i;
-            const Value row = piece / pieces_across * (warp_threads / across) + lane / across;
-            const Value column = (piece % pieces_across * across + lane % across) * lanes.width;
-            Values values;
-            for (int done = 0; done < lanes.width; done += 4) {
-              const Value at = staging + row * staging_pitch() + staged(column) + staged(done);
-              for (const Value& value :
-                   load({memory_, at, 4}, Type::f32, std::min(lanes.width, 4))) {
-                values.push_back(value);
-              }
-            }
-            writer.write(writer.row(top + row), writer.column(first_column_ + first + column),
-                         values);
-          }
-        });
-        warp_barrier();
-      }
-    }
+    return sums_.get();
   }
 
  private:
-  int strip_spacing() const { return by_warpgroups_ ? warpgroup_rows : strip_rows; }
-  int staged_columns() const { return std::min(own_columns_, 64); }
-  int staging_pitch() const { return staged_columns() + 8; }
   int slabs() const { return shape_.depth_bytes / slab_bytes; }
 
   void multiply_by_warps(Value slot) const {
@@ -154,29 +108,57 @@ class TensorKernel {
   }
 
   const TensorShape& shape_;
-  Block block_;
+  const Block& block_;
   bool by_warpgroups_;
   int own_rows_, own_columns_, strips_;
   bool overlaps_;
-  int lead_;  ///< How many steps the copies are ahead of the products.
+  int lead_;
   bool fits_at_once_;
-  Region memory_;
   SwizzledFactor left_, right_;
   Variables sums_;
   Value first_row_, first_column_;
 };
 
+void print_kernel(const Tiling& tiling, const TensorShape& shape, const Grid& grid) {
+  const WarpShares shares = shares_of(shape);
+  // The factors, the results on their way out, and the side reduction take turns in it.
+  const Region memory = Kernel::current().allocate_shared(std::max(
+      {(fits_at_once(tiling, shape) ? tiling.steps_per_split : shape.slots) * shape.slot_bytes(),
+       TensorResults::staging_bytes(shares),
+       TensorResults::finishing_bytes(tiling, grid, shares)}));
+  const int warps_in_owner = shape.cores == TensorCores::warpgroup ? 4 : 1;
+  const Value warp = thread_index() / warp_threads;
+  const Value owner = warp / warps_in_owner;
+  const Value first_row = owner / shape.across * (shape.rows / shape.down);
+  const Value first_column = owner % shape.across * shares.columns;
+  const TensorResults results(tiling, grid, shares,
+                              {warp, first_row + warp % warps_in_owner * 16, first_column,
+                               owner / shape.across * warps_in_owner + warp % warps_in_owner},
+                              memory);
+  const auto do_tile = [&](Value number) {
+    const Block block(tiling, number);
+    results.prefetch(block);
+    results.write(block, TileProduct(block, shape, memory, first_row, first_column).sums());
+  };
+  if (grid.side == nullptr) return do_tile(block_index());
+  loop(block_index(), size(tiling.tiles()), size(grid.blocks), [&](Value number) {
+    do_tile(number);
+    barrier();
+  });
+  results.finish(memory, barrier);
+}
+
 }  // namespace
 
 void add_tensor_tiles(Assembly& assembly, const Product& product, const TensorShape& shape,
-                      int64_t splits) {
+                      int64_t splits, SideReducer* side) {
   const Tiling tiling(product, shape.tile(product.dtype), splits);
-  add_tiled_kernels(assembly, tiling, "tensor_tiles", shape.threads(),
-                    [&](std::optional<Region> partials) {
-                      const TensorKernel kernel(tiling, shape);
-                      kernel.accumulate();
-                      kernel.write(partials);
-                    });
+  // Whether one, two, three, four or six fit on a multiprocessor at once, these come in full waves.
+  const int64_t blocks = side != nullptr
+                             ? tiling.blocks_in_columns(12 * assembly.traits().multiprocessors)
+                             : tiling.tiles();
+  add_tiled_kernels(assembly, tiling, Grid(tiling, blocks, side), "tensor_tiles", shape.threads(),
+                    [&](const Grid& grid) { print_kernel(tiling, shape, grid); });
 }
 
 }  // namespace ferry::core::gpu

@@ -23,8 +23,9 @@ struct TensorShape {
   int slot_bytes() const { return (rows + columns) * depth_bytes; }
 };
 
-/// A tiled product on tensor cores, of f16, bf16, or f32 rounded to TF32.
+/// A tiled product on tensor cores, of f16, bf16, or f32 rounded to TF32. Its threads bring the
+/// factors in themselves, so it takes any layout and any load stage.
 void add_tensor_tiles(Assembly& assembly, const Product& product, const TensorShape& shape,
-                      int64_t splits);
+                      int64_t splits, SideReducer* side);
 
 }  // namespace ferry::core::gpu

@@ -5,6 +5,7 @@
 #include "base/arithmetic.hpp"
 #include "gpu/kernels/elements.hpp"
 #include "gpu/kernels/streaming.hpp"
+#include "gpu/language/warp.hpp"
 
 namespace ferry::core::gpu {
 namespace {
@@ -36,17 +37,25 @@ FactorOrder::FactorOrder(const Product& product, Role role, int most_lanes)
                   mapping.pace(product.loops_of(role).back())),
       lanes(lanes_of(product, mapping, along_depth ? Role::depth : role, most_lanes)) {}
 
-void add_tiled_kernels(Assembly& assembly, const Tiling& tiling, const char* name, int threads,
-                       const std::function<void(std::optional<Region> partials)>& body) {
+int64_t Tiling::blocks_in_columns(int64_t most) const {
+  return std::max<int64_t>(1, std::min(tiles(), most) / column_tiles) * column_tiles;
+}
+
+Grid::Grid(const Tiling& tiling, int64_t blocks, SideReducer* side) : blocks(blocks), side(side) {
+  if (side != nullptr) first_side_row = side->reserve(blocks / tiling.column_tiles);
+}
+
+void add_tiled_kernels(Assembly& assembly, const Tiling& tiling, Grid grid, const char* name,
+                       int threads, const std::function<void(const Grid&)>& body) {
   const Product& product = tiling.product;
-  std::optional<Region> partials;
   if (tiling.splits > 1) {
     const int64_t results =
         product.size(Role::batch) * product.size(Role::row) * product.size(Role::column);
-    partials = assembly.scratch(tiling.splits * results * size_of(compute_type(product.dtype)));
+    grid.partials =
+        assembly.scratch(tiling.splits * results * size_of(compute_type(product.dtype)));
   }
-  assembly.add_kernel(name, tiling.blocks(), threads, [&] { body(partials); });
-  if (partials) add_partial_sums(assembly, product, *partials, tiling.splits);
+  assembly.add_kernel(name, grid.blocks, threads, [&] { body(grid); });
+  if (grid.partials) add_partial_sums(assembly, product, *grid.partials, tiling.splits);
 }
 
 RoleIndex::RoleIndex(const Product& product, Role role, int64_t tile, int64_t tiles)
@@ -75,7 +84,7 @@ Position RoleIndex::travel(const StageCode& code, Value index) const {
   return position;
 }
 
-Block::Block(const Tiling& tiling)
+Block::Block(const Tiling& tiling, Value number)
     : tiling(tiling),
       batches(tiling.product, Role::batch, 1),
       rows(tiling.product, Role::row, tiling.tile.rows),
@@ -83,8 +92,8 @@ Block::Block(const Tiling& tiling)
       depths(tiling.product, Role::depth, tiling.tile.depth, tiling.steps_per_split),
       steps(size(tiling.steps_per_split)) {
   // Blocks that run together share rows, which are the larger factor as a rule.
-  const Values place = unravel(block_index(), {1, size(tiling.splits), batches.size(),
-                                               size(tiling.row_tiles), size(tiling.column_tiles)});
+  const Values place = unravel(number, {1, size(tiling.splits), batches.size(),
+                                        size(tiling.row_tiles), size(tiling.column_tiles)});
   split = place[1];
   batch = place[2];
   first_row = place[3] * tiling.tile.rows;
@@ -154,13 +163,46 @@ ResultWriter::Line ResultWriter::column(Value within_tile) const {
   return {index, block_.columns.contains(index), block_.columns.travel(code_, index)};
 }
 
-void ResultWriter::write(const Line& row, const Line& column, const Values& values) const {
+StageCode::Fetched ResultWriter::fetch_column(const Line& column) const {
+  const auto is_limited = [&](int loop) { return code_.mapping().limits_move_with(loop); };
+  if (partials_ || std::ranges::any_of(block_.tiling.product.loops_of(Role::column), is_limited))
+    return {};
+  return code_.fetch_still(origin_ + column.position, column.exists,
+                           block_.tiling.product.loops_of(Role::row));
+}
+
+StageCode::Fetched ResultWriter::fetch(const Line& row, const Line& column,
+                                       const StageCode::Fetched& of_column) const {
+  if (partials_) return {};
+  const Position position = row.position + column.position;
+  return code_.fetch(position, code_.is_inside(position, row.exists & column.exists), of_column);
+}
+
+void ResultWriter::prefetch(const Line& row, const Line& column) const {
+  const Mapping& mapping = code_.mapping();
+  const Position position = row.position + column.position;
+  for (size_t input = 0; !partials_ && input < mapping.inputs; ++input) {
+    const Operand& operand = mapping.operands[input];
+    if (operand.counts || distinct_elements(operand.layout) < operand.shape().elements()) continue;
+    gpu::prefetch({{mapping.first_buffer + static_cast<int>(input)},
+                   position.forms[input],
+                   size_of(operand.dtype)},
+                  code_.is_inside(position, row.exists & column.exists));
+  }
+}
+
+LaneValues ResultWriter::write(const Line& row, const Line& column,
+                               const StageCode::Fetched& fetched, const Values& values) const {
   const Value guard = row.exists & column.exists;
-  if (!partials_) return code_.write(row.position + column.position, guard, {values});
+  if (!partials_) {
+    const Position position = row.position + column.position;
+    return code_.write_fetched(position, code_.is_inside(position, guard), fetched, {values});
+  }
   const Value matrix = block_.split * block_.batches.size() + block_.batch;
   store_elements(*partials_,
                  (matrix * block_.rows.size() + row.index) * block_.columns.size() + column.index,
                  compute_type(block_.tiling.product.dtype), values, guard);
+  return {};
 }
 
 }  // namespace ferry::core::gpu

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "gpu/kernels/assembly.hpp"
-#include "gpu/kernels/stage_code.hpp"
+#include "gpu/kernels/side.hpp"
 
 namespace ferry::core::gpu {
 
@@ -18,7 +18,9 @@ struct Tile {
 struct Tiling {
   Tiling(const Product& product, Tile tile, int64_t wanted_splits);
 
-  int64_t blocks() const { return product.size(Role::batch) * row_tiles * column_tiles * splits; }
+  int64_t tiles() const { return product.size(Role::batch) * row_tiles * column_tiles * splits; }
+  /// A number of blocks that keeps each to one column of tiles: up to `most`, if there is one.
+  int64_t blocks_in_columns(int64_t most) const;
   /// The lanes in which a thread should write results.
   Lanes result_lanes(int most) const;
 
@@ -38,10 +40,20 @@ struct FactorOrder {
   Lanes lanes;
 };
 
+/// A tiled kernel's blocks. Block `b` takes the tiles b, b + blocks and so on.
+struct Grid {
+  /// With a side reduction, each block has to keep to one column of tiles.
+  Grid(const Tiling& tiling, int64_t blocks, SideReducer* side);
+
+  int64_t blocks;
+  SideReducer* side;  ///< Null if there is none to gather.
+  int64_t first_side_row = 0;
+  std::optional<Region> partials;  ///< Where the results go if the depth is split.
+};
+
 /// Adds the kernel that `body` prints, and the one that sums the splits if there are several.
-/// `body` is given where they go in that case.
-void add_tiled_kernels(Assembly& assembly, const Tiling& tiling, const char* name, int threads,
-                       const std::function<void(std::optional<Region> partials)>& body);
+void add_tiled_kernels(Assembly& assembly, const Tiling& tiling, Grid grid, const char* name,
+                       int threads, const std::function<void(const Grid&)>& body);
 
 /// One of a product's roles inside a kernel: a single index over its loops.
 class RoleIndex {
@@ -67,9 +79,9 @@ class RoleIndex {
   bool can_overrun_, separates_;
 };
 
-/// The current block's part of a tiling.
+/// The tile that a block is working on.
 struct Block {
-  explicit Block(const Tiling& tiling);
+  Block(const Tiling& tiling, Value number);
 
   const Tiling& tiling;
   RoleIndex batches, rows, columns, depths;
@@ -124,8 +136,18 @@ class ResultWriter {
   Line row(Value within_tile) const;
   Line column(Value within_tile) const;
 
-  /// `values` has a result for each lane.
-  void write(const Line& row, const Line& column, const Values& values) const;
+  /// For a store stage whose limits do not move with the columns.
+  Value is_written(const Line& row) const { return code_.is_inside(row.position, row.exists); }
+  /// Reads the store stage's inputs that are the same all the way down a column.
+  StageCode::Fetched fetch_column(const Line& column) const;
+  /// Reads the others.
+  StageCode::Fetched fetch(const Line& row, const Line& column,
+                           const StageCode::Fetched& of_column = {}) const;
+  /// Starts to bring those others towards the multiprocessor.
+  void prefetch(const Line& row, const Line& column) const;
+  /// `values` has a result for each lane. Returns the side reduction's elements, if there is one.
+  LaneValues write(const Line& row, const Line& column, const StageCode::Fetched& fetched,
+                   const Values& values) const;
 
  private:
   const Block& block_;

@@ -41,7 +41,10 @@ Kernel::Kernel(const GpuTraits& traits, KernelOptions options)
     : outer_(std::exchange(innermost, this)),
       traits_(traits),
       options_(std::move(options)),
-      program_{options_.name, options_.block_threads, options_.buffers} {}
+      program_{.name = options_.name,
+               .block_threads = options_.block_threads,
+               .buffers = options_.buffers,
+               .starts_early = options_.starts_early} {}
 
 Kernel::~Kernel() { innermost = outer_; }
 
@@ -51,7 +54,8 @@ KernelSource Kernel::source() const {
   if (traits_.compute_capability == 0) {
     return {program_.name, print_opencl(program_), program_.block_threads};
   }
-  return {program_.name, print_ptx(program_), program_.block_threads, program_.shared_bytes};
+  return {program_.name, print_ptx(program_), program_.block_threads, program_.shared_bytes,
+          program_.starts_early};
 }
 
 Value Kernel::new_register(Type type) {
@@ -84,6 +88,11 @@ Region Kernel::allocate_shared(int64_t bytes) {
   const int64_t start = program_.shared_bytes;
   program_.shared_bytes += round_up(bytes, 128);
   return {Region::shared, start};
+}
+
+int Kernel::add_map(const TensorMap& map) {
+  maps_.push_back(map);
+  return program_.maps++;
 }
 
 Value size(int64_t value) {

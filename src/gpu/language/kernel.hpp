@@ -20,6 +20,7 @@ struct KernelOptions {
   bool specialised = false;
   /// i64 if any index can pass 2^31.
   Type index_type = Type::i32;
+  bool starts_early = false;  ///< As KernelSource has it.
 };
 
 /// The thread's current kernel, for as long as it lives.
@@ -40,6 +41,8 @@ class Kernel {
   /// What the scalar parameters are to be.
   const std::vector<int64_t>& scalar_arguments() const { return scalar_arguments_; }
 
+  const std::vector<TensorMap>& maps() const { return maps_; }
+
   Value new_register(Type type);
   void add(Statement statement) { program_.statements.push_back(std::move(statement)); }
   /// Adds a statement with one result.
@@ -49,6 +52,9 @@ class Kernel {
   /// The constant itself in a specialised kernel, else an argument.
   Value parameter(Value constant);
   Region allocate_shared(int64_t bytes);
+  /// A new parameter. Returns its number among the maps.
+  int add_map(const TensorMap& map);
+  void take_all_registers() { program_.takes_all_registers = true; }
 
  private:
   Kernel* outer_;
@@ -56,6 +62,7 @@ class Kernel {
   KernelOptions options_;
   Program program_;
   std::vector<int64_t> scalar_arguments_;
+  std::vector<TensorMap> maps_;
 };
 
 /// A size, stride or offset, of the index type. Zero and one are always constants.
@@ -65,7 +72,7 @@ Values sizes(const std::vector<int64_t>& values);
 Value thread_index();
 /// Of the index type.
 Value block_index();
-/// Every thread of the block must reach it. It orders their accesses to shared memory.
+/// Every thread of the block must reach it. It orders their accesses to memory.
 void barrier();
 
 /// The address `region` + `index` * `scale` bytes.

@@ -5,7 +5,7 @@
 #include <numbers>
 #include <utility>
 
-#include "gpu/language/kernel.hpp"
+#include "gpu/language/inline_ptx.hpp"
 
 namespace ferry::core::gpu {
 namespace {
@@ -68,6 +68,39 @@ Pair exact_sum(Value a, Value b) {
   const Value sum = a + b;
   const Value from_b = sum - a;
   return {sum, (a - (sum - from_b)) + (b - from_b)};
+}
+
+bool has_native_power_of_two(const Value& x) {
+  return x.type == Type::f32 && Kernel::current().traits().compute_capability >= ampere;
+}
+
+Value native_power_of_two(const Value& x, const std::string& modifier) {
+  const Value result = Kernel::current().new_register(Type::f32);
+  add_ptx(ampere, "ex2.approx" + modifier + ".f32 $0, $1", {result, x});
+  return result;
+}
+
+/// The polynomial in x - `low` that meets `f` at Chebyshev's points between `low` and `high`.
+Value interpolated(Value x, double low, double high, int degree, long double (*f)(long double)) {
+  std::vector<long double> points;
+  std::vector<long double> terms;
+  for (int i = 0; i <= degree; ++i) {
+    points.push_back((high - low) * (1 - std::cos(std::numbers::pi * (i + 0.5L) / (degree + 1))) /
+                     2);
+    terms.push_back(f(low + points.back()));
+  }
+  // Newton's divided differences, and then his form multiplied out.
+  for (int order = 1; order <= degree; ++order) {
+    for (int i = degree; i >= order; --i)
+      terms[i] = (terms[i] - terms[i - 1]) / (points[i] - points[i - order]);
+  }
+  for (int order = degree - 1; order >= 0; --order) {
+    for (int i = order; i < degree; ++i) terms[i] -= points[order] * terms[i + 1];
+  }
+  if (low != 0) x = x - low;
+  Value sum = convert(static_cast<double>(terms[degree]), x.type);
+  for (int i = degree - 1; i >= 0; --i) sum = fma(x, sum, static_cast<double>(terms[i]));
+  return sum;
 }
 
 Value with_sign_of(Value magnitude, Value x) {
@@ -214,7 +247,19 @@ Value shifted_sine(Value x, int quarter_turns) {
 
 }  // namespace
 
-Value exp(Value x) { return Exponential(x).value(); }
+Value exp(Value x) {
+  if (!has_native_power_of_two(x)) return Exponential(x).value();
+  // The rounding of the exponent would be magnified, so what it lost is put back afterwards.
+  constexpr double high = std::numbers::log2e_v<float>;
+  const Value bounded = select(x < -110.0, -110.0, select(x > 90.0, 90.0, x));
+  const Value exponent = bounded * high;
+  const Value lost = fma(bounded, std::numbers::log2e - high, fma(bounded, high, -exponent));
+  return native_power_of_two(exponent, "") * fma(lost, std::numbers::ln2, 1.0);
+}
+
+Value exp2(Value x) {
+  return has_native_power_of_two(x) ? native_power_of_two(x, ".ftz") : exp(x * std::numbers::ln2);
+}
 
 Value expm1(Value x) {
   const Exponential e(x);
@@ -254,14 +299,21 @@ Value tanh(Value x) {
 }
 
 Value erf(Value x) {
-  const Format format(x);
   const Value size = abs(x);
+  if (x.type == Type::f32) {
+    const Value near = x * interpolated(x * x, 0, 1, 6, [](long double u) {
+                         return std::erf(std::sqrt(u)) / std::sqrt(u);
+                       });
+    const Value tail = exp2(interpolated(select(size > 4.0, 4.0, size), 1, 4, 8,
+                                         [](long double at) { return std::log2(std::erfc(at)); }));
+    return select(size < 1.0, near, with_sign_of(1.0 - tail, x));
+  }
   const Value near_zero =
-      size * series(x * x, format.pick(11, 19), [](int k) {
+      size * series(x * x, 19, [](int k) {
         return 2 * std::numbers::inv_sqrtpi * alternating(k) * inverse_factorial(k) / (2 * k + 1);
       });
   // erfc(x) e^(x^2) is very smooth as a function of 1 / (x + 3).
-  const double saturated = format.pick(4, 6);
+  constexpr double saturated = 6;
   const Value scaled_tail =
       chebyshev(1.0 / (size + 3.0), 1 / (saturated + 3), 0.25, [](long double u) {
         const long double at = 1 / u - 3;

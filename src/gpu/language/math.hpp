@@ -8,6 +8,8 @@
 namespace ferry::core::gpu {
 
 Value exp(Value x);
+/// Of an f32. It may give zero for a result too small to be a normal number.
+Value exp2(Value x);
 Value expm1(Value x);
 Value log(Value x);
 Value log1p(Value x);

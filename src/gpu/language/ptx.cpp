@@ -102,13 +102,59 @@ std::string mnemonic(const Statement& statement) {
   }
 }
 
+/// The last place outside all loops and conditions before the kernel first uses a buffer.
+size_t before_first_access(const std::vector<Statement>& statements) {
+  size_t place = 0;
+  int depth = 0;
+  for (size_t number = 0; number < statements.size(); ++number) {
+    const Op op = statements[number].op;
+    if (depth == 0) place = number;
+    if (op == Op::map_address || !statements[number].region.is_shared()) break;
+    if (op == Op::begin_if || op == Op::begin_loop) ++depth;
+    if (op == Op::end_if || op == Op::end_loop) --depth;
+  }
+  return place;
+}
+
+/// Division or a square root of f32 that calls no subroutine: an approximation, corrected by its
+/// remainder. That is exact whenever the true result is an f32, and otherwise within one step of
+/// it.
+std::string without_call(const Statement& statement) {
+  const char* estimate =
+      statement.op == Op::divide
+          ? "div.full.f32 $0, $1, $2; neg.f32 rest, $0; fma.rn.f32 rest, rest, $2, $1; "
+            "div.full.f32 rest, rest, $2;"
+          : "sqrt.approx.f32 $0, $1; neg.f32 rest, $0; fma.rn.f32 rest, rest, $0, $1; div.full.f32 "
+            "rest, rest, $0; mul.rn.f32 rest, rest, 0f3F000000;";
+  Values operands = statement.results;
+  operands.insert(operands.end(), statement.args.begin(), statement.args.end());
+  return filled_in(
+      fmt::format(
+          "{{ .reg .f32 rest; .reg .pred helps; {} testp.finite.f32 helps, rest; "
+          "setp.ne.and.f32 helps, rest, 0f00000000, helps; @helps add.rn.f32 $0, $0, rest; }}",
+          estimate),
+      operands);
+}
+
 class Printer {
  public:
-  explicit Printer(const Program& program) : program_(program) {}
+  explicit Printer(const Program& program) : program_(program) {
+    const auto& all = program.statements;
+    avoids_calls_ = std::any_of(all.begin(), all.end(), [](const Statement& one) {
+      return one.pattern.starts_with("wgmma");
+    });
+  }
 
   std::string print() {
     header();
-    for (const Statement& statement : program_.statements) print(statement);
+    const Statement* first_access = &program_.statements[before_first_access(program_.statements)];
+    for (const Statement& statement : program_.statements) {
+      if (program_.starts_early && &statement == first_access) {
+        line("griddepcontrol.wait");
+        line("griddepcontrol.launch_dependents");
+      }
+      print(statement);
+    }
     out_ += "  ret;\n}\n";
     return std::move(out_);
   }
@@ -121,7 +167,7 @@ class Printer {
 
   void header() {
     // The lowest version that has the instructions, so that old drivers take it.
-    int generation = 0;
+    int generation = program_.starts_early ? 90 : 0;
     for (const Statement& statement : program_.statements) {
       generation = std::max(generation, statement.generation);
     }
@@ -134,7 +180,10 @@ class Printer {
     for (size_t i = 0; i < program_.buffers + program_.scalars.size(); ++i) {
       out_ += fmt::format("{}\n  .param .u64 argument{}", i > 0 ? "," : "", i);
     }
-    out_ += fmt::format(")\n.maxntid {}, 1, 1\n{{\n", program_.block_threads);
+    for (int i = 0; i < program_.maps; ++i)
+      out_ += fmt::format(",\n  .param .align 64 .b8 map{}[128]", i);
+    out_ += fmt::format(")\n.maxntid {}, 1, 1\n{}{{\n", program_.block_threads,
+                        program_.takes_all_registers ? ".minnctapersm 1\n" : "");
 
     for (size_t type = 0; type < program_.registers.size(); ++type) {
       const TypeNames& type_names = names(static_cast<Type>(type));
@@ -195,6 +244,11 @@ class Printer {
   }
 
   void print(const Statement& statement) {
+    if (avoids_calls_ && (statement.op == Op::divide || statement.op == Op::sqrt) &&
+        statement.results[0].type == Type::f32) {
+      out_ += "  " + without_call(statement) + "\n";
+      return;
+    }
     const Values& args = statement.args;
     const std::string result = statement.results.empty() ? "" : text(statement.results[0]);
     const char* type = statement.results.empty() ? "" : names(statement.results[0].type).arithmetic;
@@ -213,7 +267,14 @@ class Printer {
       case Op::store: return access(statement);
       case Op::address:
         return line("add.{} {}, {}, {}", type, result, address(statement), statement.region.start);
-      case Op::ptx: return line("{}", filled_in(statement.pattern, args));
+      case Op::map_address:
+        line("mov.b64 %address, map{}", args[0].integer);
+        return line("cvta.param.u64 {}, %address", result);
+      case Op::ptx:
+        // A scope of its own takes no semicolon.
+        if (statement.pattern[0] != '{') return line("{}", filled_in(statement.pattern, args));
+        out_ += "  " + filled_in(statement.pattern, args) + "\n";
+        return;
       case Op::barrier: return line("bar.sync 0");
       case Op::begin_if: return line("@!{} bra end{}", text(args[0]), open_label());
       case Op::end_if: return close_label();
@@ -233,6 +294,9 @@ class Printer {
   }
 
   const Program& program_;
+  /// The driver links in the slow cases of division from outside, and a kernel with such a call has
+  /// its warpgroups' products run one at a time, at half the speed.
+  bool avoids_calls_;
   std::string out_;
   int labels_ = 0;
   std::vector<int> open_labels_;

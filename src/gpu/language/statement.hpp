@@ -46,7 +46,8 @@ enum class Op : uint8_t {
   // Memory. The arguments are the guard, the index, and for a store the values.
   load,
   store,
-  address,  ///< PTX only.
+  address,      ///< PTX only, as is the next.
+  map_address,  ///< Of the tensor map whose number is the argument.
   barrier,
   ptx,  ///< An instruction that only NVIDIA has. Its arguments include what it writes.
   // Control. A variable is a register that `declare` makes and `assign` changes.
@@ -82,7 +83,11 @@ struct Program {
   std::string name;
   int block_threads = 0;
   int buffers = 0;
+  int maps = 0;
   int64_t shared_bytes = 0;
+  bool starts_early = false;  ///< As KernelSource has it.
+  /// Its warpgroups trade registers, so it starts with all that a multiprocessor has.
+  bool takes_all_registers = false;
   Values scalars;                     ///< The registers that the scalar parameters arrive in.
   std::array<int, 5> registers = {};  ///< How many there are of each type.
   std::vector<Statement> statements;

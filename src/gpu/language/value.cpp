@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "gpu/language/kernel.hpp"
+#include "gpu/language/inline_ptx.hpp"
 
 namespace ferry::core::gpu {
 namespace {
@@ -61,6 +61,30 @@ int exponent_of(const Value& x) {
   return std::countr_zero(unsigned_bits(x));
 }
 
+/// NVIDIA's assembler divides by a constant as slowly as by anything else, so it is done here as a
+/// multiplication by the reciprocal, rounded up, which is exact for every unsigned 32-bit number.
+Value divided_by_constant(const Value& x, uint64_t divisor) {
+  const int bits = static_cast<int>(std::bit_width(divisor));
+  const uint64_t scale = uint64_t{1} << (31 + bits);
+  const uint64_t reciprocal = scale / divisor + 1;
+  if (reciprocal * divisor - scale <= uint64_t{1} << (bits - 1)) {
+    return multiply_high(x, integer_constant(reciprocal, Type::i32)) >> (bits - 1);
+  }
+  // This one needs 33 bits, and the top one is an addition that must not overflow.
+  const Value high = multiply_high(x, integer_constant(2 * scale / divisor + 1, Type::i32));
+  return (high + ((x - high) >> 1)) >> (bits - 1);
+}
+
+bool is_small_constant(const Value& x) {
+  return x.is_constant() && x.type == Type::i32 && x.integer > 0;
+}
+
+Value converted_pair(const std::string& format, const Value& low, const Value& high) {
+  const Value word = Kernel::current().new_register(Type::i32);
+  add_ptx(ampere, "cvt.rn." + format + "x2.f32 $0, $1, $2", {word, high, low});
+  return word;
+}
+
 }  // namespace
 
 Value operator+(Value a, Value b) {
@@ -85,6 +109,7 @@ Value operator/(Value a, Value b) {
   unify(a, b);
   if (a.is(0)) return a;
   if (exponent_of(b) >= 0) return a >> exponent_of(b);
+  if (!a.is_constant() && is_small_constant(b)) return divided_by_constant(a, b.integer);
   return arithmetic(Op::divide, a, b, std::divides());
 }
 
@@ -92,6 +117,7 @@ Value operator%(Value a, Value b) {
   unify(a, b);
   if (a.is(0)) return a;
   if (exponent_of(b) >= 0) return a & (b - 1);
+  if (is_small_constant(b)) return a - a / b * b;
   return arithmetic(Op::remainder, a, b, std::modulus());
 }
 
@@ -185,23 +211,24 @@ Value bit_cast(Value x, Type type) { return x.type == type ? x : compute(Op::bit
 
 Value from_f16_bits(Value bits) { return compute(Op::from_f16, Type::f32, {bits}); }
 
-Value to_f16_bits(Value x) { return compute(Op::to_f16, Type::i32, {x}); }
+Value to_f16_bits(Value low, Value high) {
+  if (high.is_constant() && std::bit_cast<uint64_t>(high.real) == 0)
+    return compute(Op::to_f16, Type::i32, {low});
+  if (Kernel::current().traits().compute_capability >= ampere)
+    return converted_pair("f16", low, high);
+  return to_f16_bits(low) | (to_f16_bits(high) << 16);
+}
 
 Value to_bf16_bits(Value low, Value high) {
-  Kernel& kernel = Kernel::current();
-  if (kernel.traits().compute_capability >= 80) {
-    const Value word = kernel.new_register(Type::i32);
-    kernel.add({.op = Op::ptx,
-                .args = {word, convert(high, Type::f32), low},
-                .pattern = "cvt.rn.bf16x2.f32 $0, $1, $2",
-                .generation = 80});
-    return word;
-  }
+  low = convert(low, Type::f32);
+  high = convert(high, Type::f32);
+  if (Kernel::current().traits().compute_capability >= ampere)
+    return converted_pair("bf16", low, high);
   const auto rounded = [](Value x) {
     const Value bits = bit_cast(x, Type::i32);
     return select(is_nan(x), 0x7fc0, (bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
   };
-  return rounded(low) | (rounded(convert(high, Type::f32)) << 16);
+  return rounded(low) | (rounded(high) << 16);
 }
 
 }  // namespace ferry::core::gpu

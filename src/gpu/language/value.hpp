@@ -81,8 +81,8 @@ Value convert(Value x, Type type);
 Value bit_cast(Value x, Type type);
 /// From the low half of an i32.
 Value from_f16_bits(Value bits);
-Value to_f16_bits(Value x);
 /// Two at once, as the halves of an i32.
+Value to_f16_bits(Value low, Value high = 0.0);
 Value to_bf16_bits(Value low, Value high = 0.0);
 
 }  // namespace ferry::core::gpu

@@ -2,39 +2,12 @@
 
 #include <fmt/format.h>
 
+#include "gpu/language/inline_ptx.hpp"
+
 namespace ferry::core::gpu {
 namespace {
 
-constexpr int ampere = 80;
-constexpr int hopper = 90;
-
 bool is_native() { return Kernel::current().traits().compute_capability >= ampere; }
-
-void add_ptx(int generation, std::string pattern, Values args = {}) {
-  Kernel::current().add({.op = Op::ptx,
-                         .args = std::move(args),
-                         .pattern = std::move(pattern),
-                         .generation = generation});
-}
-
-Value address_of(const Place& place) {
-  Kernel& kernel = Kernel::current();
-  const Value address = kernel.new_register(place.region.is_shared() ? Type::i32 : Type::i64);
-  kernel.add({Op::address, {address}, {true, place.index}, place.region, place.scale});
-  return address;
-}
-
-const char* ptx_name(DType dtype) {
-  if (dtype == DType::f32) return "tf32";
-  return dtype == DType::f16 ? "f16" : "bf16";
-}
-
-/// "$first, ..." for `count` arguments.
-std::string operands(size_t first, size_t count) {
-  std::string text;
-  for (size_t i = 0; i < count; ++i) text += fmt::format("{}${}", i > 0 ? ", " : "", first + i);
-  return "{" + text + "}";
-}
 
 /// Tensor cores would cut the extra bits off, which shrinks every product a little.
 Value rounded_to_tf32(Value word) {
@@ -83,16 +56,24 @@ void emulate_multiply(const Variables& sums, const Values& left, const Values& r
   barrier();
 }
 
-Value descriptor_of(const SharedMatrix& matrix) {
-  const int64_t swizzle = matrix.line_bytes == 128 ? 1 : (matrix.line_bytes == 64 ? 2 : 3);
-  const int64_t leading = matrix.lines_run_along_depth ? 16 : matrix.panel_bytes;
-  const int64_t eight_lines = 8 * matrix.line_bytes;
-  const uint64_t fields =
-      (leading >> 4 << 16) | (eight_lines >> 4 << 32) | (static_cast<uint64_t>(swizzle) << 62);
-  return convert((address_of(matrix.start) & 0x3ffff) >> 4, Type::i64) | fields;
-}
-
 }  // namespace
+
+bool are_warps_emulated() { return !is_native(); }
+
+Value exchanged(Value value, int bits) {
+  Kernel& kernel = Kernel::current();
+  if (is_native()) {
+    const Value result = kernel.new_register(value.type);
+    add_ptx(ampere, "shfl.sync.bfly.b32 $0, $1, $2, 31, 0xffffffff", {result, value, bits});
+    return result;
+  }
+  const Region memory = kernel.allocate_shared(4 * kernel.options().block_threads);
+  store({memory, thread_index(), 4}, {value});
+  barrier();
+  const Value result = load({memory, thread_index() ^ bits, 4}, value.type, 1)[0];
+  barrier();
+  return result;
+}
 
 void warp_barrier() {
   if (!is_native()) return barrier();
@@ -106,6 +87,11 @@ void copy_async(const Place& to, const Place& from, int bytes, Value guard) {
       ampere,
       fmt::format("cp.async.{}.shared.global [$0], [$1], {}, $2", bytes == 16 ? "cg" : "ca", bytes),
       {address_of(to), address_of(from), select(guard, bytes, 0)});
+}
+
+void prefetch(const Place& place, Value guard) {
+  if (!is_native()) return;
+  when(guard, [&] { add_ptx(ampere, "prefetch.global.L2 [$0]", {address_of(place)}); });
 }
 
 void commit_copies() {
@@ -160,29 +146,6 @@ void multiply_in_warp(const Variables& sums, Values left, Values right, DType dt
               {sum[0], sum[1], sum[2], sum[3], a[0], a[1], a[2], a[3], b[0], b[1]});
     }
   }
-}
-
-void publish_to_warpgroups() { add_ptx(hopper, "fence.proxy.async.shared::cta"); }
-
-void begin_warpgroup_products() { add_ptx(hopper, "wgmma.fence.sync.aligned"); }
-
-void multiply_in_warpgroup(const Values& sum_registers, const SharedMatrix& left,
-                           const SharedMatrix& right, DType dtype) {
-  Values args = {descriptor_of(left), descriptor_of(right)};
-  args.insert(args.end(), sum_registers.begin(), sum_registers.end());
-  add_ptx(
-      hopper,
-      fmt::format(
-          "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, $0, $1, 1, 1, 1, {3:d}, {4:d}",
-          2 * sum_registers.size(), ptx_name(dtype), operands(2, sum_registers.size()),
-          !left.lines_run_along_depth, !right.lines_run_along_depth),
-      args);
-}
-
-void commit_warpgroup_products() { add_ptx(hopper, "wgmma.commit_group.sync.aligned"); }
-
-void wait_for_warpgroup_products(int pending) {
-  add_ptx(hopper, fmt::format("wgmma.wait_group.sync.aligned {}", pending));
 }
 
 }  // namespace ferry::core::gpu

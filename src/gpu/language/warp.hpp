@@ -11,8 +11,17 @@ namespace ferry::core::gpu {
 
 constexpr int warp_threads = 32;
 
+/// Must all the block's warps take part in each of these, rather than one alone?
+bool are_warps_emulated();
+
 /// Orders the accesses of one warp's threads to shared memory.
 void warp_barrier();
+
+/// The value that the lane whose number differs by `bits` has.
+Value exchanged(Value value, int bits);
+
+/// Starts to bring the 128 bytes around a place into the shared cache, where there is a way to.
+void prefetch(const Place& place, Value guard);
 
 /// Starts to copy 4, 8 or 16 bytes into shared memory, or zeros if not `guard`.
 void copy_async(const Place& to, const Place& from, int bytes, Value guard);
@@ -34,29 +43,5 @@ Values load_matrices(const Region& region, const std::function<Value(Value lane)
 /// (g, t + 4); and of each 16 by 8 sums, in row-major order, (g, 2t), (g, 2t + 1), (g + 8, 2t),
 /// (g + 8, 2t + 1).
 void multiply_in_warp(const Variables& sums, Values left, Values right, DType dtype);
-
-// Hopper's warpgroups of four warps multiply straight from shared memory, asynchronously. These
-// are not emulated.
-
-constexpr int warpgroup_threads = 4 * warp_threads;
-constexpr int warpgroup_rows = 64;
-
-/// A matrix in shared memory, in panels whose lines are 32, 64 or 128 bytes long and swizzled.
-struct SharedMatrix {
-  Place start;
-  int line_bytes;
-  int panel_bytes;
-  bool lines_run_along_depth;
-};
-
-/// Lets warpgroups see what this thread wrote to shared memory. A barrier must follow.
-void publish_to_warpgroups();
-void begin_warpgroup_products();
-/// Adds 64 rows times 16 deep times as many columns as `sums` has. Each warp holds 16 of the rows,
-/// as in `multiply_in_warp`.
-void multiply_in_warpgroup(const Values& sum_registers, const SharedMatrix& left,
-                           const SharedMatrix& right, DType dtype);
-void commit_warpgroup_products();
-void wait_for_warpgroup_products(int pending);
 
 }  // namespace ferry::core::gpu

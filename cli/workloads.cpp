@@ -1,0 +1,60 @@
+#include "workloads.hpp"
+
+#include "tensor/placement.hpp"
+#include "training.hpp"
+
+namespace ferry::cli {
+namespace {
+
+/// Channels-last, and already on the device.
+Tensor random_input(const Shape& shape, const Device& device, DType dtype) {
+  return channels_last(randn(shape).to(device, dtype));
+}
+
+template <class F, class... Inputs>
+std::function<Tensor()> step_of(const F& f, bool eager, const Inputs&... inputs) {
+  if (eager) return [=] { return f(inputs...); };
+  return [=, compiled = compile(f)] { return compiled(inputs...); };
+}
+
+}  // namespace
+
+const std::vector<Workload>& workloads() {
+  using enum DType;
+  const auto resnet50 = [] { return models::resnet50(); };
+  static const std::vector<Workload> all = {
+      {"convnet-train", [] { return models::convnet(); }, {128, 1, 28, 28}, 10, f32, Job::adam},
+      {"resnet50-train", resnet50, {256, 3, 224, 224}, 1000, bf16, Job::sgd},
+      {"mobilenetv2-train",
+       [] { return models::mobilenetv2(); },
+       {256, 3, 224, 224},
+       1000,
+       bf16,
+       Job::sgd},
+      {"r3d18-train", [] { return models::r3d18(); }, {32, 3, 16, 112, 112}, 400, bf16, Job::sgd},
+      {"vitb16-train", [] { return models::vitb16(); }, {128, 3, 224, 224}, 1000, bf16, Job::adam},
+      {"resnet50-infer-1", resnet50, {1, 3, 224, 224}, 1000, f16, Job::inference},
+      {"resnet50-infer-256", resnet50, {256, 3, 224, 224}, 1000, f16, Job::inference}};
+  return all;
+}
+
+Trial::Trial(const Workload& work, const Chain& initial, const Device& device, DType dtype,
+             bool eager) {
+  const Chain model = to(initial, device);
+  if (work.job == Job::inference) {
+    step = step_of(dtype == DType::f16 ? f16(model) : model, eager,
+                   random_input(work.input, device, dtype));
+    return;
+  }
+  const SetupOptions precision = {.mixed_precision = dtype};
+  optimiser = work.job == Job::adam ? setup(Adam{.eta = 1e-3}, model, precision)
+                                    : setup(Momentum{.eta = 0.01, .rho = 0.9}, model, precision);
+  const Tensor labels = floor(work.classes * rand({work.input[0]})).to(device, DType::i64);
+  const auto learn = [model, averaging = Ranks().distribute(*optimiser, model)](const Tensor& x,
+                                                                                const Tensor& y) {
+    return train_on_batch(model, averaging, x, y);
+  };
+  step = step_of(learn, eager, random_input(work.input, device, DType::f32), labels);
+}
+
+}  // namespace ferry::cli

@@ -1,0 +1,36 @@
+#pragma once
+
+// The networks and steps that `ferry time` measures.
+
+#include <functional>
+#include <optional>
+
+#include "ferry/ferry.hpp"
+
+namespace ferry::cli {
+
+enum class Job { adam, sgd, inference };
+
+struct Workload {
+  const char* name;
+  Chain (*model)();
+  Shape input;
+  int64_t classes;
+  DType gpu_dtype;  ///< Of the products in training, and of the model in inference.
+  Job job;
+};
+
+const std::vector<Workload>& workloads();
+
+/// A workload on a device, with random inputs. Under a launcher its gradients are averaged over the
+/// ranks.
+struct Trial {
+  /// `dtype` is that of the products in training, and of the whole model in inference.
+  Trial(const Workload& work, const Chain& initial, const Device& device, DType dtype, bool eager);
+
+  std::optional<Optimiser> optimiser;
+  /// Gives the loss, or in inference the model's output.
+  std::function<Tensor()> step;
+};
+
+}  // namespace ferry::cli

@@ -1,0 +1,134 @@
+#include "tensor/attention.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "ferry/autocast.hpp"
+#include "ferry/elementwise.hpp"
+#include "ferry/indexing.hpp"
+#include "ferry/reductions.hpp"
+#include "ferry/views.hpp"
+#include "gpu/kernels/attention.hpp"
+#include "tensor/apply.hpp"
+#include "tensor/pullback.hpp"
+
+namespace ferry {
+namespace {
+
+constexpr size_t offsets_input = 3;
+
+/// The kernels read each row in pieces of 16 bytes.
+Tensor aligned(const Tensor& x) {
+  const core::Layout& layout = layout_of(x);
+  const auto is_whole = [](int64_t elements) { return elements % 8 == 0; };
+  const bool is_so = layout.strides[3] == 1 && is_whole(layout.offset) &&
+                     std::all_of(layout.strides.begin(), layout.strides.begin() + 3, is_whole);
+  return is_so ? x : copy_in_order(x, {0, 2, 1, 3});
+}
+
+Tensor transposed(const Tensor& x) { return swap_axes(x, -1, -2); }
+
+/// One application, and its gradients.
+class Application {
+ public:
+  Application(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& offsets,
+              double scale)
+      : qkv_{aligned(q), aligned(k), aligned(v)},
+        offsets_(offsets),
+        scale_(scale),
+        result_(run({scale}, {})) {}
+
+  const Tensor& result() const { return result_; }
+
+  /// Those of q, k and v, as the primitive gives them. All three are asked for with the same `g`.
+  const Tensor& gradients(const Tensor& g) {
+    if (std::exchange(last_seed_, Internals::data(g).identity) != Internals::data(g).identity) {
+      gradients_ = run({scale_, true}, {result_, aligned(g)});
+    }
+    return gradients_;
+  }
+
+  Tensor gradient(size_t input, const Tensor& g) {
+    // The primitive has no gradient for the offsets, and none of its own gradients.
+    if (input == offsets_input || Tape::any_is_active()) return gradient_by_formula(input, g);
+    return slice(select(gradients(g), 3, input), 2, {0, qkv_[input].size(2)});
+  }
+
+ private:
+  Tensor run(const core::Attend& op, const std::vector<Tensor>& more) const {
+    const Tape::Pause unrecorded;
+    std::vector<Tensor> inputs = qkv_;
+    inputs.insert(inputs.end(), more.begin(), more.end());
+    if (offsets_.has_value()) inputs.push_back(offsets_);
+    return ferry::apply(op, std::span<const Tensor>(inputs));
+  }
+
+  Tensor gradient_by_formula(size_t input, const Tensor& g) const {
+    const Autocast as_in_the_forward_pass(DType::f32);
+    const Tensor &q = qkv_[0], &k = qkv_[1], &v = qkv_[2];
+    const Tensor scores = matmul(q, transposed(k)).to(DType::f32) * scale_;
+    const Tensor weights = masked_softmax(offsets_.has_value() ? scores + offsets_ : scores);
+    if (input == 2) return matmul(transposed(weights.to(g.dtype())), g);
+    const Tensor of_weights = matmul(g, transposed(v)).to(DType::f32);
+    const Tensor of_scores =
+        weights * (of_weights - sum(weights * of_weights, {.axis = -1, .keep_axes = true}));
+    if (input == offsets_input) return summed_to(of_scores, offsets_.shape());
+    const Tensor of_products = (of_scores * scale_).to(g.dtype());
+    return input == 0 ? matmul(of_products, k) : matmul(transposed(of_products), q);
+  }
+
+  std::vector<Tensor> qkv_;
+  Tensor offsets_;
+  double scale_;
+  Tensor result_, gradients_;
+  uint64_t last_seed_ = 0;
+};
+
+}  // namespace
+
+bool has_fused_attention(const Device& device, DType dtype, int64_t features) {
+  core::Backend& backend = Internals::backend(device);
+  return !backend.is_host() &&
+         core::gpu::has_attention(static_cast<core::GpuBackend&>(backend).traits(), dtype,
+                                  features);
+}
+
+Tensor fused_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& offsets,
+                       double scale) {
+  const auto application = std::make_shared<Application>(q, k, v, offsets, scale);
+  std::vector<Tensor> inputs = {q, k, v};
+  if (offsets.has_value()) inputs.push_back(offsets);
+  Tape::record(inputs, application->result(), [&](size_t input) -> Pullback {
+    return [application, input](const Tensor& g) { return application->gradient(input, g); };
+  });
+  return application->result();
+}
+
+Tensor fused_attention(const Tensor& qkv, const Tensor& offsets, double scale) {
+  const auto application = std::make_shared<Application>(select(qkv, 3, 0), select(qkv, 3, 1),
+                                                         select(qkv, 3, 2), offsets, scale);
+  std::vector<Tensor> inputs = {qkv};
+  if (offsets.has_value()) inputs.push_back(offsets);
+  Tape::record(inputs, application->result(), [&](size_t input) -> Pullback {
+    return [application, input](const Tensor& g) {
+      if (input > 0) return application->gradient(offsets_input, g);
+      if (!Tape::any_is_active()) return application->gradients(g);
+      return stack(
+          {application->gradient(0, g), application->gradient(1, g), application->gradient(2, g)},
+          3);
+    };
+  });
+  return application->result();
+}
+
+Tensor masked_softmax(const Tensor& scores) {
+  if (scores.size(-1) == 0) return scores;
+  const ReduceOptions over_keys = {.axis = -1, .keep_axes = true};
+  const Tensor top = max(stop_gradient(scores), over_keys);
+  const Tensor is_shut = top == -INFINITY;
+  const Tensor weights = exp(scores - where(is_shut, 0, top));
+  return weights / where(is_shut, 1, sum(weights, over_keys));
+}
+
+}  // namespace ferry

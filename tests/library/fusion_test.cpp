@@ -1,0 +1,150 @@
+// What plans save beyond joining elementwise work: passes over memory, and work on unchanged
+// weights.
+
+#include "compile/fusion.hpp"
+
+#include "compile/profile.hpp"
+#include "support/comparing.hpp"
+#include "tensor/trace.hpp"
+
+namespace ferry::testing {
+namespace {
+
+using T = const Tensor&;
+
+std::vector<core::Group> groups_of(const std::function<Tensor(T)>& f, const Shape& shape,
+                                   const core::FusionOptions& options = {}) {
+  Trace trace;
+  const Tensor y =
+      f(trace.add_input(core::cpu::backend(), {DType::f32, core::row_major_layout(shape)}));
+  trace.graph().add_output(
+      {trace.node_of(y), core::dense_layout(y.shape(), core::memory_order(layout_of(y)))});
+  return core::fuse(trace.graph(), options);
+}
+
+Tensor standardised(T x, const std::vector<int64_t>& axes) {
+  const ReduceOptions over{.axis = axes, .keep_axes = true};
+  return (x - mean(x, over)) * (1 / sqrt(var(x, over) + 1e-5));
+}
+
+TEST(Fusion, LeavesFewKernels) {
+  const struct {
+    const char* name;
+    Tensor (*f)(T);
+    Shape shape;
+    size_t on_cpu, on_gpu;
+  } cases[] = {
+      {"pointwise", [](T x) { return tanh(transpose(x) * 2 + x) - 1; }, {8, 8}, 1, 1},
+      {"two reductions", [](T x) { return sqrt(mean(x * x) + var(x)); }, {8, 8}, 1, 1},
+      {"dense layer", [](T x) { return relu6(matmul(x, x) + x); }, {8, 8}, 1, 1},
+      {"pool",
+       [](T x) {
+         return max_pool(relu6(x * 2), {2, 2});
+       },
+       {2, 3, 8, 8},
+       1,
+       1},
+      {"whole tensor's norm",
+       [](T x) { return (x - mean(x)) / sqrt(var(x) + 1e-5); },
+       {8, 8},
+       2,
+       2},
+      {"layer norm", [](T x) { return standardised(x, {1}); }, {8, 80}, 2, 1},
+      {"softmax", [](T x) { return softmax(x); }, {8, 80}, 3, 1},
+      {"batch norm",
+       [](T x) {
+         return standardised(conv(x, x), {0, 2, 3});
+       },
+       {4, 3, 2, 2},
+       3,
+       2},
+      {"padded pool",
+       [](T x) {
+         return max_pool(relu(conv(x, x, {.pad = 2})), {3, 3}, {.pad = 1});
+       },
+       {4, 3, 2, 2},
+       2,
+       2},
+  };
+  for (const auto& [name, f, shape, on_cpu, on_gpu] : cases) {
+    EXPECT_EQ(groups_of(f, shape).size(), on_cpu) << name;
+    EXPECT_EQ(groups_of(f, shape, {.is_for_gpu = true}).size(), on_gpu) << name;
+  }
+}
+
+/// On every device, against eager f64. Those that compile slowly get only the first shape.
+void expect_agreement(const std::function<Tensor(T)>& f, const std::vector<Shape>& shapes,
+                      double tolerance) {
+  for (const Device& device : devices()) {
+    for (const Shape& shape :
+         std::span(shapes).first(compiles_slowly(device) ? 1 : shapes.size())) {
+      seed(5);
+      const Tensor x = randn(shape);
+      EXPECT_TRUE(is_close(compile(f)(x.to(device)), f(x.to(DType::f64)), tolerance))
+          << to_string(shape) << " on " << device.name();
+    }
+  }
+}
+
+TEST(Fusion, RowsKeepTheirValues) {
+  const std::vector<Shape> shapes = {{3, 5, 12}, {67, 768}, {9, 197}, {2, 5000}, {130, 2}};
+  expect_agreement([](T x) { return softmax(3 * x); }, shapes, 1e-6);
+  expect_agreement(
+      [](T x) {
+        return gradient(
+            [&](T y) {
+              return sum(
+                  standardised(y + 8 * arange(x.size(-1)).to(x.device()) / x.size(-1), {-1}) *
+                  sin(x));
+            },
+            x);
+      },
+      shapes, 1e-4);
+  expect_agreement([](T x) { return x * argmax(x, {.axis = -1, .keep_axes = true}); }, shapes,
+                   1e-6);
+}
+
+TEST(Fusion, StatisticsOnTheSideLoseNothingToALargeMean) {
+  const auto spread = [](T x) {
+    const Tensor y =
+        conv(x, ones({8, 1, 3, 3}, x.dtype()).to(x.device()), {.pad = 1, .groups = 8}) + 30000;
+    return var(y, {.axis = {0, 2, 3}});
+  };
+  expect_agreement(spread, {{4, 8, 12, 12}, {32, 8, 28, 28}}, 1e-3);
+}
+
+TEST(Fusion, APoolIgnoresWhatLiesInItsPadding) {
+  const auto pooled = [](T x) { return sum(max_pool(x - 9, {3, 3}, {.stride = 2, .pad = 1}) * 2); };
+  expect_agreement([&](T x) { return gradient(pooled, x) + pooled(x) / 1000; }, {{2, 4, 6, 7}},
+                   1e-5);
+}
+
+size_t steps_of(const std::function<void()>& call) {
+  const core::Profile profile;
+  call();
+  return profile.steps().size();
+}
+
+TEST(Fusion, WhatIsMadeOfWeightsFollowsEveryChangeToThem) {
+  for (const Device& device : devices()) {
+    if (compiles_slowly(device)) continue;
+    const Param weight(ones({32, 32, 3, 3}).to(device));
+    const auto apply = compile(
+        [&](T x) { return conv(x, sqrt(weight), {.pad = 1}) + conv(x, weight, {.pad = 1}); });
+    const auto quadruple = compile([&] { weight.set(4 * weight); });
+    const Tensor x = ones({1, 32, 12, 12}).to(device);
+    const auto largest = [&] { return max(apply(x)).item<float>() / (32 * 9); };
+    EXPECT_EQ(largest(), 1 + 1);
+    EXPECT_EQ(largest(), 1 + 1);
+    quadruple();
+    EXPECT_EQ(largest(), 2 + 4);
+    quadruple();
+    EXPECT_EQ(largest(), 4 + 16);
+    weight.set(9 * ones_like(weight.value()));
+    EXPECT_EQ(largest(), 3 + 9);
+    EXPECT_EQ(steps_of([&] { apply(x); }), 2) << "the square root is taken in every call";
+  }
+}
+
+}  // namespace
+}  // namespace ferry::testing
