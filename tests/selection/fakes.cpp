@@ -50,7 +50,7 @@ Candidate Fake::candidate() const {
 }
 
 std::string name_of(const RunnablePtr& runnable) {
-  return runnable ? dynamic_cast<const FakeRunnable&>(*runnable).fake.name : "";
+  return runnable ? runnable->name() : "";
 }
 
 Problem convolution_problem(const Convolution& op, DType dtype) {

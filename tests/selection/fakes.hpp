@@ -23,7 +23,7 @@ struct Fake {
   Candidate candidate() const;
 };
 
-/// The name of the fake that prepared it for a bare problem; empty for null.
+/// The name of the fake that prepared it; empty for null.
 std::string name_of(const RunnablePtr& runnable);
 
 /// In channels-last layouts.
