@@ -17,6 +17,7 @@ find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
+find_path(FERRY_PROTOZERO_DIR protozero/pbf_reader.hpp REQUIRED)
 # These have no CMake packages.
 foreach(name csv exif jpeg png stb)
   find_library(FERRY_${name}_LIBRARY ${name} REQUIRED)

@@ -13,6 +13,7 @@
 #include "ferry/error.hpp"
 #include "models/networks.hpp"
 #include "predict.hpp"
+#include "run.hpp"
 #include "runtime/extension.hpp"
 #include "time.hpp"
 #include "train/train.hpp"
@@ -152,6 +153,25 @@ void declare_predict(CLI::App& command, PredictCommand& options) {
   command.add_flag("--json", options.json, "Print the result as one JSON object");
 }
 
+bool is_input(const std::string& text) {
+  const size_t equals = text.find('=');
+  return equals != std::string::npos && equals > 0 && equals + 1 < text.size();
+}
+
+void declare_run(CLI::App& command, RunOptions& options) {
+  add_path(command, "MODEL", options.model, "An ONNX file; without inputs it is only described");
+  command.get_option("MODEL")->required();
+  command.add_option("--input", options.inputs, "An input, from an npy file or ONNX's pb")
+      ->type_name("NAME=FILE")
+      ->allow_extra_args(false)
+      ->default_str("")
+      ->check(accept("NAME=FILE", is_input));
+  add_path(command, "--out", options.out, "An npz file to write, with a member for each output");
+  command.add_flag("--time", options.time, "Compile the model, and time one run");
+  add_device(command, options.device);
+  command.add_flag("--json", options.json, "Print the result as one JSON object");
+}
+
 void declare_time(CLI::App& command, TimeOptions& options) {
   command.add_option("WORKLOAD", options.workload, "What to time")
       ->required()
@@ -182,6 +202,7 @@ int run(int argc, char** argv) {
               doctor);
   add_command(app, "train", "Train a model on pictures, arrays or a table", declare_train, train);
   add_command(app, "predict", "Apply a trained model to new data", declare_predict, predict);
+  add_command(app, "run", "Run or describe an ONNX model", declare_run, run_model);
   add_command(app, "time", "Time one step of a workload", declare_time, time_workload);
   app.add_subcommand("bench", "Check or time convolutions, with benchdnn's arguments");
 

@@ -11,3 +11,9 @@ foreach(name regression dcgan unet3d char_lstm transformer)
   set_tests_properties(examples_${name} PROPERTIES
     ENVIRONMENT FERRY_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/cache)
 endforeach()
+
+add_executable(fine_tune fine_tune.cpp)
+target_link_libraries(fine_tune PRIVATE ferry::ferry)
+add_test(NAME examples_fine_tune COMMAND fine_tune ${CMAKE_CURRENT_SOURCE_DIR}/five_garments.onnx)
+set_tests_properties(examples_fine_tune PROPERTIES
+  ENVIRONMENT FERRY_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/cache)

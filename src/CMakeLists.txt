@@ -21,13 +21,14 @@ set_property(SOURCE ${simd_sources} PROPERTY
   COMPILE_OPTIONS -fno-strict-aliasing -ffp-contract=off -fno-math-errno -fno-trapping-math
     -fpeel-loops -Wno-ignored-optimization-argument)
 
-ferry_sources(library_sources tensor nn optim formats data models distributed)
+ferry_sources(library_sources tensor nn optim formats data onnx models distributed)
 add_library(ferry SHARED ${library_sources})
 add_library(ferry::ferry ALIAS ferry)
 target_compile_features(ferry PUBLIC cxx_std_20)
 target_compile_options(ferry PRIVATE -fno-semantic-interposition -fopenmp-simd)
 target_include_directories(ferry PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_include_directories(ferry SYSTEM PRIVATE ${FERRY_PROTOZERO_DIR})
 target_link_libraries(ferry PRIVATE ferry_core dlpack::dlpack nlohmann_json::nlohmann_json ZLIB::ZLIB)
 target_link_libraries(ferry PRIVATE ${format_libraries})
 

@@ -41,6 +41,9 @@ ferry_add_tests(layers ferry ZLIB::ZLIB)
 ferry_add_tests(files ferry ZLIB::ZLIB)
 ferry_add_tests(cli ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
 add_dependencies(cli_tests ferry_cli)
+ferry_add_tests(onnx ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
+target_include_directories(onnx_tests SYSTEM PRIVATE ${FERRY_PROTOZERO_DIR})
+add_dependencies(onnx_tests ferry_cli)
 
 # The manual's pages are the only copy of their code. All else in them is blanked, line for line.
 ferry_add_tests(manual ferry)
@@ -75,11 +78,12 @@ target_compile_definitions(distributed_tests PRIVATE
 add_dependencies(distributed_tests fakes ferry_cli ranks_tests)
 
 # Test programs find these beside themselves.
-file(GLOB fixtures CONFIGURE_DEPENDS fixtures/*.safetensors fixtures/*.npz)
+file(GLOB_RECURSE fixtures RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
+  fixtures/*.safetensors fixtures/*.npz fixtures/*.onnx fixtures/*.pb)
 foreach(fixture IN LISTS fixtures)
-  cmake_path(GET fixture FILENAME name)
-  configure_file(${fixture} fixtures/${name} COPYONLY)
+  configure_file(${fixture} ${fixture} COPYONLY)
 endforeach()
+configure_file(${PROJECT_SOURCE_DIR}/docs/onnx.md fixtures/onnx.md COPYONLY)
 
 add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/check
   ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR} ${CMAKE_CXX_COMPILER})

@@ -35,6 +35,7 @@
 #include "ferry/normalisation.hpp"
 #include "ferry/numpy.hpp"
 #include "ferry/observations.hpp"
+#include "ferry/onnx.hpp"
 #include "ferry/optimiser.hpp"
 #include "ferry/padding.hpp"
 #include "ferry/parameters.hpp"

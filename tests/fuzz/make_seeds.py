@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
+ONNX_CASES = Path("/usr/share/libonnx-testdata/data")
 
 
 def members(name: str) -> dict[str, bytes]:
@@ -53,6 +54,7 @@ def seeds() -> dict[str, list[bytes]]:
             npy.split(b"\n", 1)[1] for name, npy in pictures.items() if name.count(".") > 1
         ],
         "preprocessing": [preprocessing, preprocessing.replace(b"table", b"images")],
+        "onnx": [path.read_bytes() for path in sorted(ONNX_CASES.glob("*/*/model.onnx"))],
     }
 
 

@@ -9,6 +9,7 @@
 
 #include "data/rendering.hpp"
 #include "ferry/data_files.hpp"
+#include "ferry/onnx.hpp"
 #include "formats/csv_table.hpp"
 #include "formats/idx.hpp"
 #include "formats/npy.hpp"
@@ -49,6 +50,8 @@ void idx(std::string_view bytes) { (void)read_idx(as_file(bytes)); }
 
 void safetensors(std::string_view bytes) { (void)read_safetensors_file(as_file(bytes)); }
 
+void onnx_model(std::string_view bytes) { (void)load_onnx(std::as_bytes(std::span(bytes))); }
+
 void picture(std::string_view bytes) {
   const PictureSize size = inspect_picture("input", bytes);
   // Larger ones are valid, but only slow.
@@ -79,6 +82,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
           {"safetensors", safetensors},
           {"picture", picture},
           {"preprocessing", preprocessing},
+          {"onnx", onnx_model},
       }
           .at(std::getenv("FERRY_PARSER"));
   try {

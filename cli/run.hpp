@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace ferry::cli {
+
+struct RunOptions {
+  std::string model;
+  std::vector<std::string> inputs;  ///< Each is NAME=FILE.
+  std::string out;
+  bool time = false;
+  std::string device = "auto";
+  bool json = false;
+};
+
+/// Runs an ONNX model, or describes it if it is given nothing to do.
+void run_model(const RunOptions& options);
+
+}  // namespace ferry::cli

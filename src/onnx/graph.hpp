@@ -1,0 +1,78 @@
+#pragma once
+
+// A model as one flat list of nodes, and the passes that make it. Loading runs them in this order.
+
+#include "onnx/operator.hpp"
+
+namespace ferry::onnx {
+
+/// Values are numbered. This stands for an input or output that is left out.
+constexpr int absent = -1;
+
+struct Value {
+  std::string name;
+  const TensorProto* stored = nullptr;  ///< Valid only while the model is loaded.
+  Tensor tensor = {};                   ///< A constant, or a cell's first value.
+  bool is_fixed = false;                ///< It follows from constants and sizes alone.
+};
+
+struct Condition {
+  int value;
+  bool wanted;
+};
+
+struct Node {
+  const NodeProto* proto;  ///< Valid only while the model is loaded.
+  std::string name;
+  std::string type;
+  std::vector<int> inputs = {}, outputs = {};
+  /// The branches of If that it lies in, the outermost first.
+  std::vector<Condition> conditions = {};
+  std::string_view roles = {};  ///< As `Operator::inputs`.
+  Lowering lowering = {};
+  bool is_fixed = false;            ///< Its outputs are, so it runs on the host.
+  std::vector<int> last_uses = {};  ///< The values that no later node needs.
+
+  /// Its inputs and conditions.
+  std::vector<int> needs() const;
+};
+
+}  // namespace ferry::onnx
+
+struct ferry::detail::OnnxGraph {
+  int64_t opset = 0;
+  std::vector<onnx::Value> values;
+  std::vector<onnx::Node> nodes;
+  std::vector<int> inputs, outputs, params, statistics;
+  std::vector<OnnxPort> input_ports, output_ports;
+  bool can_compile = true;
+};
+
+namespace ferry::onnx {
+
+using Graph = detail::OnnxGraph;
+
+/// Numbers the values, and puts the branches of each If among the other nodes. An If itself becomes
+/// a node for each output, which chooses between two values.
+Graph flattened(const ModelProto& model, const OnnxOptions& options);
+/// Puts each node after those that it needs. Throws Malformed if there is a cycle.
+void sort_nodes(Graph& graph);
+/// Drops Identity nodes, and those that no output depends on.
+void prune(Graph& graph);
+void drop_unused_inputs(Graph& graph);
+/// For each value, the position of the node that gives it, or `absent`.
+std::vector<int> producers_of(const Graph& graph);
+/// For each value, whether a node or an output needs it.
+std::vector<bool> used_values(const Graph& graph);
+/// Gives the nodes their lowerings and the ports their types, or throws with all that is missing.
+void prepare(Graph& graph, const ModelProto& model, const Source& source);
+/// Reads the stored tensors, as constants, parameters or statistics, and marks what is fixed.
+void read_tensors(Graph& graph, const Source& source);
+/// Replaces the spelled-out forms of softmax, layer norm, gelu and attention by ferry's own.
+void recognise_patterns(Graph& graph);
+void mark_last_uses(Graph& graph);
+
+/// The outputs. `values` holds the inputs and the cells' values, at their numbers.
+std::vector<Tensor> execute(const Graph& graph, std::vector<Tensor> values, const Device& device);
+
+}  // namespace ferry::onnx

@@ -1,0 +1,79 @@
+#pragma once
+
+// What the lowerings share.
+
+#include <limits>
+
+#include "ferry/elementwise.hpp"
+#include "ferry/indexing.hpp"
+#include "ferry/views.hpp"
+#include "nn/layer_support.hpp"
+#include "nn/precision.hpp"
+#include "onnx/operator.hpp"
+#include "tensor/data.hpp"
+
+namespace ferry::onnx {
+
+using core::joined;
+using core::repeated;
+using core::subshape;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+/// For an operator without attributes.
+template <Results (*lower)(const Call&)>
+Lowering plain(Attributes& /*none*/) {
+  return lower;
+}
+
+/// For one that is a function of its only input, and keeps its dtype.
+template <Tensor (*f)(const Tensor&)>
+Lowering unary(Attributes& /*none*/) {
+  return [](const Call& call) { return f(call[0]).to(call.dtype(0)); };
+}
+
+/// Throws a ShapeError, "expected EXPECTATION.", unless it holds.
+template <class... Arguments>
+void expect(bool holds, fmt::format_string<const Arguments&...> expectation,
+            const Arguments&... arguments) {
+  if (!holds) throw ShapeError("expected " + fmt::format(expectation, arguments...) + ".");
+}
+
+/// A list that was an attribute until some opset, and is an input from then on.
+class IntegerList {
+ public:
+  IntegerList(Attributes& attributes, std::string_view name, size_t input, int64_t input_since);
+  Integers operator()(const Call& call) const {
+    return call.has(input_) ? call.integers(input_) : attribute_;
+  }
+
+ private:
+  size_t input_;
+  Integers attribute_;
+};
+
+/// The axis that a number, which may count from the end, stands for.
+inline int axis_of(const Tensor& x, int64_t axis) { return resolve_axis(axis, x.shape()); }
+/// The same for each of a list, in which no axis may come twice.
+Integers axes_of(const Tensor& x, const Integers& axes, int extra_axes = 0);
+
+/// Throws if a size is negative, or their product overflows.
+inline Shape checked_shape(const Shape& shape) {
+  shape.elements();
+  return shape;
+}
+
+/// The lowest value of the dtype, or else the highest; for reals, an infinity.
+Tensor extreme(DType dtype, bool lowest);
+/// The exact quotient of integers, rounded towards zero.
+Tensor quotient(const Tensor& a, const Tensor& b);
+/// `matmul`, for integers too. Like a layer, it takes the dtype of `b`, where weights are.
+Tensor product(const Tensor& a, const Tensor& b);
+/// Unlike `log_softmax`, it keeps the digits of a result that is close to 0, as ONNX's tests ask.
+Tensor fine_log_softmax(const Tensor& x, int axis);
+/// softmax(scale * q * transpose(k) + bias) * v, each [batch, heads, length, features].
+/// The bias may hold nothing.
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, double scale,
+                 const Tensor& bias);
+
+}  // namespace ferry::onnx

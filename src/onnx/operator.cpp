@@ -1,0 +1,109 @@
+#include "onnx/operator.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+
+#include "base/format.hpp"
+#include "ferry/gradient.hpp"
+#include "tensor/apply.hpp"
+
+namespace ferry::onnx {
+namespace {
+
+template <class T>
+std::vector<T> list_in(const Call& call, size_t i) {
+  constexpr int64_t longest = 1 << 20;
+  if (!call.has(i)) return {};
+  if (call.shape(i).elements() > longest) {
+    throw ShapeError(fmt::format("expected a list of at most {} numbers, found shape {}.", longest,
+                                 call.shape(i)));
+  }
+  return call.on_host(i).to_vector<T>();
+}
+
+}  // namespace
+
+std::optional<double> Call::number(size_t i) const {
+  if (!has(i) || !inputs_[i].is_fixed || shape(i).elements() != 1) return std::nullopt;
+  const auto value = inputs_[i].tensor.item<double>();
+  const bool is_exact = is_floating(dtype(i)) || std::abs(value) < 0x1p53;
+  return is_exact ? std::optional(value) : std::nullopt;
+}
+
+// After `f16(model)` the constants are still f32, and would widen all that they meet. Those that
+// f16 cannot hold, such as a mask's -3e38 or a norm's 1e-12, are meant to.
+DType Call::dtype_for_number(size_t i, double value) const {
+  const double size = std::abs(value);
+  const bool fits = size == 0 || std::isinf(size) || (size >= 0x1p-14 && size <= 65504);
+  for (size_t other = 0; fits && is_floating(dtype(i)) && other < inputs_.size(); ++other) {
+    if (has(other) && !inputs_[other].is_fixed && is_floating(dtype(other))) return dtype(other);
+  }
+  return dtype(i);
+}
+
+// In a plan a number is part of the kernel, where a tensor would be one more operand.
+Tensor Call::placed_number(size_t i, double value, DType dtype) const {
+  const bool is_traced = std::ranges::any_of(inputs_, [](const Input& input) {
+    return input.tensor.has_value() && Internals::data(input.tensor).is_traced();
+  });
+  if (is_traced) return constant(Internals::backend(device_), true, shape(i), value, dtype);
+  return placed(inputs_[i].tensor.to(dtype));
+}
+
+Tensor Call::operator[](size_t i) const {
+  if (!has(i)) return {};
+  const std::optional<double> value = number(i);
+  return value ? placed_number(i, *value, dtype_for_number(i, *value)) : placed(inputs_[i].tensor);
+}
+
+Tensor Call::exactly(size_t i) const {
+  const std::optional<double> value = number(i);
+  return value ? placed_number(i, *value, dtype(i)) : placed(inputs_[i].tensor);
+}
+
+Tensor Call::on_host(size_t i) const {
+  if (!has(i)) throw ShapeError(fmt::format("expected input {}, which is left out.", i));
+  if (Internals::data(inputs_[i].tensor).is_traced()) {
+    throw ShapeError(
+        "a size or a branch depends on the values of an input, which compile() cannot see. Run "
+        "this model without it, or let the compiled function capture that input.");
+  }
+  return cpu(stop_gradient(inputs_[i].tensor));
+}
+
+Integers Call::integers(size_t i) const { return list_in<int64_t>(*this, i); }
+std::vector<double> Call::reals(size_t i) const { return list_in<double>(*this, i); }
+
+Tensor Call::positions(int64_t count, int rank) const {
+  const Shape shape = core::joined({count}, core::repeated(rank - 1, 1));
+  return counting(Internals::backend(device_), core::row_major_layout(shape));
+}
+
+Role role_of(std::string_view inputs, size_t i) {
+  if (inputs.ends_with('*')) i = std::min(i, inputs.size() - 2);
+  return static_cast<Role>(std::tolower(inputs[i]));
+}
+
+const Operators& operators() {
+  static const Operators table = [] {
+    Operators all;
+    for (const auto family :
+         {activation_operators, arithmetic_operators, attention_operators, convolution_operators,
+          indexing_operators, loss_operators, normalisation_operators, product_operators,
+          recurrent_operators, reduction_operators, resampling_operators, shape_operators,
+          value_operators}) {
+      for (const Operator& row : family()) all.push_back(row);
+    }
+    std::ranges::sort(all, {}, &Operator::name);
+    return all;
+  }();
+  return table;
+}
+
+const Operator* find_operator(std::string_view name) {
+  const auto found = std::ranges::lower_bound(operators(), name, {}, &Operator::name);
+  return found != operators().end() && found->name == name ? &*found : nullptr;
+}
+
+}  // namespace ferry::onnx

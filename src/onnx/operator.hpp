@@ -1,0 +1,114 @@
+#pragma once
+
+// An operator is a row in a table. When a model is loaded, the row's `prepare` reads a node's
+// attributes and gives a lowering, which does the node's work with ordinary operations on each run.
+
+#include <functional>
+
+#include "onnx/attributes.hpp"
+
+namespace ferry::onnx {
+
+constexpr int64_t newest_opset = 29;
+
+/// One run of one node. An input that is `fixed` follows from constants and sizes alone, and so is
+/// on the host and has a value even inside `compile`.
+class Call {
+ public:
+  struct Input {
+    Tensor tensor;  ///< Holds nothing if the input is left out.
+    bool is_fixed;
+  };
+
+  Call(std::vector<Input> inputs, size_t outputs, const Device& device)
+      : inputs_(std::move(inputs)), outputs_(outputs), device_(device) {}
+
+  size_t size() const { return inputs_.size(); }
+  size_t outputs() const { return outputs_; }
+  bool has(size_t i) const { return i < size() && inputs_[i].tensor.has_value(); }
+  const Shape& shape(size_t i) const { return inputs_[i].tensor.shape(); }
+  DType dtype(size_t i) const { return inputs_[i].tensor.dtype(); }
+
+  /// An input on the node's device. It holds nothing if it is left out.
+  /// A fixed real number takes the dtype of the other inputs, as a literal would.
+  Tensor operator[](size_t i) const;
+  /// The same in its own dtype, for an operator whose inputs may have several.
+  Tensor exactly(size_t i) const;
+  /// The value of an input, if it is a single fixed number.
+  std::optional<double> number(size_t i) const;
+
+  // The values of an input whose role is `h`. The lists are empty if it is left out.
+
+  Tensor on_host(size_t i) const;
+  Integers integers(size_t i) const;
+  std::vector<double> reals(size_t i) const;
+  int64_t integer(size_t i) const { return on_host(i).item<int64_t>(); }
+
+  /// Moves what a lowering worked out on the host to the node's device.
+  Tensor placed(const Tensor& x) const { return x.to(device_); }
+  /// 0, 1, ... along the first of `rank` axes, on that device.
+  Tensor positions(int64_t count, int rank = 1) const;
+
+ private:
+  DType dtype_for_number(size_t i, double value) const;
+  Tensor placed_number(size_t i, double value, DType dtype) const;
+
+  std::vector<Input> inputs_;
+  size_t outputs_;
+  Device device_;
+};
+
+struct Results {
+  Results(Tensor only) : tensors{std::move(only)} {}
+  Results(std::initializer_list<Tensor> all) : tensors(all) {}
+  Results(std::vector<Tensor> all) : tensors(std::move(all)) {}
+
+  std::vector<Tensor> tensors;
+};
+
+using Lowering = std::function<Results(const Call&)>;
+
+/// What an operator does with an input.
+enum class Role : char {
+  data = 'x',
+  weight = 'w',     ///< A stored tensor is trained, even if it has one element.
+  statistic = 's',  ///< A stored tensor is not trained.
+  host = 'h',       ///< Its values decide sizes or branches.
+  outline = 'o',    ///< Only its shape and dtype matter.
+};
+
+struct Operator {
+  std::string_view name;
+  int since;  ///< The first opset in which it has a meaning that ferry knows.
+  /// A Role for each input, in capitals if it may be left out. A final * repeats the last.
+  std::string_view inputs;
+  Lowering (*prepare)(Attributes&);
+  size_t most_outputs = 1;
+};
+
+Role role_of(std::string_view inputs, size_t i);
+
+using Operators = std::vector<Operator>;
+
+/// Sorted by name.
+const Operators& operators();
+/// Null if there is none.
+const Operator* find_operator(std::string_view name);
+
+// The families, each in a file in operators/.
+
+Operators activation_operators();
+Operators arithmetic_operators();
+Operators attention_operators();
+Operators convolution_operators();
+Operators indexing_operators();
+Operators loss_operators();
+Operators normalisation_operators();
+Operators product_operators();
+Operators recurrent_operators();
+Operators reduction_operators();
+Operators resampling_operators();
+Operators shape_operators();
+Operators value_operators();
+
+}  // namespace ferry::onnx

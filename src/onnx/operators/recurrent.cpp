@@ -1,0 +1,212 @@
+// RNN, GRU and LSTM are unrolled along the sequence that each run is given.
+
+#include <algorithm>
+#include <map>
+
+#include "onnx/lowering.hpp"
+
+namespace ferry::onnx {
+namespace {
+
+enum class Kind { rnn, gru, lstm };
+enum Input { sequence, input_weights, state_weights, biases, lengths, first_h, first_c, peepholes };
+
+constexpr int64_t longest_sequence = 1 << 20;
+
+/// Those that take an alpha or a beta take the next one in the node's lists.
+std::vector<Activation> activations_of(Attributes& attributes,
+                                       const std::vector<std::string_view>& defaults) {
+  std::vector<double> alphas = attributes.reals("activation_alpha");
+  std::vector<double> betas = attributes.reals("activation_beta");
+  std::ranges::reverse(alphas);
+  std::ranges::reverse(betas);
+  const auto next = [](std::vector<double>& list, double otherwise) {
+    const double value = list.empty() ? otherwise : list.back();
+    if (!list.empty()) list.pop_back();
+    return value;
+  };
+  const std::map<std::string_view, Activation> simple = {{"Relu", Activation(relu)},
+                                                         {"Tanh", Activation(tanh)},
+                                                         {"Sigmoid", Activation(sigmoid)},
+                                                         {"Softsign", Activation(softsign)},
+                                                         {"Softplus", Activation(softplus)}};
+  std::vector<Activation> all;
+  const std::vector<std::string_view> given = attributes.texts("activations");
+  if (!given.empty() && given.size() < defaults.size())
+    attributes.refuse("with too few activations");
+  for (const std::string_view name : given.empty() ? defaults : given) {
+    if (simple.contains(name)) {
+      all.push_back(simple.at(name));
+    } else if (name == "LeakyRelu") {
+      all.emplace_back([a = next(alphas, 0.01F)](const Tensor& x) { return leaky_relu(x, a); });
+    } else if (name == "Elu") {
+      all.emplace_back([a = next(alphas, 1)](const Tensor& x) { return elu(x, a); });
+    } else if (name == "HardSigmoid") {
+      const double a = next(alphas, 0.2F), b = next(betas, 0.5);
+      all.emplace_back([=](const Tensor& x) { return clip(a * x + b, 0, 1); });
+    } else {
+      attributes.refuse(fmt::format("with the activation {}", name));
+    }
+  }
+  return all;
+}
+
+struct Carried {
+  Tensor h, c;
+};
+
+/// The weights of one direction. `bias` is what is added to the state's product.
+struct Direction {
+  Tensor weight, bias, peepholes;
+  const Activation* activations;
+};
+
+class Recurrence {
+ public:
+  Recurrence(Attributes& attributes, Kind kind)
+      : kind_(kind),
+        direction_(attributes.choice("direction", {"forward", "reverse", "bidirectional"})),
+        is_batch_first_(attributes.flag("layout")),
+        resets_last_(kind == Kind::gru && attributes.flag("linear_before_reset")),
+        couples_gates_(kind == Kind::lstm && attributes.flag("input_forget")),
+        limit_(attributes.real("clip", infinity)) {
+    attributes.ignore("hidden_size");
+    if (attributes.opset() < 7) attributes.ignore("output_sequence");
+    std::vector<std::string_view> defaults;
+    for (int64_t i = 0; i < directions(); ++i) {
+      if (kind != Kind::rnn) defaults.emplace_back("Sigmoid");
+      defaults.insert(defaults.end(), kind == Kind::lstm ? 2 : 1, "Tanh");
+    }
+    activations_ = activations_of(attributes, defaults);
+  }
+
+  Results operator()(const Call& call) const {
+    check_shapes(call);
+    std::vector<Tensor> y, h, c;
+    for (int64_t i = 0; i < directions(); ++i) {
+      const Carried last = run(call, i, y.emplace_back());
+      h.push_back(last.h);
+      c.push_back(last.c);
+    }
+    const int axis = is_batch_first_ ? 1 : 0;
+    const Tensor all = stack(y, 1);
+    return {is_batch_first_ ? permute(all, {2, 0, 1, 3}) : all, stack(h, axis), stack(c, axis)};
+  }
+
+ private:
+  int64_t directions() const { return direction_ == "bidirectional" ? 2 : 1; }
+  int64_t gates() const { return kind_ == Kind::lstm ? 4 : kind_ == Kind::gru ? 3 : 1; }
+  Tensor time_first(const Tensor& x) const { return is_batch_first_ ? swap_axes(x, 0, 1) : x; }
+
+  void check_shapes(const Call& call) const {
+    expect(call.shape(sequence).rank() == 3, "a sequence of 3 axes, found {}",
+           call.shape(sequence));
+    const Shape x = time_first(call[sequence]).shape();
+    expect(x[0] >= 1 && x[0] <= longest_sequence, "from 1 to {} steps, found {}", longest_sequence,
+           x[0]);
+    const int64_t size = call[state_weights].size(-1), rows = gates() * size, count = directions();
+    const Shape state = is_batch_first_ ? Shape{x[1], count, size} : Shape{count, x[1], size};
+    const Shape wanted[] = {call.shape(sequence),
+                            {count, rows, x[2]},
+                            {count, rows, size},
+                            {count, 2 * rows},
+                            {x[1]},
+                            state,
+                            state,
+                            {count, 3 * size}};
+    for (size_t i = 0; i < call.size(); ++i) {
+      if (!call.has(i)) continue;
+      expect(call.shape(i) == wanted[i], "shape {} for input {}, found {}", wanted[i], i,
+             call.shape(i));
+    }
+  }
+
+  /// Sets `y` to [time, batch, size].
+  Carried run(const Call& call, int64_t which, Tensor& y) const {
+    const auto own = [&](Input i) { return call.has(i) ? select(call[i], 0, which) : Tensor(); };
+    const int64_t size = call[state_weights].size(-1), rows = gates() * size;
+    const Tensor bias = own(biases);
+    const auto half = [&](int64_t i) {
+      return bias.has_value() ? slice(bias, 0, {i * rows, (i + 1) * rows}) : Tensor();
+    };
+    const Direction direction = {own(state_weights), half(1), own(peepholes),
+                                 &activations_[which * (static_cast<int>(kind_) + 1)]};
+    const Tensor inputs = affine_map(time_first(call[sequence]), own(input_weights), half(0));
+    const auto first = [&](Input i) {
+      if (!call.has(i)) return filled(inputs, {inputs.size(1), size}, 0);
+      return select(time_first(call[i]), 0, which).to(inputs.dtype());
+    };
+    Carried state = {first(first_h), first(first_c)};
+    std::vector<Tensor> steps = unstack(inputs);
+    const bool goes_back = which == 1 || direction_ == "reverse";
+    for (int64_t i = 0; i < inputs.size(0); ++i) {
+      const int64_t time = goes_back ? inputs.size(0) - 1 - i : i;
+      Carried next = step(direction, steps[time], state);
+      steps[time] = next.h;
+      if (call.has(lengths)) {
+        const Tensor goes_on = unsqueeze(call[lengths] > time, 1);
+        steps[time] = where(goes_on, next.h, 0);
+        next = {where(goes_on, next.h, state.h), where(goes_on, next.c, state.c)};
+      }
+      state = next;
+    }
+    y = stack(steps);
+    return state;
+  }
+
+  Carried step(const Direction& direction, const Tensor& x, const Carried& state) const {
+    const int64_t size = state.h.size(1);
+    const auto gate = [&](const Tensor& all, int axis, int64_t i, int64_t count = 1) {
+      return all.has_value() ? slice(all, axis, {i * size, (i + count) * size}) : Tensor();
+    };
+    const auto from_state = [&](const Tensor& h, int64_t i, int64_t count) {
+      return affine_map(h, gate(direction.weight, 0, i, count), gate(direction.bias, 0, i, count));
+    };
+    const auto f = [&](int which, const Tensor& sum) {
+      return direction.activations[which](limit_ < infinity ? clip(sum, -limit_, limit_) : sum);
+    };
+    if (kind_ == Kind::rnn) return {f(0, x + from_state(state.h, 0, 1)), state.c};
+
+    if (kind_ == Kind::gru) {
+      const Tensor held = from_state(state.h, 0, resets_last_ ? 3 : 2);
+      const Tensor update = f(0, gate(x, 1, 0) + gate(held, 1, 0));
+      const Tensor reset = f(0, gate(x, 1, 1) + gate(held, 1, 1));
+      const Tensor kept =
+          resets_last_ ? reset * gate(held, 1, 2) : from_state(reset * state.h, 2, 1);
+      return {(1 - update) * f(1, gate(x, 1, 2) + kept) + update * state.h, state.c};
+    }
+
+    const Tensor sums = x + from_state(state.h, 0, 4);
+    const auto opening = [&](int64_t i, const Tensor& c) {
+      const Tensor peephole = gate(direction.peepholes, 0, i);
+      return f(0, peephole.has_value() ? gate(sums, 1, i) + peephole * c : gate(sums, 1, i));
+    };
+    const Tensor input = opening(0, state.c);
+    const Tensor forget = couples_gates_ ? 1 - input : opening(2, state.c);
+    const Tensor c = forget * state.c + input * f(1, gate(sums, 1, 3));
+    return {opening(1, c) * direction.activations[2](c), c};
+  }
+
+  Kind kind_;
+  std::string direction_;
+  bool is_batch_first_, resets_last_, couples_gates_;
+  double limit_;
+  std::vector<Activation> activations_;
+};
+
+template <Kind kind>
+Lowering prepare(Attributes& attributes) {
+  return Recurrence(attributes, kind);
+}
+
+}  // namespace
+
+Operators recurrent_operators() {
+  return {
+      {"GRU", 3, "xwwWXX", prepare<Kind::gru>, 2},
+      {"LSTM", 1, "xwwWXXXW", prepare<Kind::lstm>, 3},
+      {"RNN", 1, "xwwWXX", prepare<Kind::rnn>, 2},
+  };
+}
+
+}  // namespace ferry::onnx

@@ -1,0 +1,113 @@
+#include "onnx/lowering.hpp"
+
+namespace ferry::onnx {
+namespace {
+
+/// Each keeps the reduced axes.
+using Reduction = Tensor (*)(const Tensor&, const Integers& axes);
+
+ReduceOptions over(const Integers& axes) { return {.axis = axes, .keep_axes = true}; }
+
+/// Halves are summed and squared in f32, and integers in i64.
+Tensor wide(const Tensor& x) { return is_floating(x.dtype()) ? widened(x) : x.to(DType::i64); }
+
+/// For a function that gives reals even of integers.
+Tensor real(const Tensor& x) { return is_floating(x.dtype()) ? widened(x) : x.to(DType::f64); }
+
+Tensor total(const Tensor& x, const Integers& axes) { return sum(x, over(axes)); }
+Tensor l1(const Tensor& x, const Integers& axes) { return total(abs(x), axes); }
+Tensor squares(const Tensor& x, const Integers& axes) { return total(square(wide(x)), axes); }
+Tensor l2(const Tensor& x, const Integers& axes) { return sqrt(squares(real(x), axes)); }
+Tensor log_sum(const Tensor& x, const Integers& axes) { return log(total(real(x), axes)); }
+Tensor log_sum_exp(const Tensor& x, const Integers& axes) { return logsumexp(real(x), over(axes)); }
+
+Tensor average(const Tensor& x, const Integers& axes) {
+  if (is_floating(x.dtype())) return mean(x, over(axes));
+  const Tensor sums = total(x, axes);
+  return quotient(sums, filled(sums, {}, core::picked(x.shape(), axes).elements()));
+}
+
+template <bool is_max>
+Tensor extremes(const Tensor& x, const Integers& axes) {
+  if (x.elements() > 0) return is_max ? max(x, over(axes)) : min(x, over(axes));
+  return broadcast_to(extreme(x.dtype(), is_max), total(x, axes).shape());
+}
+
+/// No primitive multiplies along an axis, so its two halves are multiplied until one is left.
+Tensor multiplied(const Tensor& input, const Integers& axes) {
+  if (input.elements() == 0) return ones_like(total(input, axes));
+  Tensor x = wide(input);
+  for (const int axis : axes) {
+    while (x.size(axis) > 1) {
+      const int64_t half = x.size(axis) / 2;
+      const std::vector<Tensor> parts = split(x, {half, half, x.size(axis) % 2}, axis);
+      x = concatenate({parts[0] * parts[1], parts[2]}, axis);
+    }
+  }
+  return x;
+}
+
+template <Reduction f, int axes_as_input_since = 18>
+Lowering reduction(Attributes& attributes) {
+  const IntegerList given(attributes, "axes", 1, axes_as_input_since);
+  const bool keeps_axes = attributes.flag("keepdims", true);
+  return [=, none_means_all = !attributes.flag("noop_with_empty_axes")](const Call& call) {
+    const Tensor x = call[0];
+    Integers axes = axes_of(x, given(call));
+    if (axes.empty() && none_means_all) axes = axes_from(0, x.rank());
+    Shape shape;
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      const bool is_reduced = core::contains(axes, axis);
+      if (!is_reduced || keeps_axes) shape.push_back(is_reduced ? 1 : x.size(axis));
+    }
+    return reshape(f(x, axes).to(x.dtype()), shape);
+  };
+}
+
+template <Tensor (*f)(const Tensor&, const ReduceOptions&)>
+Lowering position(Attributes& attributes) {
+  const int64_t given = attributes.integer("axis", 0);
+  const bool keeps_axes = attributes.flag("keepdims", true);
+  return [=, takes_last = attributes.flag("select_last_index")](const Call& call) {
+    const Tensor x = call[0];
+    const int axis = axis_of(x, given);
+    if (!takes_last) return f(x, {axis, keeps_axes});
+    return x.size(axis) - 1 - f(flip(x, axis), {axis, keeps_axes});
+  };
+}
+
+Lowering prepare_running_sum(Attributes& attributes) {
+  const bool is_exclusive = attributes.flag("exclusive"), is_reversed = attributes.flag("reverse");
+  return [=](const Call& call) {
+    Tensor x = call[0];
+    const int axis = axis_of(x, call.integer(1));
+    if (is_reversed) x = flip(x, axis);
+    if (is_exclusive) {
+      x = concatenate({zeros_like(slice(x, axis, {0, 1})), slice(x, axis, {0, -1})}, axis);
+    }
+    const Tensor sums = cumsum(x, axis).to(x.dtype());
+    return is_reversed ? flip(sums, axis) : sums;
+  };
+}
+
+}  // namespace
+
+Operators reduction_operators() {
+  return {
+      {"ArgMax", 1, "x", position<argmax>},
+      {"ArgMin", 1, "x", position<argmin>},
+      {"CumSum", 11, "xh", prepare_running_sum},
+      {"ReduceL1", 1, "xH", reduction<l1>},
+      {"ReduceL2", 1, "xH", reduction<l2>},
+      {"ReduceLogSum", 1, "xH", reduction<log_sum>},
+      {"ReduceLogSumExp", 1, "xH", reduction<log_sum_exp>},
+      {"ReduceMax", 1, "xH", reduction<extremes<true>>},
+      {"ReduceMean", 1, "xH", reduction<average>},
+      {"ReduceMin", 1, "xH", reduction<extremes<false>>},
+      {"ReduceProd", 1, "xH", reduction<multiplied>},
+      {"ReduceSum", 1, "xH", reduction<total, 13>},
+      {"ReduceSumSquare", 1, "xH", reduction<squares>},
+  };
+}
+
+}  // namespace ferry::onnx

@@ -1,0 +1,249 @@
+// Resize works along one axis at a time. Which inputs each output takes, and with what weights, is
+// worked out on the host.
+
+#include "ferry/resampling.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "onnx/lowering.hpp"
+
+namespace ferry::onnx {
+namespace {
+
+constexpr double longest_axis = 1 << 24;
+
+/// What becomes of one axis.
+struct Stretch {
+  int64_t in, out;
+  double length;              ///< `out` before it is rounded.
+  double start = 0, end = 1;  ///< The part that tf_crop_and_resize takes.
+
+  double scale() const { return length / static_cast<double>(in); }
+  /// Multiplied first, so that a place which should be whole is.
+  double unscaled(double place) const { return place * static_cast<double>(in) / length; }
+};
+
+struct Method {
+  std::string mode, transformation = "asymmetric", rounding;
+  double cubic_a = -0.75, outside_value = 0;
+  bool excludes_outside = false, antialiases = false;
+
+  /// Where in the input an output lies.
+  double source(const Stretch& axis, double place) const {
+    const auto in = static_cast<double>(axis.in), out = static_cast<double>(axis.out);
+    if (transformation == "asymmetric") return axis.unscaled(place);
+    if (transformation == "tf_half_pixel_for_nn") return axis.unscaled(place + 0.5);
+    if (transformation == "align_corners") return out > 1 ? place * (in - 1) / (out - 1) : 0;
+    if (transformation == "tf_crop_and_resize") {
+      const double span = (axis.end - axis.start) * (in - 1);
+      return axis.start * (in - 1) + (out > 1 ? place * span / (out - 1) : span / 2);
+    }
+    if (transformation == "pytorch_half_pixel" && out == 1) return 0;
+    const bool is_centred = transformation == "half_pixel_symmetric";
+    return axis.unscaled(place + 0.5) - 0.5 + (is_centred ? in / 2 * (1 - out / axis.length) : 0);
+  }
+
+  /// Until opset 11 there was no choice of rounding.
+  double nearest(const Stretch& axis, double place) const {
+    if (rounding == "round_prefer_floor") return std::ceil(place - 0.5);
+    if (rounding == "round_prefer_ceil") return std::floor(place + 0.5);
+    const bool goes_up = rounding.empty() ? axis.scale() < 1 : rounding == "ceil";
+    return goes_up ? std::ceil(place) : std::floor(place);
+  }
+
+  double weight(double distance) const {
+    const double d = std::abs(distance);
+    if (mode == "linear") return std::max(1 - d, 0.0);
+    if (d <= 1) return ((cubic_a + 2) * d - (cubic_a + 3)) * d * d + 1;
+    return d < 2 ? cubic_a * (((d - 5) * d + 8) * d - 4) : 0;
+  }
+};
+
+/// [taps, outputs]
+struct Taps {
+  Tensor indices, weights;
+};
+
+Taps taps_for(const Method& method, const Stretch& axis, const std::vector<double>& sources) {
+  const double narrowing = method.antialiases ? std::min(axis.scale(), 1.0) : 1;
+  const bool is_nearest = method.mode == "nearest";
+  const double reach = std::ceil((method.mode == "cubic" ? 2 : 1) / narrowing);
+  const int64_t count = is_nearest ? 1 : 2 * static_cast<int64_t>(reach);
+  const auto last = static_cast<double>(axis.in - 1);
+  Integers indices;
+  std::vector<double> weights;
+  for (const double source : sources) {
+    const double first = is_nearest ? method.nearest(axis, source) : std::floor(source) - reach + 1;
+    for (int64_t tap = 0; tap < count; ++tap) {
+      const double place = first + static_cast<double>(tap), inside = std::clamp(place, 0.0, last);
+      const bool is_excluded = method.excludes_outside && place != inside;
+      indices.push_back(static_cast<int64_t>(inside));
+      weights.push_back(is_excluded ? 0 : method.weight((place - source) * narrowing));
+    }
+  }
+  const Tensor shares = transpose(Tensor(weights, {axis.out, count}));
+  return {transpose(Tensor(indices, {axis.out, count})), shares / sum(shares, {.axis = 0})};
+}
+
+Tensor resized(const Call& call, const Tensor& x, int axis, const Stretch& stretch,
+               const Method& method) {
+  std::vector<double> sources;
+  for (int64_t i = 0; i < stretch.out; ++i) sources.push_back(method.source(stretch, i));
+  const Taps taps = taps_for(method, stretch, sources);
+  const auto tap = [&](int64_t i) {
+    return gather(x, call.placed(select(taps.indices, 0, i)), axis);
+  };
+  const auto weight = [&](int64_t i) {
+    return along_axis(call.placed(select(taps.weights, 0, i).to(x.dtype())), x, axis);
+  };
+  Tensor y = method.mode == "nearest" ? tap(0) : tap(0) * weight(0);
+  for (int64_t i = 1; i < taps.indices.size(0); ++i) y += tap(i) * weight(i);
+  if (method.transformation != "tf_crop_and_resize") return y;
+  const Tensor places = Tensor(sources, {stretch.out});
+  const Tensor is_inside = call.placed((places >= 0) & (places <= stretch.in - 1));
+  return where(along_axis(is_inside, x, axis), y, filled(y, {}, method.outside_value));
+}
+
+Tensor resized(const Call& call, const std::vector<Stretch>& stretches, const Method& method) {
+  const Tensor input = call[0];
+  // Gathering in the order of memory spares a copy, and keeps the channels last if they are.
+  const Shape order = core::memory_order(layout_of(input));
+  Tensor x = permute(method.mode == "nearest" ? input : widened(input), order);
+  Shape back = order;
+  for (int place = x.rank() - 1; place >= 0; --place) {
+    const Stretch& stretch = stretches[order[place]];
+    back[static_cast<int>(order[place])] = place;
+    if (stretch.scale() == 1 && stretch.start == 0 && stretch.end == 1) continue;
+    x = stretch.out == 0 ? slice(x, place, {0, 0}) : resized(call, x, place, stretch, method);
+  }
+  const bool rounds = method.mode != "nearest" && !is_floating(input.dtype());
+  expect(!rounds, "reals to interpolate, found {}", input.dtype());
+  return permute(x, back).to(input.dtype());
+}
+
+Stretch stretch_to(int64_t in, double length, double rounded) {
+  expect(length >= 0 && length <= longest_axis && (in > 0 || length == 0),
+         "a new size from 0 to {} for an axis of size {}, found {}", longest_axis, in, length);
+  return {in, static_cast<int64_t>(rounded), length};
+}
+
+/// Runtimes multiply in f32, in which 10 * 0.7 is 7.
+Stretch stretch_by(int64_t in, double scale) {
+  const float length = static_cast<float>(in) * static_cast<float>(scale);
+  return stretch_to(in, static_cast<double>(in) * scale, std::floor(length));
+}
+
+std::vector<Stretch> unchanged(const Shape& shape) {
+  std::vector<Stretch> stretches;
+  for (const int64_t size : shape) stretches.push_back({size, size, static_cast<double>(size)});
+  return stretches;
+}
+
+/// Upsample, and Resize in opset 10.
+Lowering prepare_upsample(Attributes& attributes) {
+  const Method method = {attributes.choice("mode", {"nearest", "linear"})};
+  const auto stored = attributes.opset() < 9 ? attributes.reals("scales") : std::vector<double>();
+  return [=](const Call& call) {
+    const std::vector<double> scales = call.has(1) ? call.reals(1) : stored;
+    std::vector<Stretch> stretches = unchanged(call.shape(0));
+    expect(scales.size() == stretches.size(), "{} scales, found {}", stretches.size(),
+           scales.size());
+    for (size_t i = 0; i < scales.size(); ++i)
+      stretches[i] = stretch_by(stretches[i].in, scales[i]);
+    return resized(call, stretches, method);
+  };
+}
+
+class Resize {
+ public:
+  explicit Resize(Attributes& attributes)
+      : method_{attributes.choice("mode", {"nearest", "linear", "cubic"}),
+                attributes.choice(
+                    "coordinate_transformation_mode",
+                    {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                     "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}),
+                attributes.choice("nearest_mode",
+                                  {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
+                attributes.real("cubic_coeff_a", -0.75),
+                attributes.real("extrapolation_value", 0),
+                attributes.flag("exclude_outside"),
+                attributes.flag("antialias")},
+        policy_(attributes.choice("keep_aspect_ratio_policy",
+                                  {"stretch", "not_larger", "not_smaller"})),
+        axes_(attributes.integers("axes")),
+        needs_whole_sizes_(attributes.opset() < 18 && method_.transformation == "align_corners") {}
+
+  Results operator()(const Call& call) const {
+    const Tensor x = call[0];
+    const Integers axes = axes_.empty() ? axes_from(0, x.rank()) : axes_of(x, axes_);
+    const std::vector<double> scales = call.reals(2), sizes = call.reals(3);
+    expect(scales.size() + sizes.size() == axes.size() && (scales.empty() || sizes.empty()),
+           "{} scales or as many sizes, found {} and {}", axes.size(), scales.size(), sizes.size());
+    std::vector<Stretch> stretches = unchanged(x.shape());
+    for (size_t i = 0; i < axes.size(); ++i) {
+      Stretch& stretch = stretches[axes[i]];
+      if (sizes.empty()) {
+        stretch = stretch_by(stretch.in, scales[i]);
+        expect(!needs_whole_sizes_ || static_cast<float>(stretch.length) == stretch.out,
+               "a whole size to align corners with, found {:g}. Before opset 18, ONNX's tests and "
+               "its runtimes disagree on what that means. Export with sizes, or a later opset",
+               stretch.length);
+      } else {
+        const double length =
+            policy_ == "stretch" ? sizes[i] : common_scale(x, axes, sizes) * stretch.in;
+        stretch = stretch_to(stretch.in, length, std::round(length));
+      }
+    }
+    if (method_.transformation == "tf_crop_and_resize") crop(stretches, axes, call.reals(1));
+    return resized(call, stretches, method_);
+  }
+
+ private:
+  double common_scale(const Tensor& x, const Integers& axes,
+                      const std::vector<double>& sizes) const {
+    std::vector<double> scales;
+    for (size_t i = 0; i < axes.size(); ++i) scales.push_back(sizes[i] / x.size(axes[i]));
+    return policy_ == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales);
+  }
+
+  static void crop(std::vector<Stretch>& stretches, const Integers& axes,
+                   const std::vector<double>& region) {
+    const auto is_tame = [](double bound) { return std::abs(bound) <= longest_axis; };
+    expect(region.size() == 2 * axes.size() && std::ranges::all_of(region, is_tame),
+           "a region of {} finite numbers", 2 * axes.size());
+    for (size_t i = 0; i < axes.size(); ++i) {
+      stretches[axes[i]].start = region[i];
+      stretches[axes[i]].end = region[i + axes.size()];
+    }
+  }
+
+  Method method_;
+  std::string policy_;
+  Integers axes_;
+  bool needs_whole_sizes_;
+};
+
+Lowering prepare_resize(Attributes& attributes) {
+  return attributes.opset() < 11 ? prepare_upsample(attributes) : Resize(attributes);
+}
+
+Lowering prepare_grid_sample(Attributes& attributes) {
+  attributes.choice("mode", {attributes.opset() < 20 ? "bilinear" : "linear"});
+  const bool to_border = attributes.choice("padding_mode", {"zeros", "border"}) == "border";
+  const GridSampleOptions options = {to_border ? PaddingMode::border : PaddingMode::zeros,
+                                     attributes.flag("align_corners")};
+  return [=](const Call& call) { return grid_sample(call[0], call[1], options).to(call.dtype(0)); };
+}
+
+}  // namespace
+
+Operators resampling_operators() {
+  return {
+      {"GridSample", 16, "xx", prepare_grid_sample},
+      {"Resize", 10, "xHHH", prepare_resize},
+      {"Upsample", 7, "xH", prepare_upsample},
+  };
+}
+
+}  // namespace ferry::onnx

@@ -1,0 +1,118 @@
+// Which nodes run, in what order, and for how long their values are kept.
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/format.hpp"
+#include "onnx/graph.hpp"
+
+namespace ferry::onnx {
+namespace {
+
+void bypass_identities(Graph& graph) {
+  std::vector<int> origin(graph.values.size());
+  std::iota(origin.begin(), origin.end(), 0);
+  for (Node& node : graph.nodes) {
+    for (int& input : node.inputs) input = input == absent ? absent : origin[input];
+    for (Condition& condition : node.conditions) condition.value = origin[condition.value];
+    if (node.type == "Identity" && node.inputs.size() == 1 && node.outputs.size() == 1 &&
+        node.inputs[0] != absent && node.outputs[0] != absent) {
+      origin[node.outputs[0]] = node.inputs[0];
+    }
+  }
+  for (int& output : graph.outputs) output = origin[output];
+}
+
+bool gives_any(const Node& node, const std::vector<bool>& is_used) {
+  return std::ranges::any_of(node.outputs,
+                             [&](int output) { return output != absent && is_used[output]; });
+}
+
+}  // namespace
+
+std::vector<int> Node::needs() const {
+  std::vector<int> all = inputs;
+  std::erase(all, absent);
+  for (const Condition& condition : conditions) all.push_back(condition.value);
+  return all;
+}
+
+std::vector<int> producers_of(const Graph& graph) {
+  std::vector<int> producers(graph.values.size(), absent);
+  for (size_t number = 0; number < graph.nodes.size(); ++number) {
+    for (const int output : graph.nodes[number].outputs) {
+      if (output != absent) producers[output] = static_cast<int>(number);
+    }
+  }
+  return producers;
+}
+
+// A walk in depth, with a stack of its own since a chain of nodes may be very long.
+void sort_nodes(Graph& graph) {
+  enum class Mark { unseen, open, done };
+  struct Visit {
+    int node;
+    std::vector<int> needs;
+  };
+  const std::vector<int> producers = producers_of(graph);
+  std::vector<Mark> marks(graph.nodes.size(), Mark::unseen);
+  std::vector<Visit> stack;
+  const auto visit = [&](int node) {
+    if (node == absent || marks[node] == Mark::done) return;
+    if (marks[node] == Mark::open) {
+      throw Malformed(fmt::format("its graph has a cycle: node \"{}\" depends on its own output",
+                                  graph.nodes[node].name));
+    }
+    marks[node] = Mark::open;
+    stack.push_back({node, graph.nodes[node].needs()});
+  };
+  std::vector<Node> sorted;
+  for (int root = 0; root < std::ssize(graph.nodes); ++root) {
+    for (visit(root); !stack.empty();) {
+      if (Visit& top = stack.back(); top.needs.empty()) {
+        marks[top.node] = Mark::done;
+        sorted.push_back(std::move(graph.nodes[top.node]));
+        stack.pop_back();
+      } else {
+        const int value = top.needs.back();
+        top.needs.pop_back();
+        visit(producers[value]);
+      }
+    }
+  }
+  graph.nodes = std::move(sorted);
+}
+
+std::vector<bool> used_values(const Graph& graph) {
+  std::vector<bool> is_used(graph.values.size());
+  for (const int output : graph.outputs) is_used[output] = true;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (!gives_any(*node, is_used)) continue;
+    for (const int value : node->needs()) is_used[value] = true;
+  }
+  return is_used;
+}
+
+void prune(Graph& graph) {
+  bypass_identities(graph);
+  const std::vector<bool> is_used = used_values(graph);
+  std::erase_if(graph.nodes, [&](const Node& node) { return !gives_any(node, is_used); });
+}
+
+void drop_unused_inputs(Graph& graph) {
+  const std::vector<bool> is_used = used_values(graph);
+  std::erase_if(graph.inputs, [&](int input) { return !is_used[input]; });
+}
+
+void mark_last_uses(Graph& graph) {
+  std::vector<bool> is_needed_later(graph.values.size());
+  for (const int output : graph.outputs) is_needed_later[output] = true;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    for (const int value : node->needs()) {
+      if (!is_needed_later[value]) node->last_uses.push_back(value);
+      is_needed_later[value] = true;
+    }
+  }
+}
+
+}  // namespace ferry::onnx

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/files.hpp"
+#include "onnx/proto.hpp"
+
+namespace ferry::onnx {
+
+/// The bytes of a model, and the way to its tensors.
+class Source {
+ public:
+  /// The file is mapped, and weights are read past the mapping, so they are in memory only once.
+  explicit Source(const std::string& path);
+  explicit Source(std::span<const std::byte> bytes);
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+  ~Source();
+
+  /// For messages.
+  std::string name() const { return file_ ? file_->path() : "the model in memory"; }
+  std::string_view bytes() const { return bytes_; }
+
+  /// Checks the sizes against the data before it allocates. Throws Malformed.
+  Tensor tensor(const TensorProto& proto) const;
+
+ private:
+  Tensor from_bytes(const TensorProto& proto, DType dtype, const Shape& shape) const;
+  Tensor from_external_file(const TensorProto& proto, DType dtype, const Shape& shape) const;
+
+  std::optional<core::InputFile> file_;
+  std::string_view bytes_;
+};
+
+}  // namespace ferry::onnx

@@ -1,0 +1,184 @@
+// What ONNX's suite leaves out.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "onnx/loading.hpp"
+#include "support/scratch.hpp"
+#include "writing.hpp"
+
+namespace ferry::testing {
+namespace {
+
+/// One node. The first tensor is its input, and the others are stored.
+Tensor applied(const std::string& type, const Tensors& inputs,
+               const std::vector<Message>& attributes = {}, int opset = 17) {
+  GraphWriter graph;
+  graph.input("0", Words(inputs[0].rank(), "?"), onnx_type(inputs[0].dtype()));
+  Words names = {"0"};
+  for (size_t i = 1; i < inputs.size(); ++i)
+    graph.stored(names.emplace_back(std::to_string(i)), inputs[i]);
+  return to(graph.node(type, names, "y", attributes).output("y").load(opset),
+            inputs[0].device())(inputs[0]);
+}
+
+TEST(Operators, MeanWhatTheModelsOpsetSays) {
+  on_every_target(
+      [](const Target& target) {
+        const auto softmax_in = [&](int opset) {
+          const GraphWriter graph =
+              GraphWriter().input("x", {"1", "2", "2"}).node("Softmax", {"x"}, "y").output("y");
+          return target.prepare(graph.load(opset))(zeros({1, 2, 2}).to(target.device));
+        };
+        EXPECT_TRUE(holds(softmax_in(11), {0.25, 0.25, 0.25, 0.25}));
+        EXPECT_TRUE(holds(softmax_in(13), {0.5, 0.5, 0.5, 0.5}));
+      },
+      OpenCl::run);
+
+  const Tensor x = Tensor({1.F, 2.F, 3.F, 4.F}, {2, 2}), b = Tensor({10.F, 20.F}, {2});
+  const std::vector<Message> by_rows = {integer_attribute("broadcast", 1),
+                                        integer_attribute("axis", 0)};
+  EXPECT_TRUE(holds(applied("Add", {x, b}, by_rows, 6), {11, 12, 23, 24}));
+  EXPECT_THROW(applied("Add", {x, b}, by_rows, 7), FileError);
+  EXPECT_TRUE(holds(applied("ReduceSum", {x}, {list_attribute("axes", {0})}, 12), {4, 6}));
+  EXPECT_THROW(applied("ReduceSum", {x}, {list_attribute("axes", {0})}, 13), FileError);
+  EXPECT_THROW(applied("ReduceSum", {x, integers({0})}, {}, 12), FileError);
+}
+
+TEST(Operators, DivideIntegersExactly) {
+  const std::vector<int64_t> edges = {
+      1,        2, 3, 7, 1000003, (int64_t{1} << 53) + 1, (int64_t{1} << 62) + 12345, INT64_MAX - 1,
+      INT64_MAX};
+  std::vector<int64_t> a, b, quotients, remainders;
+  for (const int64_t top : edges) {
+    for (const int64_t bottom : edges) {
+      for (const int signs : {0, 1, 2, 3}) {
+        a.push_back(signs % 2 == 0 ? top : -top);
+        b.push_back(signs / 2 == 0 ? bottom : -bottom);
+        quotients.push_back(a.back() / b.back());
+        remainders.push_back(a.back() % b.back());
+      }
+    }
+  }
+  for (const Device& device : devices()) {
+    if (!has_f64(device)) continue;
+    const Tensors operands = {integers(a).to(device), integers(b)};
+    EXPECT_EQ(applied("Div", operands).to_vector<int64_t>(), quotients) << device.name();
+    EXPECT_EQ(applied("Mod", operands, {integer_attribute("fmod", 1)}).to_vector<int64_t>(),
+              remainders);
+  }
+  EXPECT_EQ(
+      applied("Pow", {integers({3, -1, 2, 7}), integers({39, 101, -1, 0})}).to_vector<int64_t>(),
+      std::vector<int64_t>({4052555153018976267, -1, 0, 1}));
+}
+
+TEST(Operators, MatchTheCLibraryOverTheWholeRange) {
+  const std::pair<const char*, double (*)(double)> functions[] = {
+      {"Asin", std::asin},   {"Acos", std::acos},   {"Atan", std::atan},
+      {"Sinh", std::sinh},   {"Cosh", std::cosh},   {"Asinh", std::asinh},
+      {"Acosh", std::acosh}, {"Atanh", std::atanh}, {"Round", std::nearbyint}};
+  std::vector<float> values = {nan};
+  for (const float size :
+       {0.F, 1e-30F, 1e-4F, 0.3F, 0.5F, 0.9999F, 1.F, 1.0001F, 2.5F, 89.F, 8388609.F, 3e38F, inf}) {
+    values.insert(values.end(), {size, -size});
+  }
+  const Tensor x(values, {values.size()});
+  const auto expect_all = [&](const Tensor& y, const std::function<double(double)>& f) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      const double wanted = static_cast<float>(f(values[i]));
+      const double tolerance = std::isfinite(wanted) ? 1e-6 * std::abs(wanted) : 0;
+      EXPECT_TRUE(holds(select(y, 0, i), {wanted}, tolerance)) << "at " << values[i];
+    }
+  };
+  for (const auto& [name, f] : functions) {
+    SCOPED_TRACE(name);
+    expect_all(applied(name, {x}), f);
+  }
+  expect_all(applied("Mod", {x, full({}, 0.7F)}, {integer_attribute("fmod", 1)}),
+             [](double value) { return std::fmod(value, 0.7F); });
+}
+
+TEST(Operators, NeverTakeAnIndexOutOfRangeForAnother) {
+  const Tensor x = ones({2, 3}), beyond = Tensor(std::vector<int64_t>{0, 4}, {1, 2});
+  EXPECT_TRUE(fails_with<ShapeError>([&] { applied("GatherND", {x, beyond}); }, {"out of range"}));
+  EXPECT_TRUE(fails_with<ShapeError>(
+      [&] {
+        applied("ScatterND", {x, beyond, ones({1})});
+      },
+      {"out of range"}));
+}
+
+/// The types of the nodes that are left, each once.
+std::set<std::string> node_types(const onnx::Source& source) {
+  std::set<std::string> types;
+  for (const onnx::Node& node : onnx::load_graph(source, {}).nodes) types.insert(node.type);
+  return types;
+}
+
+TEST(Patterns, AreFoundInWhatPyTorchExports) {
+  for (const std::string name : {"attention-opset14", "attention-dynamo"}) {
+    const std::set<std::string> types =
+        node_types(onnx::Source(beside_program("fixtures/exported/" + name + "/model.onnx")));
+    for (const char* found : {"Attention", "LayerNormalization", "Gelu"}) {
+      EXPECT_TRUE(types.contains(found)) << found << " in " << name;
+    }
+    for (const char* gone : {"Softmax", "ReduceMean", "Erf", "Tanh"}) {
+      EXPECT_FALSE(types.contains(gone)) << gone << " in " << name;
+    }
+  }
+}
+
+TEST(Patterns, LeaveALookAlikeAlone) {
+  const auto normalising = [](int64_t sum_axis) {
+    return GraphWriter()
+        .input("x", {"2", "2"})
+        .node("ReduceMax", {"x"}, "top", {list_attribute("axes", {1})})
+        .node("Sub", {"x", "top"}, "shifted")
+        .node("Exp", {"shifted"}, "weights")
+        .node("ReduceSum", {"weights"}, "total", {list_attribute("axes", {sum_axis})})
+        .node("Div", {"weights", "total"}, "y")
+        .output("y");
+  };
+  const std::string bytes = normalising(1).file(11);
+  EXPECT_EQ(node_types(onnx::Source(std::as_bytes(std::span(bytes)))),
+            std::set<std::string>{"Softmax"});
+  const Tensor x = log(Tensor({1.F, 3.F, 1.F, 3.F}, {2, 2}));
+  EXPECT_TRUE(holds(normalising(1).load(11)(x), {0.25, 0.75, 0.25, 0.75}));
+  EXPECT_TRUE(holds(normalising(0).load(11)(x), {0.5, 0.5, 0.5, 0.5}));
+}
+
+TEST(Patterns, ComputeAttentionOfOtherShapesNodeByNode) {
+  seed(0);
+  const Tensor q = randn({3, 4}), keys = randn({2, 4, 5}), v = randn({5, 2}),
+               scales = rand({5}) + 1;
+  const OnnxModel model = GraphWriter()
+                              .input("q", {"3", "4"})
+                              .input("keys", {"2", "4", "5"})
+                              .stored("v", v)
+                              .stored("divisor", full({}, 3))
+                              .stored("bias", scales)
+                              .node("MatMul", {"q", "keys"}, "a")
+                              .node("Div", {"a", "divisor"}, "b")
+                              .node("Add", {"bias", "b"}, "c")
+                              .node("Softmax", {"c"}, "d")
+                              .node("MatMul", {"d", "v"}, "y")
+                              .output("y")
+                              .load();
+  EXPECT_TRUE(is_close(model(q, keys), matmul(softmax(matmul(q, keys) / 3 + scales), v), 1e-6));
+}
+
+TEST(Manual, ListsTheOperatorsOfTheTable) {
+  const std::string page = contents_of(beside_program("fixtures/onnx.md"));
+  std::string listed = page.substr(page.find("\nAbs,") + 1), wanted;
+  listed.resize(listed.find('.'));
+  std::replace(listed.begin(), listed.end(), '\n', ' ');
+  for (const onnx::Operator& row : onnx::operators()) {
+    wanted += fmt::format("{}{}", wanted.empty() ? "" : ", ", row.name);
+  }
+  EXPECT_EQ(listed, wanted);
+  EXPECT_NE(page.find(fmt::format("opsets 6 to {}", onnx::newest_opset)), std::string::npos);
+}
+
+}  // namespace
+}  // namespace ferry::testing
