@@ -49,9 +49,7 @@ Candidate Fake::candidate() const {
           }};
 }
 
-std::string name_of(const RunnablePtr& runnable) {
-  return runnable ? runnable->name() : "";
-}
+std::string name_of(const RunnablePtr& runnable) { return runnable ? runnable->name() : ""; }
 
 Problem convolution_problem(const Convolution& op, DType dtype) {
   const auto operand = [&](const Shape& shape) {
