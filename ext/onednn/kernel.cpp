@@ -68,7 +68,12 @@ class Plan {
     execute(calls_, buffers, workspace);
   }
   void refresh(std::span<const Buffer> buffers, Buffer workspace) const {
-    execute(refreshing_calls_, buffers, workspace);
+    // Made anew, since the team of threads need not be the one that the plan was made for.
+    std::vector<Call> calls;
+    calls.reserve(refreshing_calls_.size());
+    for (const Call& call : refreshing_calls_)
+      calls.push_back(reorder(call.bindings[0].second, call.bindings[1].second));
+    execute(calls, buffers, workspace);
   }
 
  private:

@@ -144,6 +144,7 @@ class Fuser {
     for (const Access& read : group.reads()) {
       const auto writer = writer_.find(read.buffer);
       if (writer == writer_.end()) continue;
+      // It may have moved twice: in merging, and then to a producer of its own.
       const int producer = home_[home_[writer->second]];
       const Group& first = groups_[producer];
       if (first.writes.empty()) continue;

@@ -69,7 +69,7 @@ void reshape_column_sums(Group& group, const Shape& shape) {
   if (reduction == nullptr || shape.rank() < 2) return;
   const Shape& own = group.loads[0].shape;
   const int64_t columns = shape[shape.rank() - 1];
-  if (own.elements() != shape.elements() || own[own.rank() - 1] != columns ||
+  if (own.rank() == 0 || own.elements() != shape.elements() || own[own.rank() - 1] != columns ||
       reduction->axes != row_major_order(own.rank() - 1))
     return;
   const std::optional<Formula> load = viewed_formula(Reshape{shape}, group.loads[0], shape);
@@ -125,7 +125,7 @@ std::optional<Group> merged(const Group& first, const Group& second) {
 std::optional<Group> with_sequel(Group reduction, const Group& next) {
   const auto* anchor = std::get_if<Reduction>(&reduction.anchor);
   if (anchor == nullptr || !reduces_rows(reduction) || reduction.is_steady != next.is_steady ||
-      !reduction.overwritten.empty() || !next.overwritten.empty() || !next.sequels.empty()) {
+      !reduction.overwritten.empty() || !next.overwritten.empty()) {
     return std::nullopt;
   }
   const Shape& shape = reduction.loads[0].shape;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
+#include <optional>
 
 #include "ferry/autocast.hpp"
 #include "ferry/elementwise.hpp"
@@ -43,8 +43,9 @@ class Application {
 
   /// Those of q, k and v, as the primitive gives them. All three are asked for with the same `g`.
   const Tensor& gradients(const Tensor& g) {
-    if (std::exchange(last_seed_, Internals::data(g).identity) != Internals::data(g).identity) {
+    if (last_seed_ != Internals::data(g).identity) {
       gradients_ = run({scale_, true}, {result_, aligned(g)});
+      last_seed_ = Internals::data(g).identity;
     }
     return gradients_;
   }
@@ -82,7 +83,7 @@ class Application {
   Tensor offsets_;
   double scale_;
   Tensor result_, gradients_;
-  uint64_t last_seed_ = 0;
+  std::optional<uint64_t> last_seed_;
 };
 
 }  // namespace

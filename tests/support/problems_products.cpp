@@ -176,6 +176,7 @@ std::vector<Case> convolution_cases() {
       {"f16 pointwise layer", square(3, 24, 40, 7, 1, 2), f16},
       {"depthwise layer", square(2, 24, 24, 10, 3, 1, 24), f32},
       {"grouped layer", square(2, 32, 32, 5, 3, 1, 2), f32},
+      {"phases of one pixel and of four", square(1, 8, 8, 3, 3, 2, 2), f32},
       {"huge batch", square(65537, 1, 1, 1, 1), f32},
   };
   std::vector<Case> cases;

@@ -154,13 +154,14 @@ class Lister {
   }
 
   void offer(const StencilShape& shape) {
-    methods_.push_back({fmt::format("stencil-{}x{}x{}", shape.channels, shape.rows, shape.columns),
-                        "stencil", methods_[0].estimate / 2,
-                        [shape](Assembly& assembly, const Product& product, SideReducer* side) {
-                          add_stencil(assembly, product, shape, side);
-                        },
-                        false, false,
-                        product_.side_role == Role::batch && product_.size(Role::column) == 1});
+    methods_.push_back(
+        {.name = fmt::format("stencil-{}x{}x{}", shape.channels, shape.rows, shape.columns),
+         .family = "stencil",
+         .estimate = methods_[0].estimate / 2,
+         .add = [shape](Assembly& assembly, const Product& product,
+                        SideReducer* side) { add_stencil(assembly, product, shape, side); },
+         .is_versatile = false,
+         .gathers_side = product_.side_role == Role::batch && product_.size(Role::column) == 1});
   }
 
   void offer(const HopperShape& shape, bool shares_taps) {

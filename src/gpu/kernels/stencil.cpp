@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/arithmetic.hpp"
+#include "ferry/error.hpp"
 #include "gpu/kernels/streaming.hpp"
 
 namespace ferry::core::gpu {
@@ -37,14 +38,15 @@ int64_t extent_for(int64_t size, int64_t most) {
   return ceil_div(size, ceil_div(size, most));
 }
 
-bool is_weight_gradient(const Product& product) {
+/// As in a weight gradient, and unlike the other directions, whose taps are the depth.
+bool has_taps_for_columns(const Product& product) {
   return product.size(Role::depth) > 0 && product.size(Role::column) > 1;
 }
 
 /// How the work is cut up.
 struct Division {
   Division(const Product& product, const StencilShape& shape, const GpuTraits& traits)
-      : of_weights(is_weight_gradient(product)),
+      : of_weights(has_taps_for_columns(product)),
         image(of_weights ? product.right : product.left),
         other(of_weights ? product.left : product.right) {
     const Role channel_role = product.size(Role::depth) == 0 ? *product.side_role : Role::batch;
@@ -275,13 +277,16 @@ bool suits_stencil(const Product& product) {
   if (product.size(Role::batch) == 1 || product.loops_of(Role::batch).size() > 1 ||
       product.dtype == DType::f64)
     return false;
-  if (is_weight_gradient(product))
+  if (has_taps_for_columns(product))
     return product.size(Role::row) == 1 && product.size(Role::column) <= most_taps;
   return product.size(Role::column) == 1 && product.size(Role::depth) <= most_taps;
 }
 
 void add_stencil(Assembly& assembly, const Product& product, const StencilShape& shape,
                  SideReducer* side) {
+  // It may have been another phase of the same data gradient that was asked about.
+  if (product.size(Role::depth) > 0 && !suits_stencil(product))
+    throw DeviceError("it needs each channel to have a few taps of its own");
   const Division division(product, shape, assembly.traits());
   const int64_t blocks = division.blocks_down * division.blocks_across;
   const int threads = division.across * division.down;
