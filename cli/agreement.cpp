@@ -54,6 +54,13 @@ Json agreement_of(const Workload& work, const Device& device, DType dtype) {
     if (field.param != nullptr)
       field.param->set(*field.param + 0.002 * randn(field.param->shape()));
   }
+  // With half of each relu cut off, a deep untrained network magnifies a rounding until its
+  // gradients are noise. Most units are moved clear of the kink, so that a true fault stands out.
+  for (const Module& module : modules(model)) {
+    if (!module.is<BatchNorm>()) continue;
+    const Param& bias = module.as<BatchNorm>().bias;
+    bias.set(bias + 2.5);
+  }
   const bool is_gpu = device != Device();
   const Outcome plain = outcome_of(work, model, device, DType::f32, true, false);
   const auto errors = [&](const Outcome& outcome) {

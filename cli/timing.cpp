@@ -5,10 +5,11 @@
 #include <cmath>
 
 #include "base/stopwatch.hpp"
+#include "ferry/distributed.hpp"
 
 namespace ferry::cli {
 
-Timing time_step(const std::function<void()>& step, const Device& device) {
+Timing time_step(const std::function<void()>& step, const Device& device, const Ranks* ranks) {
   device.synchronize();
   const auto seconds_per_step = [&](int steps) {
     const core::Stopwatch watch;
@@ -19,7 +20,8 @@ Timing time_step(const std::function<void()>& step, const Device& device) {
   constexpr double round_seconds = 0.3;
   const double first_step = seconds_per_step(1);
   seconds_per_step(4);
-  const int steps = std::max(3, static_cast<int>(round_seconds / seconds_per_step(3)));
+  int steps = std::max(3, static_cast<int>(round_seconds / seconds_per_step(3)));
+  if (ranks != nullptr) steps = ranks->broadcast(Tensor({steps}, {})).item<int>();
   std::array<double, 5> rounds{};
   for (double& ms : rounds) ms = seconds_per_step(steps) * 1e3;
   std::sort(rounds.begin(), rounds.end());

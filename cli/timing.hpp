@@ -4,6 +4,10 @@
 
 #include "ferry/device.hpp"
 
+namespace ferry {
+class Ranks;
+}
+
 namespace ferry::cli {
 
 struct Timing {
@@ -12,8 +16,9 @@ struct Timing {
   double first_step_s;  ///< With compiling and tuning.
 };
 
-/// Times a step in rounds of about 0.3 s, after a warm-up.
-Timing time_step(const std::function<void()>& step, const Device& device);
+/// Times a step in rounds of about 0.3 s, after a warm-up. Ranks take as many steps as the first.
+Timing time_step(const std::function<void()>& step, const Device& device,
+                 const Ranks* ranks = nullptr);
 
 /// To so many decimals, for printing.
 double rounded(double value, int decimals);

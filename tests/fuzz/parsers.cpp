@@ -30,7 +30,9 @@ std::string as_file(std::string_view bytes) {
 void read_all(const StoredArray& array) {
   if (array.type.is_text()) return (void)array.texts();
   (void)array.tensor();
-  if (array.shape.rank() > 0 && array.shape[0] > 0) (void)array.rows({array.shape[0] - 1, 0});
+  if (array.shape.rank() == 0 || array.shape[0] == 0) return;
+  // More rows than the array has could make a shape that is rightly refused.
+  for (const int64_t row : {array.shape[0] - 1, int64_t{0}}) (void)array.rows({row});
 }
 
 void npy(std::string_view bytes) { read_all(parse_npy("input", {bytes})); }
