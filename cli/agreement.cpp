@@ -1,5 +1,6 @@
 #include "agreement.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 namespace ferry::cli {
@@ -8,30 +9,24 @@ namespace {
 /// What one step left behind, on the host.
 struct Outcome {
   std::vector<double> output;
-  /// The changes in the optimiser's moments, which after a first step are the gradients, scaled.
-  std::vector<double> gradients;
+  /// The optimiser's moments for each matrix and filter, which after a first step are the
+  /// gradients, scaled. Vectors are left out: a bias before a norm has a gradient of zero, and so
+  /// of pure rounding.
+  std::vector<std::vector<double>> gradients = {};
 };
-
-std::vector<double> moments_of(const Trial& trial) {
-  std::vector<double> all;
-  if (!trial.optimiser) return all;
-  const detail::Fields fields(*trial.optimiser);
-  for (const detail::Field& field : fields.list()) {
-    if (field.state == nullptr || !is_floating(field.state->dtype())) continue;
-    const std::vector<float> values = cpu(field.state->value()).to_vector<float>();
-    all.insert(all.end(), values.begin(), values.end());
-  }
-  return all;
-}
 
 Outcome outcome_of(const Workload& work, const Chain& model, const Device& device, DType dtype,
                    bool eager, bool allow_tf32) {
   set_allow_tf32(allow_tf32);
   seed(1);
   const Trial trial(work, model, device, dtype, eager);
-  const std::vector<double> before = moments_of(trial);
-  Outcome outcome{cpu(trial.step()).to_vector<double>(), moments_of(trial)};
-  for (size_t i = 0; i < before.size(); ++i) outcome.gradients[i] -= before[i];
+  Outcome outcome{cpu(trial.step()).to_vector<double>()};
+  if (!trial.optimiser) return outcome;
+  const detail::Fields fields(*trial.optimiser);
+  for (const detail::Field& field : fields.list()) {
+    if (field.state == nullptr || field.state->shape().rank() < 2) continue;
+    outcome.gradients.push_back(cpu(field.state->value()).to_vector<double>());
+  }
   return outcome;
 }
 
@@ -41,7 +36,7 @@ double relative_error(const std::vector<double>& found, const std::vector<double
     error += (found[i] - wanted[i]) * (found[i] - wanted[i]);
     size += wanted[i] * wanted[i];
   }
-  return std::sqrt(error / size);
+  return std::isfinite(error) ? std::sqrt(error / std::max(size, 1e-300)) : INFINITY;
 }
 
 }  // namespace
@@ -65,8 +60,14 @@ Json agreement_of(const Workload& work, const Device& device, DType dtype) {
   const Outcome plain = outcome_of(work, model, device, DType::f32, true, false);
   const auto errors = [&](const Outcome& outcome) {
     Json result = {{"output", relative_error(outcome.output, plain.output)}};
-    if (work.job != Job::inference)
-      result["gradients"] = relative_error(outcome.gradients, plain.gradients);
+    if (plain.gradients.empty()) return result;
+    std::vector<double> each;
+    each.reserve(plain.gradients.size());
+    for (size_t i = 0; i < plain.gradients.size(); ++i)
+      each.push_back(relative_error(outcome.gradients[i], plain.gradients[i]));
+    std::sort(each.begin(), each.end());
+    result["median_gradient"] = each[each.size() / 2];
+    result["worst_gradient"] = each.back();
     return result;
   };
   Json result = {{"timed", errors(outcome_of(work, model, device, dtype, false, is_gpu))}};
