@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/environment.hpp"
 #include "base/format.hpp"
 #include "data/inputs.hpp"
 #include "data/rendering.hpp"
@@ -48,12 +49,17 @@ struct Rows {
         fmt::format("{}: expected finite numbers, found {}.", name(indices[row]), *bad));
   }
 
-  /// Do some of its samples hold only whole numbers from 0 to 255, not all 0 or 1?
-  bool looks_like_bytes() const {
+  /// Those of a few samples, spread evenly.
+  std::vector<float> some_values() const {
     constexpr int64_t most_values = 1 << 18;
     const Indices some =
         spread(array.shape[0], std::max<int64_t>(most_values / sample.elements(), 2));
-    const std::vector<float> values = array.rows(some).to_vector<float>();
+    return array.rows(some).to_vector<float>();
+  }
+
+  /// Do some of its samples hold only whole numbers from 0 to 255, not all 0 or 1?
+  bool looks_like_bytes() const {
+    const std::vector<float> values = some_values();
     const auto is_byte = [](float v) { return v >= 0 && v <= UINT8_MAX && v == std::floor(v); };
     return std::ranges::all_of(values, is_byte) && std::ranges::max(values) > 1;
   }
@@ -111,7 +117,9 @@ class ArrayInputs : public Inputs {
   detail::Samples prepared(const Preprocessing& preprocessing,
                            const Augmentation& changes) const override {
     const Rows rows = fitted(preprocessing);
-    const float white = holds_bytes(preprocessing) ? UINT8_MAX : 1;
+    const bool is_scaled = holds_bytes(preprocessing);
+    warn_of_other_scale(preprocessing, is_scaled);
+    const float white = is_scaled ? UINT8_MAX : 1;
     detail::Samples samples = {
         .count = rows.array.shape[0], .name = rows.name, .work = detail::Work::decoding};
     if (rows.sample != preprocessing.shape || preprocessing.crop != 1 ||
@@ -147,6 +155,23 @@ class ArrayInputs : public Inputs {
   bool holds_bytes(const Preprocessing& preprocessing) const {
     if (holds_u8_) return preprocessing.from_bytes || preprocessing.kind == InputKind::images;
     return preprocessing.from_bytes && rows_.looks_like_bytes();
+  }
+
+  void warn_of_other_scale(const Preprocessing& preprocessing, bool is_scaled) const {
+    if (is_scaled) return warn_of_scaled_bytes(preprocessing);
+    if (preprocessing.from_bytes) {
+      // Resizing an image of 0 to 1 may overshoot a little.
+      const float largest = std::ranges::max(rows_.some_values());
+      if (largest <= 2) return;
+      core::warn_once(fmt::format(
+          "{} holds values up to {:g} that are not bytes, so they are left as they are, but the "
+          "training set was scaled to 0 to 1. If white is 255, divide them by it.",
+          array().source, largest));
+    } else if (preprocessing.kind == InputKind::images && rows_.looks_like_bytes()) {
+      core::warn_once(array().source +
+                      " holds whole numbers from 0 to 255, which are left as they are, as the "
+                      "training images were. If those ran from 0 to 1, divide these by 255.");
+    }
   }
 
   Rows fitted(const Preprocessing& preprocessing) const {
@@ -204,6 +229,13 @@ class TableInputs final : public ArrayInputs {
 };
 
 }  // namespace
+
+void warn_of_scaled_bytes(const Preprocessing& preprocessing) {
+  if (preprocessing.from_bytes) return;
+  core::warn_once(
+      "pictures and u8 images are scaled to 0 to 1, but the training images were left as they "
+      "were. Unless those ran from 0 to 1 too, give these as floats on their scale.");
+}
 
 std::unique_ptr<Inputs> array_inputs(const StoredArray& array) {
   return std::make_unique<ArrayInputs>(

@@ -37,6 +37,7 @@ class PictureInputs final : public Inputs {
           "{} is a picture, but the inputs are {} of shape {}.", paths_->front(),
           preprocessing.kind == InputKind::table ? "rows" : "arrays", preprocessing.shape));
     }
+    warn_of_scaled_bytes(preprocessing);
     const auto one = [paths = paths_, preprocessing, changes](int64_t index) {
       return Batch{render_file((*paths)[index], preprocessing, changes)};
     };

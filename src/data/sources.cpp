@@ -6,6 +6,7 @@
 #include "base/format.hpp"
 #include "data/array_names.hpp"
 #include "data/folders.hpp"
+#include "data/nested_sets.hpp"
 #include "formats/idx.hpp"
 #include "formats/npy.hpp"
 #include "formats/picture.hpp"
@@ -147,9 +148,11 @@ Part picture_part(const std::string& folder, const std::vector<Entry>& entries) 
   PictureSearch search;
   Labels labels = {folder};
   std::vector<std::string> unused;
+  std::vector<std::pair<Entry, int64_t>> counts;
   for (const Entry& entry : entries) {
     const int64_t found = entry.is_folder ? search.add_folder(entry.path) : 0;
     labels.names.insert(labels.names.end(), found, class_name(entry.name));
+    if (found > 0) counts.emplace_back(entry, found);
     if (found == 0 && (entry.is_folder || has_picture_extension(entry.name)))
       unused.push_back(entry.path);
   }
@@ -164,7 +167,15 @@ Part picture_part(const std::string& folder, const std::vector<Entry>& entries) 
         "passing over folders without pictures, and pictures without a class: {}{}.", unused[0],
         unused.size() > 1 ? fmt::format(" and {} more", unused.size() - 1) : ""));
   }
-  return {folder, picture_inputs(search.finish()), std::move(labels)};
+  std::vector<std::string> pictures = search.finish();
+  std::vector<ClassFolder> classes;
+  std::span<const std::string> rest = pictures;
+  for (const auto& [entry, count] : counts) {
+    classes.push_back({entry, rest.first(count)});
+    rest = rest.subspan(count);
+  }
+  refuse_nested_sets(folder, classes);
+  return {folder, picture_inputs(std::move(pictures)), std::move(labels)};
 }
 
 /// The subfolder or file that is named after the split, as val/ and train.csv are. A folder of
@@ -242,6 +253,11 @@ std::optional<Part> open_part(const std::string& path, const PartRequest& reques
 
 bool is_picture_file(const std::string& path) {
   return !is_folder(path) && kind_of(path, map_file(path).view) == FileKind::picture;
+}
+
+bool is_array_file(const std::string& path) {
+  const FileKind kind = kind_of(path, map_file(path).view);
+  return kind == FileKind::npy || kind == FileKind::idx;
 }
 
 std::unique_ptr<Inputs> open_unlabelled(const std::string& path, const TableRequest& request) {

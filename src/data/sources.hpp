@@ -36,5 +36,7 @@ OpenedData assemble(const Part& train, const std::optional<Part>& test, const Da
 std::unique_ptr<Inputs> open_unlabelled(const std::string& path, const TableRequest& request);
 /// Is it a file, and a picture by its contents?
 bool is_picture_file(const std::string& path);
+/// Does the file hold one array, whose labels are then in another file?
+bool is_array_file(const std::string& path);
 
 }  // namespace ferry

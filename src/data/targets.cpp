@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 #include <numeric>
 #include <set>
@@ -17,6 +18,7 @@ namespace ferry {
 namespace {
 
 constexpr size_t most_classes = 1'000'000;
+constexpr double largest_exact = 0x1p53;
 
 bool is_whole(double number) { return number == std::floor(number); }
 
@@ -68,11 +70,32 @@ std::vector<double> hot_positions(const Labels& labels) {
   return positions;
 }
 
+std::string number_name(double number) {
+  // Adding 0 turns -0 into 0.
+  return is_whole(number) ? fmt::format("{:.0f}", number + 0.0) : fmt::format("{}", number);
+}
+
+/// Does the cell say more than its number, as 007, 1.10 and a long id do, and 3.0 does not?
+bool is_code(const std::string& cell, double number) {
+  const bool is_padded = cell.size() > 1 && cell[0] == '0' && cell[1] >= '0' && cell[1] <= '9';
+  const bool has_spare_zero =
+      !is_whole(number) && cell.ends_with('0') && cell.find_first_of("eE") == std::string::npos;
+  return is_padded || has_spare_zero || std::abs(number) >= largest_exact;
+}
+
+/// Nothing, unless one of the cells is a code.
+std::vector<std::string> spellings_of(std::vector<std::string> cells,
+                                      const std::vector<double>& numbers) {
+  if (std::ranges::equal(cells, numbers, std::not_fn(is_code))) return {};
+  for (size_t i = 0; i < cells.size(); ++i) {
+    if (!is_code(cells[i], numbers[i])) cells[i] = number_name(numbers[i]);
+  }
+  return cells;
+}
+
 std::string class_name(const Labels& labels, int64_t sample) {
   if (!labels.names.empty()) return labels.names[sample];
-  // Adding 0 turns -0 into 0.
-  const double number = labels.numbers[sample] + 0.0;
-  return is_whole(number) ? fmt::format("{:.0f}", number) : fmt::format("{}", number);
+  return labels.spellings.empty() ? number_name(labels.numbers[sample]) : labels.spellings[sample];
 }
 
 /// For each sample, the first that has the same label.
@@ -96,14 +119,22 @@ Indices first_alike(const Labels& labels) {
         "of {} numbers.",
         labels.source, labels.width));
   }
+  if (!labels.spellings.empty()) return first_alike(labels.source, labels.spellings);
   return labels.names.empty() ? first_alike(labels.source, labels.numbers)
                               : first_alike(labels.source, labels.names);
 }
 
+/// The same for names that may well mean one class: Cat and cat, or 1.5 and 1.50.
+std::string plainest_form(const std::string& name) {
+  const std::optional<double> number =
+      parse_number(name, name.find('.') == std::string::npos ? ',' : '.');
+  return number && std::abs(*number) < largest_exact ? number_name(*number) : lower_case(name);
+}
+
 void warn_of_twins(const std::string& source, const std::vector<std::string>& classes) {
-  std::map<std::string, const std::string*> by_lower_case;
+  std::map<std::string, const std::string*> by_form;
   for (const std::string& name : classes) {
-    const auto [twin, is_new] = by_lower_case.try_emplace(lower_case(name), &name);
+    const auto [twin, is_new] = by_form.try_emplace(plainest_form(name), &name);
     if (is_new) continue;
     return core::warn_once(fmt::format("{}: {} and {} are taken to be different classes.", source,
                                        excerpt(*twin->second), excerpt(name)));
@@ -125,7 +156,6 @@ Labels array_labels(const StoredArray& array, std::optional<Task> task) {
                    .numbers = array.tensor().to_vector<double>(),
                    .width = width,
                    .are_integers = array.type.kind != 'f'};
-  constexpr double largest_exact = 0x1p53;
   for (size_t i = 0; i < labels.numbers.size(); ++i) {
     const double number = labels.numbers[i];
     if (labels.are_integers ? std::abs(number) < largest_exact : std::isfinite(number)) continue;
@@ -146,6 +176,7 @@ Labels table_labels(const std::string& path, Table& table, std::optional<Task> t
   const auto is_text = [](double number) { return std::isnan(number); };
   const size_t texts = std::ranges::count_if(numbers, is_text);
   if (texts == 0) {
+    if (task != Task::regression) labels.spellings = spellings_of(std::move(names), numbers);
     labels.numbers = std::move(numbers);
     return labels;
   }

@@ -13,6 +13,8 @@ struct Labels {
   std::vector<double> numbers = {};
   int64_t width = 1;
   bool are_integers = false;  ///< By their type, and not only by their values.
+  /// Each number's class, if the numbers alone would lose some of their text, as of 007.
+  std::vector<std::string> spellings = {};
 
   int64_t count() const { return names.empty() ? std::ssize(numbers) / width : std::ssize(names); }
 };

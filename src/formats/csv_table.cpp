@@ -161,10 +161,14 @@ class TableReader {
     const char mark = cell[cell.find_first_of(".,")];
     if (mark == request_.likely_decimal || (mark == '.' && header_.body.delimiter == ','))
       return mark;
+    // Only training has an option for it.
+    const char* advice = request_.has_label
+                             ? "Name the decimal mark with --decimal."
+                             : "Write the numbers ungrouped, and a fraction with a fourth digit.";
     throw error_at(path_, line,
                    fmt::format("the '{}' in {} could be a decimal mark or group thousands, and no "
-                               "other number tells. Name the decimal mark with --decimal.",
-                               mark, excerpt(cell)));
+                               "other number tells. {}",
+                               mark, excerpt(cell), advice));
   }
 
   const std::string& path_;

@@ -54,6 +54,24 @@ TEST_F(Arrays, AreScaledOnlyIfTheyHoldBytes) {
   }
 }
 
+TEST_F(Arrays, ThatMayBeOnAnotherScaleGetAWarning) {
+  const auto warns = [&](const Tensor& trained, const Tensor& given) {
+    const Preprocessing preprocessing = open(trained, arange(2)).preprocessing;
+    write_npy(scratch.path("new.npy"), given);
+    ::testing::internal::CaptureStderr();
+    open_inputs({scratch.path("new.npy")}, preprocessing);
+    return !::testing::internal::GetCapturedStderr().empty();
+  };
+  const Tensor bytes = full({2, 1, 1}, 51, DType::u8), whole = full({2, 1, 1}, 51);
+  const Tensor large = full({2, 1, 1}, 51.5), small = full({2, 1, 1}, 0.2);
+  EXPECT_FALSE(warns(bytes, small));
+  EXPECT_FALSE(warns(bytes, whole));
+  EXPECT_FALSE(warns(large, large));
+  EXPECT_TRUE(warns(bytes, large));
+  EXPECT_TRUE(warns(large, bytes));
+  EXPECT_TRUE(warns(small, whole));
+}
+
 TEST_F(Arrays, AreResizedOnlyIfThatWasAskedFor) {
   const Tensor x = full({2, 4, 4}, 51, DType::u8);
   const OpenedData resized = open(x, arange(2), {.size = {1, 1}, .mean = {0, 0.1, 0.2}});

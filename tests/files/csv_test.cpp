@@ -75,6 +75,9 @@ TEST(Csv, NamesTheLineAndTheCause) {
     EXPECT_TRUE(fails_with<FileError>([&] { parse_table("t.csv", row.file, {.label = row.label}); },
                                       message));
   }
+  EXPECT_TRUE(fails_with<FileError>(
+      [] { parse_table("t.csv", "a;b\n1.234;1\n", {.has_label = false, .columns = {"a"}}); },
+      {"ungrouped"}));
   EXPECT_EQ(parse_table("t.csv", "a;y\n1.234;1\n", {.label = "y", .decimal = ','}).values[0], 1234);
 }
 
@@ -125,6 +128,14 @@ TEST(Csv, LabelsSuggestTheTask) {
   EXPECT_TRUE(fails_with<FileError>([&] { classes({"1.5 kg", "2 kg"}); }, {"plain number"}));
   EXPECT_EQ(classes({"2nd", "1st"}), Names({"1st", "2nd"}));
   EXPECT_EQ(classes({"1", "2", "3+"}, Task::classification), Names({"1", "2", "3+"}));
+
+  EXPECT_EQ(classes({"01234", "3", "3.0"}), Names({"3", "01234"}));
+  const Names ids = {"9007199254740992", "9007199254740993"};
+  EXPECT_EQ(classes({ids[0], ids[1], ids[0]}), ids);
+  ::testing::internal::CaptureStderr();
+  const Names sections = classes({"1.10", "1.1", "1.1", "1.2"}, Task::classification);
+  EXPECT_NE(::testing::internal::GetCapturedStderr().find("different classes"), std::string::npos);
+  EXPECT_EQ(sections, Names({"1.1", "1.10", "1.2"}));
 }
 
 }  // namespace

@@ -180,6 +180,30 @@ TEST_F(Pictures, ComeWithATestSetOrHaveOneHeldOut) {
   EXPECT_TRUE(holds(get_obs(paired.test, {0, 1}).y, {1, 1}));
 }
 
+TEST_F(Pictures, InSetsAreNotTakenForClasses) {
+  const auto open = [&](const std::string& root, const Names& folders) {
+    for (const std::string& folder : folders) add_class(root + "/" += folder, 2);
+    return open_data(scratch.path(root)).preprocessing.classes;
+  };
+  EXPECT_TRUE(fails_with<FileError>(
+      [&] {
+        open("a", {"training_set/cat", "training_set/dog", "test_set/cat"});
+      },
+      {"a/training_set --test " + scratch.path("a/test_set")}));
+  EXPECT_TRUE(fails_with<FileError>(
+      [&] {
+        open("b", {"x/x/cat", "x/x/dog", "y/y/cat", "y/y/dog"});
+      },
+      {"b/x/x --test " + scratch.path("b/y/y")}));
+  EXPECT_TRUE(fails_with<FileError>(
+      [&] {
+        open("c", {"cat", "dog", "test/cat", "test/dog"});
+      },
+      {"c/test has a subfolder cat", "--test"}));
+  EXPECT_EQ(open("d", {"cat/images", "dog/images", "fox/fox"}), Names({"cat", "dog", "fox"}));
+  EXPECT_EQ(open("e", {"cat/manx", "cat/rex", "dog/pug", "dog/chow"}), Names({"cat", "dog"}));
+}
+
 TEST_F(Pictures, ArePreparedForPredictionAsForTraining) {
   scratch.write("data/a/1", bytes("noise.png"));
   scratch.write("data/b/1", bytes("grey.png"));
