@@ -1,12 +1,14 @@
 #include "run_files.hpp"
 
 #include <algorithm>
+#include <filesystem>
 #include <numeric>
 
 #include "base/format.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/inspection.hpp"
 #include "ferry/parameters.hpp"
+#include "formats/bytes.hpp"
 #include "report.hpp"
 #include "settings.hpp"
 
@@ -26,7 +28,34 @@ Tensor test_picture(const OpenedData& data, int64_t sample) {
   return f32(x * Tensor(done.deviation, by_channel) + Tensor(done.mean, by_channel));
 }
 
+std::string settings_in(const std::filesystem::path& folder) {
+  const std::string started = started_settings(folder);
+  return started.empty() ? EarlierRun(folder / RunFolder::checkpoint).settings : started;
+}
+
 }  // namespace
+
+std::string started_settings(const std::string& folder) {
+  const std::filesystem::path path = std::filesystem::path(folder) / RunFolder::started;
+  return std::filesystem::exists(path) ? std::string(map_file(path).view) : "";
+}
+
+std::string folder_to_resume(const TrainOptions& given) {
+  std::string best;
+  int fewest = 0;
+  for (const std::string& folder : RunFolder::latest_first(given.model)) {
+    try {
+      const int differences = count_differences(given, settings_in(folder), folder);
+      if (!best.empty() && differences >= fewest) continue;
+      best = folder;
+      fewest = differences;
+    } catch (const FileError&) {
+      // The latest run may be the one that is meant, but an old one should not be in the way.
+      if (best.empty()) throw;
+    }
+  }
+  return best;
+}
 
 EarlierRun::EarlierRun(std::string path) : checkpoint(std::move(path)) {
   Metadata notes = checkpoint_notes(checkpoint);
@@ -69,7 +98,12 @@ void save_run(const RunFolder& folder, const Recipe& recipe, const Trainer& trai
   notes["samples"] = sample_counts(recipe.data);
   notes["metrics"] = metrics.rows();
   trainer.save_checkpoint(folder.path(RunFolder::checkpoint), notes);
-  save(trainer.model(), folder.path(RunFolder::model), blueprint);
+  folder.remove(RunFolder::started);
+  if (trainer.has_learnt()) {
+    save(trainer.model(), folder.path(RunFolder::model), blueprint);
+  } else {
+    folder.remove(RunFolder::model);  // An overwritten run's.
+  }
   folder.write(RunFolder::metrics, metrics.csv());
 }
 

@@ -22,8 +22,14 @@ struct EarlierRun {
   models::Blueprint blueprint;
 };
 
+/// Those of a run that began in the folder and has no checkpoint yet. Empty if there is none.
+std::string started_settings(const std::string& folder);
+
+/// Of the runs in runs/ that differ from the fewest of the given options, the latest.
+std::string folder_to_resume(const TrainOptions& given);
+
 /// Writes the checkpoint first, so that the other two can always be made again from it: the model
-/// and metrics.csv.
+/// and metrics.csv. There is no model until the run has taken a step.
 void save_run(const RunFolder& folder, const Recipe& recipe, const Trainer& trainer,
               const Metrics& metrics);
 

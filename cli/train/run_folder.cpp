@@ -7,9 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
+#include <map>
 
 #include "base/files.hpp"
 #include "ferry/error.hpp"
@@ -62,11 +64,12 @@ RunFolder::RunFolder(const std::string& folder, Earlier earlier)
   fs::create_directories(folder_, error);
   if (error) throw unusable(folder_, error.message());
   const bool was_killed = lock();
-  check(earlier, was_killed);
+  check(earlier);
   if (was_killed) remove_temporaries(folder_);
 }
 
 RunFolder::~RunFolder() {
+  if (has_started_) ::unlink(path(started).c_str());
   if (lock_ >= 0) {
     ::unlink(path(lock_file).c_str());
     ::close(lock_);
@@ -89,22 +92,31 @@ std::unique_ptr<RunFolder> RunFolder::numbered(const std::string& name) {
   }
 }
 
-std::string RunFolder::latest(const std::string& name) {
-  std::string found;
-  fs::file_time_type newest = fs::file_time_type::min();
+std::vector<std::string> RunFolder::latest_first(const std::string& name) {
+  std::multimap<fs::file_time_type, std::string, std::greater<>> by_time;
   std::error_code error;
   for (const fs::path& folder : fs::directory_iterator(runs, error)) {
     if (!matches(folder, (name.empty() ? "*" : name) + "-[1-9]*")) continue;
-    for (const char* file : {checkpoint, lock_file}) {
-      const fs::file_time_type written = fs::last_write_time(folder / file, error);
-      if (error || written <= newest) continue;
-      newest = written;
-      found = folder;
-    }
+    if (!is_taken(folder / checkpoint) && !is_taken(folder / started)) continue;
+    // A file that is not there has the earliest time.
+    const auto written = [&](const char* file) {
+      return fs::last_write_time(folder / file, error);
+    };
+    by_time.emplace(std::max({written(checkpoint), written(started), written(lock_file)}), folder);
   }
-  if (!found.empty()) return found;
-  throw FileError(
-      fmt::format("There is no run to resume in {}/. Name its folder with --out.", runs));
+  if (by_time.empty()) {
+    throw FileError(
+        fmt::format("There is no run to resume in {}/. Name its folder with --out.", runs));
+  }
+  std::vector<std::string> folders;
+  folders.reserve(by_time.size());
+  for (const auto& [time, folder] : by_time) folders.push_back(folder);
+  return folders;
+}
+
+void RunFolder::start(const std::string& settings) {
+  write(started, settings);
+  has_started_ = true;
 }
 
 std::string RunFolder::path(const char* file) const { return fs::path(folder_) / file; }
@@ -135,14 +147,9 @@ bool RunFolder::lock() {
   return was_there;
 }
 
-void RunFolder::check(Earlier earlier, bool was_killed) const {
-  if (earlier == Earlier::resume && !has(checkpoint)) {
-    if (!was_killed || has(model)) {
-      throw FileError(
-          fmt::format("There is no run to resume: {} does not exist.", path(checkpoint)));
-    }
-    // It was killed before its first checkpoint, so resuming it is starting it.
-    earlier = Earlier::refuse;
+void RunFolder::check(Earlier earlier) const {
+  if (earlier == Earlier::resume && !has(checkpoint) && !has(started)) {
+    throw FileError(fmt::format("There is no run to resume: {} does not exist.", path(checkpoint)));
   }
   for (const char* file : {model, checkpoint, metrics, report}) {
     if (!has(file)) continue;

@@ -14,6 +14,8 @@ class RunFolder {
   static constexpr const char* model = "model.safetensors";
   static constexpr const char* metrics = "metrics.csv";
   static constexpr const char* report = "report.html";
+  /// A run's settings, until its first checkpoint. Any other files beside it are an older run's.
+  static constexpr const char* started = ".ferry.started";
 
   /// What to do about a run that is in the folder already.
   enum class Earlier { refuse, overwrite, resume };
@@ -26,8 +28,12 @@ class RunFolder {
 
   /// Takes the first of runs/NAME-1, runs/NAME-2, ... that does not exist.
   static std::unique_ptr<RunFolder> numbered(const std::string& name);
-  /// Of the folders runs/NAME-N, the one that was last trained in. Any name matches an empty one.
-  static std::string latest(const std::string& name);
+  /// The folders runs/NAME-N, by when they were last trained in. Any name matches an empty one.
+  /// Throws if there are none.
+  static std::vector<std::string> latest_first(const std::string& name);
+
+  /// Writes `started`, which only a process that is killed leaves behind.
+  void start(const std::string& settings);
 
   const std::string& folder() const { return folder_; }
   std::string path(const char* file) const;
@@ -43,11 +49,12 @@ class RunFolder {
 
   /// Gives whether a run that was killed had left its lock file.
   bool lock();
-  void check(Earlier earlier, bool was_killed) const;
+  void check(Earlier earlier) const;
 
   std::string folder_;
   std::vector<std::string> made_;  ///< The innermost first.
   int lock_ = -1;
+  bool has_started_ = false;
 };
 
 }  // namespace ferry::cli

@@ -15,4 +15,12 @@ std::string settings_text(const TrainOptions& options);
 TrainOptions with_settings(TrainOptions options, const std::string& settings,
                            const std::string& checkpoint);
 
+/// Likewise for a run that starts again, of which any option may still change.
+TrainOptions with_started_settings(TrainOptions options, const std::string& settings,
+                                   const std::string& folder);
+
+/// How many of the options that were given have another value in `settings`.
+int count_differences(const TrainOptions& options, const std::string& settings,
+                      const std::string& folder);
+
 }  // namespace ferry::cli

@@ -20,11 +20,13 @@ constexpr double seconds_between_reports = 10;
 std::unique_ptr<RunFolder> chosen_folder(const TrainOptions& options) {
   using enum RunFolder::Earlier;
   if (options.resume) {
-    const std::string folder = options.out.empty() ? RunFolder::latest(options.model) : options.out;
+    const std::string folder = options.out.empty() ? folder_to_resume(options) : options.out;
     return std::make_unique<RunFolder>(folder, resume);
   }
   if (options.out.empty()) return nullptr;
-  return std::make_unique<RunFolder>(options.out, options.overwrite ? overwrite : refuse);
+  auto folder = std::make_unique<RunFolder>(options.out, options.overwrite ? overwrite : refuse);
+  folder->start(settings_text(options));
+  return folder;
 }
 
 /// There is nothing to save yet and reading may take long, so a signal ends the process at once.
@@ -43,7 +45,7 @@ void require_one_recipe(const Crew& crew, const Recipe& recipe) {
                   fmt::join(data.preprocessing.classes, "/")),
       "their data");
   TrainOptions options = recipe.options;
-  options.data = options.test = "";
+  options.data = options.test = options.weights = "";
   crew.require_same(settings_text(options), "their options");
 }
 
@@ -82,7 +84,7 @@ class Run {
     while (is_going && metrics_.epochs() < options_.epochs) is_going = run_epoch();
     if (!crew_.is_leader()) return is_going;
     if (unreported_) report();
-    say("Saved " + folder_->path(RunFolder::model));
+    if (trainer_.has_learnt()) say("Saved " + folder_->path(RunFolder::model));
     if (folder_->has(RunFolder::report)) say("Wrote " + folder_->path(RunFolder::report));
     if (options_.json) print_json(result(is_going));
     return is_going;
@@ -164,7 +166,7 @@ class Run {
             {"test_samples", num_obs(recipe_.data.test)},
             {"epochs", epochs},
             {"finished", is_finished},
-            {"saved", folder_->path(RunFolder::model)}};
+            {"saved", trainer_.has_learnt() ? Json(folder_->path(RunFolder::model)) : Json()}};
   }
 
   const Recipe& recipe_;
@@ -178,22 +180,26 @@ class Run {
   core::Stopwatch since_report_;
 };
 
-/// Empty if there is none.
-std::string checkpoint_to_resume(const RunFolder& folder) {
-  if (folder.has(RunFolder::checkpoint)) return folder.path(RunFolder::checkpoint);
-  fmt::print(stderr, "{} ended before its first checkpoint, so it starts again\n", folder.folder());
-  return "";
+/// What the leader finds in its folder decides for all. `earlier` is set if there is a checkpoint.
+TrainOptions resumed_options(const Crew& crew, const RunFolder* folder, const TrainOptions& given,
+                             std::optional<EarlierRun>& earlier) {
+  const std::string name = crew.leaders(folder != nullptr ? folder->folder() : "");
+  const std::string started = crew.leaders(folder != nullptr ? started_settings(name) : "");
+  if (started.empty()) {
+    earlier.emplace(crew.leaders(folder != nullptr ? folder->path(RunFolder::checkpoint) : ""));
+    return with_settings(given, earlier->settings, earlier->checkpoint);
+  }
+  if (crew.is_leader())
+    fmt::print(stderr, "{} ended before its first checkpoint, so it starts again\n", name);
+  return with_started_settings(given, started, name);
 }
 
 /// If a signal stops the run, the leader gets what to tell the user.
 std::optional<Interrupted> train_with(const Crew& crew, const TrainOptions& given) {
   std::unique_ptr<RunFolder> folder = crew.is_leader() ? chosen_folder(given) : nullptr;
-  const std::string checkpoint =
-      crew.leaders(given.resume && folder ? checkpoint_to_resume(*folder) : "");
   std::optional<EarlierRun> earlier;
-  if (!checkpoint.empty()) earlier.emplace(checkpoint);
   const TrainOptions options =
-      earlier ? with_settings(given, earlier->settings, earlier->checkpoint) : given;
+      given.resume ? resumed_options(crew, folder.get(), given, earlier) : given;
   set_allow_tf32(options.dtype == "tf32");
   set_deterministic(options.deterministic);
 
@@ -211,7 +217,10 @@ std::optional<Interrupted> train_with(const Crew& crew, const TrainOptions& give
   Chain model = recipe.blueprint().make();
   if (crew.is_leader()) {
     if (!earlier && !options.weights.empty()) load_weights(model, recipe);
-    if (!folder) folder = RunFolder::numbered(recipe.options.model);
+    if (!folder) {
+      folder = RunFolder::numbered(recipe.options.model);
+      folder->start(settings_text(recipe.options));
+    }
   }
 
   Run run(model, recipe, device, crew, folder.get());

@@ -21,13 +21,18 @@ DType product_dtype(const TrainOptions& options) {
 }
 
 DataLoader training_batches(const Recipe& recipe, const Ranks& ranks) {
+  return DataLoader(recipe.data.train, ranks.shard({.batch_size = recipe.options.batch,
+                                                    .shuffle = true,
+                                                    .seed = recipe.options.seed}));
+}
+
+/// All, unless the last batch is too small to give each rank two. The loader still counts that
+/// batch, so that its position means the same on any number of ranks.
+int64_t samples_to_learn(const Recipe& recipe, const Ranks& ranks) {
   const int64_t samples = num_obs(recipe.data.train), batch = recipe.options.batch;
   const bool ends_with_few = samples > batch && samples % batch < 2 * ranks.count();
   const bool needs_two = models::network_named(recipe.options.model).needs_two_samples;
-  return DataLoader(recipe.data.train, ranks.shard({.batch_size = batch,
-                                                    .shuffle = true,
-                                                    .partial = !(ends_with_few && needs_two),
-                                                    .seed = recipe.options.seed}));
+  return ends_with_few && needs_two ? samples - samples % batch : samples;
 }
 
 DataLoader test_batches(const Recipe& recipe, const Ranks& ranks) {
@@ -70,9 +75,10 @@ bool Trainer::learn(int64_t epoch, const std::string& title) {
   if (train_.position().epoch > epoch) return true;
   if (crew_.stop_signal() != 0) return false;
   draw_own_random_numbers();
-  const int64_t samples = num_obs(recipe_.data.train);
+  const int64_t samples = samples_to_learn(recipe_, crew_.ranks());
   Progress progress(title, samples, samples_seen_);
   for (const auto [x, y] : train_) {
+    if (samples_seen_ == samples) continue;
     step_(x, y);
     samples_seen_ += std::min(recipe_.options.batch, samples - samples_seen_);
     if (crew_.stop_signal() != 0) return false;
@@ -109,6 +115,8 @@ void Trainer::draw_own_random_numbers() const {
   }
   seed(own);
 }
+
+bool Trainer::has_learnt() const { return train_.position().epoch > 0 || samples_seen_ > 0; }
 
 double Trainer::loss() const {
   const auto total = loss_sum_.value().item<double>();

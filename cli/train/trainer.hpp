@@ -15,6 +15,8 @@ class Trainer {
  public:
   Trainer(const Chain& model, const Recipe& recipe, const Device& device, const Crew& crew);
 
+  /// Has the run taken any step?
+  bool has_learnt() const;
   const Chain& model() const { return model_; }
 
   /// Trains on what is left of that epoch, counted from 0. Gives false if it was stopped.

@@ -1,7 +1,7 @@
 #include <spawn.h>
 
 #include <csignal>
-#include <ferry/checkpoint.hpp>
+#include <ferry/ferry.hpp>
 #include <thread>
 
 #include "command.hpp"
@@ -17,9 +17,10 @@ const std::string endless = run_of + "--epochs 1000000 --json ";
 
 class Resume : public Command {
  protected:
-  /// Signals the command once it has finished an epoch and `meanwhile` has returned.
+  /// Signals the command once it has printed `cue` and `meanwhile` has returned.
   Outcome interrupted(const std::string& arguments, int signal,
-                      const std::function<void()>& meanwhile) const {
+                      const std::function<void()>& meanwhile,
+                      const char* cue = "test accuracy") const {
     const Scratch streams;
     const std::string line = shell_line(arguments, "exec", streams);
     const char* words[] = {"sh", "-c", line.c_str(), nullptr};
@@ -28,7 +29,7 @@ class Resume : public Command {
       throw std::runtime_error("Cannot start sh");
     }
     int status = 0;
-    while (contents_of(streams.path("err")).find("test accuracy") == std::string::npos) {
+    while (contents_of(streams.path("err")).find(cue) == std::string::npos) {
       if (::waitpid(child, &status, WNOHANG) == child) return {status, streams};
       std::this_thread::sleep_for(milliseconds(2));
     }
@@ -41,6 +42,16 @@ class Resume : public Command {
   Outcome interrupted(const std::string& arguments, int signal, int after_ms) const {
     return interrupted(arguments, signal,
                        [=] { std::this_thread::sleep_for(milliseconds(after_ms)); });
+  }
+
+  /// Its first epoch, of many samples one at a time, would take seconds.
+  void kill_before_it_saves(const std::string& arguments) const {
+    write_npz(scratch.path("long.npz"),
+              {{"x", zeros({200'000, 1})}, {"y", arange(200'000) > 99'999}});
+    const Outcome killed = interrupted(
+        "train long.npz --device cpu --batch 1 --epochs 1 " + arguments, SIGKILL, [] {},
+        "Training");
+    ASSERT_EQ(killed.status, -SIGKILL) << killed.err;
   }
 
   /// Resumes the run in `folder` for two more epochs, and gives its result.
@@ -147,9 +158,50 @@ TEST_F(Resume, CanBeAddedToACommandThatOverwrites) {
 TEST_F(Resume, StartsAgainOnlyIfTheRunWasKilledBeforeItSaved) {
   expect_refusal(train("--resume"), "no run to resume in runs/");
   expect_refusal(train("--resume --out typo"), "typo/checkpoint.safetensors does not exist");
-  scratch.write("run/.ferry.lock", "");
-  EXPECT_THAT(train("--resume --out run").err, HasSubstr("starts again"));
+  kill_before_it_saves("--out run");
+  EXPECT_EQ(ferry("train absent --resume --out run").status, 1);
+  const Outcome again = ferry("train --device cpu --resume --out run --batch 50000 --json");
+  EXPECT_THAT(again.err, HasSubstr("starts again"));
+  EXPECT_EQ(again.json()["train_samples"], 180'000);
   EXPECT_EQ(files_in("run"), run_files);
+}
+
+TEST_F(Resume, DoesNotTakeTheRunThatWasBeingOverwritten) {
+  ASSERT_EQ(train("--out run").status, 0);
+  EXPECT_EQ(ferry("train absent --out run --overwrite").status, 1);
+  EXPECT_EQ(files_in("run"), run_files);
+  kill_before_it_saves("--out run --overwrite");
+  const Json again = json_of("train --device cpu --out run --overwrite --resume --batch 50000");
+  EXPECT_EQ(again["train_samples"], 180'000);
+  EXPECT_EQ(files_in("run"), run_files);
+}
+
+TEST_F(Resume, PrefersTheRunWithTheGivenOptions) {
+  for (const std::string rate : {"0.01", "0.02"})
+    ASSERT_EQ(train("--model mlp --lr " + rate).status, 0);
+  const std::string other = model_in("runs/mlp-2");
+  for (const std::string epochs : {"1", "2"}) {
+    EXPECT_EQ(json_of("train data --device cpu --resume --lr 0.01 --epochs " + epochs)["saved"],
+              "runs/mlp-1/model.safetensors");
+  }
+  EXPECT_TRUE(model_in("runs/mlp-2") == other);
+}
+
+TEST_F(Resume, FindsAFileOfLabelsFromAnotherFolder) {
+  write_npy(scratch.path("points.npy"), randn({20, 2}));
+  write_npy(scratch.path("kinds.npy"), arange(20) > 9);
+  json_of("train points.npy --label kinds.npy --device cpu --epochs 1 --out run");
+  const Outcome outcome = ferry("train --device cpu --resume --epochs 2 --out .", "cd run;");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+}
+
+// Whether a batch is too small depends on the number of ranks, and a checkpoint must not.
+TEST_F(Resume, CountsALastBatchThatIsTooSmallToLearnFrom) {
+  write_npz(scratch.path("few.npz"), {{"x", rand({3, 8, 8})}, {"y", arange(3)}});
+  json_of(
+      "train few.npz --test few.npz --device cpu --model resnet18 --batch 2 --epochs 1 --out run");
+  const Tensor loader = read_safetensors(scratch.path("run/checkpoint.safetensors")).at("loader");
+  EXPECT_EQ(loader.to_vector<int64_t>().back(), 2);
 }
 
 TEST_F(Resume, RefusesToBecomeAnotherRun) {

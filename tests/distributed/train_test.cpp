@@ -155,6 +155,9 @@ TEST_F(Train, AKilledRankEndsTheJobAndLeavesACheckpoint) {
   EXPECT_TRUE(failed_saying(signal_rank_1("KILL", 0), "rank 1"));
   EXPECT_LT(watch.seconds(), 30);
   const int64_t epochs = finished_epochs("run") + 1;
+  if (epochs == 1) {
+    EXPECT_FALSE(std::filesystem::exists(scratch.path("run/model.safetensors")));
+  }
   EXPECT_EQ(train(0, fmt::format("--epochs {} --out run --resume", epochs))["epochs"].size(),
             epochs);
 }
