@@ -16,10 +16,10 @@ struct Outcome {
 };
 
 Outcome outcome_of(const Workload& work, const Chain& model, const Device& device, DType dtype,
-                   bool eager, bool allow_tf32) {
+                   bool eager, bool allow_tf32, const Ranks& ranks) {
   set_allow_tf32(allow_tf32);
   seed(1);
-  const Trial trial(work, model, device, dtype, eager);
+  const Trial trial(work, model, device, dtype, eager, ranks);
   Outcome outcome{cpu(trial.step()).to_vector<double>()};
   if (!trial.optimiser) return outcome;
   const detail::Fields fields(*trial.optimiser);
@@ -41,7 +41,7 @@ double relative_error(const std::vector<double>& found, const std::vector<double
 
 }  // namespace
 
-Json agreement_of(const Workload& work, const Device& device, DType dtype) {
+Json agreement_of(const Workload& work, const Device& device, DType dtype, const Ranks& ranks) {
   const Chain model = work.model();
   // A layer that starts at zero would hide those before it.
   const detail::Fields fields(model);
@@ -57,7 +57,7 @@ Json agreement_of(const Workload& work, const Device& device, DType dtype) {
     bias.set(bias + 2.5);
   }
   const bool is_gpu = device != Device();
-  const Outcome plain = outcome_of(work, model, device, DType::f32, true, false);
+  const Outcome plain = outcome_of(work, model, device, DType::f32, true, false, ranks);
   const auto errors = [&](const Outcome& outcome) {
     Json result = {{"output", relative_error(outcome.output, plain.output)}};
     if (plain.gradients.empty()) return result;
@@ -70,8 +70,8 @@ Json agreement_of(const Workload& work, const Device& device, DType dtype) {
     result["worst_gradient"] = each.back();
     return result;
   };
-  Json result = {{"timed", errors(outcome_of(work, model, device, dtype, false, is_gpu))}};
-  if (is_gpu) result["eager"] = errors(outcome_of(work, model, device, dtype, true, true));
+  Json result = {{"timed", errors(outcome_of(work, model, device, dtype, false, is_gpu, ranks))}};
+  if (is_gpu) result["eager"] = errors(outcome_of(work, model, device, dtype, true, true, ranks));
   return result;
 }
 

@@ -28,7 +28,7 @@ void time_workload(const TimeOptions& options) {
   const DType dtype = device != Device() ? work.gpu_dtype : DType::f32;
   if (ranks.count() > 1 && (options.profile || options.check))
     throw Error("--profile and --check are for one process. Run them without the launcher.");
-  const Trial trial(work, work.model(), device, dtype, options.eager);
+  const Trial trial(work, work.model(), device, dtype, options.eager, ranks);
   const Timing timing = time_step(trial.step, device, &ranks);
   if (ranks.rank() > 0) return;
 
@@ -44,7 +44,7 @@ void time_workload(const TimeOptions& options) {
                  {"first_step_s", timing.first_step_s},
                  {"reserved_gb", rounded(device.peak_reserved_bytes() / 1e9, 3)}};
   if (options.profile) result["profile"] = profile_of(trial.step, device, dtype);
-  if (options.check) result["relative_errors"] = agreement_of(work, device, dtype);
+  if (options.check) result["relative_errors"] = agreement_of(work, device, dtype, ranks);
   print_json(result);
 }
 

@@ -39,7 +39,7 @@ const std::vector<Workload>& workloads() {
 }
 
 Trial::Trial(const Workload& work, const Chain& initial, const Device& device, DType dtype,
-             bool eager) {
+             bool eager, const Ranks& ranks) {
   const Chain model = to(initial, device);
   if (work.job == Job::inference) {
     step = step_of(dtype == DType::f16 ? f16(model) : model, eager,
@@ -50,8 +50,8 @@ Trial::Trial(const Workload& work, const Chain& initial, const Device& device, D
   optimiser = work.job == Job::adam ? setup(Adam{.eta = 1e-3}, model, precision)
                                     : setup(Momentum{.eta = 0.01, .rho = 0.9}, model, precision);
   const Tensor labels = floor(work.classes * rand({work.input[0]})).to(device, DType::i64);
-  const auto learn = [model, averaging = Ranks().distribute(*optimiser, model)](const Tensor& x,
-                                                                                const Tensor& y) {
+  const auto learn = [model, averaging = ranks.distribute(*optimiser, model)](const Tensor& x,
+                                                                              const Tensor& y) {
     return train_on_batch(model, averaging, x, y);
   };
   step = step_of(learn, eager, random_input(work.input, device, DType::f32), labels);

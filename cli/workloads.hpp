@@ -22,11 +22,12 @@ struct Workload {
 
 const std::vector<Workload>& workloads();
 
-/// A workload on a device, with random inputs. Under a launcher its gradients are averaged over the
+/// A workload on a device, with random inputs. Its gradients are averaged over the
 /// ranks.
 struct Trial {
   /// `dtype` is that of the products in training, and of the whole model in inference.
-  Trial(const Workload& work, const Chain& initial, const Device& device, DType dtype, bool eager);
+  Trial(const Workload& work, const Chain& initial, const Device& device, DType dtype, bool eager,
+        const Ranks& ranks);
 
   std::optional<Optimiser> optimiser;
   /// Gives the loss, or in inference the model's output.

@@ -126,6 +126,10 @@ Tensor Source::tensor(const TensorProto& proto) const {
   const std::optional<DType> dtype = dtype_for(proto.type);
   if (!dtype) refuse(proto, "has the unsupported type " + type_name(proto.type));
   const Shape shape = shape_of(proto);
+  // Decoding touched the file between the weights, and the system may have mapped megabytes around
+  // each place. Those pages are handed back before the weights take their room.
+  if (file_ && shape.elements() >= 1 << 16)
+    ::madvise(const_cast<char*>(bytes_.data()), bytes_.size(), MADV_DONTNEED);
   // Kernels rely on a boolean being 0 or 1.
   const DType stored = dtype == DType::boolean ? DType::u8 : *dtype;
   if (proto.is_external) return from_external_file(proto, stored, shape).to(*dtype);

@@ -89,6 +89,14 @@ TEST_F(Cluster, NcclThatCannotConnectGivesTheWayRound) {
   EXPECT_TRUE(failed_saying(mpirun(2, {ranks_tests, "report"}), "FERRY_DISABLE=nccl"));
 }
 
+TEST_F(Cluster, TimeGivesOneResultForAllRanks) {
+  const Outcome outcome = mpirun(2, {FERRY_BUILD_DIR "/bin/ferry", "time", "convnet-train",
+                                     "--batch", "2", "--device", "cpu"});
+  EXPECT_TRUE(succeeded(outcome));
+  EXPECT_EQ(std::count(outcome.out.begin(), outcome.out.end(), '\n'), 1) << outcome.out;
+  EXPECT_THAT(outcome.out, HasSubstr("spread_ms"));
+}
+
 TEST_F(Cluster, DoctorShowsBothExtensions) {
   install_driver();
   const std::string nccl = install("nccl", "first/libnccl.so.2", "");
