@@ -90,8 +90,9 @@ TEST_F(Cluster, NcclThatCannotConnectGivesTheWayRound) {
 }
 
 TEST_F(Cluster, TimeGivesOneResultForAllRanks) {
-  const Outcome outcome = mpirun(2, {FERRY_BUILD_DIR "/bin/ferry", "time", "convnet-train",
-                                     "--batch", "2", "--device", "cpu"});
+  const std::string ferry = FERRY_BUILD_DIR "/bin/ferry";
+  const Outcome outcome =
+      mpirun(2, {ferry, "time", "convnet-train", "--batch", "2", "--device", "cpu"});
   EXPECT_TRUE(succeeded(outcome));
   EXPECT_EQ(std::count(outcome.out.begin(), outcome.out.end(), '\n'), 1) << outcome.out;
   EXPECT_THAT(outcome.out, HasSubstr("spread_ms"));
