@@ -1,6 +1,7 @@
 #include "compile/dispatch.hpp"
 
 #include "base/bounded_cache.hpp"
+#include "base/lists.hpp"
 #include "base/threads.hpp"
 #include "cpu/cpu.hpp"
 #include "gpu/kernels/candidates.hpp"
@@ -82,8 +83,7 @@ CandidateSource candidates_on(Backend& device) {
   return [&device](const Problem& problem) {
     std::vector<Candidate> all;
     if (problem.multiplies()) all = extension_candidates(device, problem);
-    const std::vector<Candidate> own = own_candidates(device, problem);
-    all.insert(all.end(), own.begin(), own.end());
+    extend(all, own_candidates(device, problem));
     return all;
   };
 }
@@ -96,9 +96,7 @@ CandidateSource untried_candidates_on(Backend& device) {
 std::vector<Candidate> every_candidate(Backend& device, const Problem& problem) {
   if (device.is_host()) return candidates_on(device)(problem);
   std::vector<Candidate> all = extension_candidates(device, problem);
-  const std::vector<Candidate> own =
-      gpu::candidates(static_cast<GpuBackend&>(device), problem, SIZE_MAX);
-  all.insert(all.end(), own.begin(), own.end());
+  extend(all, gpu::candidates(static_cast<GpuBackend&>(device), problem, SIZE_MAX));
   return all;
 }
 

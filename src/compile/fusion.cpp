@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/lists.hpp"
 #include "compile/inlining.hpp"
 #include "compile/merging.hpp"
 #include "compile/ordering.hpp"
@@ -118,7 +119,7 @@ class Fuser {
       tiny_[elements].push_back(number);
     }
     std::sort(producers.rbegin(), producers.rend());
-    producers.insert(producers.end(), siblings.begin(), siblings.end());
+    extend(producers, siblings);
     return producers;
   }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/lists.hpp"
+
 namespace ferry::core {
 namespace {
 
@@ -14,11 +16,6 @@ std::vector<Operand> operands_of(const std::vector<Access>& accesses) {
 
 Stage stage_of(const Formula& formula) {
   return {formula.shape, operands_of(formula.reads), formula.expr, formula.is_steady};
-}
-
-template <class T>
-void extend(std::vector<T>& list, const std::vector<T>& more) {
-  list.insert(list.end(), more.begin(), more.end());
 }
 
 bool is_one_number(const Operand& operand) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/lists.hpp"
+
 namespace ferry::core {
 namespace {
 
@@ -26,7 +28,7 @@ std::optional<Group> reshaped(Group group, const Shape& shape) {
 }
 
 std::vector<Term> concatenated(std::vector<Term> front, const std::vector<Term>& back) {
-  front.insert(front.end(), back.begin(), back.end());
+  extend(front, back);
   return front;
 }
 
@@ -40,7 +42,7 @@ Group with_both_stores(Group first, const Group& second, int first_anchor) {
   }
   first.store = builder.finish(first.store.shape,
                                concatenated(results, builder.splice(second.store, first_anchor)));
-  first.writes.insert(first.writes.end(), second.writes.begin(), second.writes.end());
+  extend(first.writes, second.writes);
   first.overwritten.insert(second.overwritten.begin(), second.overwritten.end());
   return first;
 }
@@ -54,7 +56,7 @@ std::optional<Group> with_both_reductions(Group first, const Group& second) {
     return std::nullopt;
   }
   const auto first_anchor = static_cast<int>(ours->reducers.size());
-  ours->reducers.insert(ours->reducers.end(), theirs->reducers.begin(), theirs->reducers.end());
+  extend(ours->reducers, theirs->reducers);
   FormulaBuilder builder;
   const std::vector<Term> results = builder.splice(first.loads[0]);
   first.loads[0] =

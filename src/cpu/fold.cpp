@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/arithmetic.hpp"
+#include "base/lists.hpp"
 #include "cpu/kernels.hpp"
 
 namespace ferry::core::cpu {
@@ -142,7 +143,7 @@ class Region {
     const Stage& load = problem.loads[0];
     Problem result{.store = {problem.store.shape, load.inputs}, .outputs = problem.outputs};
     std::vector<Operand>& inputs = result.store.inputs;
-    inputs.insert(inputs.end(), problem.store.inputs.begin(), problem.store.inputs.end());
+    extend(inputs, problem.store.inputs);
 
     ExprBuilder builder;
     std::vector<Term> leaves;

@@ -5,6 +5,7 @@
 #include <map>
 #include <numbers>
 
+#include "base/lists.hpp"
 #include "ferry/normalisation.hpp"
 #include "onnx/graph.hpp"
 #include "onnx/lowering.hpp"
@@ -64,7 +65,7 @@ class Matcher {
       case Pattern::Kind::either: break;
     }
     Matches all;
-    for (const Pattern& option : pattern.parts) append(all, matches(option, value, match));
+    for (const Pattern& option : pattern.parts) core::extend(all, matches(option, value, match));
     return all;
   }
 
@@ -97,10 +98,6 @@ class Matcher {
   int64_t opset() const { return graph_.opset; }
 
  private:
-  static void append(Matches& all, const Matches& more) {
-    all.insert(all.end(), more.begin(), more.end());
-  }
-
   /// As nearly as the file's type could hold it.
   bool is(int value, double wanted) const {
     const std::optional<double> found = scalar(value);
@@ -115,7 +112,7 @@ class Matcher {
     if (node.type != pattern.type || node.inputs.size() != pattern.parts.size()) return {};
     Matches all = input_matches(pattern, node.inputs, match);
     if (node.type == "Add" || node.type == "Mul") {
-      append(all, input_matches(pattern, {node.inputs[1], node.inputs[0]}, match));
+      core::extend(all, input_matches(pattern, {node.inputs[1], node.inputs[0]}, match));
     }
     return all;
   }
@@ -125,7 +122,8 @@ class Matcher {
     Matches so_far = {match};
     for (size_t i = 0; i < inputs.size(); ++i) {
       Matches extended;
-      for (const Match& each : so_far) append(extended, matches(pattern.parts[i], inputs[i], each));
+      for (const Match& each : so_far)
+        core::extend(extended, matches(pattern.parts[i], inputs[i], each));
       so_far = std::move(extended);
     }
     return so_far;

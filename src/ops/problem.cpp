@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "base/lists.hpp"
 #include "base/overloaded.hpp"
 
 namespace ferry::core {
@@ -51,12 +52,12 @@ Layout merged_layout(const Layout& layout, const std::vector<AxisList>& runs) {
 
 std::vector<Operand> Problem::operands() const {
   std::vector<Operand> all;
-  for (const Stage& load : loads) all.insert(all.end(), load.inputs.begin(), load.inputs.end());
-  all.insert(all.end(), store.inputs.begin(), store.inputs.end());
-  all.insert(all.end(), outputs.begin(), outputs.end());
+  for (const Stage& load : loads) extend(all, load.inputs);
+  extend(all, store.inputs);
+  extend(all, outputs);
   if (side) {
-    all.insert(all.end(), side->store.inputs.begin(), side->store.inputs.end());
-    all.insert(all.end(), side->outputs.begin(), side->outputs.end());
+    extend(all, side->store.inputs);
+    extend(all, side->outputs);
   }
   return all;
 }

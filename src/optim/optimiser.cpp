@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/format.hpp"
+#include "base/lists.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/views.hpp"
 #include "nn/precision.hpp"
@@ -111,7 +112,7 @@ Rule::Rule(const Stage* owned) : stages_{std::shared_ptr<const Stage>(owned)} {}
 Rule::Rule(const std::vector<Rule>& rules, bool keeps_masters) : keeps_masters_(keeps_masters) {
   if (rules.empty()) throw Error("OptimiserChain: expected at least one rule.");
   for (const Rule& rule : rules) {
-    stages_.insert(stages_.end(), rule.stages_.begin(), rule.stages_.end());
+    core::extend(stages_, rule.stages_);
     keeps_masters_ |= rule.keeps_masters_;
   }
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 
+#include "base/lists.hpp"
 #include "ferry/autocast.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/indexing.hpp"
@@ -60,7 +61,7 @@ class Application {
   Tensor run(const core::Attend& op, const std::vector<Tensor>& more) const {
     const Tape::Pause unrecorded;
     std::vector<Tensor> inputs = qkv_;
-    inputs.insert(inputs.end(), more.begin(), more.end());
+    core::extend(inputs, more);
     if (offsets_.has_value()) inputs.push_back(offsets_);
     return ferry::apply(op, std::span<const Tensor>(inputs));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/lists.hpp"
 #include "ops/expr.hpp"
 
 namespace ferry::core::gpu {
@@ -45,7 +46,7 @@ Values load_words(const Region& region, Value position, DType dtype, int count, 
     const Values part =
         bytes < 4 ? Values{load_narrow(place, bytes, guard)}
                   : load(place, word, std::min(bytes, widest_access) / size_of(word), guard);
-    words.insert(words.end(), part.begin(), part.end());
+    extend(words, part);
   }
   return words;
 }

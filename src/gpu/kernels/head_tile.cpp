@@ -1,6 +1,7 @@
 #include "gpu/kernels/head_tile.hpp"
 
 #include "base/arithmetic.hpp"
+#include "base/lists.hpp"
 #include "gpu/language/warp.hpp"
 
 namespace ferry::core::gpu {
@@ -9,10 +10,6 @@ namespace {
 constexpr int element_bytes = 2;
 constexpr int piece_bytes = 16;
 constexpr int piece = piece_bytes / element_bytes;
-
-void extend(Values& words, const Values& more) {
-  words.insert(words.end(), more.begin(), more.end());
-}
 
 }  // namespace
 

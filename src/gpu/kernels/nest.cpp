@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/lists.hpp"
+
 namespace ferry::core::gpu {
 namespace {
 
@@ -17,7 +19,7 @@ Affine address_of(const Layout& layout, const std::vector<Coordinate>& coordinat
 Mapping mapping_of(const Stage& stage, int first_buffer, const std::vector<Operand>& outputs,
                    const std::vector<Coordinate>& coordinates) {
   Mapping mapping{&stage.expr, first_buffer, stage.inputs.size(), stage.inputs};
-  mapping.operands.insert(mapping.operands.end(), outputs.begin(), outputs.end());
+  extend(mapping.operands, outputs);
   for (const Operand& operand : mapping.operands) {
     mapping.forms.push_back(address_of(operand.layout, coordinates));
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/lists.hpp"
 #include "gpu/language/warp.hpp"
 
 namespace ferry::core::gpu {
@@ -75,7 +76,7 @@ Values TensorResults::unstage(Value row) const {
   for (int done = 0; done < patch_.lanes.width; done += 4) {
     const Values four =
         load({staging_, own + staged(row, done), 4}, Type::f32, std::min(patch_.lanes.width, 4));
-    values.insert(values.end(), four.begin(), four.end());
+    extend(values, four);
   }
   return values;
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/lists.hpp"
 #include "gpu/language/inline_ptx.hpp"
 
 namespace ferry::core::gpu {
@@ -29,7 +30,7 @@ void begin_warpgroup_products() { add_ptx(hopper, "wgmma.fence.sync.aligned"); }
 void multiply_in_warpgroup(const Values& sum_registers, const SharedMatrix& left,
                            const SharedMatrix& right, DType dtype) {
   Values args = {descriptor_of(left), descriptor_of(right)};
-  args.insert(args.end(), sum_registers.begin(), sum_registers.end());
+  extend(args, sum_registers);
   add_ptx(
       hopper,
       fmt::format(

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/lists.hpp"
 #include "gpu/language/statement.hpp"
 
 namespace ferry::core::gpu {
@@ -127,7 +128,7 @@ std::string without_call(const Statement& statement) {
           : "sqrt.approx.f32 $0, $1; neg.f32 rest, $0; fma.rn.f32 rest, rest, $0, $1; div.full.f32 "
             "rest, rest, $0; mul.rn.f32 rest, rest, 0f3F000000;";
   Values operands = statement.results;
-  operands.insert(operands.end(), statement.args.begin(), statement.args.end());
+  extend(operands, statement.args);
   return filled_in(
       fmt::format(
           "{{ .reg .f32 rest; .reg .pred helps; {} testp.finite.f32 helps, rest; "
