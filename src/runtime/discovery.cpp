@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "base/environment.hpp"
+#include "base/lists.hpp"
 #include "base/shared_library.hpp"
 
 namespace ferry::core {
@@ -16,11 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Folders = std::vector<fs::path>;
-
-template <class List>
-void extend(Folders& folders, const List& more) {
-  folders.insert(folders.end(), more.begin(), more.end());
-}
 
 /// The folders in which ldconfig found a 64-bit library whose name starts so, in the loader's
 /// order.
