@@ -86,7 +86,7 @@ void reshape_column_sums(Group& group, const Shape& shape) {
 bool reduces_rows(const Group& group) {
   const AxisList& axes = std::get<Reduction>(group.anchor).axes;
   const Problem problem = group.problem();
-  const Operand* input = dominant_input(problem.loads[0]);
+  const Operand* input = dominant_operand(problem.loads[0].inputs);
   return axes.rank() == 1 && input != nullptr && input->layout.strides[axes[0]] == 1 &&
          input->shape()[axes[0]] <= longest_row;
 }

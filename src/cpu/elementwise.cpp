@@ -28,7 +28,7 @@ class ElementwiseKernel final : public Runnable {
 Shape tile_for(const Stage& stage) {
   const Shape& shape = stage.shape;
   const Shape plain = tile_of(shape, tile_capacity);
-  const Operand* leader = dominant_input(stage);
+  const Operand* leader = dominant_operand(stage.inputs);
   if (leader == nullptr) return plain;
   const int last = shape.rank() - 1;
   const Strides& strides = leader->layout.strides;

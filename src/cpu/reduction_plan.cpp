@@ -115,7 +115,7 @@ class Rewriter {
 
 /// The most results to compute at a time.
 int64_t most_columns(const Stage& load, int kept_rank) {
-  const Operand* leader = dominant_input(load);
+  const Operand* leader = dominant_operand(load.inputs);
   if (leader == nullptr) return tile_capacity;
   const int rank = load.shape.rank();
   const int64_t kept_stride = std::abs(leader->layout.strides[kept_rank - 1]);

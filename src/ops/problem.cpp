@@ -150,11 +150,9 @@ Problem problem_for(const Primitive& primitive, std::span<const Operand> inputs,
   return problem;
 }
 
-const Operand* dominant_input(const Stage& stage) {
-  const auto found = std::max_element(
-      stage.inputs.begin(), stage.inputs.end(),
-      [&](const Operand& a, const Operand& b) { return a.distinct_bytes() < b.distinct_bytes(); });
-  return found == stage.inputs.end() ? nullptr : &*found;
+const Operand* dominant_operand(std::span<const Operand> operands) {
+  if (operands.empty()) return nullptr;
+  return &*std::ranges::max_element(operands, {}, &Operand::distinct_bytes);
 }
 
 Problem with_merged_axes(Problem problem) {
@@ -171,7 +169,8 @@ Problem with_merged_axes(Problem problem) {
   for (Operand& output : problem.outputs) all.push_back(&output.layout);
 
   const Shape shape = reduction != nullptr ? problem.loads[0].shape : problem.store.shape;
-  const Operand* leader = reduction != nullptr ? dominant_input(problem.loads[0]) : nullptr;
+  const Operand* leader =
+      reduction != nullptr ? dominant_operand(problem.loads[0].inputs) : nullptr;
   AxisList kept;
   AxisList reduced;
   for (const int64_t axis : memory_order((leader ? *leader : problem.outputs[0]).layout)) {

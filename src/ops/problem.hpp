@@ -11,6 +11,11 @@
 
 namespace ferry::core {
 
+/// Does an expression of these inputs only hand over one buffer's elements?
+inline bool is_plain(const Expr& expr, std::span<const Operand> inputs) {
+  return expr.is_just(ScalarOp::input) && !inputs[0].counts;
+}
+
 /// An expression evaluated at each index of `shape`. Every input has that shape.
 struct Stage {
   Shape shape;
@@ -19,8 +24,7 @@ struct Stage {
   /// Its inputs seldom change from one run to the next, as weights do not in inference.
   bool is_steady = false;
 
-  /// Does it only hand over one buffer's elements?
-  bool is_plain() const { return expr.is_just(ScalarOp::input) && !inputs[0].counts; }
+  bool is_plain() const { return core::is_plain(expr, inputs); }
 };
 
 /// No anchor: the store stage is all that there is.
@@ -97,8 +101,8 @@ Problem problem_for(const Primitive& primitive, std::span<const Operand> inputs,
 /// memory order, so its last axis is the one to vectorise.
 Problem with_merged_axes(Problem problem);
 
-/// The input that moves the most memory; null if the stage has none.
-const Operand* dominant_input(const Stage& stage);
+/// The one that moves the most memory; null if there are none.
+const Operand* dominant_operand(std::span<const Operand> operands);
 
 /// One line for logs: "convolution forward f32 [128, 1, 28, 28] [32, 1, 3, 3] -> ...".
 std::string describe(const Problem& problem);

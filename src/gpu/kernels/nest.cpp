@@ -66,11 +66,7 @@ bool Affine::runs_along(int loop, int width) const {
 }
 
 const Affine* Mapping::dominant() const {
-  const auto lighter = [](const Operand& a, const Operand& b) {
-    return a.distinct_bytes() < b.distinct_bytes();
-  };
-  if (operands.empty()) return nullptr;
-  return &forms[std::max_element(operands.begin(), operands.end(), lighter) - operands.begin()];
+  return operands.empty() ? nullptr : &forms[dominant_operand(operands) - operands.data()];
 }
 
 bool Mapping::limits_move_with(int loop) const {

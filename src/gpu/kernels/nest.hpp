@@ -41,8 +41,7 @@ struct Mapping {
   /// For a product's stage: its axes, over the contraction's loops before any were joined.
   std::vector<Coordinate> coordinates = {};
 
-  /// Does it only hand over one buffer's elements?
-  bool is_plain() const { return expr->is_just(ScalarOp::input) && !operands[0].counts; }
+  bool is_plain() const { return core::is_plain(*expr, operands); }
   /// The address of the operand that moves the most memory; null if there are no operands.
   const Affine* dominant() const;
   /// How far that address moves with the loop; as far as can be if it does not move at all.
