@@ -14,16 +14,14 @@ struct Sizes {
   std::string text() const { return fmt::format("{}, {}, {}", braced(kernel), in, out); }
 };
 
-Shape kernel_of(const Shape& weight) { return core::subshape(weight, 2, weight.rank()); }
-
 Sizes sizes_of(const Conv& layer) {
   const Shape weight = layer.weight.shape();
-  return {kernel_of(weight), weight[1] * layer.geometry.groups, weight[0]};
+  return {core::spatial_part(weight), weight[1] * layer.geometry.groups, weight[0]};
 }
 
 Sizes sizes_of(const ConvTranspose& layer) {
   const Shape weight = layer.weight.shape();
-  return {kernel_of(weight), weight[0], weight[1] * layer.geometry.groups};
+  return {core::spatial_part(weight), weight[0], weight[1] * layer.geometry.groups};
 }
 
 /// `whole` and `grouped` are the channels along the weight's first and second axes.

@@ -64,7 +64,7 @@ Shape spatial_sizes(std::string_view layer, const Tensor& x) {
     refuse(layer, fmt::format("[batch, channels] and one to three spatial axes, found shape {}",
                               x.shape()));
   }
-  return core::subshape(x.shape(), 2, x.rank());
+  return core::spatial_part(x.shape());
 }
 
 void check_probability(std::string_view layer, double p) {

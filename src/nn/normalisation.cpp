@@ -199,7 +199,7 @@ GroupNorm::GroupNorm(int64_t channels, int64_t groups, const NormOptions& option
 
 Tensor GroupNorm::operator()(const Tensor& input) const {
   check_channels(*this, input.shape(), 2);
-  const Shape space = core::subshape(input.shape(), 2, input.rank());
+  const Shape space = core::spatial_part(input.shape());
   const Shape by_group = {groups, channels / groups};
   const Tensor x =
       reshape(widened(input), core::joined(core::joined({input.size(0)}, by_group), space));

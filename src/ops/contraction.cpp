@@ -47,8 +47,6 @@ class Builder {
   Contraction contraction;
 };
 
-Shape space_of(const Shape& shape) { return subshape(shape, 2, shape.rank()); }
-
 Contraction matmul(const Shape& left, const Shape& right) {
   Builder b;
   const int rank = left.rank();
@@ -79,9 +77,9 @@ Contraction over_outputs(const Convolution& op) {
   Builder b;
   const int group = b.loop(Role::batch, op.groups);
   const int sample = b.loop(pixel_role, op.input[0]);
-  const std::vector<int> pixel = b.loops(pixel_role, space_of(op.output));
+  const std::vector<int> pixel = b.loops(pixel_role, spatial_part(op.output));
   const int out = b.loop(forward ? Role::column : Role::row, outs);
-  const std::vector<int> tap = b.loops(patch_role, space_of(op.weight));
+  const std::vector<int> tap = b.loops(patch_role, spatial_part(op.weight));
   const int in = b.loop(patch_role, op.weight[1]);
 
   std::vector input = {b.at({{sample}}), b.at({{group, op.weight[1]}, {in}})};

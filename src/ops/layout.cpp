@@ -17,6 +17,8 @@ Shape subshape(const Shape& shape, int first, int last) {
   return result;
 }
 
+Shape spatial_part(const Shape& shape) { return subshape(shape, 2, shape.rank()); }
+
 Shape joined(Shape front, const Shape& back) {
   for (const int64_t size : back) front.push_back(size);
   return front;

@@ -30,6 +30,8 @@ inline void append(Key& key, const Layout& layout) {
 Shape repeated(int rank, int64_t value);
 /// The entries from `first` up to `last`.
 Shape subshape(const Shape& shape, int first, int last);
+/// The sizes after the first two: a tensor's space, or the taps of a convolution's weights.
+Shape spatial_part(const Shape& shape);
 Shape joined(Shape front, const Shape& back);
 bool contains(const AxisList& axes, int64_t axis);
 /// result[i] = shape[axes[i]]

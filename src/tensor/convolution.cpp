@@ -9,8 +9,7 @@ namespace ferry {
 namespace {
 
 using core::joined;
-
-Shape taps_of(const Tensor& weight) { return core::subshape(weight.shape(), 2, weight.rank()); }
+using core::spatial_part;
 
 void check_channels(const char* function, const Tensor& x, const Tensor& weight, int64_t groups,
                     bool transposed) {
@@ -37,8 +36,8 @@ Tensor convolve(const core::Convolution& op, const Tensor& x, const Tensor& weig
 Tensor conv(const Tensor& x, const Tensor& weight, const ConvolutionOptions& options) {
   const Shape space = space_of("conv", x, weight.rank() - 2);
   check_channels("conv", x, weight, options.groups, false);
-  const Geometry geometry =
-      geometry_of("conv", space, taps_of(weight), options.stride, options.pad, options.dilation);
+  const Geometry geometry = geometry_of("conv", space, spatial_part(weight.shape()), options.stride,
+                                        options.pad, options.dilation);
   const Shape output = joined({x.size(0), weight.size(0)}, window_counts("conv", space, geometry));
   return convolve({core::Direction::forward, x.shape(), weight.shape(), output, geometry.stride,
                    geometry.dilation, geometry.pad_begin, options.groups},
@@ -55,8 +54,8 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weight,
   for (int axis = 0; axis < space.rank(); ++axis) {
     result[axis] = Shape({space[axis], result[axis]}).elements();
   }
-  const Geometry geometry =
-      geometry_of(function, result, taps_of(weight), options.stride, options.pad, options.dilation);
+  const Geometry geometry = geometry_of(function, result, spatial_part(weight.shape()),
+                                        options.stride, options.pad, options.dilation);
   for (int axis = 0; axis < space.rank(); ++axis) {
     const int64_t padding = geometry.pad_begin[axis] + geometry.pad_end[axis];
     if (!options.pad.is_same())

@@ -79,7 +79,7 @@ Shape space_of(std::string_view function, const Tensor& x, int rank) {
         "{}: expected an input with batch, channel and {} spatial axes, found shape {}.", function,
         rank, x.shape()));
   }
-  return core::subshape(x.shape(), 2, x.rank());
+  return core::spatial_part(x.shape());
 }
 
 }  // namespace ferry

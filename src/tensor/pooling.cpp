@@ -88,7 +88,7 @@ class Pooling {
   }
 
   Tensor padded(const Tensor& x, const Shape& start, bool will_be_masked = false) const {
-    const Shape space = core::subshape(x.shape(), 2, x.rank());
+    const Shape space = core::spatial_part(x.shape());
     if (space == padded_) return x;
     const Shape ones = repeated(rank(), 1);
     return ferry::apply(core::Fold{{space, ones, start, ones, ones}, padded_, will_be_masked},

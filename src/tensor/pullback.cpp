@@ -77,7 +77,7 @@ struct Rules {
   }
 
   Pullback operator()(const Unfold& op) const {
-    const Fold fold{op.windows, subshape(shape, 2, shape.rank())};
+    const Fold fold{op.windows, core::spatial_part(shape)};
     return [fold](const Tensor& g) { return ferry::apply(fold, g); };
   }
 

@@ -13,7 +13,7 @@ namespace {
 Shape space_of(const Shape& x) {
   expect(x.rank() >= 3 && x.rank() <= 5,
          "[batch, channels] and one to three spatial axes, found shape {}", x);
-  return subshape(x, 2, x.rank());
+  return core::spatial_part(x);
 }
 
 /// A list with a number for each of `count` axes, or else that many defaults.

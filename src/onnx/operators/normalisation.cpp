@@ -114,7 +114,7 @@ Lowering prepare_local_response(Attributes& attributes) {
   const double alpha = attributes.real("alpha", 1e-4F), beta = attributes.real("beta", 0.75);
   return [=, bias = attributes.real("bias", 1)](const Call& call) {
     const Tensor x = widened(call[0]);
-    const int64_t channels = x.size(1), space = subshape(x.shape(), 2, x.rank()).elements();
+    const int64_t channels = x.size(1), space = core::spatial_part(x.shape()).elements();
     const Tensor power = mean_pool(reshape(square(x), {x.size(0), 1, channels, space}), {size, 1},
                                    {.stride = 1, .pad = {(size - 1) / 2, size / 2, 0, 0}});
     return rounded_like(x / pow(bias + alpha * reshape(power, x.shape()), beta), call[0]);
