@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <optional>
 
 #include "base/lists.hpp"
 #include "ferry/autocast.hpp"
@@ -13,6 +12,7 @@
 #include "gpu/kernels/attention.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/pullback.hpp"
+#include "tensor/shared_rule.hpp"
 
 namespace ferry {
 namespace {
@@ -42,30 +42,18 @@ class Application {
 
   const Tensor& result() const { return result_; }
 
-  /// Those of q, k and v, as the primitive gives them. All three are asked for with the same `g`.
-  const Tensor& gradients(const Tensor& g) {
-    if (last_seed_ != Internals::data(g).identity) {
-      gradients_ = run({scale_, true}, {result_, aligned(g)});
-      last_seed_ = Internals::data(g).identity;
-    }
-    return gradients_;
+  /// Those of q, k and v in one, as the primitive gives them.
+  Tensor packed_gradients(const Tensor& g) const {
+    return run({scale_, true}, {result_, aligned(g)});
   }
 
-  Tensor gradient(size_t input, const Tensor& g) {
-    // The primitive has no gradient for the offsets, and none of its own gradients.
-    if (input == offsets_input || Tape::any_is_active()) return gradient_by_formula(input, g);
-    return slice(select(gradients(g), 3, input), 2, {0, qkv_[input].size(2)});
+  std::vector<Tensor> gradients(const Tensor& g) const {
+    std::vector<Tensor> parts = unstack(packed_gradients(g), 3);
+    for (size_t i = 0; i < parts.size(); ++i) parts[i] = slice(parts[i], 2, {0, qkv_[i].size(2)});
+    return parts;
   }
 
- private:
-  Tensor run(const core::Attend& op, const std::vector<Tensor>& more) const {
-    const Tape::Pause unrecorded;
-    std::vector<Tensor> inputs = qkv_;
-    core::extend(inputs, more);
-    if (offsets_.has_value()) inputs.push_back(offsets_);
-    return ferry::apply(op, std::span<const Tensor>(inputs));
-  }
-
+  /// The primitive has no gradient for the offsets, and none of its own gradients.
   Tensor gradient_by_formula(size_t input, const Tensor& g) const {
     const Autocast as_in_the_forward_pass(DType::f32);
     const Tensor &q = qkv_[0], &k = qkv_[1], &v = qkv_[2];
@@ -80,11 +68,19 @@ class Application {
     return input == 0 ? matmul(of_products, k) : matmul(transposed(of_products), q);
   }
 
+ private:
+  Tensor run(const core::Attend& op, const std::vector<Tensor>& more) const {
+    const Tape::Pause unrecorded;
+    std::vector<Tensor> inputs = qkv_;
+    core::extend(inputs, more);
+    if (offsets_.has_value()) inputs.push_back(offsets_);
+    return ferry::apply(op, std::span<const Tensor>(inputs));
+  }
+
   std::vector<Tensor> qkv_;
   Tensor offsets_;
   double scale_;
-  Tensor result_, gradients_;
-  std::optional<uint64_t> last_seed_;
+  Tensor result_;
 };
 
 }  // namespace
@@ -101,8 +97,13 @@ Tensor fused_attention(const Tensor& q, const Tensor& k, const Tensor& v, const 
   const auto application = std::make_shared<Application>(q, k, v, offsets, scale);
   std::vector<Tensor> inputs = {q, k, v};
   if (offsets.has_value()) inputs.push_back(offsets);
+  const auto of_qkv = std::make_shared<SharedRule>(
+      [application](const Tensor& g) { return application->gradients(g); });
   Tape::record(inputs, application->result(), [&](size_t input) -> Pullback {
-    return [application, input](const Tensor& g) { return application->gradient(input, g); };
+    return [application, of_qkv, input](const Tensor& g) {
+      if (input != offsets_input && !Tape::any_is_active()) return of_qkv->take(input, g);
+      return application->gradient_by_formula(input, g);
+    };
   });
   return application->result();
 }
@@ -114,11 +115,10 @@ Tensor fused_attention(const Tensor& qkv, const Tensor& offsets, double scale) {
   if (offsets.has_value()) inputs.push_back(offsets);
   Tape::record(inputs, application->result(), [&](size_t input) -> Pullback {
     return [application, input](const Tensor& g) {
-      if (input > 0) return application->gradient(offsets_input, g);
-      if (!Tape::any_is_active()) return application->gradients(g);
-      return stack(
-          {application->gradient(0, g), application->gradient(1, g), application->gradient(2, g)},
-          3);
+      const auto by_formula = [&](size_t of) { return application->gradient_by_formula(of, g); };
+      if (input > 0) return by_formula(offsets_input);
+      if (!Tape::any_is_active()) return application->packed_gradients(g);
+      return stack({by_formula(0), by_formula(1), by_formula(2)}, 3);
     };
   });
   return application->result();

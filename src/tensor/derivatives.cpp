@@ -7,6 +7,7 @@
 #include "ferry/views.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/replay.hpp"
+#include "tensor/shared_rule.hpp"
 #include "tensor/tape.hpp"
 #include "tensor/trace.hpp"
 
@@ -24,33 +25,14 @@ Tensor as_gradient_of(const Shape& shape, DType dtype, const Tensor& gradient,
   return gradient.to(dtype);
 }
 
-/// A tape asks for each input's gradient in turn, and the rule gives them all at once.
-class SharedRule {
- public:
-  SharedRule(std::function<Tensors(const Tensor&)> rule, size_t inputs)
-      : rule_(std::move(rule)), inputs_(inputs) {}
-
-  Tensor take(size_t input, const Tensor& gradient) {
-    if (Internals::data(gradient).identity != asked_about_ || results_.empty() || taken_[input]) {
-      results_ = rule_(gradient);
-      if (results_.size() != inputs_) {
-        throw ShapeError(fmt::format("with_rule: the rule gave {} gradients for {} inputs.",
-                                     results_.size(), inputs_));
-      }
-      asked_about_ = Internals::data(gradient).identity;
-      taken_.assign(inputs_, false);
-    }
-    taken_[input] = true;
-    return std::move(results_[input]);
-  }
-
- private:
-  std::function<Tensors(const Tensor&)> rule_;
-  size_t inputs_;
-  uint64_t asked_about_ = 0;
-  Tensors results_;
-  std::vector<bool> taken_;
-};
+SharedRule::Rule checked(SharedRule::Rule rule, size_t inputs) {
+  return [rule = std::move(rule), inputs](const Tensor& gradient) {
+    Tensors results = rule(gradient);
+    if (results.size() == inputs) return results;
+    throw ShapeError(fmt::format("with_rule: the rule gave {} gradients for {} inputs.",
+                                 results.size(), inputs));
+  };
+}
 
 }  // namespace
 
@@ -90,7 +72,7 @@ Tensor diag_hessian(const TensorFunction& f, const Tensor& x) {
 Tensor with_rule(const Tensor& value, const Tensors& inputs,
                  std::function<Tensors(const Tensor&)> rule) {
   Tensor result = stop_gradient(value);
-  const auto shared = std::make_shared<SharedRule>(std::move(rule), inputs.size());
+  const auto shared = std::make_shared<SharedRule>(checked(std::move(rule), inputs.size()));
   Tape::record(inputs, result, [&](size_t input) {
     return [shared, input, shape = inputs[input].shape(),
             dtype = inputs[input].dtype()](const Tensor& gradient) {
