@@ -13,7 +13,4 @@ void check_labels(const char* caller, const Tensor& labels, int64_t classes,
 /// `one_hot` without those checks: a label out of range gives a row of NaN. `axis` is not negative.
 Tensor unchecked_one_hot(const Tensor& labels, int64_t classes, int axis);
 
-/// A vector as a tensor of the given rank whose other axes have size one.
-Tensor along_axis(const Tensor& vector, int axis, int rank);
-
 }  // namespace ferry

@@ -8,6 +8,7 @@
 #include "ferry/reductions.hpp"
 #include "ferry/views.hpp"
 #include "nn/label_checks.hpp"
+#include "nn/layer_support.hpp"
 #include "nn/readable.hpp"
 
 namespace ferry {
@@ -27,15 +28,9 @@ void check_labels(const char* caller, const Tensor& labels, int64_t classes,
   }
 }
 
-Tensor along_axis(const Tensor& vector, int axis, int rank) {
-  Shape shape;
-  for (int i = 0; i < rank; ++i) shape.push_back(i == axis ? vector.size(0) : 1);
-  return reshape(vector, shape);
-}
-
 Tensor unchecked_one_hot(const Tensor& labels, int64_t classes, int axis) {
   const Tensor label = unsqueeze(labels.to(DType::i64), axis);
-  const Tensor index = along_axis(arange(classes).to(labels.device()), axis, label.rank());
+  const Tensor index = along_axis(arange(classes).to(labels.device()), label, axis);
   return where((label >= 0) & (label < classes), (label == index).to(DType::f32), NAN);
 }
 

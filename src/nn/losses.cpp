@@ -9,6 +9,7 @@
 #include "ferry/elementwise.hpp"
 #include "ferry/views.hpp"
 #include "nn/label_checks.hpp"
+#include "nn/layer_support.hpp"
 #include "nn/precision.hpp"
 #include "tensor/data.hpp"
 
@@ -91,7 +92,7 @@ Tensor class_weights(const char* caller, const Tensor& weights, const Tensor& p,
         fmt::format("{}: expected weights of shape [{}], one for each class, found {}.", caller,
                     p.size(axis), weights.shape()));
   }
-  return along_axis(weights.to(p.device(), p.dtype()), axis, p.rank());
+  return along_axis(weights.to(p.device(), p.dtype()), p, axis);
 }
 
 /// `terms` gives each class's share of a sample's loss, from the prediction and the targets.

@@ -57,13 +57,16 @@ void start_channel_norm(Norm& layer, bool affine) {
   layer.bias = Param(zeros({layer.channels}));
 }
 
-template <class Norm>
-void start_tracking(Norm& layer, bool track_stats) {
+template <class Norm, class Options>
+void start_tracked_norm(Norm& layer, const Options& options) {
+  layer.eps = options.eps;
+  layer.momentum = options.momentum;
+  start_channel_norm(layer, options.affine);
   if (!(layer.momentum >= 0 && layer.momentum <= 1)) {
     throw Error(fmt::format("{}: expected a momentum from 0 to 1, found {}.", layer.description(),
                             layer.momentum));
   }
-  if (!track_stats) return;
+  if (!options.track_stats) return;
   layer.running_mean = State(zeros({layer.channels}));
   layer.running_var = State(ones({layer.channels}));
 }
@@ -151,12 +154,8 @@ std::string features_text(const Shape& features) {
 }  // namespace
 
 BatchNorm::BatchNorm(int64_t channels, const BatchNormOptions& options)
-    : activation(options.activation),
-      channels(channels),
-      eps(options.eps),
-      momentum(options.momentum) {
-  start_channel_norm(*this, options.affine);
-  start_tracking(*this, options.track_stats);
+    : activation(options.activation), channels(channels) {
+  start_tracked_norm(*this, options);
 }
 
 Tensor BatchNorm::operator()(const Tensor& x) const {
@@ -172,12 +171,8 @@ std::string BatchNorm::description() const {
 }
 
 InstanceNorm::InstanceNorm(int64_t channels, const InstanceNormOptions& options)
-    : activation(options.activation),
-      channels(channels),
-      eps(options.eps),
-      momentum(options.momentum) {
-  start_channel_norm(*this, options.affine);
-  start_tracking(*this, options.track_stats);
+    : activation(options.activation), channels(channels) {
+  start_tracked_norm(*this, options);
 }
 
 Tensor InstanceNorm::operator()(const Tensor& x) const {
