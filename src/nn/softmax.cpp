@@ -31,8 +31,15 @@ Tensor softmax(const Tensor& x, int axis) {
 Tensor log_softmax(const Tensor& x) { return log_softmax(x, -1); }
 
 Tensor log_softmax(const Tensor& x, int axis) {
+  // The exponentials add up to 1 and a remainder, which is all there is to a result near 0 and
+  // would be lost in adding the two. So the largest elements are counted apart; a plan takes both
+  // sums in one pass.
+  static const Pointwise is_largest([](const Tensor& z) { return (z == 0).to(z.dtype()); });
+  static const Pointwise excess([](const Tensor& z) { return exp(z) - (z == 0).to(z.dtype()); });
+  const ReduceOptions along = {.axis = axis, .keep_axes = true};
   const Tensor shifted = below_maximum(x, axis);
-  return rounded_like(shifted - log(sum(exp(shifted), {.axis = axis, .keep_axes = true})), x);
+  const Tensor ties = sum(is_largest(stop_gradient(shifted)), along) - 1;
+  return rounded_like(shifted - log1p(sum(excess(shifted), along) + ties), x);
 }
 
 Tensor logsumexp(const Tensor& x) { return logsumexp(x, {}); }

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "ferry/attention.hpp"
-#include "ferry/gradient.hpp"
 
 namespace ferry::onnx {
 
@@ -56,15 +55,6 @@ Tensor product(const Tensor& a, const Tensor& b) {
   if (b.rank() == 1) return sum(a * b, {.axis = -1}).to(a.dtype());
   const Tensor terms = unsqueeze(a, -1) * (a.rank() == 1 ? b : unsqueeze(b, -3));
   return sum(terms, {.axis = -2}).to(a.dtype());
-}
-
-Tensor fine_log_softmax(const Tensor& x, int axis) {
-  if (x.size(axis) == 0) return x;
-  const ReduceOptions along = {.axis = axis, .keep_axes = true};
-  const Tensor shifted = widened(x) - max(stop_gradient(x), along), is_top = shifted == 0;
-  // The sum of the exponentials is 1 and a remainder, which would be lost in adding the two.
-  const Tensor rest = sum(where(is_top, expm1(shifted), exp(shifted)), along);
-  return rounded_like(shifted - log1p(rest + (sum(is_top, along) - 1)), x);
 }
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, double scale,

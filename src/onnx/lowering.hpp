@@ -69,8 +69,6 @@ Tensor extreme(DType dtype, bool lowest);
 Tensor quotient(const Tensor& a, const Tensor& b);
 /// `matmul`, for integers too. Like a layer, it takes the dtype of `b`, where weights are.
 Tensor product(const Tensor& a, const Tensor& b);
-/// Unlike `log_softmax`, it keeps the digits of a result that is close to 0, as ONNX's tests ask.
-Tensor fine_log_softmax(const Tensor& x, int axis);
 /// softmax(scale * q * transpose(k) + bias) * v, each [batch, heads, length, features].
 /// The bias may hold nothing.
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, double scale,

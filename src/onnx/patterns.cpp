@@ -163,7 +163,7 @@ Rewrite log_softmax_rewrite() {
   return {"LogSoftmax",
           op("Sub", {below_maximum(), op("Log", {total_weight()})}),
           {"x"},
-          along_reduced_axis<fine_log_softmax>};
+          along_reduced_axis<log_softmax>};
 }
 
 Rewrite layer_norm_rewrite() {

@@ -44,6 +44,22 @@ TEST(Activations, HaveTheirValuesAndSlopes) {
   EXPECT_TRUE(holds(sigmoid(Tensor(std::vector<uint8_t>{3}, {1})), {0.9525741}));
 }
 
+TEST(Softmax, KeepsTheDigitsOfALogarithmNearZero) {
+  on_every_target([](const Target& on) {
+    const Tensor x = on.tensor({3, -27, -27, 5, 5, -inf}, {2, 3});
+    const auto [logs, slopes] = on.prepare([](const Tensor& v) {
+      const auto first = [](const Tensor& z) { return select(log_softmax(z), 1, 0); };
+      return std::tuple(first(v), gradient([&](const Tensor& z) { return sum(first(z)); }, v));
+    })(x);
+    EXPECT_TRUE(holds(select(logs, 0, 0), {-2 * std::exp(-30.0)}, 1e-18));
+    EXPECT_TRUE(holds(select(logs, 0, 1), {-std::log(2.0)}));
+    EXPECT_TRUE(holds(slopes, {0, 0, 0, 0.5, -0.5, 0}));
+  });
+  const auto first = [](const Tensor& z) { return select(log_softmax(z), 0, 0); };
+  EXPECT_TRUE(holds(hessian(first, zeros({2})), {-0.25, 0.25, 0.25, -0.25}));
+  EXPECT_EQ(log_softmax(zeros({2, 0})).shape(), Shape({2, 0}));
+}
+
 TEST(Softmax, SurvivesLargeAndMaskedLogits) {
   on_every_target([](const Target& on) {
     const Tensor x = on.tensor({1000, 1001, -inf, 0, 0, -200}, {2, 3});

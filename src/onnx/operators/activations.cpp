@@ -130,7 +130,7 @@ Operators activation_operators() {
       {"HardSwish", 14, "x", unary<hard_swish>},
       {"Hardmax", 1, "x", along_an_axis<hardmax>},
       {"LeakyRelu", 6, "x", with_alpha<leaky_relu, 1>},
-      {"LogSoftmax", 1, "x", along_an_axis<fine_log_softmax>},
+      {"LogSoftmax", 1, "x", along_an_axis<log_softmax>},
       {"Mish", 18, "x", unary<mish>},
       {"PRelu", 6, "xw", prepare_prelu},
       {"Relu", 6, "x", unary<relu>},

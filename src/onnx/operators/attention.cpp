@@ -2,6 +2,7 @@
 
 #include "ferry/padding.hpp"
 #include "onnx/lowering.hpp"
+#include "tensor/attention.hpp"
 
 namespace ferry::onnx {
 namespace {
@@ -61,8 +62,7 @@ class Attention {
     const Tensor products = widened(product(q, swap_axes(k, 2, 3))) * scale;
     const Tensor capped = cap_ > 0 ? cap_ * tanh(products / cap_) : products;
     const Tensor scores = bias.has_value() ? capped + bias : capped;
-    const Tensor is_shut = max(scores, {.axis = -1, .keep_axes = true}) == -infinity;
-    const Tensor weights = where(is_shut, 0, softmax(where(is_shut, 0, scores)));
+    const Tensor weights = masked_softmax(scores);
     const Tensor stages[] = {products, capped, scores, weights};
     return {arranged_like(product(weights, v).to(q.dtype()), call.shape(queries)), all_keys,
             all_values, stages[shown_stage_].to(q.dtype())};
