@@ -6,6 +6,7 @@
 
 #include "base/format.hpp"
 #include "data/dataset_internals.hpp"
+#include "data/hold_out.hpp"
 #include "data/rendering.hpp"
 #include "data/sources.hpp"
 #include "ferry/observations.hpp"

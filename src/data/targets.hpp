@@ -34,11 +34,4 @@ Tensor standardised_targets(const Labels& labels, const Preprocessing& preproces
 /// Throws unless a regression can have them as targets.
 void require_numbers(const Labels& labels);
 
-struct HeldOut {
-  Indices train, test;
-};
-
-/// Holds out a tenth of the samples, and as nearly as it can of each stratum.
-HeldOut hold_out(const Indices& strata, uint64_t seed);
-
 }  // namespace ferry

@@ -2,136 +2,14 @@
 // whatever else may use them, and are pruned if nothing does.
 
 #include <cmath>
-#include <map>
 #include <numbers>
 
-#include "base/lists.hpp"
 #include "ferry/normalisation.hpp"
-#include "onnx/graph.hpp"
 #include "onnx/lowering.hpp"
+#include "onnx/matcher.hpp"
 
 namespace ferry::onnx {
 namespace {
-
-/// A tree of nodes. Each part may give a name to the value that it matches; parts of one name must
-/// match one value.
-struct Pattern {
-  enum class Kind { any, fixed, number, node, either };
-  Kind kind;
-  std::string_view name = {};
-  std::string_view type = {};
-  std::vector<Pattern> parts = {};
-  double number = 0;
-};
-
-Pattern any(std::string_view name) { return {Pattern::Kind::any, name}; }
-Pattern fixed(std::string_view name) { return {Pattern::Kind::fixed, name}; }
-Pattern number(double value) { return {.kind = Pattern::Kind::number, .number = value}; }
-Pattern op(std::string_view type, std::vector<Pattern> inputs, std::string_view name = {}) {
-  return {Pattern::Kind::node, name, type, std::move(inputs)};
-}
-/// The earlier ones are preferred.
-Pattern either(std::vector<Pattern> options) {
-  return {.kind = Pattern::Kind::either, .parts = std::move(options)};
-}
-Pattern times(const Pattern& a, const Pattern& b) { return op("Mul", {a, b}); }
-Pattern plus(const Pattern& a, const Pattern& b) { return op("Add", {a, b}); }
-Pattern times(const Pattern& a, const Pattern& b, const Pattern& c) {
-  return either({times(times(a, b), c), times(times(a, c), b), times(times(b, c), a)});
-}
-/// Whether its axes are an attribute or an input.
-Pattern reduced(std::string_view type, const Pattern& x, std::string_view name) {
-  return either({op(type, {x}, name), op(type, {x, fixed({})}, name)});
-}
-
-using Match = std::map<std::string_view, int>;
-using Matches = std::vector<Match>;
-
-class Matcher {
- public:
-  explicit Matcher(const Graph& graph) : graph_(graph), producers_(producers_of(graph)) {}
-
-  /// Every way of extending a match so that the pattern is this value.
-  Matches matches(const Pattern& pattern, int value, Match match = {}) const {
-    if (value == absent) return {};
-    if (!pattern.name.empty() && match.emplace(pattern.name, value).first->second != value) {
-      return {};
-    }
-    switch (pattern.kind) {
-      case Pattern::Kind::any: return {match};
-      case Pattern::Kind::fixed: return graph_.values[value].is_fixed ? Matches{match} : Matches{};
-      case Pattern::Kind::number: return is(value, pattern.number) ? Matches{match} : Matches{};
-      case Pattern::Kind::node: return node_matches(pattern, value, match);
-      case Pattern::Kind::either: break;
-    }
-    Matches all;
-    for (const Pattern& option : pattern.parts) core::extend(all, matches(option, value, match));
-    return all;
-  }
-
-  /// The value of a constant without axes.
-  std::optional<double> scalar(int value) const {
-    const Tensor& tensor = graph_.values[value].tensor;
-    if (!graph_.values[value].is_fixed || !tensor.has_value() || tensor.rank() > 0) return {};
-    return tensor.item<double>();
-  }
-
-  /// The axis of a reduction that keeps its one axis.
-  std::optional<int64_t> reduced_axis(int value) const {
-    const Node& node = producer(value);
-    if (attribute(value, "keepdims", 1) == 0) return {};
-    if (node.inputs.size() == 1) {
-      const AttributeProto* axes = node.proto->attribute("axes");
-      return axes && axes->integers.size() == 1 ? std::optional(axes->integers[0]) : std::nullopt;
-    }
-    const Tensor& axes = graph_.values[node.inputs[1]].tensor;
-    if (!axes.has_value() || axes.elements() != 1) return {};
-    return axes.item<int64_t>();
-  }
-
-  int64_t attribute(int value, std::string_view name, int64_t otherwise) const {
-    const AttributeProto* found = producer(value).proto->attribute(name);
-    return found != nullptr ? found->integers[0] : otherwise;
-  }
-
-  const Node& producer(int value) const { return graph_.nodes[producers_[value]]; }
-  int64_t opset() const { return graph_.opset; }
-
- private:
-  /// As nearly as the file's type could hold it.
-  bool is(int value, double wanted) const {
-    const std::optional<double> found = scalar(value);
-    if (!found || !is_floating(graph_.values[value].tensor.dtype())) return false;
-    const double stored = full({}, wanted, graph_.values[value].tensor.dtype()).item<double>();
-    return std::abs(*found - stored) <= 0x1p-23 * wanted;
-  }
-
-  Matches node_matches(const Pattern& pattern, int value, const Match& match) const {
-    if (producers_[value] == absent) return {};
-    const Node& node = producer(value);
-    if (node.type != pattern.type || node.inputs.size() != pattern.parts.size()) return {};
-    Matches all = input_matches(pattern, node.inputs, match);
-    if (node.type == "Add" || node.type == "Mul") {
-      core::extend(all, input_matches(pattern, {node.inputs[1], node.inputs[0]}, match));
-    }
-    return all;
-  }
-
-  Matches input_matches(const Pattern& pattern, const std::vector<int>& inputs,
-                        const Match& match) const {
-    Matches so_far = {match};
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      Matches extended;
-      for (const Match& each : so_far)
-        core::extend(extended, matches(pattern.parts[i], inputs[i], each));
-      so_far = std::move(extended);
-    }
-    return so_far;
-  }
-
-  const Graph& graph_;
-  std::vector<int> producers_;
-};
 
 struct Rewrite {
   std::string_view type;

@@ -1,11 +1,8 @@
-// Setting an optimiser up, and changing its settings.
-
 #include "ferry/optimiser.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <set>
-#include <typeinfo>
 #include <utility>
 
 #include "base/format.hpp"
@@ -22,11 +19,6 @@ namespace {
 using detail::Field;
 using detail::Fields;
 using detail::Stage;
-
-double checked_rate(const char* caller, double eta) {
-  if (std::isfinite(eta) && eta >= 0) return eta;
-  throw Error(fmt::format("{}: expected a learning rate of 0 or more, found {}.", caller, eta));
-}
 
 /// Fills the roster, and returns the parameters in its order.
 std::vector<Param> enrol(const Fields& model, Roster& roster) {
@@ -72,6 +64,17 @@ StageState first_state(const Stage& stage, const std::vector<Param>& params, DTy
   return state;
 }
 
+bool is_under(const std::string& path, const std::string& prefix) {
+  return prefix.empty() || path == prefix || path.starts_with(prefix + ".");
+}
+
+}  // namespace
+
+double checked_rate(const char* caller, double eta) {
+  if (std::isfinite(eta) && eta >= 0) return eta;
+  throw Error(fmt::format("{}: expected a learning rate of 0 or more, found {}.", caller, eta));
+}
+
 void require_rate(const char* caller, const OptimiserData& data) {
   const auto has_rate = [](const StageState& stage) { return stage.eta.has_value(); };
   if (std::ranges::any_of(data.stages, has_rate)) return;
@@ -79,29 +82,6 @@ void require_rate(const char* caller, const OptimiserData& data) {
       "{}: the optimiser's rule has no learning rate. Chain it with Descent to give it one.",
       caller));
 }
-
-void set_rates(const State& rates, const std::vector<size_t>& positions, double eta) {
-  std::vector<bool> is_chosen(rates.size(0));
-  for (const size_t position : positions) is_chosen[position] = true;
-  rates.set(where(Tensor(is_chosen, rates.shape()).to(rates.device()), eta, rates));
-}
-
-void set_frozen(const char* caller, const Optimiser& optimiser, const ModelPart& part,
-                bool is_frozen) {
-  const OptimiserData& data = OptimiserData::of(optimiser);
-  Treatments treatments = *data.treatments();
-  bool changes = false;
-  for (const size_t position : data.find(caller, part)) {
-    changes |= std::exchange(treatments[position].is_frozen, is_frozen) != is_frozen;
-  }
-  if (changes) data.settings.write(data.owner(), std::move(treatments));
-}
-
-bool is_under(const std::string& path, const std::string& prefix) {
-  return prefix.empty() || path == prefix || path.starts_with(prefix + ".");
-}
-
-}  // namespace
 
 std::string describe_param(const std::string& path) {
   return path.empty() ? "the parameter" : "parameter " + path;
@@ -242,55 +222,6 @@ void Optimiser::ferry_fields(Fields& fields, const std::string& path) {
 
 Optimiser detail::setup(const Rule& rule, const Fields& model, const SetupOptions& options) {
   return OptimiserData::make(rule, model, options);
-}
-
-void freeze(const Optimiser& optimiser, const ModelPart& part) {
-  set_frozen("freeze", optimiser, part, true);
-}
-
-void thaw(const Optimiser& optimiser, const ModelPart& part) {
-  set_frozen("thaw", optimiser, part, false);
-}
-
-void adjust(const Optimiser& optimiser, double eta) { adjust(optimiser, {}, eta); }
-
-void adjust(const Optimiser& optimiser, const ModelPart& part, double eta) {
-  const OptimiserData& data = OptimiserData::of(optimiser);
-  require_rate("adjust", data);
-  const std::vector<size_t> positions = data.find("adjust", part);
-  for (const StageState& stage : data.stages) {
-    if (stage.eta.has_value()) set_rates(stage.eta, positions, checked_rate("adjust", eta));
-  }
-}
-
-void adjust(const Optimiser& optimiser, const Rule& rule) { adjust(optimiser, {}, rule); }
-
-void adjust(const Optimiser& optimiser, const ModelPart& part, const Rule& rule) {
-  const OptimiserData& data = OptimiserData::of(optimiser);
-  const std::vector<size_t> positions = data.find("adjust", part);
-  Treatments treatments = *data.treatments();
-  std::vector<std::pair<size_t, double>> new_rates;
-  for (const auto& replacement : OptimiserData::stages_of(rule)) {
-    const Stage& wanted = *replacement;
-    const size_t kept = wanted.init(zeros(data.roster->params[positions[0]].shape)).size();
-    bool is_found = false;
-    for (size_t stage = 0; stage < data.stages.size(); ++stage) {
-      const Stage& present = *treatments[0].stages[stage];
-      if (typeid(present) != typeid(wanted)) continue;
-      if (kept != data.stages[stage].of_param[positions[0]].size() ||
-          wanted.period() != present.period()) {
-        throw Error("adjust: these settings need another state than the rule has. Call setup.");
-      }
-      is_found = true;
-      for (const size_t position : positions) treatments[position].stages[stage] = replacement;
-      if (wanted.eta()) new_rates.emplace_back(stage, checked_rate("adjust", *wanted.eta()));
-    }
-    if (!is_found) {
-      throw Error("adjust: the optimiser has no rule of this type. To change rules, call setup.");
-    }
-  }
-  for (const auto& [stage, eta] : new_rates) set_rates(data.stages[stage].eta, positions, eta);
-  data.settings.write(data.owner(), std::move(treatments));
 }
 
 }  // namespace ferry

@@ -65,6 +65,10 @@ struct OptimiserData {
   static const auto& stages_of(const Rule& rule) { return rule.stages_; }
 };
 
+/// Throws unless it is finite and not negative.
+double checked_rate(const char* caller, double eta);
+/// Throws unless some stage has a learning rate.
+void require_rate(const char* caller, const OptimiserData& data);
 /// "parameter 0.weight"
 std::string describe_param(const std::string& path);
 
