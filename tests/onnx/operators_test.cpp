@@ -99,6 +99,22 @@ TEST(Operators, MatchTheCLibraryOverTheWholeRange) {
              [](double value) { return std::fmod(value, 0.7F); });
 }
 
+TEST(Operators, ResizeToTheNearestByScalesThatF32CannotHold) {
+  const Tensor x = arange(10).to(DType::f32);
+  const auto resized = [&](float scale, const char* transformation, const char* rounding) {
+    return applied("Resize", {x, zeros({0}), full({1}, scale)},
+                   {text_attribute("coordinate_transformation_mode", transformation),
+                    text_attribute("nearest_mode", rounding)},
+                   19);
+  };
+  const std::vector<double> by_a_fifth = {0, 0, 1, 2, 3, 4, 5, 5, 6, 7, 8, 9};
+  EXPECT_TRUE(holds(applied("Upsample", {x, full({1}, 1.2F)}, {}, 9), by_a_fifth));
+  EXPECT_TRUE(holds(resized(1.2F, "asymmetric", "floor"), by_a_fifth));
+  EXPECT_TRUE(holds(resized(0.6F, "asymmetric", "floor"), {0, 1, 3, 5, 6, 8}));
+  EXPECT_TRUE(holds(resized(0.3F, "half_pixel", "round_prefer_ceil"), {1, 5, 8}));
+  EXPECT_TRUE(holds(resized(0.3F, "half_pixel_symmetric", "round_prefer_floor"), {1, 4, 8}));
+}
+
 TEST(Operators, NeverTakeAnIndexOutOfRangeForAnother) {
   const Tensor x = ones({2, 3}), beyond = Tensor(std::vector<int64_t>{0, 4}, {1, 2});
   EXPECT_TRUE(fails_with<ShapeError>([&] { applied("GatherND", {x, beyond}); }, {"out of range"}));

@@ -18,10 +18,9 @@ struct Stretch {
   int64_t in, out;
   double length;              ///< `out` before it is rounded.
   double start = 0, end = 1;  ///< The part that tf_crop_and_resize takes.
+  std::optional<float> stated_scale = {};
 
   double scale() const { return length / static_cast<double>(in); }
-  /// Multiplied first, so that a place which should be whole is.
-  double unscaled(double place) const { return place * static_cast<double>(in) / length; }
 };
 
 struct Method {
@@ -29,19 +28,29 @@ struct Method {
   double cubic_a = -0.75, outside_value = 0;
   bool excludes_outside = false, antialiases = false;
 
+  /// A file's 1.2 is a little more than that. Runtimes divide in f32, where 6 / 1.2 is still 5, and
+  /// not the 4.9999998 that would make another element the nearest.
+  double unscaled(const Stretch& axis, double place) const {
+    if (mode == "nearest" && axis.stated_scale)
+      return static_cast<float>(place) / *axis.stated_scale;
+    // Multiplied first, so that a place which should be whole is.
+    return place * static_cast<double>(axis.in) / axis.length;
+  }
+
   /// Where in the input an output lies.
   double source(const Stretch& axis, double place) const {
     const auto in = static_cast<double>(axis.in), out = static_cast<double>(axis.out);
-    if (transformation == "asymmetric") return axis.unscaled(place);
-    if (transformation == "tf_half_pixel_for_nn") return axis.unscaled(place + 0.5);
+    if (transformation == "asymmetric") return unscaled(axis, place);
+    if (transformation == "tf_half_pixel_for_nn") return unscaled(axis, place + 0.5);
     if (transformation == "align_corners") return out > 1 ? place * (in - 1) / (out - 1) : 0;
     if (transformation == "tf_crop_and_resize") {
       const double span = (axis.end - axis.start) * (in - 1);
       return axis.start * (in - 1) + (out > 1 ? place * span / (out - 1) : span / 2);
     }
     if (transformation == "pytorch_half_pixel" && out == 1) return 0;
-    const bool is_centred = transformation == "half_pixel_symmetric";
-    return axis.unscaled(place + 0.5) - 0.5 + (is_centred ? in / 2 * (1 - out / axis.length) : 0);
+    const double source = unscaled(axis, place + 0.5) - 0.5;
+    if (transformation != "half_pixel_symmetric") return source;
+    return source + in / 2 * (1 - out / static_cast<float>(axis.length));
   }
 
   /// Until opset 11 there was no choice of rounding.
@@ -131,7 +140,9 @@ Stretch stretch_to(int64_t in, double length, double rounded) {
 /// Runtimes multiply in f32, in which 10 * 0.7 is 7.
 Stretch stretch_by(int64_t in, double scale) {
   const float length = static_cast<float>(in) * static_cast<float>(scale);
-  return stretch_to(in, static_cast<double>(in) * scale, std::floor(length));
+  Stretch stretch = stretch_to(in, static_cast<double>(in) * scale, std::floor(length));
+  stretch.stated_scale = static_cast<float>(scale);
+  return stretch;
 }
 
 std::vector<Stretch> unchanged(const Shape& shape) {
