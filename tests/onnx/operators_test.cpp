@@ -115,6 +115,18 @@ TEST(Operators, ResizeToTheNearestByScalesThatF32CannotHold) {
   EXPECT_TRUE(holds(resized(0.3F, "half_pixel_symmetric", "round_prefer_floor"), {1, 4, 8}));
 }
 
+TEST(Operators, TakeExactRemaindersOfF64) {
+  const auto remainder = [](double a, double b) {
+    return applied("Mod", {full({1}, a, DType::f64), full({1}, b, DType::f64)},
+                   {integer_attribute("fmod", 1)});
+  };
+  const std::pair<double, double> cases[] = {{5.5, 0.1},  {-6, 0.1},      {1e18, -0.7},
+                                             {1e80, 3.3}, {1e308, 7e301}, {1e-300, 7e-320},
+                                             {2, inf},    {2, 0}};
+  for (const auto& [a, b] : cases) EXPECT_TRUE(holds(remainder(a, b), {std::fmod(a, b)}, 0)) << a;
+  EXPECT_TRUE(holds(remainder(1e200, 7), {nan}));
+}
+
 TEST(Operators, NeverTakeAnIndexOutOfRangeForAnother) {
   const Tensor x = ones({2, 3}), beyond = Tensor(std::vector<int64_t>{0, 4}, {1, 2});
   EXPECT_TRUE(fails_with<ShapeError>([&] { applied("GatherND", {x, beyond}); }, {"out of range"}));

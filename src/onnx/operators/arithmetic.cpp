@@ -92,13 +92,24 @@ Lowering prepare_power(Attributes& attributes) {
   };
 }
 
-/// C's `fmod`, by long division in digits of 28 bits, whose products with an f32 are exact in f64.
+/// The leading 26 bits of a positive f64, by Veltkamp's method, on a scale where none overflows.
+Tensor leading_half(In y) {
+  const Tensor scale = where(y > 1, ones_like(y) * 0x1p-28, 1), small = y * scale;
+  const Tensor spread = small * 0x1p27 + small;
+  return (spread - (spread - small)) / scale;
+}
+
+/// C's `fmod`, by long division in digits of 26 bits, whose products with each half of the divisor
+/// are exact in f64. There are enough digits for any f32s; an f64 that needs more gives NaN.
 Tensor real_remainder(In a, In b) {
   static const Pointwise f([](In x, In y) {
-    Tensor rest = abs(x);
-    for (int digit = 9; digit >= 0; --digit) {
-      const Tensor unit = abs(y) * std::ldexp(1.0, 28 * digit);
-      const Tensor left = rest - floor(rest / unit) * unit;
+    constexpr int digits = 11, bits = 26;
+    const Tensor divisor = abs(y), high = leading_half(divisor), low = divisor - high;
+    Tensor rest = where(abs(x) > divisor * std::ldexp(1.0, digits * bits), NAN, abs(x));
+    for (int place = digits - 1; place >= 0; --place) {
+      const double shift = std::ldexp(1.0, place * bits);
+      const Tensor unit = divisor * shift, times = floor(rest / unit) * shift;
+      const Tensor left = rest - times * high - times * low;
       rest = where(rest < unit, rest, where(left < 0, left + unit, left));
     }
     return where(x < 0, -rest, rest);
