@@ -127,6 +127,13 @@ TEST(Operators, TakeExactRemaindersOfF64) {
   EXPECT_TRUE(holds(remainder(1e200, 7), {nan}));
 }
 
+TEST(Operators, SpreadAMaskOfOneColumnOverTheKeysOnlyInOpset23) {
+  const Tensors inputs = {zeros({1, 1, 1, 1}), zeros({1, 1, 2, 1}),
+                          Tensor({2.F, 4.F}, {1, 1, 2, 1}), zeros({1, 1})};
+  EXPECT_TRUE(holds(applied("Attention", inputs, {}, 23), {3}));
+  EXPECT_TRUE(holds(applied("Attention", inputs, {}, 24), {2}));
+}
+
 TEST(Operators, NeverTakeAnIndexOutOfRangeForAnother) {
   const Tensor x = ones({2, 3}), beyond = Tensor(std::vector<int64_t>{0, 4}, {1, 2});
   EXPECT_TRUE(fails_with<ShapeError>([&] { applied("GatherND", {x, beyond}); }, {"out of range"}));

@@ -37,7 +37,8 @@ class Attention {
         shown_stage_(attributes.integer("qk_matmul_output_mode", 0)),
         scale_(attributes.real("scale", NAN)),
         cap_(attributes.real("softcap", 0)),
-        shows_scores_(attributes.has_output(3)) {
+        shows_scores_(attributes.has_output(3)),
+        pads_any_mask_(attributes.opset() >= 24) {
     attributes.ignore("softmax_precision");
     if (attributes.flag("is_causal")) keys_after_ = 0;
     if (shown_stage_ < 0 || shown_stage_ > 3) {
@@ -79,7 +80,9 @@ class Attention {
     };
     if (call.has(mask)) {
       call.dtype(mask) == DType::boolean ? keep_to(call[mask]) : void(bias = call[mask]);
-      bias = pad_constant(bias, {0, key_count - bias.size(-1)}, -infinity, {-1});
+      if (bias.rank() > 0 && (pads_any_mask_ || bias.size(-1) != 1)) {
+        bias = pad_constant(bias, {0, key_count - bias.size(-1)}, -infinity, {-1});
+      }
     }
     const Tensor key = call.positions(key_count);
     Tensor query =
@@ -97,6 +100,7 @@ class Attention {
   int64_t q_heads_, kv_heads_, keys_before_, keys_after_, shown_stage_;
   double scale_, cap_;
   bool shows_scores_;
+  bool pads_any_mask_;  ///< Otherwise one with a single column broadcasts along the keys.
 };
 
 Lowering prepare_attention(Attributes& attributes) { return Attention(attributes); }
