@@ -134,6 +134,23 @@ TEST(Operators, SpreadAMaskOfOneColumnOverTheKeysOnlyInOpset23) {
   EXPECT_TRUE(holds(applied("Attention", inputs, {}, 24), {2}));
 }
 
+TEST(Operators, TakeInputsThatAreSmallerThanUsual) {
+  const Tensor x({1.F, 2.F, 3.F}, {3});
+  const auto padded = [](const Tensor& of, const char* mode) {
+    return applied("Pad", {of, integers({4, 3})}, {text_attribute("mode", mode)}, 19);
+  };
+  EXPECT_TRUE(holds(padded(x, "reflect"), {1, 2, 3, 2, 1, 2, 3, 2, 1, 2}));
+  EXPECT_TRUE(holds(padded(x, "wrap"), {3, 1, 2, 3, 1, 2, 3, 1, 2, 3}));
+  EXPECT_TRUE(holds(padded(ones({1}), "reflect"), std::vector(8, 1.0)));
+  EXPECT_THROW(padded(ones({0}), "wrap"), ShapeError);
+
+  const Tensor y =
+      applied("BatchNormalization", {x, full({1}, 6), ones({1}), full({1}, 2), full({1}, 4)});
+  EXPECT_EQ(y.shape(), x.shape());
+  EXPECT_TRUE(holds(y, {-2, 1, 4}, 1e-5));
+  EXPECT_EQ(applied("Hardmax", {ones({2, 0})}).shape(), Shape({2, 0}));
+}
+
 TEST(Operators, NeverTakeAnIndexOutOfRangeForAnother) {
   const Tensor x = ones({2, 3}), beyond = Tensor(std::vector<int64_t>{0, 4}, {1, 2});
   EXPECT_TRUE(fails_with<ShapeError>([&] { applied("GatherND", {x, beyond}); }, {"out of range"}));

@@ -82,6 +82,7 @@ Lowering prepare_clip(Attributes& attributes) {
 }
 
 Tensor hardmax(const Tensor& x, int axis) {
+  if (x.size(axis) == 0) return x;
   const Tensor places = along_axis(positions(x, x.size(axis)), x, axis);
   return (places == argmax(x, {.axis = axis, .keep_axes = true})).to(x.dtype());
 }

@@ -29,10 +29,12 @@ Lowering prepare_batch_norm(Attributes& attributes) {
   }
   const double eps = epsilon_of(attributes), momentum = attributes.real("momentum", 0.9F);
   return [=](const Call& call) -> Results {
-    const Tensor x = widened(call[0]);
+    // A vector is a batch with one channel.
+    const Tensor x = widened(call.shape(0).rank() == 1 ? unsqueeze(call[0], 1) : call[0]);
     const auto normalised = [&](const Tensor& centre, const Tensor& variance) {
       const Tensor scale = per_channel(call[1], x) / sqrt(per_channel(variance, x) + eps);
-      return rounded_like((x - per_channel(centre, x)) * scale + per_channel(call[2], x), call[0]);
+      const Tensor y = (x - per_channel(centre, x)) * scale + per_channel(call[2], x);
+      return rounded_like(reshape(y, call.shape(0)), call[0]);
     };
     if (!trains) return normalised(call[3], call[4]);
     Integers axes = axes_from(2, x.rank());

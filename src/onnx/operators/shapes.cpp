@@ -125,6 +125,21 @@ Lowering prepare_slice(Attributes& attributes) {
   };
 }
 
+/// Wraps around an axis, or else reflects it, as many times over as the margins need.
+Tensor cycled(const Tensor& x, int axis, const Shape& margins, bool wraps) {
+  const int64_t size = x.size(axis);
+  if (size == 0 || std::max(margins[0], margins[1]) < size) {
+    return wraps ? pad_circular(x, margins, {axis}) : pad_reflect(x, margins, {axis});
+  }
+  const int64_t period = wraps ? size : std::max<int64_t>(2 * size - 2, 1);
+  Integers places(margins[0] + size + margins[1]);
+  for (int64_t i = 0; i < std::ssize(places); ++i) {
+    const int64_t phase = (i + period - margins[0] % period) % period;
+    places[i] = phase < size ? phase : period - phase;
+  }
+  return gather(x, Tensor(places, {places.size()}).to(x.device()), axis);
+}
+
 /// Negative amounts cut: before a border is copied, but after a constant is added.
 Tensor padded(const Tensor& x, int axis, int64_t before, int64_t after, const std::string& mode,
               const Tensor& value) {
@@ -137,9 +152,8 @@ Tensor padded(const Tensor& x, int axis, int64_t before, int64_t after, const st
     return slice(whole, axis, {std::max<int64_t>(-before, 0), after < 0 ? after : INT64_MAX});
   };
   const Shape amounts = {std::max<int64_t>(before, 0), std::max<int64_t>(after, 0)};
-  if (mode == "reflect") return pad_reflect(cut(x), amounts, {axis});
   if (mode == "edge") return pad_repeat(cut(x), amounts, {axis});
-  if (mode == "wrap") return pad_circular(cut(x), amounts, {axis});
+  if (mode != "constant") return cycled(cut(x), axis, amounts, mode == "wrap");
   const auto margin = [&](int side) {
     Shape shape = x.shape();
     shape[axis] = amounts[side];
