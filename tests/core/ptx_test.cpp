@@ -48,9 +48,11 @@ TEST(Ptx, Assembles) {
     for (size_t i = 0; i < cases.size(); i += 1 + cases.size() / 14, ++turn) {
       SCOPED_TRACE(cases[i].name);
       const auto all = gpu::candidates(turn % 3 == 0 ? old_gpu : new_gpu, cases[i].problem);
-      all[turn % all.size()].prepare(
-          cases[i].problem,
-          {.recurs = turn % 2 == 0 || cases[i].problem.multiplies(), .allow_tf32 = true});
+      const Candidate& candidate = all[turn % all.size()];
+      const Problem problem =
+          candidate.gathers_side ? cases[i].problem : without_side(cases[i].problem);
+      candidate.prepare(problem,
+                        {.recurs = turn % 2 == 0 || problem.multiplies(), .allow_tf32 = true});
     }
   }
   EXPECT_GE(old_gpu.assembled + new_gpu.assembled, turn);
