@@ -59,14 +59,6 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
-CsvRows::CsvRows(const std::string& path, const CsvStart& start) : path_(path), rest_(start) {
-  csv_init(&parser_, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
-  csv_set_delim(&parser_, start.delimiter);
-  csv_set_space_func(&parser_, [](unsigned char c) -> int { return c == ' '; });
-  // Its buffer grows by this much at a time.
-  csv_set_blk_size(&parser_, 1 << 16);
-}
-
 bool CsvRows::next() {
   while (!rest_.text.empty()) {
     read_row();
@@ -76,17 +68,12 @@ bool CsvRows::next() {
 }
 
 void CsvRows::read_row() {
-  const auto on_field = [](void* text, size_t size, void* self) {
-    static_cast<CsvRows*>(self)->fields_.emplace_back(
-        trimmed({static_cast<const char*>(text), size}));
-  };
-  const auto on_row = [](int /*ending*/, void* self) {
-    static_cast<CsvRows*>(self)->has_row_ = true;
-  };
-  fields_.clear();
+  fields_.assign(1, {});
   line_ = rest_.line;
-  has_row_ = false;
-  for (int64_t length = 0; !has_row_ && !rest_.text.empty(); ++rest_.line) {
+  Place place = Place::start;
+  int64_t length = 0;
+  do {
+    if (rest_.text.empty()) throw error_at(path_, line_, "a quote is never closed.");
     const std::string_view line = take_line(rest_.text);
     length += std::ssize(line);
     if (length > longest_row) {
@@ -94,15 +81,34 @@ void CsvRows::read_row() {
           path_, line_,
           fmt::format("a row has at most {} bytes. Is a quote not closed?", longest_row));
     }
-    if (csv_parse(&parser_, line.data(), line.size(), on_field, on_row, this) != line.size()) {
-      throw error_at(path_, line_,
-                     "a quote is out of place. Put the whole field in quotes, and double any that "
-                     "are inside it.");
-    }
+    for (const char c : line) place = read_character(c, place);
+    ++rest_.line;
+  } while (place == Place::quoted);
+  for (std::string& field : fields_) field = trimmed(field);
+}
+
+CsvRows::Place CsvRows::read_character(char c, Place place) {
+  const auto keep = [&](Place next) {
+    fields_.back() += c;
+    return next;
+  };
+  if (place == Place::quoted) return c == '"' ? Place::after_quote : keep(place);
+  if (c == rest_.delimiter) {
+    fields_.emplace_back();
+    return Place::start;
   }
-  if (!has_row_ && csv_fini(&parser_, on_field, on_row, this) != 0) {
-    throw error_at(path_, line_, "a quote is never closed.");
+  if (c == '\r' || c == '\n') return place;
+  if (c == '"') {
+    if (place == Place::start) return Place::quoted;
+    if (place == Place::after_quote) return keep(Place::quoted);
+  } else if (place == Place::start || place == Place::unquoted) {
+    return keep(c == ' ' ? place : Place::unquoted);
+  } else if (c == ' ') {
+    return Place::after_quote_and_space;
   }
+  throw error_at(path_, line_,
+                 "a quote is out of place. Put the whole field in quotes, and double any that are "
+                 "inside it.");
 }
 
 }  // namespace ferry

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <csv.h>
-
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -27,10 +25,7 @@ struct CsvStart {
 /// The rows of RFC 4180 text, one at a time, without those that are blank.
 class CsvRows {
  public:
-  CsvRows(const std::string& path, const CsvStart& start);
-  CsvRows(const CsvRows&) = delete;
-  CsvRows& operator=(const CsvRows&) = delete;
-  ~CsvRows() { csv_free(&parser_); }
+  CsvRows(const std::string& path, const CsvStart& start) : path_(path), rest_(start) {}
 
   /// False at the end.
   bool next();
@@ -41,14 +36,17 @@ class CsvRows {
   const CsvStart& rest() const { return rest_; }
 
  private:
+  /// Within a field. A quote that follows another at once stands for itself.
+  enum class Place { start, unquoted, quoted, after_quote, after_quote_and_space };
+
   void read_row();
+  /// Gives the place after the character.
+  Place read_character(char c, Place place);
 
   const std::string& path_;
   CsvStart rest_;
-  csv_parser parser_ = {};
   std::vector<std::string> fields_;
   int64_t line_ = 0;
-  bool has_row_ = false;
 };
 
 /// Takes the first line, with its CR, LF or both, off the text.

@@ -39,6 +39,13 @@ TEST(Csv, IsTheSameHoweverASpreadsheetSavesIt) {
   EXPECT_EQ(quoted.lines, std::vector<int64_t>({2, 4}));
 }
 
+TEST(Csv, KeepsWhatIsWithinQuotes) {
+  const Table table =
+      parse_table("t.csv", "a,y\r1,  \"b \"\" c\"  \r\n2,\"d\r\n\re\"\n3,\"\"\"\"", {.label = "y"});
+  EXPECT_EQ(table.labels, Names({"b \" c", "d\r\n\re", "\""}));
+  EXPECT_EQ(table.lines, std::vector<int64_t>({2, 3, 6}));
+}
+
 TEST(Csv, NamesTheLineAndTheCause) {
   const struct {
     std::string file;
@@ -58,6 +65,9 @@ TEST(Csv, NamesTheLineAndTheCause) {
       {"a;y\n1;0\n1.234;1\n", {"line 3", "\"1.234\"", "--decimal"}},
       {"a,y\n1,\"cat\n2,dog\n", {"line 2", "never closed"}},
       {"a,y\n1,5\" disk\n", {"line 2", "out of place"}},
+      {"a,y\n1,\"b\nc\"d\n", {"line 2", "out of place"}},
+      {"a,y\n1,\"b\" \"c\"\n", {"line 2", "out of place"}},
+      {"a,y\n1,\"b\"\"", {"line 2", "never closed"}},
       {"a,y\n1,a\n2,caf\xe9\n", {"line 3", "UTF-8"}},
       {"a,a,y\n1,2,3\n", {"line 1", "more than one", "\"a\""}},
       {"a,,y\n1,2,3\n", {"line 2", "column 2", "no name"}},
