@@ -1,57 +1,21 @@
-// The numbers are onnx.proto's. A field is taken only with the right wire type, since protozero
-// leaves that check to its caller.
+// The numbers are onnx.proto's. A field with another number or wire type is passed over.
 
 #include "onnx/proto.hpp"
 
-#include <protozero/pbf_reader.hpp>
-
 #include "base/format.hpp"
+#include "onnx/wire.hpp"
 
 namespace ferry::onnx {
 namespace {
 
-using protozero::pbf_reader;
-using protozero::pbf_wire_type;
-
 constexpr int deepest_nesting = 32;
 
-constexpr uint32_t varint(uint32_t field) {
-  return protozero::tag_and_type(field, pbf_wire_type::varint);
-}
-constexpr uint32_t delimited(uint32_t field) {
-  return protozero::tag_and_type(field, pbf_wire_type::length_delimited);
-}
-constexpr uint32_t fixed32(uint32_t field) {
-  return protozero::tag_and_type(field, pbf_wire_type::fixed32);
-}
-constexpr uint32_t fixed64(uint32_t field) {
-  return protozero::tag_and_type(field, pbf_wire_type::fixed64);
-}
-
-std::string_view view_of(pbf_reader& message) {
-  const protozero::data_view view = message.get_view();
-  return {view.data(), view.size()};
-}
-
-/// The encoding of one element of a repeated field that is not packed.
-std::string_view element_of(pbf_reader& message) {
-  const char* start = message.data().data();
-  message.skip();
-  return {start, message.data().data()};
-}
-
-template <class T, class Range>
-void append(std::vector<T>& list, const Range& range) {
-  for (const auto value : range) list.push_back(value);
-}
-
-void read_external_entry(pbf_reader message, TensorProto& tensor) {
+void read_external_entry(std::string_view message, TensorProto& tensor) {
   std::string_view key, value;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case delimited(1): key = view_of(message); break;
-      case delimited(2): value = view_of(message); break;
-      default: message.skip();
+  for (FieldReader field(message); field.next();) {
+    switch (field.key()) {
+      case delimited(1): key = field.bytes(); break;
+      case delimited(2): value = field.bytes(); break;
     }
   }
   if (key == "location") tensor.location = value;
@@ -59,107 +23,101 @@ void read_external_entry(pbf_reader message, TensorProto& tensor) {
   if (key == "length") tensor.length = value;
 }
 
-TensorProto tensor_from(pbf_reader message) {
+TensorProto tensor_from(std::string_view message) {
   TensorProto tensor;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case varint(1): tensor.sizes.push_back(message.get_int64()); break;
-      case delimited(1): append(tensor.sizes, message.get_packed_int64()); break;
-      case varint(2): tensor.type = message.get_int32(); break;
+  for (FieldReader field(message); field.next();) {
+    switch (field.key()) {
+      case varint(1):
+      case delimited(1): field.append_to(tensor.sizes); break;
+      case varint(2): tensor.type = static_cast<int32_t>(field.integer()); break;
+      case fixed32(4):
       case delimited(4):
       case delimited(9):
-      case delimited(10): tensor.bytes.push_back(view_of(message)); break;
-      case fixed32(4):
-      case fixed64(10): tensor.bytes.push_back(element_of(message)); break;
-      case delimited(5):
-      case delimited(7): tensor.varints.push_back(view_of(message)); break;
+      case fixed64(10):
+      case delimited(10): tensor.bytes.push_back(field.bytes()); break;
       case varint(5):
-      case varint(7): tensor.varints.push_back(element_of(message)); break;
-      case delimited(8): tensor.name = view_of(message); break;
-      case delimited(13): read_external_entry(message.get_message(), tensor); break;
-      case varint(14): tensor.is_external = message.get_enum() == 1; break;
-      default: message.skip();
+      case delimited(5):
+      case varint(7):
+      case delimited(7): tensor.varints.push_back(field.bytes()); break;
+      case delimited(8): tensor.name = field.bytes(); break;
+      case delimited(13): read_external_entry(field.bytes(), tensor); break;
+      case varint(14): tensor.is_external = field.integer() == 1; break;
     }
   }
   return tensor;
 }
 
-OnnxAxis axis_from(pbf_reader message) {
+OnnxAxis axis_from(std::string_view message) {
   OnnxAxis axis;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case varint(1): axis.size = std::max<int64_t>(message.get_int64(), -1); break;
-      case delimited(2): axis.name = view_of(message); break;
-      default: message.skip();
+  for (FieldReader field(message); field.next();) {
+    switch (field.key()) {
+      case varint(1): axis.size = std::max<int64_t>(field.integer(), -1); break;
+      case delimited(2): axis.name = field.bytes(); break;
     }
   }
   return axis;
 }
 
-void read_tensor_type(pbf_reader message, ValueInfoProto& info) {
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case varint(1): info.type = message.get_int32(); break;
-      case delimited(2): {
-        std::vector<OnnxAxis>& axes = info.shape.emplace();
-        for (pbf_reader shape = message.get_message();
-             shape.next(1, pbf_wire_type::length_delimited);) {
-          axes.push_back(axis_from(shape.get_message()));
-        }
-        break;
-      }
-      default: message.skip();
+std::vector<OnnxAxis> axes_from(std::string_view message) {
+  std::vector<OnnxAxis> axes;
+  for (FieldReader field(message); field.next();) {
+    if (field.key() == delimited(1)) axes.push_back(axis_from(field.bytes()));
+  }
+  return axes;
+}
+
+void read_tensor_type(std::string_view message, ValueInfoProto& info) {
+  for (FieldReader field(message); field.next();) {
+    switch (field.key()) {
+      case varint(1): info.type = static_cast<int32_t>(field.integer()); break;
+      case delimited(2): info.shape = axes_from(field.bytes()); break;
     }
   }
 }
 
-void read_type(pbf_reader message, ValueInfoProto& info) {
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case delimited(1): read_tensor_type(message.get_message(), info); continue;
+void read_type(std::string_view message, ValueInfoProto& info) {
+  for (FieldReader field(message); field.next();) {
+    switch (field.key()) {
+      case delimited(1): read_tensor_type(field.bytes(), info); break;
       case delimited(4): info.container = "sequence"; break;
       case delimited(5): info.container = "map"; break;
       case delimited(7): info.container = "opaque"; break;
       case delimited(8): info.container = "sparse tensor"; break;
       case delimited(9): info.container = "optional"; break;
-      default: break;
     }
-    message.skip();
   }
 }
 
-ValueInfoProto value_info_from(pbf_reader message) {
+ValueInfoProto value_info_from(std::string_view message) {
   ValueInfoProto info;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case delimited(1): info.name = view_of(message); break;
-      case delimited(2): read_type(message.get_message(), info); break;
-      default: message.skip();
+  for (FieldReader field(message); field.next();) {
+    switch (field.key()) {
+      case delimited(1): info.name = field.bytes(); break;
+      case delimited(2): read_type(field.bytes(), info); break;
     }
   }
   return info;
 }
 
-GraphProto graph_from(pbf_reader message, int depth);
+GraphProto graph_from(std::string_view message, int depth);
 
-AttributeProto attribute_from(pbf_reader message, int depth) {
+AttributeProto attribute_from(std::string_view message, int depth) {
   AttributeProto attribute;
   auto& [name, type, reals, integers, texts, tensors, graphs] = attribute;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case delimited(1): name = view_of(message); break;
+  for (FieldReader field(message); field.next();) {
+    switch (field.key()) {
+      case delimited(1): name = field.bytes(); break;
       case fixed32(2):
-      case fixed32(7): reals.push_back(message.get_float()); break;
-      case delimited(7): append(reals, message.get_packed_float()); break;
+      case fixed32(7):
+      case delimited(7): field.append_to(reals); break;
       case varint(3):
-      case varint(8): integers.push_back(message.get_int64()); break;
-      case delimited(8): append(integers, message.get_packed_int64()); break;
+      case varint(8):
+      case delimited(8): field.append_to(integers); break;
       case delimited(4):
-      case delimited(9): texts.push_back(view_of(message)); break;
-      case delimited(5): tensors.push_back(tensor_from(message.get_message())); break;
-      case delimited(6): graphs.push_back(graph_from(message.get_message(), depth + 1)); break;
-      case varint(20): type = static_cast<AttributeType>(message.get_enum()); break;
-      default: message.skip();
+      case delimited(9): texts.push_back(field.bytes()); break;
+      case delimited(5): tensors.push_back(tensor_from(field.bytes())); break;
+      case delimited(6): graphs.push_back(graph_from(field.bytes(), depth + 1)); break;
+      case varint(20): type = static_cast<AttributeType>(field.integer()); break;
     }
   }
   // A writer that follows proto3 leaves out a value that is zero or empty.
@@ -171,69 +129,63 @@ AttributeProto attribute_from(pbf_reader message, int depth) {
   return attribute;
 }
 
-NodeProto node_from(pbf_reader message, int depth) {
+NodeProto node_from(std::string_view message, int depth) {
   NodeProto node;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case delimited(1): node.inputs.push_back(view_of(message)); break;
-      case delimited(2): node.outputs.push_back(view_of(message)); break;
-      case delimited(3): node.name = view_of(message); break;
-      case delimited(4): node.type = view_of(message); break;
-      case delimited(5):
-        node.attributes.push_back(attribute_from(message.get_message(), depth));
-        break;
-      case delimited(7): node.domain = view_of(message); break;
-      default: message.skip();
+  for (FieldReader field(message); field.next();) {
+    switch (field.key()) {
+      case delimited(1): node.inputs.push_back(field.bytes()); break;
+      case delimited(2): node.outputs.push_back(field.bytes()); break;
+      case delimited(3): node.name = field.bytes(); break;
+      case delimited(4): node.type = field.bytes(); break;
+      case delimited(5): node.attributes.push_back(attribute_from(field.bytes(), depth)); break;
+      case delimited(7): node.domain = field.bytes(); break;
     }
   }
   if (node.type.empty()) throw Malformed("a node names no operator");
   return node;
 }
 
-GraphProto graph_from(pbf_reader message, int depth) {
+GraphProto graph_from(std::string_view message, int depth) {
   if (depth > deepest_nesting) {
     throw Malformed(fmt::format("its graphs are nested more than {} deep", deepest_nesting));
   }
   GraphProto graph;
   auto& [nodes, initialisers, inputs, outputs, inner_values, has_sparse_initialisers] = graph;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case delimited(1): nodes.push_back(node_from(message.get_message(), depth)); break;
-      case delimited(5): initialisers.push_back(tensor_from(message.get_message())); break;
-      case delimited(11): inputs.push_back(value_info_from(message.get_message())); break;
-      case delimited(12): outputs.push_back(value_info_from(message.get_message())); break;
-      case delimited(13): inner_values.push_back(value_info_from(message.get_message())); break;
-      case delimited(15): has_sparse_initialisers = true; [[fallthrough]];
-      default: message.skip();
+  for (FieldReader field(message); field.next();) {
+    switch (field.key()) {
+      case delimited(1): nodes.push_back(node_from(field.bytes(), depth)); break;
+      case delimited(5): initialisers.push_back(tensor_from(field.bytes())); break;
+      case delimited(11): inputs.push_back(value_info_from(field.bytes())); break;
+      case delimited(12): outputs.push_back(value_info_from(field.bytes())); break;
+      case delimited(13): inner_values.push_back(value_info_from(field.bytes())); break;
+      case delimited(15): has_sparse_initialisers = true; break;
     }
   }
   return graph;
 }
 
-void read_opset(pbf_reader message, ModelProto& model) {
+void read_opset(std::string_view message, ModelProto& model) {
   NodeProto member;
   int64_t version = 0;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case delimited(1): member.domain = view_of(message); break;
-      case varint(2): version = message.get_int64(); break;
-      default: message.skip();
+  for (FieldReader field(message); field.next();) {
+    switch (field.key()) {
+      case delimited(1): member.domain = field.bytes(); break;
+      case varint(2): version = field.integer(); break;
     }
   }
   if (member.is_standard()) model.opset = version;
 }
 
-ModelProto model_from(pbf_reader message) {
+ModelProto model_from(std::string_view message) {
   ModelProto model;
   bool has_opsets = false;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case delimited(7): model.graph = graph_from(message.get_message(), 0); break;
+  for (FieldReader field(message); field.next();) {
+    switch (field.key()) {
+      case delimited(7): model.graph = graph_from(field.bytes(), 0); break;
       case delimited(8):
-        read_opset(message.get_message(), model);
+        read_opset(field.bytes(), model);
         has_opsets = true;
         break;
-      default: message.skip();
     }
   }
   if (model.graph.outputs.empty()) {
@@ -241,17 +193,6 @@ ModelProto model_from(pbf_reader message) {
   }
   if (!has_opsets) throw Malformed("it names no opset, so it is cut short or older than ONNX 1.0");
   return model;
-}
-
-template <class Proto>
-Proto decoded(std::string_view bytes, Proto (*decode)(pbf_reader)) {
-  try {
-    return decode(pbf_reader(bytes.data(), bytes.size()));
-  } catch (const protozero::end_of_buffer_exception&) {
-    throw Malformed("a field runs past the end, so it is cut short or is not in ONNX's format");
-  } catch (const protozero::exception& error) {
-    throw Malformed(fmt::format("it is damaged or is not in ONNX's format ({})", error.what()));
-  }
 }
 
 }  // namespace
@@ -263,8 +204,8 @@ const AttributeProto* NodeProto::attribute(std::string_view wanted) const {
   return nullptr;
 }
 
-ModelProto decode_model(std::string_view bytes) { return decoded(bytes, model_from); }
-TensorProto decode_tensor(std::string_view bytes) { return decoded(bytes, tensor_from); }
+ModelProto decode_model(std::string_view bytes) { return model_from(bytes); }
+TensorProto decode_tensor(std::string_view bytes) { return tensor_from(bytes); }
 
 std::optional<DType> dtype_for(int64_t type) {
   switch (type) {

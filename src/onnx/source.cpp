@@ -1,17 +1,14 @@
 #include "onnx/source.hpp"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
 #include <cstring>
 #include <filesystem>
-#include <protozero/varint.hpp>
 
 #include "base/format.hpp"
+#include "onnx/wire.hpp"
 #include "tensor/host.hpp"
 
 namespace ferry::onnx {
@@ -50,13 +47,12 @@ Tensor from_varints(const TensorProto& proto, DType dtype, const Shape& shape) {
   check_amount(proto, dtype, shape, shape.elements(), count, "values");
   return host_tensor(dtype, shape, [&](std::span<std::byte> bytes) {
     std::byte* next = bytes.data();
-    for (const std::string_view piece : proto.varints) {
-      const char* end = piece.data() + piece.size();
-      for (const char* place = piece.data(); place != end; next += size_of(dtype)) {
+    for (std::string_view piece : proto.varints) {
+      for (; !piece.empty(); next += size_of(dtype)) {
         try {
-          const uint64_t bits = protozero::decode_varint(&place, end);
+          const uint64_t bits = take_varint(piece);
           std::memcpy(next, &bits, size_of(dtype));
-        } catch (const protozero::exception&) {
+        } catch (const Malformed&) {
           refuse(proto, "holds a damaged number");
         }
       }
@@ -103,24 +99,10 @@ std::string external_path(const TensorProto& proto, const fs::path& model) {
 
 }  // namespace
 
-Source::Source(const std::string& path) : file_(std::in_place, path) {
-  if (file_->size() == 0) return;
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  void* start = ::mmap(nullptr, file_->size(), PROT_READ, MAP_PRIVATE, descriptor, 0);
-  const int reason = errno;
-  ::close(descriptor);
-  if (start == MAP_FAILED) {
-    throw FileError(fmt::format("Cannot read {}: {}.", path, std::strerror(reason)));
-  }
-  bytes_ = {static_cast<const char*>(start), static_cast<size_t>(file_->size())};
-}
+Source::Source(const std::string& path) : file_(std::in_place, path), bytes_(map_file(path)) {}
 
 Source::Source(std::span<const std::byte> bytes)
-    : bytes_(reinterpret_cast<const char*>(bytes.data()), bytes.size()) {}
-
-Source::~Source() {
-  if (file_ && !bytes_.empty()) ::munmap(const_cast<char*>(bytes_.data()), bytes_.size());
-}
+    : bytes_{.view = {reinterpret_cast<const char*>(bytes.data()), bytes.size()}} {}
 
 Tensor Source::tensor(const TensorProto& proto) const {
   const std::optional<DType> dtype = dtype_for(proto.type);
@@ -129,7 +111,7 @@ Tensor Source::tensor(const TensorProto& proto) const {
   // Decoding touched the file between the weights, and the system may have mapped megabytes around
   // each place. Those pages are handed back before the weights take their room.
   if (file_ && shape.elements() >= 1 << 16)
-    ::madvise(const_cast<char*>(bytes_.data()), bytes_.size(), MADV_DONTNEED);
+    ::madvise(const_cast<char*>(bytes_.view.data()), bytes_.size(), MADV_DONTNEED);
   // Kernels rely on a boolean being 0 or 1.
   const DType stored = dtype == DType::boolean ? DType::u8 : *dtype;
   if (proto.is_external) return from_external_file(proto, stored, shape).to(*dtype);
@@ -145,7 +127,7 @@ Tensor Source::from_bytes(const TensorProto& proto, DType dtype, const Shape& sh
     constexpr size_t page = 4096;
     for (const std::string_view piece : proto.bytes) {
       if (file_ && piece.size() > page) {
-        file_->read(piece.data() - bytes_.data(), bytes.first(piece.size()));
+        file_->read(piece.data() - bytes_.view.data(), bytes.first(piece.size()));
       } else {
         std::ranges::copy(std::as_bytes(std::span(piece)), bytes.begin());
       }

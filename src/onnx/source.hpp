@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/files.hpp"
+#include "formats/bytes.hpp"
 #include "onnx/proto.hpp"
 
 namespace ferry::onnx {
@@ -15,13 +16,10 @@ class Source {
   /// The file is mapped, and weights are read past the mapping, so they are in memory only once.
   explicit Source(const std::string& path);
   explicit Source(std::span<const std::byte> bytes);
-  Source(const Source&) = delete;
-  Source& operator=(const Source&) = delete;
-  ~Source();
 
   /// For messages.
   std::string name() const { return file_ ? file_->path() : "the model in memory"; }
-  std::string_view bytes() const { return bytes_; }
+  std::string_view bytes() const { return bytes_.view; }
 
   /// Checks the sizes against the data before it allocates. Throws Malformed.
   Tensor tensor(const TensorProto& proto) const;
@@ -31,7 +29,7 @@ class Source {
   Tensor from_external_file(const TensorProto& proto, DType dtype, const Shape& shape) const;
 
   std::optional<core::InputFile> file_;
-  std::string_view bytes_;
+  Bytes bytes_;
 };
 
 }  // namespace ferry::onnx

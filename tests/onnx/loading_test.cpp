@@ -102,6 +102,55 @@ TEST(Loading, ReadsEveryEncodingOfATensor) {
   EXPECT_TRUE(holds(read(tensor_header("", onnx_bool, {2}).text(9, {'\0', '\7'})), {0, 1}));
 }
 
+TEST(Loading, TakesPackedListsAndPassesOverUnknownFields) {
+  // The bytes are spelled out, since Message shares its keys with the reader.
+  const Message floats =
+      Message().text(1, "value_floats").number(20, 6).text(7, {"\0\0\xc0\x3f\0\0\0\xc0", 8});
+  const Message ints = Message()
+                           .text(1, "value_ints")
+                           .number(20, 7)
+                           .text(8, "\x96\1\xfe\xff\xff\xff\xff\xff\xff\xff\xff\1");
+  const std::string unknown =
+      "\xf8\7\x96\1"
+      "\xf9\7(eight.)"
+      "\xfa\7\3abc"
+      "\xfd\7four";
+  const auto constant_plus = [&](const Message& value, const Tensor& x) {
+    const GraphWriter graph = GraphWriter()
+                                  .input("x", {"2"}, onnx_type(x.dtype()))
+                                  .node("Constant", {}, "w", {value})
+                                  .node("Add", {"x", "w"}, "y")
+                                  .output("y");
+    return from_bytes(unknown + graph.file())(x);
+  };
+  EXPECT_TRUE(holds(constant_plus(floats, zeros({2})), {1.5, -2}));
+  EXPECT_TRUE(holds(constant_plus(ints, integers({0, 0})), {150, -2}));
+}
+
+TEST(Loading, NamesFaultsOfEncoding) {
+  const std::string endless(10, '\xff');
+  const auto with_attribute = [](const Message& attribute) {
+    return GraphWriter().node("Constant", {}, "y", {attribute}).output("y").file();
+  };
+  const struct {
+    std::string bytes, message;
+  } cases[] = {
+      {"\x08" + endless + "\1", "more than 10 bytes"},
+      {"\x0b", "wire type 3"},
+      {"\x02\1a", "the number 0"},
+      {Message().varint(uint64_t{1} << 32).varint(1).bytes, "the number 536870912"},
+      {Message().varint(onnx::delimited(7)).varint(UINT64_MAX).bytes, "runs past the end"},
+      {"\x09seven..", "runs past the end"},
+      {with_attribute(Message().text(7, "12345")), "a list of floats has 5 bytes"},
+      {with_attribute(Message().text(8, "\1\x80")), "runs past the end"},
+      {adding(tensor_header("w", onnx_int64, {2}).text(7, "\1\2\x80")).file(), "a damaged number"},
+  };
+  const std::string version = Message().number(1, 8).bytes;
+  for (const auto& row : cases) {
+    EXPECT_TRUE(fails_with<FileError>([&] { from_bytes(version + row.bytes); }, {row.message}));
+  }
+}
+
 TEST(Loading, SaysWhatAWrongFileLooksLike) {
   const Scratch scratch;
   const auto fails = [&](const std::string& bytes, const std::string& part) {

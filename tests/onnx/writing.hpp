@@ -2,8 +2,8 @@
 
 // Small ONNX files for tests. The numbers are onnx.proto's.
 
-#include <protozero/pbf_writer.hpp>
-
+#include "formats/bytes.hpp"
+#include "onnx/wire.hpp"
 #include "support/comparing.hpp"
 #include "tensor/host.hpp"
 
@@ -15,17 +15,19 @@ using Words = std::vector<std::string>;
 struct Message {
   std::string bytes;
 
+  Message& varint(uint64_t value) {
+    for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
+    bytes += static_cast<char>(value);
+    return *this;
+  }
   Message& text(int field, const std::string& value) {
-    protozero::pbf_writer(bytes).add_string(field, value);
+    varint(onnx::delimited(field)).varint(value.size()).bytes += value;
     return *this;
   }
   Message& part(int field, const Message& value) { return text(field, value.bytes); }
-  Message& number(int field, int64_t value) {
-    protozero::pbf_writer(bytes).add_int64(field, value);
-    return *this;
-  }
+  Message& number(int field, int64_t value) { return varint(onnx::varint(field)).varint(value); }
   Message& real(int field, float value) {
-    protozero::pbf_writer(bytes).add_float(field, value);
+    append_number<float>(varint(onnx::fixed32(field)).bytes, value);
     return *this;
   }
 };
