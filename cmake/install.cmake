@@ -10,7 +10,7 @@ install(FILES LICENSE DESTINATION share/doc/ferry)
 # The small libraries that another machine may lack come along. The C and C++ runtimes belong to
 # the machine, whose GPU drivers need its own.
 install(RUNTIME_DEPENDENCY_SET carried
-  PRE_INCLUDE_REGEXES "^lib(fmt|hwy|gomp|omp|z|csv|exif|jpeg|png16|stb)[._]"
+  PRE_INCLUDE_REGEXES "^lib(fmt|hwy|gomp|omp|z|exif|jpeg|png16)[._]"
   PRE_EXCLUDE_REGEXES "."
   LIBRARY DESTINATION lib)
 

@@ -28,7 +28,6 @@ target_compile_features(ferry PUBLIC cxx_std_20)
 target_compile_options(ferry PRIVATE -fno-semantic-interposition -fopenmp-simd)
 target_include_directories(ferry PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_include_directories(ferry SYSTEM PRIVATE ${FERRY_PROTOZERO_DIR})
 target_link_libraries(ferry PRIVATE ferry_core dlpack::dlpack nlohmann_json::nlohmann_json ZLIB::ZLIB)
 target_link_libraries(ferry PRIVATE ${format_libraries})
 

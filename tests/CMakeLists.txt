@@ -42,7 +42,6 @@ ferry_add_tests(files ferry ZLIB::ZLIB)
 ferry_add_tests(cli ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
 add_dependencies(cli_tests ferry_cli)
 ferry_add_tests(onnx ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
-target_include_directories(onnx_tests SYSTEM PRIVATE ${FERRY_PROTOZERO_DIR})
 add_dependencies(onnx_tests ferry_cli)
 
 # The manual's pages are the only copy of their code. All else in them is blanked, line for line.
