@@ -65,6 +65,8 @@ class JpegDecoder final : public PictureDecoder {
     jpeg_mem_src(&state_, reinterpret_cast<const uint8_t*>(file.data()), file.size());
     jpeg_save_markers(&state_, exif_marker, UINT16_MAX);
     jpeg_read_header(&state_, TRUE);
+    // libjpeg-turbo 3 accepts the others here, and then fails or gives levels on another scale.
+    if (state_.data_precision != 8) ERREXIT1(&state_, JERR_BAD_PRECISION, state_.data_precision);
 
     const std::string_view scans = file.substr(file.size() - state_.src->bytes_in_buffer);
     if (scans.rfind("\xff\xd9") == std::string_view::npos) {

@@ -1,5 +1,6 @@
 #include <map>
 
+#include "formats/picture.hpp"
 #include "support/model_checks.hpp"
 #include "support/scratch.hpp"
 
@@ -135,6 +136,15 @@ TEST_F(Pictures, AreRefusedIfTheyContradictThemselvesOrAreHuge) {
   for (const auto& row : cases) {
     const std::string file = scratch.write("a.jpg", row.bytes);
     EXPECT_TRUE(fails_with<FileError>([&] { read_image(file); }, {file, row.message}));
+  }
+}
+
+TEST_F(Pictures, AreRefusedByTheirHeaderIfAJpegLacksEightBits) {
+  for (const char bits : {4, 12}) {
+    std::string file = bytes("grey.jpg");
+    file[file.find("\xff\xc0") + 4] = bits;
+    EXPECT_TRUE(fails_with<FileError>([&] { inspect_picture("a.jpg", file); },
+                                      {"a.jpg", "precision " + std::to_string(bits)}));
   }
 }
 
