@@ -1,13 +1,11 @@
 find_package(CLI11 REQUIRED)
+ferry_credit_header(CLI/CLI.hpp)
 
-ferry_sources(sources ${CMAKE_CURRENT_SOURCE_DIR})
+ferry_sources(sources ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src/descriptions)
 add_executable(ferry_cli ${sources})
 target_link_libraries(ferry_cli PRIVATE ferry ferry_core CLI11::CLI11 nlohmann_json::nlohmann_json)
 # The command spends its time inside the library, so optimising it would only slow the build.
 target_compile_options(ferry_cli PRIVATE -O0)
-set_target_properties(ferry_cli PROPERTIES OUTPUT_NAME ferry INSTALL_RPATH "$ORIGIN/../lib")
-
-get_property(modules GLOBAL PROPERTY ferry_modules)
-if(modules)
-  add_dependencies(ferry_cli ${modules})
-endif()
+set_target_properties(ferry_cli PROPERTIES
+  OUTPUT_NAME ferry
+  INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/../lib/ferry")

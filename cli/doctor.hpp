@@ -5,13 +5,13 @@
 
 namespace ferry::cli {
 
-struct DoctorOptions {
+struct DoctorCommand {
   std::vector<std::string> require;  ///< Extensions that must be functional.
   bool json = false;
 };
 
 /// Reports the devices and the state of each extension. Throws only if a required one does not
 /// work.
-void doctor(const DoctorOptions& options);
+void doctor(const DoctorCommand& options);
 
 }  // namespace ferry::cli

@@ -9,9 +9,10 @@
 #include <limits>
 
 #include "bench/bench.hpp"
+#include "descriptions/networks.hpp"
 #include "doctor.hpp"
 #include "ferry/error.hpp"
-#include "models/networks.hpp"
+#include "help.hpp"
 #include "predict.hpp"
 #include "run.hpp"
 #include "runtime/extension.hpp"
@@ -23,12 +24,22 @@ namespace {
 
 enum ExitCode { success = 0, failure = 1, bad_usage = 2, signalled = 128 };
 
+/// Later versions of CLI11 would fill the examples' lines as if they were prose.
+struct HelpFormatter : CLI::Formatter {
+  std::string make_footer(const CLI::App* /*app*/) const override { return ""; }
+  std::string make_help(const CLI::App* app, std::string name,
+                        CLI::AppFormatMode mode) const override {
+    return CLI::Formatter::make_help(app, name, mode) + "\n" + app->get_footer();
+  }
+};
+
 /// Adds a command that calls `run` with the options which `declare` binds to its arguments.
 template <class Options>
-void add_command(CLI::App& app, const char* name, const char* summary,
+void add_command(CLI::App& app, const char* name, const char* summary, const char* examples,
                  void (*declare)(CLI::App&, Options&), void (*run)(const Options&)) {
   const auto options = std::make_shared<Options>();
   CLI::App& command = *app.add_subcommand(name, summary);
+  command.footer(std::string("Examples:\n") + examples);
   declare(command, *options);
   command.callback([options, run] { run(*options); });
 }
@@ -85,7 +96,7 @@ void add_device(CLI::App& command, std::string& device) {
   command.add_option("--device", device, forms)->check(accept(forms, is_device));
 }
 
-void declare_doctor(CLI::App& command, DoctorOptions& options) {
+void declare_doctor(CLI::App& command, DoctorCommand& options) {
   command.add_option("--require", options.require, "Fail unless these extensions work")
       ->delimiter(',')
       ->check(CLI::IsMember(core::extension_names()));
@@ -100,8 +111,10 @@ void declare_data(CLI::App& command, TrainOptions& options) {
            "The test set; by default DATA's own, or a tenth of it");
   command.add_option("--label", options.label, "The CSV column, or the npy file, of the targets");
   add_list(command, "--ignore", options.ignore, "CSV columns that are not inputs");
-  command.add_option("--decimal", options.decimal, "A CSV file's decimal mark, if it is in doubt")
-      ->check(CLI::IsMember({".", ","}));
+  command
+      .add_option("--decimal", options.decimal,
+                  "A CSV file's decimal mark, . or , if it is in doubt")
+      ->check(CLI::IsMember({".", ","}).description(""));
   command.add_option("--task", options.task, "By default, what the targets suggest")
       ->check(CLI::IsMember({"classification", "regression"}));
   add_count(command, "--size", options.size, "Resize images to this many pixels a side");
@@ -198,12 +211,17 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "ferry " FERRY_VERSION);
   app.option_defaults()->always_capture_default();
   app.require_subcommand(0, 1);
-  add_command(app, "doctor", "Say what works here, and how to mend the rest", declare_doctor,
-              doctor);
-  add_command(app, "train", "Train a model on pictures, arrays or a table", declare_train, train);
-  add_command(app, "predict", "Apply a trained model to new data", declare_predict, predict);
-  add_command(app, "run", "Run or describe an ONNX model", declare_run, run_model);
-  add_command(app, "time", "Time one step of a workload", declare_time, time_workload);
+  app.formatter(std::make_shared<HelpFormatter>());
+  app.footer(general_help);
+  add_command(app, "train", "Train a model on pictures, arrays or a table", train_examples,
+              declare_train, train);
+  add_command(app, "predict", "Apply a trained model to new data", predict_examples,
+              declare_predict, predict);
+  add_command(app, "run", "Run or describe an ONNX model", run_examples, declare_run, run_model);
+  add_command(app, "doctor", "Say what works here, and how to mend the rest", doctor_examples,
+              declare_doctor, doctor);
+  add_command(app, "time", "Time one step of a workload", time_examples, declare_time,
+              time_workload);
   app.add_subcommand("bench", "Check or time convolutions, with benchdnn's arguments");
 
   try {

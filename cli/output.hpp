@@ -2,15 +2,12 @@
 
 // Results go to stdout; progress and warnings go to stderr.
 
-#include <nlohmann/json.hpp>
+#include "base/json.hpp"
 
 namespace ferry::cli {
 
-/// Keeps its keys in the order in which they were given.
-using Json = nlohmann::ordered_json;
-
-/// On one line.
-std::string to_text(const Json& value);
+using core::Json;
+using core::to_text;
 
 /// Prints a command's whole result as one object on one line.
 void print_json(const Json& result);

@@ -1,6 +1,6 @@
 #include "predict.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "ferry/predictor.hpp"
 #include "output.hpp"

@@ -4,6 +4,7 @@
 
 #include "base/files.hpp"
 #include "base/format.hpp"
+#include "descriptions/ports.hpp"
 #include "output.hpp"
 #include "timing.hpp"
 #include "training.hpp"
@@ -12,22 +13,6 @@ namespace ferry::cli {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-
-Json json_of(const std::vector<OnnxPort>& ports) {
-  Json list = Json::array();
-  for (const OnnxPort& port : ports) {
-    Json shape = port.shape ? Json::array() : Json();
-    for (const OnnxAxis& axis : port.shape.value_or(std::vector<OnnxAxis>())) {
-      shape.push_back(axis.size >= 0      ? Json(axis.size)
-                      : axis.name.empty() ? Json()
-                                          : Json(axis.name));
-    }
-    list.push_back({{"name", port.name},
-                    {"dtype", port.dtype ? Json(to_string(*port.dtype)) : Json()},
-                    {"shape", shape}});
-  }
-  return list;
-}
 
 void describe(const OnnxModel& model, bool json) {
   int64_t count = 0;
@@ -46,7 +31,7 @@ Tensor read_tensor(const std::string& path) {
   const core::InputFile file(path);
   std::string start(std::min<int64_t>(file.size(), 6), '\0');
   file.read(0, std::as_writable_bytes(std::span(start)));
-  return start == "\x93NUMPY" ? read_npy(path) : load_onnx_tensor(path);
+  return start == "\x93NUMPY" ? read_npy(path) : read_onnx_tensor(path);
 }
 
 /// A name may hold "=" too, so the model's own names say where it ends.
@@ -69,9 +54,9 @@ NamedTensors read_inputs(const RunOptions& options, const OnnxModel& model, cons
 }
 
 /// The outputs, each name once, in the model's order.
-NamedArrays outputs_of(const OnnxModel& model, const NamedTensors& inputs) {
+NpzMembers outputs_of(const OnnxModel& model, const NamedTensors& inputs) {
   NamedTensors named = model.run_named(inputs);
-  NamedArrays outputs;
+  NpzMembers outputs;
   for (const OnnxPort& port : model.outputs()) {
     if (auto found = named.extract(port.name)) outputs.emplace_back(port.name, found.mapped());
   }
@@ -80,7 +65,7 @@ NamedArrays outputs_of(const OnnxModel& model, const NamedTensors& inputs) {
 
 /// Gives the timing, and leaves in `outputs` those of the very code that was timed.
 Timing timed(const OnnxModel& model, const NamedTensors& inputs, const Device& device,
-             NamedArrays& outputs) {
+             NpzMembers& outputs) {
   if (!model.can_compile()) return time_step([&] { outputs = outputs_of(model, inputs); }, device);
   const auto body = [&](const Tensors& placeholders) {
     NamedTensors named;
@@ -92,9 +77,8 @@ Timing timed(const OnnxModel& model, const NamedTensors& inputs, const Device& d
   };
   Tensors arguments, results;
   for (const auto& [name, tensor] : inputs) arguments.push_back(tensor);
-  // `compile` wants to know the number of inputs when the program is built.
-  const detail::Plans plans;
-  const Timing timing = time_step([&] { results = plans.call(arguments, body); }, device);
+  const auto compiled = compile(body);
+  const Timing timing = time_step([&] { results = compiled(arguments); }, device);
   for (size_t i = 0; i < results.size(); ++i) outputs[i].second = results[i];
   return timing;
 }
@@ -110,7 +94,7 @@ void run_model(const RunOptions& options) {
   model = to(model, device);
   const NamedTensors inputs = read_inputs(options, model, device);
 
-  NamedArrays outputs;
+  NpzMembers outputs;
   Json result = {{"device", device.name()}, {"outputs", Json::array()}};
   if (options.time) {
     const Timing timing = timed(model, inputs, device, outputs);

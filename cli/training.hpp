@@ -15,9 +15,9 @@ inline Device chosen_device(const std::string& name) {
 
 /// Trains on one batch, and gives the batch's mean loss.
 inline Tensor train_on_batch(const Chain& model, const Optimiser& optimiser, const Tensor& x,
-                             const Tensor& y, Task task = Task::classification) {
+                             const Tensor& y, TaskKind task = TaskKind::classification) {
   const auto objective = [&] {
-    return task == Task::regression ? mse(model(x), y) : logit_cross_entropy(model(x), y);
+    return task == TaskKind::regression ? mse(model(x), y) : logit_cross_entropy(model(x), y);
   };
   const auto [loss, gradients] = with_gradient(objective, model, optimiser);
   update(optimiser, model, gradients, {.samples = x.size(0)});

@@ -1,6 +1,5 @@
 #include "workloads.hpp"
 
-#include "tensor/placement.hpp"
 #include "training.hpp"
 
 namespace ferry::cli {
@@ -8,7 +7,13 @@ namespace {
 
 /// Channels-last, and already on the device.
 Tensor random_input(const Shape& shape, const Device& device, DType dtype) {
-  return channels_last(randn(shape).to(device, dtype));
+  Shape stored = {shape[0]}, axes = {0, shape.rank() - 1};
+  for (int axis = 2; axis < shape.rank(); ++axis) {
+    stored.push_back(shape[axis]);
+    axes.push_back(axis - 1);
+  }
+  stored.push_back(shape[1]);
+  return permute(randn(stored).to(device, dtype), axes);
 }
 
 template <class F, class... Inputs>

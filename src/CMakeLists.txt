@@ -21,19 +21,37 @@ set_property(SOURCE ${simd_sources} PROPERTY
   COMPILE_OPTIONS -fno-strict-aliasing -ffp-contract=off -fno-math-errno -fno-trapping-math
     -fpeel-loops -Wno-ignored-optimization-argument)
 
-ferry_sources(library_sources tensor nn optim formats data onnx models distributed)
-add_library(ferry SHARED ${library_sources})
-add_library(ferry::ferry ALIAS ferry)
-target_compile_features(ferry PUBLIC cxx_std_20)
-target_compile_options(ferry PRIVATE -fno-semantic-interposition -fopenmp-simd)
-target_include_directories(ferry PUBLIC
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_link_libraries(ferry PRIVATE ferry_core dlpack::dlpack nlohmann_json::nlohmann_json ZLIB::ZLIB)
-target_link_libraries(ferry PRIVATE ${format_libraries})
-
 set_property(SOURCE ${simd_sources} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 ferry_precompile(ferry_core)
-ferry_precompile(ferry)
-set_target_properties(ferry_core ferry PROPERTIES
+set_target_properties(ferry_core PROPERTIES
   VISIBILITY_INLINES_HIDDEN ON
-  INSTALL_RPATH "$ORIGIN")
+  SOVERSION ${ferry_soversion})
+
+# libferry's code, for the tests that reach what libferry does not export.
+ferry_sources(library_sources tensor nn optim formats data onnx descriptions models distributed doctor)
+add_library(ferry_parts STATIC ${library_sources})
+target_compile_options(ferry_parts PRIVATE -fno-semantic-interposition -fopenmp-simd)
+target_link_libraries(ferry_parts
+  PUBLIC ferry_core dlpack::dlpack nlohmann_json::nlohmann_json
+  PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB ${FERRY_EXIF_LIBRARY})
+ferry_credit_header(dlpack/dlpack.h)
+ferry_credit_header(nlohmann/json.hpp)
+ferry_precompile(ferry_parts)
+
+ferry_sources(c_sources c)
+add_library(ferry SHARED ${c_sources})
+add_library(ferry::ferry ALIAS ferry)
+target_compile_features(ferry PUBLIC cxx_std_20)
+target_include_directories(ferry PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(ferry PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,ferry_parts>)
+target_link_options(ferry PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(ferry_parts ferry PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  CXX_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON)
+set_target_properties(ferry PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${ferry_soversion}
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+  INSTALL_RPATH "$ORIGIN/ferry")
+ferry_make_private(ferry_core)

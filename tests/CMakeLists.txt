@@ -1,10 +1,11 @@
 find_package(GTest REQUIRED)
-get_property(modules GLOBAL PROPERTY ferry_modules)
+
 
 # Tests spend their time inside the library, so optimising them would only slow the build.
 add_compile_options(-O0)
 
-# Builds the folder NAME as one test program, linked with the libraries that follow.
+# Builds the folder NAME as one test program, linked with the libraries that follow: ferry_parts if it
+# looks inside the library, and else ferry.
 function(ferry_add_tests name)
   ferry_sources(sources ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${name})
   add_executable(${name}_tests ${sources})
@@ -14,11 +15,12 @@ function(ferry_add_tests name)
   if(count GREATER 2)
     ferry_precompile(${name}_tests <gmock/gmock.h> <filesystem> <random>)
   endif()
+  # Printing a model looks its functions' names up among the exports.
   set_target_properties(${name}_tests PROPERTIES
+    ENABLE_EXPORTS ON
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-  if(modules)
-    add_dependencies(${name}_tests ${modules})
-  endif()
+  get_property(modules GLOBAL PROPERTY ferry_private_targets)
+  add_dependencies(${name}_tests ${modules})
   add_test(NAME ${name} COMMAND ${name}_tests)
   set_tests_properties(${name} PROPERTIES
     ENVIRONMENT FERRY_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/cache)
@@ -34,20 +36,23 @@ set_property(SOURCE core/cpu_test.cpp PROPERTY
   COMPILE_DEFINITIONS OLD_ONEDNN="$<TARGET_FILE:old_onednn>")
 
 ferry_add_tests(selection ZLIB::ZLIB)
-ferry_add_tests(library ferry)
-ferry_add_tests(nn ferry)
-ferry_add_tests(training ferry)
-ferry_add_tests(layers ferry ZLIB::ZLIB)
-ferry_add_tests(files ferry ZLIB::ZLIB)
+ferry_add_tests(library ferry_parts)
+ferry_add_tests(nn ferry_parts)
+ferry_add_tests(training ferry_parts)
+ferry_add_tests(layers ferry_parts ZLIB::ZLIB)
+ferry_add_tests(files ferry_parts ZLIB::ZLIB)
 ferry_add_tests(cli ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
 add_dependencies(cli_tests ferry_cli)
-ferry_add_tests(onnx ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
+ferry_add_tests(application ferry ZLIB::ZLIB nlohmann_json::nlohmann_json dlpack::dlpack
+  OpenMP::OpenMP_CXX)
+add_dependencies(application_tests ferry_cli)
+ferry_add_tests(onnx ferry_parts ZLIB::ZLIB nlohmann_json::nlohmann_json)
 add_dependencies(onnx_tests ferry_cli)
 
 # The manual's pages are the only copy of their code. All else in them is blanked, line for line.
 ferry_add_tests(manual ferry)
 target_include_directories(manual_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-foreach(page guide data distributed reference from-flux-and-pytorch)
+foreach(page guide data distributed onnx reference from-flux-and-pytorch)
   set(text ${PROJECT_SOURCE_DIR}/docs/${page}.md)
   add_custom_command(OUTPUT ${page}.inc DEPENDS ${text} VERBATIM
     COMMAND sed -e "/^```cpp$/,/^```$/!s/.*//" -e "s/^```.*//" ${text} > ${page}.inc)
@@ -55,6 +60,7 @@ foreach(page guide data distributed reference from-flux-and-pytorch)
 endforeach()
 add_custom_target(manual_code DEPENDS ${manual_code})
 add_dependencies(manual_tests manual_code)
+configure_file(${PROJECT_SOURCE_DIR}/examples/five_garments.onnx fixtures/five_garments.onnx COPYONLY)
 
 # Programs that scripts build. scripts/fuzz compiles its own copy of the parsers, with Clang.
 add_library(fuzz_parsers OBJECT fuzz/parsers.cpp)
@@ -69,7 +75,7 @@ target_compile_definitions(extensions_tests PRIVATE FERRY_BUILD_DIR="${PROJECT_B
 add_dependencies(extensions_tests fakes ferry_cli)
 
 # `ranks` runs alone here, and as each rank of the jobs that `distributed` starts.
-ferry_add_tests(ranks ferry)
+ferry_add_tests(ranks ferry_parts)
 ferry_add_tests(distributed ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
 target_sources(distributed_tests PRIVATE extensions/machine.cpp)
 target_compile_definitions(distributed_tests PRIVATE
@@ -84,5 +90,8 @@ foreach(fixture IN LISTS fixtures)
 endforeach()
 configure_file(${PROJECT_SOURCE_DIR}/docs/onnx.md fixtures/onnx.md COPYONLY)
 
-add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/check
-  ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR} ${CMAKE_CXX_COMPILER})
+foreach(check exports tree subproject packages)
+  add_test(NAME install_${check} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/${check}
+    ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
+  set_tests_properties(install_${check} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()

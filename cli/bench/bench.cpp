@@ -17,7 +17,6 @@ namespace {
 
 constexpr const char* usage = R"(Check or time convolutions, with benchdnn's arguments.
 Usage: ferry bench --conv|--deconv [OPTION | DESCRIPTOR]...
-       ferry bench --conv --engine=gpu --dt=bf16 --mode=P mb32ic64ih56oc64kh3ph1
 
 Options act on the descriptors after them. The default is first.
   --engine=cpu|gpu[:N]|cuda[:N]|opencl[:N]
@@ -37,6 +36,10 @@ These take lists, and make a case of every combination.
   --alg=direct|wino|auto
   --attr-post-ops=sum:0.5+relu, --attr-scales, --attr-fpmath=strict|tf32, --attr-deterministic
   --mb=N                    override the batch
+
+Examples:
+  ferry bench --conv mb2ic16ih28oc32kh3ph1
+  ferry bench --conv --engine=gpu --dt=bf16 --mode=P mb32ic64ih56oc64kh3ph1
 )";
 
 /// Runs cases one at a time and in order. While a GPU checks one, other threads compile the kernels

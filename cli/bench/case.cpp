@@ -1,6 +1,6 @@
 #include "case.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -20,7 +20,8 @@ std::string one_of(const std::string& value, std::initializer_list<const char*> 
   for (const char* choice : choices) {
     if (lower_case(choice) == lower_case(value)) return choice;
   }
-  throw UsageError(fmt::format("expected one of {}, found '{}'", fmt::join(choices, ", "), value));
+  throw UsageError(fmt::format("expected one of {}, found '{}'",
+                               fmt::join(choices.begin(), choices.end(), ", "), value));
 }
 
 std::string spell_direction(const std::string& value) {

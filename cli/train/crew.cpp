@@ -1,6 +1,6 @@
 #include "crew.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <numeric>

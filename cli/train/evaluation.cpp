@@ -41,7 +41,7 @@ double squared_error(const Verdict& verdict) { return std::pow(verdict.guess - v
 
 void judge(const Tensor& outputs, const Tensor& y, const Preprocessing& preprocessing,
            Verdicts& verdicts) {
-  if (preprocessing.task() == Task::regression) {
+  if (preprocessing.task() == TaskKind::regression) {
     judge_numbers(outputs, y, preprocessing, verdicts);
   } else {
     judge_classes(outputs, y, verdicts);

@@ -1,11 +1,9 @@
 #include "recipe.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
-
-#include "data/idx_datasets.hpp"
 
 namespace ferry::cli {
 namespace {
@@ -37,8 +35,8 @@ DataOptions data_options(const TrainOptions& options) {
   };
   DataOptions data = {.test = options.test, .label = options.label, .ignore = options.ignore};
   if (!options.decimal.empty()) data.decimal = options.decimal[0];
-  if (options.task == "classification") data.task = Task::classification;
-  if (options.task == "regression") data.task = Task::regression;
+  if (options.task == "classification") data.task = TaskKind::classification;
+  if (options.task == "regression") data.task = TaskKind::regression;
   data.seed = options.seed;
   if (options.size > 0) data.size = {options.size, options.size};
   data.augment = {.min_area = augments("crop") ? 0.5 : 1,

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "models/networks.hpp"
+#include "descriptions/networks.hpp"
 #include "train.hpp"
 
 namespace ferry::cli {

@@ -4,11 +4,12 @@
 #include <filesystem>
 #include <numeric>
 
+#include "base/files.hpp"
 #include "base/format.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/inspection.hpp"
 #include "ferry/parameters.hpp"
-#include "formats/bytes.hpp"
+
 #include "report.hpp"
 #include "settings.hpp"
 
@@ -37,7 +38,11 @@ std::string settings_in(const std::filesystem::path& folder) {
 
 std::string started_settings(const std::string& folder) {
   const std::filesystem::path path = std::filesystem::path(folder) / RunFolder::started;
-  return std::filesystem::exists(path) ? std::string(map_file(path).view) : "";
+  if (!std::filesystem::exists(path)) return "";
+  const core::InputFile file(path);
+  std::string text(file.size(), '\0');
+  file.read(0, std::as_writable_bytes(std::span(text)));
+  return text;
 }
 
 std::string folder_to_resume(const TrainOptions& given) {
@@ -58,7 +63,7 @@ std::string folder_to_resume(const TrainOptions& given) {
 }
 
 EarlierRun::EarlierRun(std::string path) : checkpoint(std::move(path)) {
-  Metadata notes = checkpoint_notes(checkpoint);
+  Metadata notes = read_checkpoint_notes(checkpoint);
   const std::optional<models::Blueprint> found = models::Blueprint::from(notes, checkpoint);
   if (!found) throw FileError(checkpoint + " is a checkpoint, but ferry train did not write it.");
   blueprint = *found;

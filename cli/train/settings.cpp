@@ -1,11 +1,11 @@
 #include "settings.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <filesystem>
 
 #include "../output.hpp"
-#include "data/sources.hpp"
+#include "ferry/error.hpp"
 
 namespace ferry::cli {
 namespace {
@@ -36,8 +36,9 @@ void each_setting(TrainOptions& options, const Visit& visit) {
 
 TrainOptions with_absolute_paths(TrainOptions options) {
   std::error_code unreadable;
-  const bool label_is_path =
-      std::filesystem::is_regular_file(options.data, unreadable) && is_array_file(options.data);
+  // Otherwise it is a table's column.
+  const bool label_is_path = std::filesystem::path(options.label).has_extension() &&
+                             std::filesystem::is_regular_file(options.label, unreadable);
   for (std::string* path : {&options.data, &options.test, &options.weights, &options.label}) {
     if (path->empty() || (path == &options.label && !label_is_path)) continue;
     *path = std::filesystem::absolute(*path);

@@ -156,17 +156,18 @@ class Run {
       epochs.push_back(std::move(figures));
     }
     const Preprocessing& preprocessing = recipe_.data.preprocessing;
-    return {{"device", device_.name()},
-            {"ranks", crew_.ranks().count()},
-            {"model", options_.model},
-            {"dtype", options_.dtype},
-            {"task", preprocessing.task() == Task::regression ? "regression" : "classification"},
-            {"classes", preprocessing.classes},
-            {"train_samples", num_obs(recipe_.data.train)},
-            {"test_samples", num_obs(recipe_.data.test)},
-            {"epochs", epochs},
-            {"finished", is_finished},
-            {"saved", trainer_.has_learnt() ? Json(folder_->path(RunFolder::model)) : Json()}};
+    return {
+        {"device", device_.name()},
+        {"ranks", crew_.ranks().count()},
+        {"model", options_.model},
+        {"dtype", options_.dtype},
+        {"task", preprocessing.task() == TaskKind::regression ? "regression" : "classification"},
+        {"classes", preprocessing.classes},
+        {"train_samples", num_obs(recipe_.data.train)},
+        {"test_samples", num_obs(recipe_.data.test)},
+        {"epochs", epochs},
+        {"finished", is_finished},
+        {"saved", trainer_.has_learnt() ? Json(folder_->path(RunFolder::model)) : Json()}};
   }
 
   const Recipe& recipe_;

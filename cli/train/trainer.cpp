@@ -1,6 +1,6 @@
 #include "trainer.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <sstream>
@@ -57,7 +57,7 @@ Trainer::Trainer(const Chain& model, const Recipe& recipe, const Device& device,
       train_(to(training_batches(recipe, crew.ranks()), device)),
       test_(to(test_batches(recipe, crew.ranks()), device)),
       loss_sum_(zeros({}).to(device)) {
-  const Task task = recipe.data.preprocessing.task();
+  const TaskKind task = recipe.data.preprocessing.task();
   const Ranks& ranks = crew.ranks();
   optimiser_ = ranks.distribute(optimiser_, model_);
   step_ = compile([model = model_, optimiser = optimiser_, task, total = loss_sum_, &ranks](

@@ -1,6 +1,6 @@
 #include "runtime/extension.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "device.hpp"
 #include "runtime/discovery.hpp"

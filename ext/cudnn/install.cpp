@@ -1,6 +1,6 @@
 #include "install.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -9,3 +9,5 @@ endif()
 ferry_add_extension(onednn)
 target_include_directories(ferry_onednn SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(ferry_onednn PRIVATE ${DNNL_LIBRARY} OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+# Unlike a RUNPATH, an RPATH also serves a carried oneDNN's own needs.
+target_link_options(ferry_onednn PRIVATE LINKER:--disable-new-dtags)

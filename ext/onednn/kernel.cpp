@@ -15,7 +15,10 @@ namespace {
 /// Holds oneDNN, on this thread, to the number of threads that ferry may use.
 class ThreadLimit {
  public:
-  ThreadLimit() : before_(omp_get_max_threads()) { omp_set_num_threads(thread_count()); }
+  /// The setting may change meanwhile, so it is read once.
+  const int threads = thread_count();
+
+  ThreadLimit() : before_(omp_get_max_threads()) { omp_set_num_threads(threads); }
   ThreadLimit(const ThreadLimit&) = delete;
   ThreadLimit& operator=(const ThreadLimit&) = delete;
   ~ThreadLimit() { omp_set_num_threads(before_); }
@@ -124,8 +127,8 @@ class Plan {
 
 class Kernel final : public Runnable {
  public:
-  Kernel(Problem problem, const Operation& operation)
-      : problem_(std::move(problem)), plan_(problem_, operation, true), threads_(thread_count()) {}
+  Kernel(Problem problem, const Operation& operation, int threads)
+      : problem_(std::move(problem)), plan_(problem_, operation, true), threads_(threads) {}
 
   int64_t workspace_bytes() const override { return plan_.workspace_bytes(); }
   int64_t kept_bytes() const override { return plan_.kept_bytes(); }
@@ -138,7 +141,7 @@ class Kernel final : public Runnable {
   void run(std::span<const Buffer> buffers, Buffer workspace) const override {
     const ThreadLimit limit;
     try {
-      if (thread_count() == threads_) return plan_.run(buffers, workspace);
+      if (limit.threads == threads_) return plan_.run(buffers, workspace);
       // A primitive splits its work for the team that it was made for, and a forked child or a
       // parallel region has another. oneDNN caches primitives, so making one again is cheap.
       const Plan plan(problem_, operation_for(problem_), false);
@@ -168,7 +171,7 @@ Prepared prepare_kernel(const Problem& problem) {
     if (name.find("ref") != std::string_view::npos) {
       return Refusal{fmt::format("it has only its slow implementation {}", name)};
     }
-    return std::make_shared<Kernel>(problem, operation);
+    return std::make_shared<Kernel>(problem, operation, limit.threads);
   } catch (const dnnl::error& error) {
     return Refusal{error.what()};
   } catch (const Error& error) {

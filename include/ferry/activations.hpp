@@ -7,6 +7,7 @@
 #include "ferry/function.hpp"
 #include "ferry/reductions.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// Any function from a tensor to a tensor: `relu`, `tanh`, or a lambda.
@@ -98,3 +99,4 @@ Tensor logsumexp(const Tensor& x);
 Tensor logsumexp(const Tensor& x, const ReduceOptions& options);
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include "ferry/layers.hpp"
 #include "ferry/normalisation.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// `matmul` of [batch..., m, k] and [batch..., k, n], under NNlib's name.
@@ -15,24 +16,26 @@ Tensor batched_mul(const Tensor& a, const Tensor& b);
 /// The length is that of `axis`.
 Tensor make_causal_mask(const Tensor& x, int axis = -2);
 
-/// Both broadcast to [batch..., heads, queries, keys].
-struct AttentionMask {
-  Tensor mask = {};          ///< Boolean: true means attend.
-  Tensor bias = {};          ///< Added to the scores.
-  bool need_weights = true;  ///< As in AttentionOptions.
-};
-
-struct AttentionOptions {
-  Tensor mask = {};
-  Tensor bias = {};
-  int64_t nheads = 1;
-  double dropout_prob = 0;  ///< Of the weights, whether in training or not.
+/// What each call of an attention layer may be given.
+struct AttendOptions {
+  // Both broadcast to [batch..., heads, queries, keys].
+  Tensor mask = {};  ///< Boolean: true means attend.
+  Tensor bias = {};  ///< Added to the scores.
   /// If not, the result's `weights` holds nothing. In f16 and bf16 on tensor cores, and without
   /// dropout, memory is then linear in the length, as it is in `compile` if nothing uses them.
   bool need_weights = true;
 };
 
-struct Attention {
+struct AttentionOptions {
+  // The first three are as in AttendOptions.
+  Tensor mask = {};
+  Tensor bias = {};
+  bool need_weights = true;
+  int64_t nheads = 1;
+  double dropout_prob = 0;  ///< Of the weights, whether in training or not.
+};
+
+struct OutputAndWeights {
   Tensor y;        ///< [batch..., queries, features]
   Tensor weights;  ///< [batch..., heads, queries, keys]
 };
@@ -41,8 +44,8 @@ struct Attention {
 /// weights = softmax(q * transpose(k) / sqrt(d) + bias) and y = weights * v.
 /// q: [batch..., queries, f]. k: [batch..., keys, f]. v: [batch..., keys, features].
 /// A query that may attend to no key has weights, output and gradient 0.
-Attention dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v,
-                                const AttentionOptions& options = {});
+OutputAndWeights dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                       const AttentionOptions& options = {});
 
 /// A size of 0 stands for the layer's `dims`.
 struct MultiHeadAttentionOptions {
@@ -72,12 +75,13 @@ struct MultiHeadAttention {
               mode)
 
   explicit MultiHeadAttention(int64_t dims, const MultiHeadAttentionOptions& options = {});
-  Attention operator()(const Tensor& q, const Tensor& k, const Tensor& v,
-                       const AttentionMask& masking = {}) const;
+  OutputAndWeights operator()(const Tensor& q, const Tensor& k, const Tensor& v,
+                              const AttendOptions& options = {}) const;
   /// The keys are the values too.
-  Attention operator()(const Tensor& q, const Tensor& kv, const AttentionMask& masking = {}) const;
+  OutputAndWeights operator()(const Tensor& q, const Tensor& kv,
+                              const AttendOptions& options = {}) const;
   /// Self-attention.
-  Attention operator()(const Tensor& x, const AttentionMask& masking = {}) const;
+  OutputAndWeights operator()(const Tensor& x, const AttendOptions& options = {}) const;
   std::string description() const;
 };
 
@@ -104,8 +108,9 @@ struct TransformerBlock {
   FERRY_LAYER(self_attn, linear1, linear2, norm1, norm2, dropout)
 
   explicit TransformerBlock(int64_t dims, const TransformerBlockOptions& options = {});
-  Tensor operator()(const Tensor& x, const AttentionMask& masking = {}) const;
+  Tensor operator()(const Tensor& x, const AttendOptions& options = {}) const;
   std::string description() const;
 };
 
 }  // namespace ferry
+#pragma GCC visibility pop

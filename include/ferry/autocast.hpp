@@ -2,6 +2,7 @@
 
 #include "ferry/dtype.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// For as long as it lives, this thread's `matmul`, `conv` and `conv_transpose` cast f32 factors to
@@ -21,3 +22,4 @@ class Autocast {
 };
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include "ferry/chain.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 namespace detail {
@@ -91,3 +92,4 @@ struct PairwiseFusion : Layers {
 };
 
 }  // namespace ferry
+#pragma GCC visibility pop

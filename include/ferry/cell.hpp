@@ -6,22 +6,18 @@
 
 #include "ferry/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
-namespace detail {
-struct CellData;
-struct ModeData;
-}  // namespace detail
-
 /// What Param and State share: a place that holds a tensor, and stays live inside `compile`.
-class Cell {
+class TensorCell {
  public:
   /// Holds nothing, as a layer's bias does when it has none.
-  Cell() = default;
-  explicit Cell(const Tensor& value);
-  Cell(const Cell&) = default;
-  Cell& operator=(const Cell& other);
-  ~Cell();
+  TensorCell() = default;
+  explicit TensorCell(const Tensor& value);
+  TensorCell(const TensorCell&) = default;
+  TensorCell& operator=(const TensorCell& other);
+  ~TensorCell();
 
   bool has_value() const { return data_ != nullptr; }
   /// What it holds now. A later `set` does not change the tensor returned.
@@ -36,23 +32,23 @@ class Cell {
   Device device() const;
 
   /// Are the two tied?
-  bool is_same_as(const Cell& other) const { return data_ == other.data_; }
+  bool is_same_as(const TensorCell& other) const { return data_ == other.data_; }
 
  private:
-  friend struct Internals;
+  friend detail::Internals;
   std::shared_ptr<detail::CellData> data_;
 };
 
 /// A tensor that is trained.
-class Param : public Cell {
+class Param : public TensorCell {
  public:
-  using Cell::Cell;
+  using TensorCell::TensorCell;
 };
 
 /// A tensor that changes but is not trained: running statistics, counters.
-class State : public Cell {
+class State : public TensorCell {
  public:
-  using Cell::Cell;
+  using TensorCell::TensorCell;
 };
 
 enum class Mode {
@@ -72,8 +68,9 @@ class ModeSwitch {
   void set(Mode mode) const;
 
  private:
-  friend struct Internals;
+  friend detail::Internals;
   std::shared_ptr<detail::ModeData> data_;
 };
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 #include "ferry/function.hpp"
 #include "ferry/views.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 class AnyLayer;
@@ -166,3 +167,4 @@ Chain slice(const Chain& chain, const SliceOptions& range);
 std::vector<Tensor> activations(const Chain& chain, const Tensor& x);
 
 }  // namespace ferry
+#pragma GCC visibility pop

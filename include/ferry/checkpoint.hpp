@@ -9,6 +9,7 @@
 #include "ferry/optimiser.hpp"
 #include "ferry/saving.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 namespace detail {
@@ -24,7 +25,7 @@ Metadata load_checkpoint(const Fields& model, const Optimiser& optimiser, DataLo
 ///
 /// Inside a loop over the loader, call it after the step: the current batch counts as done.
 /// Anything else that must last, as a second optimiser, can join the model in a FERRY_LAYER.
-template <class Model>
+template <detail::AnyModel Model>
 void save_checkpoint(const Model& model, const Optimiser& optimiser, const DataLoader& loader,
                      const std::string& path, const Metadata& notes = {}) {
   detail::save_checkpoint(detail::Fields(model), optimiser, &loader, path, notes);
@@ -33,7 +34,7 @@ void save_checkpoint(const Model& model, const Optimiser& optimiser, const DataL
 /// Restores all that to a model, optimiser and loader that were made as the saved ones were, and
 /// gives the notes. The next loop over the loader goes on where the saved one stopped.
 /// If anything does not fit, it throws FileError and changes nothing.
-template <class Model>
+template <detail::AnyModel Model>
 Metadata load_checkpoint(Model& model, Optimiser& optimiser, DataLoader& loader,
                          const std::string& path) {
   static_assert(!std::is_const_v<Model>, "load_checkpoint changes the model");
@@ -42,20 +43,20 @@ Metadata load_checkpoint(Model& model, Optimiser& optimiser, DataLoader& loader,
 
 // The same for a run that has no DataLoader.
 
-template <class Model>
+template <detail::AnyModel Model>
 void save_checkpoint(const Model& model, const Optimiser& optimiser, const std::string& path,
                      const Metadata& notes = {}) {
   detail::save_checkpoint(detail::Fields(model), optimiser, nullptr, path, notes);
 }
 
-template <class Model>
+template <detail::AnyModel Model>
 Metadata load_checkpoint(Model& model, Optimiser& optimiser, const std::string& path) {
   static_assert(!std::is_const_v<Model>, "load_checkpoint changes the model");
   return detail::load_checkpoint(detail::Fields(model), optimiser, nullptr, path);
 }
 
 /// Reads only the notes, which may say what model to make.
-Metadata checkpoint_notes(const std::string& path);
+Metadata read_checkpoint_notes(const std::string& path);
 
 /// While one exists, SIGINT and SIGTERM are noted instead of ending the process, so that a loop
 /// can finish its step and save. Another SIGINT, a second or more later, does end it.
@@ -71,3 +72,4 @@ class StopSignals {
 };
 
 }  // namespace ferry
+#pragma GCC visibility pop

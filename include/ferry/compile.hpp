@@ -9,6 +9,7 @@
 
 #include "ferry/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 namespace detail {
@@ -59,22 +60,29 @@ class Compiled {
 
   template <class... Inputs>
   auto operator()(const Inputs&... inputs) const {
-    return call({Tensor(inputs)...}, std::index_sequence_for<Inputs...>());
+    return call_spread({Tensor(inputs)...}, std::index_sequence_for<Inputs...>());
   }
+
+  /// For an `f` that takes a vector of tensors, of any length.
+  auto operator()(const std::vector<Tensor>& inputs) const { return call(inputs, f_); }
 
  private:
   template <size_t... I>
-  auto call(const detail::Tensors& inputs, std::index_sequence<I...> /*positions*/) const {
-    using Result = std::decay_t<decltype(f_(inputs[I]...))>;
-    return detail::from_tensors<Result>(
-        plans_.call(inputs, [this]([[maybe_unused]] const detail::Tensors& x) {
-          if constexpr (std::is_void_v<Result>) {
-            f_(x[I]...);
-            return detail::Tensors();
-          } else {
-            return detail::to_tensors(f_(x[I]...));
-          }
-        }));
+  auto call_spread(const detail::Tensors& inputs, std::index_sequence<I...> /*positions*/) const {
+    return call(inputs, [this]([[maybe_unused]] const detail::Tensors& x) { return f_(x[I]...); });
+  }
+
+  template <class Body>
+  auto call(const detail::Tensors& inputs, const Body& body) const {
+    using Result = std::decay_t<decltype(body(inputs))>;
+    return detail::from_tensors<Result>(plans_.call(inputs, [&](const detail::Tensors& x) {
+      if constexpr (std::is_void_v<Result>) {
+        body(x);
+        return detail::Tensors();
+      } else {
+        return detail::to_tensors(body(x));
+      }
+    }));
   }
 
   F f_;
@@ -97,3 +105,4 @@ inline Compiled<Tensor (*)(const Tensor&)> compile(Tensor (*f)(const Tensor&)) {
 }
 
 }  // namespace ferry
+#pragma GCC visibility pop

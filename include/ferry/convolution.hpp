@@ -4,6 +4,7 @@
 
 #include "ferry/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// One number for all the spatial axes, or one for each.
@@ -38,7 +39,7 @@ class Padding : public PerAxis {
   bool same_ = false;
 };
 
-struct ConvolutionOptions {
+struct ConvGeometry {
   PerAxis stride = 1;
   Padding pad = 0;
   PerAxis dilation = 1;
@@ -47,19 +48,19 @@ struct ConvolutionOptions {
 
 /// Cross-correlation, as in PyTorch: the kernel is not flipped.
 /// weight: [out channels, in channels / groups, taps...].
-Tensor conv(const Tensor& x, const Tensor& weight, const ConvolutionOptions& options = {});
+Tensor conv(const Tensor& x, const Tensor& weight, const ConvGeometry& options = {});
 
-struct TransposedConvolutionOptions {
+struct ConvTransposeGeometry {
   PerAxis stride = 1;
-  Padding pad = 0;  ///< `SamePad{}` gives input * stride outputs.
+  Padding pad = 0;     ///< `SamePad{}` gives input * stride outputs.
+  PerAxis outpad = 0;  ///< Extra outputs at the end of each axis.
   PerAxis dilation = 1;
   int64_t groups = 1;
-  PerAxis outpad = 0;  ///< Extra outputs at the end of each axis.
 };
 
 /// The adjoint of `conv`. weight: [in channels, out channels / groups, taps...].
 Tensor conv_transpose(const Tensor& x, const Tensor& weight,
-                      const TransposedConvolutionOptions& options = {});
+                      const ConvTransposeGeometry& options = {});
 
 struct PoolOptions {
   PerAxis stride = {};  ///< By default, the window.
@@ -75,3 +76,4 @@ Tensor max_pool(const Tensor& x, const Shape& window, const PoolOptions& options
 Tensor mean_pool(const Tensor& x, const Shape& window, const PoolOptions& options = {});
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -9,9 +9,10 @@
 #include "ferry/dataset.hpp"
 #include "ferry/images.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
-enum class Task { classification, regression };
+enum class TaskKind { classification, regression };
 
 enum class InputKind {
   images,  ///< [channels, height, width], from picture files or from arrays.
@@ -39,7 +40,9 @@ struct Preprocessing {
   /// A regression's targets are (y - mean) / deviation, with an entry for each output.
   std::vector<double> target_mean = {}, target_deviation = {};
 
-  Task task() const { return classes.empty() ? Task::regression : Task::classification; }
+  TaskKind task() const {
+    return classes.empty() ? TaskKind::regression : TaskKind::classification;
+  }
   /// How many numbers a model has to give for each sample.
   int64_t outputs() const {
     return static_cast<int64_t>(classes.empty() ? target_mean.size() : classes.size());
@@ -63,7 +66,7 @@ struct DataOptions {
   std::string label = {};
   std::vector<std::string> ignore = {};  ///< Columns that are not inputs.
   char decimal = 0;                      ///< '.' or ','. By default, what the CSV file shows.
-  std::optional<Task> task = {};         ///< By default, what the targets suggest.
+  std::optional<TaskKind> task = {};     ///< By default, what the targets suggest.
   uint64_t seed = 0;                     ///< Decides which samples are held out.
 
   // The rest is for images.
@@ -93,3 +96,4 @@ OpenedData open_data(const std::string& path, const DataOptions& options = {});
 Dataset open_inputs(const std::vector<std::string>& paths, const Preprocessing& preprocessing);
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -7,11 +7,12 @@
 
 #include "ferry/dataset.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// One of `count` consecutive shares of each batch. The first shares may have one sample more than
 /// the last, which may have none.
-struct Shard {
+struct BatchShard {
   int64_t index = 0, count = 1;
 };
 
@@ -26,8 +27,8 @@ struct DataLoaderOptions {
   std::function<Batch(const std::vector<Batch>&)> collate = {};
   /// Gives the loader a seed of its own, so that nothing else that draws random numbers affects it.
   std::optional<uint64_t> seed = {};
-  int threads = 0;   ///< How many make batches ahead of the loop; by default one for each core.
-  Shard shard = {};  ///< Only this share of each batch is read.
+  int threads = 0;  ///< How many make batches ahead of the loop; by default one for each core.
+  BatchShard shard = {};  ///< Only this share of each batch is read.
 };
 
 /// The batch that comes next.
@@ -105,3 +106,4 @@ class DataLoader {
 [[nodiscard]] DataLoader to(const DataLoader& loader, const Device& device);
 
 }  // namespace ferry
+#pragma GCC visibility pop

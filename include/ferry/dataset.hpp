@@ -7,6 +7,7 @@
 
 #include "ferry/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// Inputs and their targets, with the samples along the first axis; or one sample, without that
@@ -74,7 +75,7 @@ class Dataset {
   const std::vector<std::string>& classes() const { return classes_; }
 
  private:
-  friend struct DatasetInternals;
+  friend detail::DatasetInternals;
   Dataset(detail::Samples samples, std::vector<std::string> classes);
 
   std::shared_ptr<const detail::Samples> samples_;
@@ -106,5 +107,8 @@ TrainAndTest idx_images(const std::string& train_folder, const std::string& test
 /// By default it is read from where Debian's dataset-fashion-mnist puts it.
 TrainAndTest fashion_mnist();
 TrainAndTest fashion_mnist(const std::string& folder);
+/// That place. Throws FileError, saying what to install, if it is not there.
+std::string fashion_mnist_folder();
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -8,10 +8,11 @@
 #include "ferry/function.hpp"
 #include "ferry/gradient.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// A lambda, a layer, or a plain function such as `tanh`.
-using TensorFunction = detail::Function<Tensor, detail::Layers::allowed>;
+using TensorFunction = detail::Function<Tensor, detail::LayerPolicy::allowed>;
 
 struct ValueAndPullback {
   Tensor value;
@@ -37,9 +38,9 @@ Tensor diag_hessian(const TensorFunction& f, const Tensor& x);
 /// `value`, whose gradient `g` reaches `inputs[i]` as `rule(g)[i]` and goes nowhere else. The rule
 /// is written with ordinary operations, so it fuses and can be differentiated in its turn.
 ///
-///     with_rule(floor(x), {x}, [](const Tensor& g) { return std::vector{g}; })
-Tensor with_rule(const Tensor& value, const std::vector<Tensor>& inputs,
-                 std::function<std::vector<Tensor>(const Tensor&)> rule);
+///     custom_gradient(floor(x), {x}, [](const Tensor& g) { return std::vector{g}; })
+Tensor custom_gradient(const Tensor& value, const std::vector<Tensor>& inputs,
+                       std::function<std::vector<Tensor>(const Tensor&)> rule);
 
 namespace detail {
 Tensor call_recomputing(const TensorFunction& f, const Fields& fields, const Tensor& x);
@@ -65,3 +66,4 @@ Recomputed<Layer> recompute(Layer layer) {
 }
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -4,11 +4,10 @@
 #include <string>
 #include <vector>
 
-namespace ferry {
+#include "ferry/internals.hpp"
 
-namespace core {
-class Backend;
-}
+#pragma GCC visibility push(default)
+namespace ferry {
 
 /// Where tensors live and are computed.
 class Device {
@@ -31,10 +30,8 @@ class Device {
   bool operator==(const Device&) const = default;
 
  private:
-  friend struct Internals;
-  explicit Device(core::Backend& backend) : backend_(&backend) {}
-
-  core::Backend* backend_;
+  friend detail::Internals;
+  void* backend_;
 };
 
 inline std::string to_string(const Device& device) { return device.name(); }
@@ -52,13 +49,13 @@ bool functional(const std::string& extension);
 /// Why the extension does not work, and what to do about it. Empty if it works.
 std::string why_not(const std::string& extension);
 
-/// Lets f32 convolutions and matrix products round their factors to TF32 (10 bits of mantissa)
-/// where that is faster. Off at first. It holds for the whole process.
-void set_allow_tf32(bool allow);
-/// Keeps to kernels that give the same bits on every run. Off at first. For the whole process.
-void set_deterministic(bool deterministic);
-/// Keeps to algorithms that need at most this much temporary memory. There is always one that
-/// needs none. It is 1 GiB at first. For the whole process.
-void set_workspace_limit(int64_t bytes);
+struct DoctorOptions {
+  bool json = false;  ///< One JSON object, in place of lines for people.
+};
+
+/// What `ferry doctor` prints: the devices, and each extension's library or its reason and fix.
+/// It tries out every library that this process has not asked about yet, which can take seconds.
+std::string doctor_report(const DoctorOptions& options = {});
 
 }  // namespace ferry
+#pragma GCC visibility pop

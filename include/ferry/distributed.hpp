@@ -13,6 +13,7 @@
 #include "ferry/indexing.hpp"
 #include "ferry/optimiser.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// The processes of a job. Make one at the start of main, before the first use of a device.
@@ -50,7 +51,7 @@ class Ranks {
 
   /// Sets the Params and States of a model or optimiser to those that `root` has. Throws if the
   /// ranks' models differ in their paths, shapes, dtypes or kind of device.
-  template <class Model>
+  template <detail::AnyModel Model>
   void synchronize(const Model& model, int root = 0) const {
     synchronize_fields(detail::Fields(model), root);
   }
@@ -58,7 +59,7 @@ class Ranks {
   /// Synchronizes both, and gives an optimiser that shares this one's state and first averages the
   /// gradients over the ranks. `train_step` weighs each rank by its samples, as `update` does if it
   /// is told them. An update that one rank would skip, all skip.
-  template <class Model>
+  template <detail::AnyModel Model>
   [[nodiscard]] Optimiser distribute(const Optimiser& optimiser, const Model& model) const {
     synchronize(model);
     return averaging(optimiser);
@@ -72,7 +73,8 @@ class Ranks {
   void synchronize_fields(const detail::Fields& fields, int root) const;
   Optimiser averaging(const Optimiser& optimiser) const;
 
-  std::shared_ptr<class Job> job_;  ///< Null without a launcher.
+  std::shared_ptr<detail::Job> job_;  ///< Null without a launcher.
 };
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 struct DLManagedTensor;
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// The receiver calls its deleter, and must not write to the memory. Waits for the device first, so
@@ -17,3 +18,4 @@ DLManagedTensor* to_dlpack(const Tensor& x);
 Tensor from_dlpack(DLManagedTensor* managed);
 
 }  // namespace ferry
+#pragma GCC visibility pop

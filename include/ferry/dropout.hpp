@@ -5,6 +5,7 @@
 #include "ferry/model.hpp"
 #include "ferry/reductions.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 struct DropoutOptions {
@@ -41,3 +42,4 @@ struct AlphaDropout {
 };
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 #include <string>
 #include <type_traits>
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// The type of a tensor's elements.
@@ -43,3 +44,4 @@ constexpr DType dtype_of() {
 }
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 
 #include "ferry/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 namespace detail {
@@ -36,7 +37,7 @@ class TensorOrNumber {
   }
 
  private:
-  friend struct Arguments;
+  friend detail::Arguments;
   enum class Kind { tensor, real, integer };
 
   Tensor tensor_;
@@ -137,3 +138,4 @@ class Pointwise {
 };
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include "ferry/initialisers.hpp"
 #include "ferry/random.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 struct EmbeddingOptions {
@@ -51,3 +52,4 @@ struct EmbeddingBag {
 };
 
 }  // namespace ferry
+#pragma GCC visibility pop

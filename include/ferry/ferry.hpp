@@ -49,6 +49,7 @@
 #include "ferry/rules.hpp"
 #include "ferry/saving.hpp"
 #include "ferry/schedules.hpp"
+#include "ferry/settings.hpp"
 #include "ferry/shape.hpp"
 #include "ferry/tensor.hpp"
 #include "ferry/training.hpp"

@@ -6,6 +6,7 @@
 
 #include "ferry/model.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry::detail {
 
 template <class F, class Argument>
@@ -15,14 +16,14 @@ concept GivesTensor = std::is_invocable_r_v<Tensor, const F&, const Argument&>;
 template <class F, class Argument>
 concept PlainFunction = !HasFields<F> && GivesTensor<F, Argument>;
 
-enum class Layers { refused, allowed };
+enum class LayerPolicy { refused, allowed };
 
-template <class F, class Argument, Layers layers>
+template <class F, class Argument, LayerPolicy layers>
 concept Accepted = PlainFunction<F, Argument> ||
-    (layers == Layers::allowed && GivesTensor<F, Argument>);
+    (layers == LayerPolicy::allowed && GivesTensor<F, Argument>);
 
 /// A std::function that also takes the name of an overloaded function, such as `tanh` or `zeros`.
-template <class Argument, Layers layers = Layers::refused>
+template <class Argument, LayerPolicy layers = LayerPolicy::refused>
 class Function {
  public:
   Function(Tensor (*f)(const Argument&)) : f_(f) {}
@@ -43,3 +44,4 @@ class Function {
 };
 
 }  // namespace ferry::detail
+#pragma GCC visibility pop

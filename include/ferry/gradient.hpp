@@ -9,6 +9,7 @@
 
 #include "ferry/model.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 namespace detail {
@@ -33,7 +34,7 @@ class Gradients {
   bool contains(const Param& param) const;
 
  private:
-  friend struct Internals;
+  friend detail::Internals;
   struct Table;
   std::shared_ptr<const Table> table_;
 };
@@ -80,7 +81,7 @@ auto passing_extras(F& f, const Differentiate& differentiate) {
 /// Calls `f`, whose result has one element, and differentiates it by the model's parameters.
 /// The model may also be a Param, or a container of models. If `f` returns a tuple or pair, its
 /// first part is differentiated, and the whole of it is the value.
-template <class F, class Model>
+template <class F, detail::AnyModel Model>
 auto with_gradient(F&& f, const Model& model) {
   return detail::passing_extras(f, [&](const std::function<Tensor()>& loss) {
     return detail::with_gradient(loss, detail::Fields(model));
@@ -91,3 +92,4 @@ auto with_gradient(F&& f, const Model& model) {
 Tensor stop_gradient(const Tensor& x);
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "ferry/dataset.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 struct ReadImageOptions {
@@ -31,7 +32,6 @@ struct Augmentation {
 };
 
 struct AugmentOptions {
-  Augmentation changes = {};
   Shape size = {};  ///< The results' height and width; by default each picture's own.
   /// `y` is a mask [height, width] or [channels, height, width]. It gets the same crop and flip as
   /// its picture, and takes the nearest pixel's value, so labels are never blended.
@@ -40,6 +40,8 @@ struct AugmentOptions {
 
 /// Changes each `x`, [channels, height, width], anew whenever it is read. Results are f32, on the
 /// scale that they had.
-Dataset augment(const Dataset& data, const AugmentOptions& options);
+Dataset augment(const Dataset& data, const Augmentation& changes,
+                const AugmentOptions& options = {});
 
 }  // namespace ferry
+#pragma GCC visibility pop

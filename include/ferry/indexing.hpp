@@ -10,6 +10,7 @@
 
 #include "ferry/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// NumPy's `take`: the axis is replaced by the axes of `indices`. Axis 0 looks rows up.
@@ -64,3 +65,4 @@ struct ValuesAndIndices {
 ValuesAndIndices top_k(const Tensor& x, int64_t k, int axis = -1);
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "ferry/function.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// Any function from a shape to a tensor: `glorot_uniform`, `zeros`, or a lambda.
@@ -78,3 +79,4 @@ Param create_bias(const Tensor& weight, bool bias, const Shape& shape);
 Param create_bias(const Tensor& weight, const Tensor& bias, const Shape& shape);
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "ferry/chain.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 namespace detail {
@@ -18,15 +19,15 @@ Shape output_size(const std::function<Tensor(const Tensor&)>& f, const Fields& f
 }  // namespace detail
 
 /// The model and all the layers within it, each before its parts.
-template <class Model>
+template <detail::AnyModel Model>
 std::vector<Module> modules(const Model& model) {
   return detail::Fields(model).modules();
 }
-template <class Model>
+template <detail::AnyModel Model>
 void modules(const Model&& model) = delete;
 
 /// The number of trained values. Tied ones count once.
-template <class Model>
+template <detail::AnyModel Model>
 int64_t parameter_count(const Model& model) {
   return detail::parameter_count(detail::Fields(model));
 }
@@ -103,3 +104,4 @@ Chain auto_size(const Shape& input, std::initializer_list<detail::LayerMaker> la
                 DType dtype = DType::f32);
 
 }  // namespace ferry
+#pragma GCC visibility pop

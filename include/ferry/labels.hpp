@@ -7,6 +7,7 @@
 
 #include "ferry/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// Integer labels [...] as f32 [..., classes]: 1 at the label, else 0. `axis` puts the classes
@@ -93,3 +94,4 @@ struct SmoothingOptions {
 Tensor label_smoothing(const Tensor& y, double alpha, const SmoothingOptions& options = {});
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 #include "ferry/initialisers.hpp"
 #include "ferry/model.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 struct DenseOptions {
@@ -85,7 +86,7 @@ struct Conv {
   static constexpr int input_axis = 1;
   Param weight, bias;
   Activation activation;
-  ConvolutionOptions geometry;
+  ConvGeometry geometry;
   FERRY_LAYER(weight, bias)
 
   Conv(const Shape& kernel, int64_t in, int64_t out, const ConvOptions& options = {});
@@ -123,7 +124,7 @@ struct ConvTranspose {
   static constexpr int input_axis = 1;
   Param weight, bias;
   Activation activation;
-  TransposedConvolutionOptions geometry;
+  ConvTransposeGeometry geometry;
   FERRY_LAYER(weight, bias)
 
   ConvTranspose(const Shape& kernel, int64_t in, int64_t out,
@@ -135,3 +136,4 @@ struct ConvTranspose {
 };
 
 }  // namespace ferry
+#pragma GCC visibility pop

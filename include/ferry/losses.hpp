@@ -9,6 +9,7 @@
 #include "ferry/function.hpp"
 #include "ferry/reductions.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// Turns the losses of the elements or samples into the result: `mean`, `sum`, `identity` to keep
@@ -122,14 +123,13 @@ Tensor tversky_loss(const Tensor& prediction, const Tensor& target, const Tversk
 // loss and its gradient NaN.
 
 struct ClassLossOptions {
+  Aggregate agg = mean;
   int axis = -1;  ///< The axis of the classes: 1 for images and volumes.
   /// Samples with this index as their label count for nothing, and are left out of the mean.
   std::optional<int64_t> ignore = {};
   /// [classes], which multiply each class's term. The mean then divides by sum(weights * y).
   Tensor weights = {};
-  Aggregate agg = mean;
   std::optional<double> eps = {};  ///< As in LogLossOptions. Logits need none.
-  double gamma = 2;                ///< For focal_loss alone.
 };
 
 /// -sum(y * log_softmax(logits))
@@ -144,16 +144,27 @@ Tensor cross_entropy(const Tensor& prediction, const Tensor& labels,
 Tensor kl_divergence(const Tensor& prediction, const Tensor& labels);
 Tensor kl_divergence(const Tensor& prediction, const Tensor& labels,
                      const ClassLossOptions& options);
+
+/// All but `gamma` are as in ClassLossOptions.
+struct FocalOptions {
+  Aggregate agg = mean;
+  double gamma = 2;
+  int axis = -1;
+  std::optional<int64_t> ignore = {};
+  Tensor weights = {};
+  std::optional<double> eps = {};
+};
+
 /// -sum(y * (1 - t)^gamma * log(t)), where t = p + eps, for probabilities p.
 Tensor focal_loss(const Tensor& prediction, const Tensor& labels);
-Tensor focal_loss(const Tensor& prediction, const Tensor& labels, const ClassLossOptions& options);
+Tensor focal_loss(const Tensor& prediction, const Tensor& labels, const FocalOptions& options);
 
 struct CtcOptions {
+  Aggregate agg = mean;
   int64_t blank = -1;  ///< The class that stands for no label. Negative counts from the end.
   /// Integers [batch]: how many frames, and how many labels, each sequence has. By default all.
   /// What lies beyond them may be anything.
   Tensor input_lengths = {}, label_lengths = {};
-  Aggregate agg = mean;
 };
 
 /// Connectionist temporal classification: -log of the probability that the frames spell the labels,
@@ -164,3 +175,4 @@ Tensor ctc_loss(const Tensor& logits, const Tensor& labels);
 Tensor ctc_loss(const Tensor& logits, const Tensor& labels, const CtcOptions& options);
 
 }  // namespace ferry
+#pragma GCC visibility pop

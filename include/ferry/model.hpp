@@ -3,20 +3,24 @@
 // A model is any struct whose parts are named with FERRY_LAYER. Moving, saving and training
 // follow from that list.
 
+#include <iterator>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <typeinfo>
 #include <vector>
 
 #include "ferry/cell.hpp"
 
-/// Names a layer's parts: Params, States, Tensors, ModeSwitches, other layers, and optionals and
-/// containers of those. Anything else in the list is passed over.
+/// Names a layer's parts: Params, States, Tensors, ModeSwitches, other layers, and optionals,
+/// containers, tuples and maps of those. Anything else in the list is passed over, but a pointer to
+/// a part does not compile: copies of the model would share it, even after a move.
 #define FERRY_LAYER(...)                                                                  \
   void ferry_fields(::ferry::detail::Fields& ferry_list, const std::string& ferry_path) { \
     ferry_list.add_named(ferry_path, #__VA_ARGS__ __VA_OPT__(, ) __VA_ARGS__);            \
   }
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 namespace detail {
@@ -86,6 +90,60 @@ concept HasFields = requires(T& layer, Fields& fields) {
   layer.ferry_fields(fields, std::string());
 };
 
+template <class T>
+concept Leaf = std::is_convertible_v<T*, TensorCell*> || std::is_same_v<T, Tensor> ||
+    std::is_same_v<T, ModeSwitch>;
+
+template <class T>
+concept Iterable = requires(T& range) {
+  std::begin(range) != std::end(range);
+};
+
+template <class T>
+concept TupleLike = requires {
+  std::tuple_size<T>::value;
+};
+
+/// Is it a layer or a leaf, or does it hold or refer to one?
+template <class Qualified>
+constexpr bool has_parts();
+
+template <template <class...> class Wrapper, class... Alternatives>
+constexpr bool any_has_parts(const Wrapper<Alternatives...>* /*type*/) {
+  return (has_parts<Alternatives>() || ...);
+}
+
+template <class Qualified>
+constexpr bool has_parts() {
+  using T = std::remove_cvref_t<Qualified>;
+  if constexpr (Leaf<T> || HasFields<T>) {
+    return true;
+  } else if constexpr (Iterable<T>) {
+    // A path is a range of paths.
+    using Element = std::remove_cvref_t<decltype(*std::begin(std::declval<T&>()))>;
+    if constexpr (!std::is_same_v<Element, T>) return has_parts<Element>();
+  } else if constexpr (TupleLike<T>) {
+    return []<size_t... I>(std::index_sequence<I...>) {
+      return (has_parts<std::tuple_element_t<I, T>>() || ...);
+    }
+    (std::make_index_sequence<std::tuple_size_v<T>>());
+  } else if constexpr (!std::is_function_v<T> && requires(T & handle) { *handle; }) {
+    return has_parts<decltype(*std::declval<T&>())>();
+  } else if constexpr (
+      requires(T & variant) { variant.valueless_by_exception(); } ||
+      requires(T & reference) {
+        typename T::type;
+        reference.get();
+      }) {
+    return any_has_parts(static_cast<T*>(nullptr));
+  }
+  return false;
+}
+
+/// What the functions of a model take.
+template <class T>
+concept AnyModel = has_parts<T>();
+
 /// The leaves of a model, in the order of their declaration. A tied one appears under each path.
 class Fields {
  public:
@@ -110,15 +168,8 @@ class Fields {
       const int outer = enter(path, &part, typeid(T), description_of<T>);
       part.ferry_fields(*this, path);
       current_ = outer;
-    } else if constexpr (requires { part.has_value(), *part; }) {
-      if (part.has_value()) add(path, *part);
-    } else if constexpr (requires { part.begin(), part.end(); }) {
-      int index = 0;
-      for (auto&& element : part) add(child_path(path, std::to_string(index++)), element);
-    } else {
-      static_assert(!HasFields<std::remove_const_t<T>> && !std::is_base_of_v<Cell, T> &&
-                        !std::is_same_v<T, const Tensor>,
-                    "the parts named in FERRY_LAYER must not be const");
+    } else if constexpr (AnyModel<T>) {
+      add_contents(path, part);
     }
   }
 
@@ -137,6 +188,32 @@ class Fields {
   const std::vector<Module>& modules() const { return modules_; }
 
  private:
+  template <class T>
+  void add_contents(const std::string& path, T& holder) {
+    [[maybe_unused]] int count = 0;
+    if constexpr (requires { holder.has_value(), *holder; }) {
+      if (holder.has_value()) add(path, *holder);
+    } else if constexpr (requires {
+                           typename T::mapped_type;
+                           std::string(holder.begin()->first);
+                         }) {
+      for (auto& entry : holder) add(child_path(path, std::string(entry.first)), entry.second);
+    } else if constexpr (requires {
+                           typename T::mapped_type;
+                           std::to_string(holder.begin()->first);
+                         }) {
+      for (auto& entry : holder) add(child_path(path, std::to_string(entry.first)), entry.second);
+    } else if constexpr (Iterable<T>) {
+      for (auto&& element : holder) add(child_path(path, std::to_string(count++)), element);
+    } else if constexpr (TupleLike<T>) {
+      std::apply(
+          [&](auto&... parts) { (add(child_path(path, std::to_string(count++)), parts), ...); },
+          holder);
+    } else {
+      static_assert(!AnyModel<T>, "parts are held by value, and not as const or in a variant");
+    }
+  }
+
   static std::string next_name(const char*& names);
   void add_leaf(Field field);
   /// Makes the layer the current one, and returns the one that was.
@@ -160,7 +237,7 @@ Model with_new_cells(Model model, const Change& change) {
 }
 
 template <class Model>
-Model converted(const Model& model, Tensor (*convert)(const Tensor&)) {
+Model with_converted_cells(const Model& model, Tensor (*convert)(const Tensor&)) {
   return with_new_cells(model, convert);
 }
 
@@ -170,17 +247,17 @@ Model converted(const Model& model, Tensor (*convert)(const Tensor&)) {
 
 template <detail::HasFields Model>
 [[nodiscard]] Model gpu(const Model& model) {
-  return detail::converted(model, gpu);
+  return detail::with_converted_cells(model, gpu);
 }
 
 template <detail::HasFields Model>
 [[nodiscard]] Model cuda(const Model& model) {
-  return detail::converted(model, cuda);
+  return detail::with_converted_cells(model, cuda);
 }
 
 template <detail::HasFields Model>
 [[nodiscard]] Model cpu(const Model& model) {
-  return detail::converted(model, cpu);
+  return detail::with_converted_cells(model, cpu);
 }
 
 /// To a given device, leaving the dtypes alone.
@@ -191,7 +268,7 @@ template <detail::HasFields Model>
 
 template <detail::HasFields Model>
 [[nodiscard]] Model clone(const Model& model) {
-  return detail::converted(model, [](const Tensor& value) { return value; });
+  return detail::with_converted_cells(model, [](const Tensor& value) { return value; });
 }
 
 /// Turns dropout and batch statistics on, off, or back to following the gradient.
@@ -211,3 +288,4 @@ void test_mode(const Model& model) {
 }
 
 }  // namespace ferry
+#pragma GCC visibility pop

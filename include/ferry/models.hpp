@@ -5,6 +5,7 @@
 
 #include "ferry/chain.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry::models {
 
 struct MlpOptions {
@@ -57,3 +58,4 @@ struct VitOptions {
 Chain vitb16(const VitOptions& options = {});
 
 }  // namespace ferry::models
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 
 #include "ferry/dataset.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 inline Device cpu_device() { return {}; }
@@ -63,3 +64,4 @@ template <class Range>
 DeviceIterator(const Device&, Range&&) -> DeviceIterator<Range>;
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include "ferry/chain.hpp"
 #include "ferry/layers.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 struct BatchNormOptions {
@@ -154,3 +155,4 @@ template <detail::HasFields Model>
 }
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -12,6 +12,7 @@
 
 #include "ferry/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 Tensor read_npy(const std::string& path);
@@ -23,14 +24,15 @@ Tensor map_npy(const std::string& path);
 void write_npy(const std::string& path, const Tensor& array);
 
 /// In the archive's order. The names have no ".npy".
-using NamedArrays = std::vector<std::pair<std::string, Tensor>>;
+using NpzMembers = std::vector<std::pair<std::string, Tensor>>;
 
 struct NpzOptions {
   bool compress = false;
 };
 
-NamedArrays read_npz(const std::string& path);
+NpzMembers read_npz(const std::string& path);
 /// An existing file is replaced only once the new one is complete.
-void write_npz(const std::string& path, const NamedArrays& arrays, const NpzOptions& options = {});
+void write_npz(const std::string& path, const NpzMembers& arrays, const NpzOptions& options = {});
 
 }  // namespace ferry
+#pragma GCC visibility pop

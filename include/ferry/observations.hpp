@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "ferry/dataset.hpp"
+#include "ferry/reductions.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// Those samples, in that order.
@@ -26,6 +28,10 @@ TrainAndTest split_obs(const Dataset& data, double at, const SplitOptions& optio
 /// A part for each share, and a last one for the rest: {0.7, 0.2} gives three.
 std::vector<Dataset> split_obs(const Dataset& data, const std::vector<double>& at,
                                const SplitOptions& options = {});
+inline std::vector<Dataset> split_obs(const Dataset& data, std::initializer_list<double> at,
+                                      const SplitOptions& options = {}) {
+  return split_obs(data, std::vector(at), options);
+}
 /// `k` splits, whose test sets are consecutive and hold each sample once. The first n % k have one
 /// sample more than the others. 2 <= k <= n.
 std::vector<TrainAndTest> kfolds(const Dataset& data, int64_t k = 5);
@@ -48,7 +54,7 @@ std::vector<Batch> unbatch(const Batch& samples);
 std::vector<Tensor> chunk(const Tensor& x, int64_t count, int axis = 0);
 
 struct NormaliseOptions {
-  int axis = 0;
+  Axes axis = 0;
   double eps = 1e-5;
 };
 
@@ -57,3 +63,4 @@ Tensor normalise(const Tensor& x);
 Tensor normalise(const Tensor& x, const NormaliseOptions& options);
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -12,11 +12,8 @@
 #include "ferry/model.hpp"
 #include "ferry/saving.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
-
-namespace detail {
-struct OnnxGraph;
-}
 
 /// One axis of an input or output.
 struct OnnxAxis {
@@ -37,8 +34,6 @@ std::string to_string(const OnnxPort& port);
 /// What `load_onnx` gives. Its parameters have the names that they have in the file.
 class OnnxModel {
  public:
-  explicit OnnxModel(detail::OnnxGraph graph);
-
   const std::vector<OnnxPort>& inputs() const;
   const std::vector<OnnxPort>& outputs() const;
 
@@ -60,6 +55,9 @@ class OnnxModel {
   void ferry_fields(detail::Fields& fields, const std::string& path);
 
  private:
+  friend detail::OnnxGraph;
+  explicit OnnxModel(detail::OnnxGraph graph);
+
   std::shared_ptr<const detail::OnnxGraph> graph_;
   std::vector<Param> params_;
   std::vector<State> statistics_;
@@ -78,6 +76,7 @@ OnnxModel load_onnx(const std::string& path, const OnnxOptions& options = {});
 OnnxModel load_onnx(std::span<const std::byte> bytes, const OnnxOptions& options = {});
 
 /// Reads a TensorProto, which is what the .pb files of ONNX's test data hold.
-Tensor load_onnx_tensor(const std::string& path);
+Tensor read_onnx_tensor(const std::string& path);
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 #include "ferry/rule.hpp"
 #include "ferry/schedules.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 struct SetupOptions {
@@ -28,11 +29,6 @@ struct UpdateOptions {
   std::optional<int64_t> samples = {};
 };
 
-namespace detail {
-template <class T>
-concept NotText = !std::is_convertible_v<const T&, std::string>;
-}
-
 /// Some of an optimiser's parameters: those under a path, as "2" or "2.conv.bias", or those of a
 /// layer or Param of the very model that `setup` was given. A tied one is in it if any use of it
 /// is.
@@ -42,11 +38,11 @@ class ModelPart {
   ModelPart() = default;
   ModelPart(const char* path) : path_(path) {}
   ModelPart(std::string path) : path_(std::move(path)) {}
-  template <detail::NotText Layer>
+  template <detail::AnyModel Layer>
   ModelPart(const Layer& layer) : ModelPart(detail::Fields(layer)) {}
 
  private:
-  friend struct OptimiserData;
+  friend detail::OptimiserData;
   ModelPart(const detail::Fields& fields);
 
   std::string path_;
@@ -71,10 +67,10 @@ class Optimiser {
   void ferry_fields(detail::Fields& fields, const std::string& path);
 
  private:
-  friend struct OptimiserData;
-  explicit Optimiser(std::unique_ptr<struct OptimiserData> data);
+  friend detail::OptimiserData;
+  explicit Optimiser(std::unique_ptr<detail::OptimiserData> data);
 
-  std::unique_ptr<OptimiserData> data_;
+  std::unique_ptr<detail::OptimiserData> data_;
 };
 
 namespace detail {
@@ -87,7 +83,7 @@ ValueAndGradients with_gradient(const std::function<Tensor()>& f, const Fields& 
 }  // namespace detail
 
 /// An optimiser for the model, on the model's device.
-template <class Model>
+template <detail::AnyModel Model>
 [[nodiscard]] Optimiser setup(const Rule& rule, const Model& model,
                               const SetupOptions& options = {}) {
   return detail::setup(rule, detail::Fields(model), options);
@@ -95,7 +91,7 @@ template <class Model>
 
 /// `with_gradient(f, model)` in the optimiser's mixed precision, and without the work for frozen
 /// parameters. The value and gradients are the true ones, not scaled.
-template <class F, class Model>
+template <class F, detail::AnyModel Model>
 auto with_gradient(F&& f, const Model& model, const Optimiser& optimiser) {
   return detail::passing_extras(f, [&](const std::function<Tensor()>& loss) {
     return detail::with_gradient(loss, detail::Fields(model), optimiser);
@@ -104,7 +100,7 @@ auto with_gradient(F&& f, const Model& model, const Optimiser& optimiser) {
 
 /// Takes one step. Parameters find their state by path, and tied ones are updated once.
 /// A parameter without a gradient is left as it is, with a warning unless it is frozen.
-template <class Model>
+template <detail::AnyModel Model>
 void update(const Optimiser& optimiser, const Model& model, const Gradients& gradients,
             const UpdateOptions& options = {}) {
   detail::update(optimiser, detail::Fields(model), gradients, options);
@@ -125,3 +121,4 @@ void adjust(const Optimiser& optimiser, const Rule& rule);
 void adjust(const Optimiser& optimiser, const ModelPart& part, const Rule& rule);
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "ferry/convolution.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// [0, 0, 1, 2, 3, 0, 0]
@@ -24,3 +25,4 @@ Tensor pad_symmetric(const Tensor& x, const PerAxis& pad, const Shape& axes = {}
 Tensor pad_circular(const Tensor& x, const PerAxis& pad, const Shape& axes = {});
 
 }  // namespace ferry
+#pragma GCC visibility pop

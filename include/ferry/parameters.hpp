@@ -8,6 +8,7 @@
 
 #include "ferry/function.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 namespace detail {
@@ -19,7 +20,7 @@ Tensor flat_params(const Fields& fields);
 void rebuild_params(const Fields& fields, const Tensor& flat);
 
 template <class Model>
-Model cast(Model model, DType dtype) {
+Model with_cast_cells(Model model, DType dtype) {
   cast_cells(Fields(model), dtype);
   return model;
 }
@@ -27,20 +28,20 @@ Model cast(Model model, DType dtype) {
 
 /// The parameters, in the order of their declaration. A field that is a State or a plain Tensor is
 /// not trained.
-template <class Model>
+template <detail::AnyModel Model>
 std::vector<Param> trainables(const Model& model) {
   return detail::trainables(detail::Fields(model));
 }
 
 /// Where a tensor, model or optimiser is. Throws DeviceError if it is on several devices.
 /// One that holds no tensors is on the CPU.
-template <class Model>
+template <detail::AnyModel Model>
 Device get_device(const Model& model) {
   return detail::get_device(detail::Fields(model));
 }
 
 /// A model with cells of its own, which hold `f` of each Param, State and Tensor of this one.
-template <class Model>
+template <detail::AnyModel Model>
 [[nodiscard]] Model fmap(const detail::Function<Tensor>& f, Model model) {
   detail::map_cells(detail::Fields(model), f);
   return model;
@@ -56,22 +57,22 @@ template <class Model>
 
 template <detail::HasFields Model>
 [[nodiscard]] Model f16(const Model& model) {
-  return detail::cast(model, DType::f16);
+  return detail::with_cast_cells(model, DType::f16);
 }
 
 template <detail::HasFields Model>
 [[nodiscard]] Model bf16(const Model& model) {
-  return detail::cast(model, DType::bf16);
+  return detail::with_cast_cells(model, DType::bf16);
 }
 
 template <detail::HasFields Model>
 [[nodiscard]] Model f32(const Model& model) {
-  return detail::cast(model, DType::f32);
+  return detail::with_cast_cells(model, DType::f32);
 }
 
 template <detail::HasFields Model>
 [[nodiscard]] Model f64(const Model& model) {
-  return detail::cast(model, DType::f64);
+  return detail::with_cast_cells(model, DType::f64);
 }
 
 template <class Model>
@@ -83,7 +84,7 @@ struct Destructured {
   std::function<Model(const Tensor&)> rebuild;
 };
 
-template <class Model>
+template <detail::AnyModel Model>
 Destructured<Model> destructure(const Model& model) {
   return {detail::flat_params(detail::Fields(model)), [model](const Tensor& flat) {
             Model rebuilt = model;
@@ -93,3 +94,4 @@ Destructured<Model> destructure(const Model& model) {
 }
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 #include "ferry/convolution.hpp"
 #include "ferry/model.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// `max_pool` as a layer. Each size n becomes (n + padding - window) / stride + 1.
@@ -80,3 +81,4 @@ Tensor fold(const Tensor& columns, const Shape& space, const Shape& window,
             const UnfoldOptions& options = {});
 
 }  // namespace ferry
+#pragma GCC visibility pop

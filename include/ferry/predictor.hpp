@@ -9,6 +9,7 @@
 #include "ferry/chain.hpp"
 #include "ferry/data_files.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 struct Prediction {
@@ -36,6 +37,12 @@ class Predictor {
   std::vector<Prediction> operator()(const std::vector<std::string>& paths,
                                      const PredictOptions& options = {}) const;
 
+  /// The same for samples in memory, on any device: [n, ...] in the shape of `preprocessing()`,
+  /// where grey images may lack the channel. They are scaled as an npy file's would be, but not
+  /// resized. Gives f32 [n, outputs] on the model's device: each class's probability, or a
+  /// regression's values in the units of its training data.
+  Tensor outputs(const Tensor& samples) const;
+
   const Chain& model() const { return model_; }
   const Preprocessing& preprocessing() const { return preprocessing_; }
 
@@ -46,3 +53,4 @@ class Predictor {
 };
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include "ferry/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// Restarts the random numbers of every device. Without it they start as after `seed(0)`.
@@ -19,3 +20,4 @@ Tensor rand_like(const Tensor& like);
 Tensor randn_like(const Tensor& like);
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -12,6 +12,7 @@
 #include "ferry/indexing.hpp"
 #include "ferry/initialisers.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 template <class CellState>
@@ -20,7 +21,7 @@ struct OutputAndState {
   CellState state;
 };
 
-struct CellOptions {
+struct RecurrentOptions {
   Init init_kernel = glorot_uniform;            ///< For weight_ih.
   Init init_recurrent_kernel = glorot_uniform;  ///< For weight_hh.
   bool bias = true;
@@ -33,6 +34,9 @@ struct RNNOptions {
   bool bias = true;
 };
 
+template <class AnyCell>
+struct Recurrence;
+
 namespace detail {
 
 /// What the built-in cells share. weight_ih: [gates * out, in]. weight_hh: [gates * out, out].
@@ -42,18 +46,24 @@ class Gates {
   Param weight_ih, weight_hh, bias_ih, bias_hh;
   FERRY_LAYER(weight_ih, weight_hh, bias_ih, bias_hh)
 
-  /// Wx + b for all gates. It does not depend on the state, so a layer does all steps at once.
-  Tensor project(const Tensor& x) const;
   std::string description() const;
-  /// Lists the parameters under the names that they have in PyTorch's one-layer networks.
-  void add_as_first_layer(Fields& fields, const std::string& path);
 
  protected:
-  Gates(const char* name, int64_t gates, int64_t in, int64_t out, const CellOptions& options);
+  Gates(const char* name, int64_t gates, int64_t in, int64_t out, const RecurrentOptions& options);
+  /// Wx + b for all gates. It does not depend on the state, so a layer does all steps at once.
+  /// A cell's `advance` is the rest of the step.
+  Tensor project(const Tensor& x) const;
   Tensor zero_state() const;
   void check_state(const Tensor& projected, const Tensor& state) const;
 
  private:
+  template <class>
+  friend struct ferry::Recurrence;
+  template <class, class>
+  friend struct RecurrentLayer;
+  /// Lists the parameters under the names that they have in PyTorch's one-layer networks.
+  void add_as_first_layer(Fields& fields, const std::string& path);
+
   const char* name_;
 };
 
@@ -72,7 +82,10 @@ struct RNNCell : detail::Gates {
   OutputAndState<Tensor> operator()(const Tensor& x, const Tensor& h) const {
     return advance(project(x), h);
   }
-  /// The rest of the step, after `project`.
+
+ private:
+  template <class>
+  friend struct Recurrence;
   OutputAndState<Tensor> advance(const Tensor& projected, const Tensor& h) const;
 };
 
@@ -83,7 +96,7 @@ struct LSTMState {
 /// The gates i, f, g and o are each Wx + b + Uh + c.
 /// cell' = sigmoid(f) * cell + sigmoid(i) * tanh(g). y = h' = sigmoid(o) * tanh(cell').
 struct LSTMCell : detail::Gates {
-  LSTMCell(int64_t in, int64_t out, const CellOptions& options = {});
+  LSTMCell(int64_t in, int64_t out, const RecurrentOptions& options = {});
   LSTMState initial_states() const { return {zero_state(), zero_state()}; }
   OutputAndState<LSTMState> operator()(const Tensor& x) const {
     return (*this)(x, initial_states());
@@ -91,29 +104,41 @@ struct LSTMCell : detail::Gates {
   OutputAndState<LSTMState> operator()(const Tensor& x, const LSTMState& state) const {
     return advance(project(x), state);
   }
+
+ private:
+  template <class>
+  friend struct Recurrence;
   OutputAndState<LSTMState> advance(const Tensor& projected, const LSTMState& state) const;
 };
 
 /// The gates r and z are each sigmoid(Wx + b + Uh + c), and n = tanh(Wx + b + r * (Uh + c)).
 /// y = h' = (1 - z) * n + z * h.
 struct GRUCell : detail::Gates {
-  GRUCell(int64_t in, int64_t out, const CellOptions& options = {});
+  GRUCell(int64_t in, int64_t out, const RecurrentOptions& options = {});
   Tensor initial_states() const { return zero_state(); }
   OutputAndState<Tensor> operator()(const Tensor& x) const { return (*this)(x, initial_states()); }
   OutputAndState<Tensor> operator()(const Tensor& x, const Tensor& h) const {
     return advance(project(x), h);
   }
+
+ private:
+  template <class>
+  friend struct Recurrence;
   OutputAndState<Tensor> advance(const Tensor& projected, const Tensor& h) const;
 };
 
 /// As GRUCell, with n = tanh(Wx + b + U(r * h) + c).
 struct GRUv3Cell : detail::Gates {
-  GRUv3Cell(int64_t in, int64_t out, const CellOptions& options = {});
+  GRUv3Cell(int64_t in, int64_t out, const RecurrentOptions& options = {});
   Tensor initial_states() const { return zero_state(); }
   OutputAndState<Tensor> operator()(const Tensor& x) const { return (*this)(x, initial_states()); }
   OutputAndState<Tensor> operator()(const Tensor& x, const Tensor& h) const {
     return advance(project(x), h);
   }
+
+ private:
+  template <class>
+  friend struct Recurrence;
   OutputAndState<Tensor> advance(const Tensor& projected, const Tensor& h) const;
 };
 
@@ -167,6 +192,8 @@ struct Recurrence {
   }
 };
 
+namespace detail {
+
 /// A Recurrence of a built-in cell, whose parameters are saved as "weight_ih_l0" and so on.
 template <class BuiltInCell, class Options>
 struct RecurrentLayer : Recurrence<BuiltInCell> {
@@ -177,15 +204,17 @@ struct RecurrentLayer : Recurrence<BuiltInCell> {
     std::string text = this->cell.description();
     return text.erase(text.find("Cell"), 4);
   }
-  void ferry_fields(detail::Fields& fields, const std::string& path) {
+  void ferry_fields(Fields& fields, const std::string& path) {
     this->cell.add_as_first_layer(fields, path);
   }
 };
 
-using RNN = RecurrentLayer<RNNCell, RNNOptions>;
-using LSTM = RecurrentLayer<LSTMCell, CellOptions>;
-using GRU = RecurrentLayer<GRUCell, CellOptions>;
-using GRUv3 = RecurrentLayer<GRUv3Cell, CellOptions>;
+}  // namespace detail
+
+using RNN = detail::RecurrentLayer<RNNCell, RNNOptions>;
+using LSTM = detail::RecurrentLayer<LSTMCell, RecurrentOptions>;
+using GRU = detail::RecurrentLayer<GRUCell, RecurrentOptions>;
+using GRUv3 = detail::RecurrentLayer<GRUv3Cell, RecurrentOptions>;
 
 /// The state that a cell or recurrent layer starts from: for the built-in ones, zeros [out].
 template <class Recurrent>
@@ -194,3 +223,4 @@ auto initial_states(const Recurrent& layer) {
 }
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -6,7 +6,22 @@
 
 #include "ferry/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
+
+namespace detail {
+/// A bool that no number converts to, so that `sum(x, {0, 1})` does not compile as axis 0, kept.
+class Flag {
+ public:
+  Flag(bool value) : value_(value) {}
+  template <class T>
+  Flag(T) = delete;
+  operator bool() const { return value_; }
+
+ private:
+  bool value_;
+};
+}  // namespace detail
 
 /// One axis, a list of them, or by default all.
 class Axes {
@@ -27,7 +42,7 @@ class Axes {
 struct ReduceOptions {
   Axes axis = {};
   /// Keeps the reduced axes, with size one, so that the result broadcasts against the input.
-  bool keep_axes = false;
+  detail::Flag keep_axes = false;
 };
 
 /// Integers and booleans sum to i64.
@@ -56,3 +71,4 @@ Tensor argmin(const Tensor& x, const ReduceOptions& options);
 Tensor matmul(const Tensor& a, const Tensor& b);
 
 }  // namespace ferry
+#pragma GCC visibility pop

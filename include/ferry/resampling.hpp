@@ -4,6 +4,7 @@
 
 #include "ferry/model.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// One factor for all the spatial axes, or one for each.
@@ -75,3 +76,4 @@ struct GridSampleOptions {
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options = {});
 
 }  // namespace ferry
+#pragma GCC visibility pop

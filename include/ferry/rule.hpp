@@ -26,6 +26,7 @@
 
 #include "ferry/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// What a rule knows about one parameter. Half-precision values arrive as f32.
@@ -100,7 +101,7 @@ class Rule {
   Rule(const std::vector<Rule>& rules, bool keeps_masters);
 
  private:
-  friend struct OptimiserData;
+  friend detail::OptimiserData;
   explicit Rule(const detail::Stage* owned);
 
   std::vector<std::shared_ptr<const detail::Stage>> stages_;
@@ -123,3 +124,4 @@ class MixedPrecision : public Rule {
 };
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -12,6 +12,7 @@
 
 #include "ferry/rule.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// eta * g
@@ -237,3 +238,4 @@ struct AccumGrad {
 };
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 
 #include "ferry/model.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 using NamedTensors = std::map<std::string, Tensor>;
@@ -46,7 +47,7 @@ std::optional<NewHead> load_pretrained(const Fields& fields, const std::string& 
 
 /// Writes parameters and state, tied ones under each of their names. An existing file is replaced
 /// only once the new one is complete.
-template <class Model>
+template <detail::AnyModel Model>
 void save(const Model& model, const std::string& path, const Metadata& metadata = {}) {
   detail::save(detail::Fields(model), path, metadata);
 }
@@ -54,7 +55,7 @@ void save(const Model& model, const std::string& path, const Metadata& metadata 
 /// Gives the model the file's values, keeping its devices, floating-point types and ties.
 /// Unless all names and shapes match, it throws FileError, lists the differences and changes
 /// nothing. One name is enough for a tied parameter; PyTorch's `num_batches_tracked` is ignored.
-template <class Model>
+template <detail::AnyModel Model>
 void load(Model& model, const std::string& path) {
   static_assert(!std::is_const_v<Model>, "load changes the model, so it must not be const");
   detail::load(detail::Fields(model), path);
@@ -62,7 +63,7 @@ void load(Model& model, const std::string& path) {
 
 /// As `load`, but the file may be for another number of classes. The model's last layer then keeps
 /// its own values, and is returned.
-template <class Model>
+template <detail::AnyModel Model>
 std::optional<NewHead> load_pretrained(Model& model, const std::string& path,
                                        const PretrainedOptions& options = {}) {
   static_assert(!std::is_const_v<Model>,
@@ -71,13 +72,13 @@ std::optional<NewHead> load_pretrained(Model& model, const std::string& path,
 }
 
 /// What `save` would write, left on its device. Later training does not change it.
-template <class Model>
+template <detail::AnyModel Model>
 NamedTensors state(const Model& model) {
   return detail::state(detail::Fields(model));
 }
 
 /// As `load`, from what `state` gave or from another model. A mismatch throws ShapeError.
-template <class Model, class Source>
+template <detail::AnyModel Model, class Source>
 void load_model(Model& model, const Source& source) {
   static_assert(!std::is_const_v<Model>, "load_model changes the model, so it must not be const");
   if constexpr (std::is_same_v<Source, NamedTensors>) {
@@ -88,3 +89,4 @@ void load_model(Model& model, const Source& source) {
 }
 
 }  // namespace ferry
+#pragma GCC visibility pop

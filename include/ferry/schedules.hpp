@@ -11,6 +11,7 @@
 
 #include "ferry/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 using Schedule = std::function<Tensor(const Tensor& t)>;
@@ -38,3 +39,4 @@ struct OneCycleOptions {
 Schedule one_cycle(int64_t steps, const OneCycleOptions& options = {});
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "ferry/error.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 namespace detail {
@@ -89,3 +90,4 @@ inline int64_t Shape::elements() const {
 }
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -10,11 +10,8 @@
 #include "ferry/dtype.hpp"
 #include "ferry/shape.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
-
-namespace detail {
-struct TensorData;
-}
 
 /// An array of any dtype on any device. Its value never changes, so copies are cheap and safe to
 /// pass between threads. Axes are batch, channels, space; negative axes count from the end.
@@ -71,7 +68,7 @@ class Tensor {
   [[nodiscard]] Tensor to(const Device& device, DType dtype) const;
 
  private:
-  friend struct Internals;
+  friend detail::Internals;
   Tensor(const void* values, size_t count, DType dtype, const Shape& shape);
   void read(void* values, int64_t count, DType dtype) const;
 
@@ -108,3 +105,4 @@ Tensor full_like(const Tensor& like, double value);
 [[nodiscard]] Tensor cpu(const Tensor& x);
 
 }  // namespace ferry
+#pragma GCC visibility pop

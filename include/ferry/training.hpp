@@ -9,6 +9,7 @@
 #include "ferry/dataset.hpp"
 #include "ferry/optimiser.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 namespace detail {
@@ -22,7 +23,7 @@ double read_loss(const Tensor& loss, int64_t batch);
 /// If the loss is not finite, the model, its running statistics and the optimiser stay as they
 /// were. That is decided on the device, so nothing waits, and it works inside `compile`.
 /// `loss` may return a tuple, as for `with_gradient`.
-template <class Loss, class Model>
+template <class Loss, detail::AnyModel Model>
 auto train_step_with_gradient(const Loss& loss, const Model& model, const Batch& batch,
                               const Optimiser& optimiser) {
   const auto on_batch = [&] { return loss(model, batch.x, batch.y); };
@@ -32,7 +33,7 @@ auto train_step_with_gradient(const Loss& loss, const Model& model, const Batch&
 }
 
 /// The same, returning only what `loss` did.
-template <class Loss, class Model>
+template <class Loss, detail::AnyModel Model>
 auto train_step(const Loss& loss, const Model& model, const Batch& batch,
                 const Optimiser& optimiser) {
   return train_step_with_gradient(loss, model, batch, optimiser).value;
@@ -44,7 +45,7 @@ struct EpochOptions {
 
 /// One epoch: a `train_step` for each Batch of `data`. Returns the mean of their losses.
 /// It throws at the first loss that is not finite, with the model as it was before that batch.
-template <class Loss, class Model, class Data>
+template <class Loss, detail::AnyModel Model, class Data>
 double train(const Loss& loss, const Model& model, const Data& data, const Optimiser& optimiser,
              const EpochOptions& options = {}) {
   const auto step = [&](const Tensor& x, const Tensor& y = {}) {
@@ -85,3 +86,4 @@ std::function<bool()> plateau(std::function<double()> score, int64_t width,
 std::function<void()> throttle(std::function<void()> f, double seconds);
 
 }  // namespace ferry
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "ferry/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace ferry {
 
 /// One size may be -1, for whatever is left.
@@ -37,3 +38,4 @@ Tensor select(const Tensor& x, int axis, int64_t index);
 Tensor flip(const Tensor& x, int axis);
 
 }  // namespace ferry
+#pragma GCC visibility pop

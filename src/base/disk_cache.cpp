@@ -1,10 +1,11 @@
 #include "base/disk_cache.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <mutex>
 #include <random>
 #include <tuple>
 #include <vector>
@@ -24,8 +25,19 @@ std::string digest(std::string_view bytes) {
   return fmt::format("{:016x}", std::hash<std::string_view>()(bytes));
 }
 
-/// Empty if the environment gives the cache no place.
+std::mutex choice_mutex;
+
+/// Never destroyed, since other static objects may use ferry from their destructors.
+fs::path& chosen_folder() {
+  static auto& folder = *new fs::path;
+  return folder;
+}
+
+/// Empty if neither the program nor the environment gives the cache a place.
 fs::path entry_path(std::string_view topic, std::string_view key) {
+  if (const std::lock_guard lock(choice_mutex); !chosen_folder().empty()) {
+    return chosen_folder() / topic / digest(key);
+  }
   constexpr std::pair<const char*, const char*> places[] = {
       {"FERRY_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "ferry"}, {"HOME", ".cache/ferry"}};
   for (const auto& [variable, below] : places) {
@@ -61,6 +73,11 @@ void evict_down_to(const fs::path& folder, size_t most_bytes) {
 }
 
 }  // namespace
+
+void set_cache_folder(const std::string& folder) {
+  const std::lock_guard lock(choice_mutex);
+  chosen_folder() = folder.empty() ? fs::path() : fs::absolute(folder);
+}
 
 std::optional<std::string> read_cache(std::string_view topic, std::string_view key) {
   const fs::path path = entry_path(topic, key);

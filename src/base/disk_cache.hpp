@@ -9,6 +9,9 @@
 
 namespace ferry::core {
 
+/// Takes the place of those two, unless it is empty.
+void set_cache_folder(const std::string& folder);
+
 /// `topic` names a folder of the cache. Keys and values are any bytes.
 std::optional<std::string> read_cache(std::string_view topic, std::string_view key);
 

@@ -1,6 +1,6 @@
 #include "base/environment.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -9,6 +9,21 @@
 #include <sstream>
 
 namespace ferry::core {
+namespace {
+
+struct Warnings {
+  /// Held while the handler runs, so that what a replaced one refers to can be freed at once.
+  std::mutex mutex;
+  std::set<std::string> given;
+  std::function<void(const std::string&)> handler;
+};
+
+Warnings& warnings() {
+  static auto& all = *new Warnings;
+  return all;
+}
+
+}  // namespace
 
 std::string environment(const char* variable) {
   const char* value = std::getenv(variable);
@@ -33,10 +48,16 @@ bool environment_lists(const char* variable, std::string_view word) {
 void warn_once(const std::string& message) {
   const std::string quiet = environment("FERRY_QUIET");
   if (!quiet.empty() && quiet != "0") return;
-  static std::mutex mutex;
-  static auto& given = *new std::set<std::string>;
+  auto& [mutex, given, handler] = warnings();
   const std::lock_guard lock(mutex);
-  if (given.insert(message).second) std::fprintf(stderr, "ferry: %s\n", message.c_str());
+  if (!given.insert(message).second) return;
+  if (handler) return handler(message);
+  std::fprintf(stderr, "ferry: %s\n", message.c_str());
+}
+
+void set_warning_handler(std::function<void(const std::string&)> handler) {
+  const std::lock_guard lock(warnings().mutex);
+  warnings().handler = std::move(handler);
 }
 
 bool logs(std::string_view topic) { return environment_lists("FERRY_LOG", topic); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,8 +16,10 @@ std::vector<std::string> environment_paths(const char* variable);
 /// Is `word` in the comma-separated list that the variable holds?
 bool environment_lists(const char* variable, std::string_view word);
 
-/// Prints a line on stderr the first time that it is given, unless FERRY_QUIET is set.
+/// Passes a message on the first time that it is given, unless FERRY_QUIET is set.
 void warn_once(const std::string& message);
+/// Where warnings go. Without a handler, that is stderr.
+void set_warning_handler(std::function<void(const std::string&)> handler);
 
 /// Does FERRY_LOG name this topic?
 bool logs(std::string_view topic);

@@ -1,7 +1,7 @@
 #include "base/shared_library.hpp"
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <link.h>
 
 #include <climits>
@@ -83,7 +83,7 @@ const std::filesystem::path& module_folder() {
     Dl_info library;
     dladdr(&here, &library);
     void* handle = dlopen(library.dli_fname, RTLD_NOW | RTLD_NOLOAD);
-    return new std::filesystem::path(path_of(handle).parent_path() / "ferry");
+    return new std::filesystem::path(path_of(handle).parent_path());
   }();
   return folder;
 }

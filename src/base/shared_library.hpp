@@ -31,7 +31,7 @@ class SharedLibrary {
 /// The paths of the libraries that this process has loaded.
 std::vector<std::string> mapped_libraries();
 
-/// lib/ferry, beside the library that holds this code.
+/// lib/ferry, the folder of the library that holds this code.
 const std::filesystem::path& module_folder();
 
 }  // namespace ferry::core

@@ -1,7 +1,5 @@
 #include "base/threads.hpp"
 
-#include <omp.h>
-
 #include <atomic>
 #include <future>
 #include <vector>
@@ -20,7 +18,5 @@ void for_each_on_threads(size_t count, size_t threads, const std::function<void(
   work();
   for (std::future<void>& other : others) other.get();
 }
-
-void work_without_a_team() { omp_set_num_threads(1); }
 
 }  // namespace ferry::core

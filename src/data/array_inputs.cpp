@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/environment.hpp"
 #include "base/format.hpp"
 #include "data/inputs.hpp"
+#include "data/pixel_scale.hpp"
 #include "data/rendering.hpp"
 #include "ferry/views.hpp"
 #include "tensor/host.hpp"
@@ -50,18 +50,10 @@ struct Rows {
   }
 
   /// Those of a few samples, spread evenly.
-  std::vector<float> some_values() const {
+  Tensor some_values() const {
     constexpr int64_t most_values = 1 << 18;
-    const Indices some =
-        spread(array.shape[0], std::max<int64_t>(most_values / sample.elements(), 2));
-    return array.rows(some).to_vector<float>();
-  }
-
-  /// Do some of its samples hold only whole numbers from 0 to 255, not all 0 or 1?
-  bool looks_like_bytes() const {
-    const std::vector<float> values = some_values();
-    const auto is_byte = [](float v) { return v >= 0 && v <= UINT8_MAX && v == std::floor(v); };
-    return std::ranges::all_of(values, is_byte) && std::ranges::max(values) > 1;
+    return array.rows(
+        spread(array.shape[0], std::max<int64_t>(most_values / sample.elements(), 2)));
   }
 };
 
@@ -104,22 +96,20 @@ class ArrayInputs : public Inputs {
                                   array.shape));
     }
     rows_ = as_rows(array, name);
-    holds_u8_ = array.dtype() == DType::u8;
   }
 
   Preprocessing describe(const Indices& /*training*/, const DataOptions& options) const override {
-    if (rows_.sample.rank() != 3) return {.shape = rows_.sample, .from_bytes = holds_u8_};
+    const bool holds_u8 = array().dtype() == DType::u8;
+    if (rows_.sample.rank() != 3) return {.shape = rows_.sample, .from_bytes = holds_u8};
     Preprocessing preprocessing = describe_images(rows_.sample, options);
-    preprocessing.from_bytes = holds_u8_ || rows_.looks_like_bytes();
+    preprocessing.from_bytes = holds_u8 || looks_like_bytes(rows_.some_values());
     return preprocessing;
   }
 
   detail::Samples prepared(const Preprocessing& preprocessing,
                            const Augmentation& changes) const override {
     const Rows rows = fitted(preprocessing);
-    const bool is_scaled = holds_bytes(preprocessing);
-    warn_of_other_scale(preprocessing, is_scaled);
-    const float white = is_scaled ? UINT8_MAX : 1;
+    const float white = white_in(array().source, rows_.some_values(), preprocessing);
     detail::Samples samples = {
         .count = rows.array.shape[0], .name = rows.name, .work = detail::Work::decoding};
     if (rows.sample != preprocessing.shape || preprocessing.crop != 1 ||
@@ -152,28 +142,6 @@ class ArrayInputs : public Inputs {
   const StoredArray& array() const { return rows_.array; }
 
  private:
-  bool holds_bytes(const Preprocessing& preprocessing) const {
-    if (holds_u8_) return preprocessing.from_bytes || preprocessing.kind == InputKind::images;
-    return preprocessing.from_bytes && rows_.looks_like_bytes();
-  }
-
-  void warn_of_other_scale(const Preprocessing& preprocessing, bool is_scaled) const {
-    if (is_scaled) return warn_of_scaled_bytes(preprocessing);
-    if (preprocessing.from_bytes) {
-      // Resizing an image of 0 to 1 may overshoot a little.
-      const float largest = std::ranges::max(rows_.some_values());
-      if (largest <= 2) return;
-      core::warn_once(fmt::format(
-          "{} holds values up to {:g} that are not bytes, so they are left as they are, but the "
-          "training set was scaled to 0 to 1. If white is 255, divide them by it.",
-          array().source, largest));
-    } else if (preprocessing.kind == InputKind::images && rows_.looks_like_bytes()) {
-      core::warn_once(array().source +
-                      " holds whole numbers from 0 to 255, which are left as they are, as the "
-                      "training images were. If those ran from 0 to 1, divide these by 255.");
-    }
-  }
-
   Rows fitted(const Preprocessing& preprocessing) const {
     const Shape& wanted = preprocessing.shape;
     if (rows_.sample == wanted) return rows_;
@@ -192,7 +160,6 @@ class ArrayInputs : public Inputs {
   }
 
   Rows rows_;
-  bool holds_u8_;
 };
 
 class TableInputs final : public ArrayInputs {
@@ -229,13 +196,6 @@ class TableInputs final : public ArrayInputs {
 };
 
 }  // namespace
-
-void warn_of_scaled_bytes(const Preprocessing& preprocessing) {
-  if (preprocessing.from_bytes) return;
-  core::warn_once(
-      "pictures and u8 images are scaled to 0 to 1, but the training images were left as they "
-      "were. Unless those ran from 0 to 1 too, give these as floats on their scale.");
-}
 
 std::unique_ptr<Inputs> array_inputs(const StoredArray& array) {
   return std::make_unique<ArrayInputs>(

@@ -12,7 +12,7 @@
 namespace ferry {
 namespace {
 
-std::span<const int64_t> share_of(std::span<const int64_t> members, const Shard& shard) {
+std::span<const int64_t> share_of(std::span<const int64_t> members, const BatchShard& shard) {
   const int64_t each = std::ssize(members) / shard.count, extra = std::ssize(members) % shard.count;
   return members.subspan(shard.index * each + std::min(shard.index, extra),
                          each + (shard.index < extra ? 1 : 0));

@@ -30,7 +30,8 @@ void check_options(const DataOptions& options) {
 }
 
 Tensor targets_of(const Labels& labels, const Preprocessing& preprocessing) {
-  if (preprocessing.task() == Task::regression) return standardised_targets(labels, preprocessing);
+  if (preprocessing.task() == TaskKind::regression)
+    return standardised_targets(labels, preprocessing);
   return {class_indices(labels, preprocessing.classes), {labels.count()}};
 }
 
@@ -87,9 +88,9 @@ Dataset joined(const std::vector<Dataset>& parts) {
 
 OpenedData assemble(const Part& train, const std::optional<Part>& test,
                     const DataOptions& options) {
-  const Task task = options.task ? *options.task : task_of(train.labels);
+  const TaskKind task = options.task ? *options.task : task_of(train.labels);
   std::vector<std::string> classes;
-  if (task == Task::classification)
+  if (task == TaskKind::classification)
     classes = classes_of(train.labels, test ? &test->labels : nullptr);
   const HeldOut rows = choose_rows(train, test.has_value(), classes, options.seed);
 
@@ -101,7 +102,7 @@ OpenedData assemble(const Part& train, const std::optional<Part>& test,
         train.source, preprocessing.shape));
   }
   preprocessing.classes = std::move(classes);
-  if (task == Task::regression) {
+  if (task == TaskKind::regression) {
     const Labels& labels = train.labels;
     require_numbers(labels);
     Moments found = moments(labels.source, labels.numbers, labels.width, rows.train);
@@ -140,7 +141,7 @@ OpenedData open_data(const std::string& path, const DataOptions& options) {
   request.table.columns = train.columns;
   request.table.likely_decimal = train.decimal;
   request.label_file = {};
-  if (!train.labels.names.empty()) request.task = Task::classification;
+  if (!train.labels.names.empty()) request.task = TaskKind::classification;
   return assemble(train, open_part(options.test.empty() ? path : options.test, request), options);
 }
 

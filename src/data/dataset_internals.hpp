@@ -4,7 +4,9 @@
 
 namespace ferry {
 
-struct DatasetInternals {
+using detail::DatasetInternals;
+
+struct detail::DatasetInternals {
   static const detail::Samples& samples(const Dataset& data) { return *data.samples_; }
   static Dataset make(detail::Samples samples, std::vector<std::string> classes) {
     return {std::move(samples), std::move(classes)};

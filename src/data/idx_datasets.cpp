@@ -1,5 +1,3 @@
-#include "data/idx_datasets.hpp"
-
 #include <unistd.h>
 
 #include "base/format.hpp"
@@ -10,7 +8,7 @@ namespace ferry {
 namespace {
 
 OpenedData read_images(const IdxPaths& train_paths, const IdxPaths& test_paths) {
-  const DataOptions options = {.task = Task::classification};
+  const DataOptions options = {.task = TaskKind::classification};
   const Part train = open_idx_part(train_paths, options.task);
   return assemble(train, open_idx_part(test_paths, options.task), options);
 }

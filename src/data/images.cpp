@@ -12,7 +12,7 @@
 namespace ferry {
 namespace {
 
-Batch augmented(const Batch& sample, const AugmentOptions& options) {
+Batch augmented(const Batch& sample, const Augmentation& changes, const AugmentOptions& options) {
   const Tensor& x = sample.x;
   if (x.rank() != 3 || x.elements() == 0) {
     throw ShapeError(
@@ -20,7 +20,7 @@ Batch augmented(const Batch& sample, const AugmentOptions& options) {
   }
   const Shape own_size = {x.size(1), x.size(2)};
   const Shape& size = options.size.rank() == 0 ? own_size : options.size;
-  const Window window = choose_window(own_size[0], own_size[1], size, 1, options.changes);
+  const Window window = choose_window(own_size[0], own_size[1], size, 1, changes);
   const Tensor image = render(x, 1, window, {.shape = {x.size(0), size[0], size[1]}});
   if (!options.mask) return {image, sample.y};
 
@@ -67,12 +67,12 @@ std::string encode_png(const Tensor& image) {
   return png_file({{image.size(1), image.size(2), static_cast<int>(image.size(0))}, 1, {pixels}});
 }
 
-Dataset augment(const Dataset& data, const AugmentOptions& options) {
-  check_window_options("augment", options.size, 1, options.changes);
+Dataset augment(const Dataset& data, const Augmentation& changes, const AugmentOptions& options) {
+  check_window_options("augment", options.size, 1, changes);
   const detail::Samples& source = DatasetInternals::samples(data);
   return DatasetInternals::make(
       {.count = source.count,
-       .one = [data, options](int64_t index) { return augmented(get_obs(data, index), options); },
+       .one = [=](int64_t index) { return augmented(get_obs(data, index), changes, options); },
        .name = source.name,
        .work = std::max(source.work, detail::Work::decoding)},
       data.classes());

@@ -33,9 +33,6 @@ std::unique_ptr<Inputs> table_inputs(const std::string& path, Table table);
 /// The options for images, applied to images of that shape.
 Preprocessing describe_images(const Shape& own, const DataOptions& options);
 
-/// For images of bytes, if the training images were not. Their range is not on record.
-void warn_of_scaled_bytes(const Preprocessing& preprocessing);
-
 /// Throws if it contradicts itself.
 void check_preprocessing(const Preprocessing& preprocessing);
 

@@ -2,6 +2,7 @@
 
 #include "base/format.hpp"
 #include "data/inputs.hpp"
+#include "data/pixel_scale.hpp"
 #include "data/rendering.hpp"
 
 namespace ferry {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/threads.hpp"
+#include "base/parallel.hpp"
 
 namespace ferry {
 namespace {

@@ -88,7 +88,7 @@ Shelf folder_shelf(const std::string& folder, const std::vector<Entry>& entries)
   return shelf;
 }
 
-Part array_part(const StoredArray& x, const StoredArray& y, std::optional<Task> task) {
+Part array_part(const StoredArray& x, const StoredArray& y, std::optional<TaskKind> task) {
   Part part = {x.source, array_inputs(x), array_labels(y, task)};
   if (x.shape[0] == part.labels.count()) return part;
   throw FileError(fmt::format("{} holds {} {}, but {} holds {} labels.", x.source, x.shape[0],
@@ -227,7 +227,7 @@ std::optional<Part> folder_part(const std::string& folder, const PartRequest& re
 
 }  // namespace
 
-Part open_idx_part(const IdxPaths& paths, std::optional<Task> task) {
+Part open_idx_part(const IdxPaths& paths, std::optional<TaskKind> task) {
   const StoredArray y = StoredArray::of(paths.labels, read_idx(paths.labels));
   const StoredArray x = StoredArray::of(paths.images, read_idx(paths.images));
   if (x.shape.rank() != 3 && x.shape.rank() != 4) {
@@ -253,11 +253,6 @@ std::optional<Part> open_part(const std::string& path, const PartRequest& reques
 
 bool is_picture_file(const std::string& path) {
   return !is_folder(path) && kind_of(path, map_file(path).view) == FileKind::picture;
-}
-
-bool is_array_file(const std::string& path) {
-  const FileKind kind = kind_of(path, map_file(path).view);
-  return kind == FileKind::npy || kind == FileKind::idx;
 }
 
 std::unique_ptr<Inputs> open_unlabelled(const std::string& path, const TableRequest& request) {

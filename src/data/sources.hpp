@@ -23,12 +23,12 @@ struct PartRequest {
   std::vector<Split> splits;
   TableRequest table = {};
   std::string label_file = {};  ///< For an array that is a file of its own.
-  std::optional<Task> task = {};
+  std::optional<TaskKind> task = {};
 };
 
 /// Nothing, if the path holds none of those splits.
 std::optional<Part> open_part(const std::string& path, const PartRequest& request);
-Part open_idx_part(const IdxPaths& paths, std::optional<Task> task);
+Part open_idx_part(const IdxPaths& paths, std::optional<TaskKind> task);
 /// Without a test set, some of the training set is held out.
 OpenedData assemble(const Part& train, const std::optional<Part>& test, const DataOptions& options);
 
@@ -36,7 +36,5 @@ OpenedData assemble(const Part& train, const std::optional<Part>& test, const Da
 std::unique_ptr<Inputs> open_unlabelled(const std::string& path, const TableRequest& request);
 /// Is it a file, and a picture by its contents?
 bool is_picture_file(const std::string& path);
-/// Does the file hold one array, whose labels are then in another file?
-bool is_array_file(const std::string& path);
 
 }  // namespace ferry

@@ -140,7 +140,7 @@ void warn_of_twins(const std::string& source, const std::vector<std::string>& cl
 
 }  // namespace
 
-Labels array_labels(const StoredArray& array, std::optional<Task> task) {
+Labels array_labels(const StoredArray& array, std::optional<TaskKind> task) {
   const Shape& shape = array.shape;
   const int64_t width = shape.rank() == 2 ? shape[1] : 1;
   if (shape.rank() < 1 || shape.rank() > 2 || width == 0 || (array.type.is_text() && width != 1)) {
@@ -160,20 +160,20 @@ Labels array_labels(const StoredArray& array, std::optional<Task> task) {
         fmt::format("{}[{}]: expected a finite label, and an integer below 2^53, found {}.",
                     array.source, i / width, number));
   }
-  if (width == 1 || task == Task::regression) return labels;
+  if (width == 1 || task == TaskKind::regression) return labels;
   std::vector<double> positions = hot_positions(labels);
   if (positions.empty()) return labels;
   return {.source = array.source, .numbers = std::move(positions), .are_integers = true};
 }
 
-Labels table_labels(const std::string& path, Table& table, std::optional<Task> task) {
+Labels table_labels(const std::string& path, Table& table, std::optional<TaskKind> task) {
   Labels labels = {.source = fmt::format("{}, column {}", path, excerpt(table.label))};
   std::vector<std::string> names = std::move(table.labels);
   std::vector<double> numbers = std::move(table.label_numbers);
   const auto is_text = [](double number) { return std::isnan(number); };
   const size_t texts = std::ranges::count_if(numbers, is_text);
   if (texts == 0) {
-    if (task != Task::regression) labels.spellings = spellings_of(std::move(names), numbers);
+    if (task != TaskKind::regression) labels.spellings = spellings_of(std::move(names), numbers);
     labels.numbers = std::move(numbers);
     return labels;
   }
@@ -183,9 +183,9 @@ Labels table_labels(const std::string& path, Table& table, std::optional<Task> t
                                 "classification if it names a class.",
                                 expected, excerpt(table.label), excerpt(names[row])));
   };
-  if (task != Task::classification) {
+  if (task != TaskKind::classification) {
     // Among numbers, a word is more likely a missing value than a class.
-    if (task == Task::regression || 2 * texts < numbers.size() || are_quantities(names)) {
+    if (task == TaskKind::regression || 2 * texts < numbers.size() || are_quantities(names)) {
       throw refuse(std::ranges::find_if(numbers, is_text) - numbers.begin(), "a plain number");
     }
     const auto missing = std::ranges::find_if(names, marks_a_gap);
@@ -195,15 +195,16 @@ Labels table_labels(const std::string& path, Table& table, std::optional<Task> t
   return labels;
 }
 
-Task task_of(const Labels& labels) {
-  if (!labels.names.empty()) return Task::classification;
-  if (labels.width > 1 || !std::ranges::all_of(labels.numbers, is_whole)) return Task::regression;
-  if (labels.are_integers) return Task::classification;
-  if (!are_scattered(labels.numbers)) return Task::classification;
+TaskKind task_of(const Labels& labels) {
+  if (!labels.names.empty()) return TaskKind::classification;
+  if (labels.width > 1 || !std::ranges::all_of(labels.numbers, is_whole))
+    return TaskKind::regression;
+  if (labels.are_integers) return TaskKind::classification;
+  if (!are_scattered(labels.numbers)) return TaskKind::classification;
   core::warn_once(labels.source +
                   " has few samples for each of its values, so this is a regression. If they are "
                   "classes, use --task classification.");
-  return Task::regression;
+  return TaskKind::regression;
 }
 
 std::vector<std::string> classes_of(const Labels& train, const Labels* test) {

@@ -20,12 +20,12 @@ struct Labels {
 };
 
 /// From [n], [n, 1], one-hot [n, classes], or [n, outputs].
-Labels array_labels(const StoredArray& array, std::optional<Task> task);
+Labels array_labels(const StoredArray& array, std::optional<TaskKind> task);
 /// Takes them out of the table.
-Labels table_labels(const std::string& path, Table& table, std::optional<Task> task);
+Labels table_labels(const std::string& path, Table& table, std::optional<TaskKind> task);
 
 /// What the labels suggest.
-Task task_of(const Labels& labels);
+TaskKind task_of(const Labels& labels);
 /// Numbers are in ascending order, and names in that of their bytes. `test` may be null.
 std::vector<std::string> classes_of(const Labels& train, const Labels* test);
 Indices class_indices(const Labels& labels, const std::vector<std::string>& classes);

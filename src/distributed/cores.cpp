@@ -62,7 +62,7 @@ int take_share_of_cores(Communicator& ranks) {
     if (CPU_ISSET(core, &own)) share += 1.0 / users[core];
   }
   const int cores = std::max(1, static_cast<int>(share));
-  if (environment("OMP_NUM_THREADS").empty()) core::set_thread_count(cores);
+  if (environment("OMP_NUM_THREADS").empty()) core::suggest_thread_count(cores);
   return cores;
 }
 

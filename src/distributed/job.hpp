@@ -4,11 +4,14 @@
 
 #include "distributed/routes.hpp"
 #include "ferry/cell.hpp"
+#include "ferry/distributed.hpp"
 
 namespace ferry {
 
+using detail::Job;
+
 /// What is behind a Ranks that a launcher has started: exchanges of tensors, eager or traced.
-class Job {
+class detail::Job {
  public:
   explicit Job(core::Communicator& ranks);
 

@@ -1,6 +1,6 @@
 #include "distributed/launcher.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 

@@ -51,11 +51,12 @@ DType travelling_dtype(DType dtype) {
 }
 
 /// Each tied one comes once.
-std::vector<std::pair<std::string, const Cell*>> cells_of(const detail::Fields& fields) {
-  std::vector<std::pair<std::string, const Cell*>> cells;
+std::vector<std::pair<std::string, const TensorCell*>> cells_of(const detail::Fields& fields) {
+  std::vector<std::pair<std::string, const TensorCell*>> cells;
   std::set<const void*> seen;
   for (const detail::Field& field : fields.list()) {
-    const Cell* cell = field.param != nullptr ? static_cast<Cell*>(field.param) : field.state;
+    const TensorCell* cell =
+        field.param != nullptr ? static_cast<TensorCell*>(field.param) : field.state;
     if (cell != nullptr && seen.insert(Internals::data(*cell).get()).second) {
       cells.emplace_back(field.path, cell);
     }

@@ -1,6 +1,6 @@
 #include "distributed/routes.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 #include <utility>

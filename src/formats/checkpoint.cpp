@@ -129,7 +129,7 @@ Metadata detail::load_checkpoint(const Fields& model, const Optimiser& optimiser
   return notes;
 }
 
-Metadata checkpoint_notes(const std::string& path) {
+Metadata read_checkpoint_notes(const std::string& path) {
   return notes_in(read_safetensors_metadata(path), path);
 }
 

@@ -236,18 +236,18 @@ void write_npy(const std::string& path, const Tensor& array) {
   });
 }
 
-NamedArrays read_npz(const std::string& path) {
+NpzMembers read_npz(const std::string& path) {
   const std::vector<ZipMember> members = npz_members(path, map_file(path));
   int64_t bytes = 0;
   for (const ZipMember& member : members) bytes += member.size;
   check_memory(path, bytes);
-  NamedArrays arrays;
+  NpzMembers arrays;
   for (const ZipMember& member : members)
     arrays.emplace_back(member.name, unpack_npy(member).tensor());
   return arrays;
 }
 
-void write_npz(const std::string& path, const NamedArrays& arrays, const NpzOptions& options) {
+void write_npz(const std::string& path, const NpzMembers& arrays, const NpzOptions& options) {
   core::replace_file(path, [&](const core::WriteBytes& write) {
     ZipWriter archive(write);
     std::set<std::string> names;

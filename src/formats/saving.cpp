@@ -13,7 +13,7 @@ namespace {
 
 /// A place in a model that holds a tensor, with all the names that lead to it.
 struct Slot {
-  const Cell* cell;  ///< Null for a plain tensor.
+  const TensorCell* cell;  ///< Null for a plain tensor.
   Tensor* tensor;
   std::vector<std::string> names;
 
@@ -32,7 +32,8 @@ std::vector<Slot> slots_of(const char* caller, const Fields& fields) {
   std::unordered_map<const void*, size_t> positions;
   for (const Field& field : fields.list()) {
     if (field.mode != nullptr) continue;
-    const Cell* cell = field.param != nullptr ? static_cast<const Cell*>(field.param) : field.state;
+    const TensorCell* cell =
+        field.param != nullptr ? static_cast<const TensorCell*>(field.param) : field.state;
     const void* identity = field.tensor;
     if (cell != nullptr) identity = Internals::data(*cell).get();
     const size_t position = positions.emplace(identity, slots.size()).first->second;

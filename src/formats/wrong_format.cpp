@@ -1,6 +1,6 @@
 #include "formats/wrong_format.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <vector>

@@ -3,6 +3,8 @@
 #include <filesystem>
 
 #include "base/format.hpp"
+#include "data/pixel_scale.hpp"
+#include "descriptions/networks.hpp"
 #include "ferry/activations.hpp"
 #include "ferry/compile.hpp"
 #include "ferry/data_loader.hpp"
@@ -12,7 +14,6 @@
 #include "ferry/reductions.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/saving.hpp"
-#include "models/networks.hpp"
 
 namespace ferry {
 namespace {
@@ -35,10 +36,40 @@ Predictor trained(std::string path, const Device& device) {
   return {to(model, device), blueprint->preprocessing};
 }
 
+/// As f32, on the device that they came from.
+Tensor prepared(const Tensor& samples, const Preprocessing& preprocessing) {
+  const bool are_images = preprocessing.kind == InputKind::images;
+  Tensor x = are_images && samples.rank() == 3 ? unsqueeze(samples, 1) : samples;
+  const Shape& sample = preprocessing.shape;
+  if (x.rank() == 0 ||
+      !std::equal(x.shape().begin() + 1, x.shape().end(), sample.begin(), sample.end())) {
+    throw ShapeError(
+        fmt::format("Predictor: expected samples of shape {} along the first axis, found {}.",
+                    sample, samples.shape()));
+  }
+  if (const float white = white_in("the input", x, preprocessing); white != 1) x = x / white;
+  if (preprocessing.mean.empty()) return x.to(DType::f32);
+  // A table's numbers may differ only in digits that a float does not have.
+  const DType real = x.dtype() == DType::f64 || x.dtype() == DType::i64 ? DType::f64 : DType::f32;
+  Shape by_channel = {sample[0]};
+  while (by_channel.rank() < sample.rank()) by_channel.push_back(1);
+  const auto each = [&](const std::vector<double>& values) {
+    return Tensor(values, by_channel).to(x.device(), real);
+  };
+  return ((x - each(preprocessing.mean)) / each(preprocessing.deviation)).to(DType::f32);
+}
+
+void check_outputs(const Tensor& y, int64_t samples, const Preprocessing& preprocessing) {
+  const Shape expected = {samples, preprocessing.outputs()};
+  if (y.shape() == expected) return;
+  throw ShapeError(
+      fmt::format("Predictor: expected the model to give {}, found {}.", expected, y.shape()));
+}
+
 /// `outputs`: [n, outputs], on the CPU.
 std::vector<Prediction> interpret(const Tensor& outputs, const Preprocessing& preprocessing) {
   std::vector<Prediction> predictions(outputs.size(0));
-  if (preprocessing.task() == Task::regression) {
+  if (preprocessing.task() == TaskKind::regression) {
     const auto values = original_targets(outputs, preprocessing).to_vector<double>();
     for (size_t i = 0; i < values.size(); ++i) {
       predictions[i / outputs.size(1)].values.push_back(values[i]);
@@ -61,6 +92,17 @@ Predictor::Predictor(const Chain& model, Preprocessing preprocessing)
 Predictor::Predictor(const std::string& path, const Device& device)
     : Predictor(trained(path, device)) {}
 
+Tensor Predictor::outputs(const Tensor& samples) const {
+  const Device device = get_device(model_);
+  const Tensor y = f32(compiled_(prepared(samples, preprocessing_).to(device)));
+  check_outputs(y, samples.size(0), preprocessing_);
+  if (preprocessing_.task() == TaskKind::classification) return softmax(y);
+  const auto row = [&](const std::vector<double>& values) {
+    return Tensor(values, {values.size()}).to(device, DType::f32);
+  };
+  return y * row(preprocessing_.target_deviation) + row(preprocessing_.target_mean);
+}
+
 std::vector<Prediction> Predictor::operator()(const std::vector<std::string>& paths,
                                               const PredictOptions& options) const {
   const Dataset inputs = open_inputs(paths, preprocessing_);
@@ -68,16 +110,12 @@ std::vector<Prediction> Predictor::operator()(const std::vector<std::string>& pa
   std::vector<Prediction> predictions;
   for (const Batch& batch : to(batches, get_device(model_))) {
     const Tensor outputs = cpu(compiled_(batch.x));
-    const Shape expected = {batch.x.size(0), preprocessing_.outputs()};
-    if (outputs.shape() != expected) {
-      throw ShapeError(fmt::format("Predictor: expected the model to give {}, found {}.", expected,
-                                   outputs.shape()));
-    }
+    check_outputs(outputs, batch.x.size(0), preprocessing_);
     const auto finite = sum(isfinite(outputs), {.axis = 1}).to_vector<int64_t>();
     std::vector<Prediction> fresh = interpret(outputs, preprocessing_);
     for (size_t i = 0; i < fresh.size(); ++i) {
       fresh[i].input = obs_name(inputs, std::ssize(predictions));
-      if (finite[i] != expected[1]) {
+      if (finite[i] != outputs.size(1)) {
         throw Error(fmt::format(
             "The model's output for {} is not finite. Check that input for NaN and huge values.",
             fresh[i].input));

@@ -110,7 +110,7 @@ ConvTranspose::ConvTranspose(const Shape& kernel, int64_t in, int64_t out,
     : weight(initial_kernel("ConvTranspose", {kernel, in, out}, in, out, options.groups,
                             options.init)),
       activation(options.activation),
-      geometry{options.stride, options.pad, options.dilation, options.groups, options.outpad} {
+      geometry{options.stride, options.pad, options.outpad, options.dilation, options.groups} {
   if (options.bias) bias = zero_bias(weight, out);
 }
 

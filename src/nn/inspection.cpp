@@ -18,15 +18,15 @@ using detail::Field;
 using detail::Fields;
 
 /// Null for a plain tensor or a mode.
-const Cell* cell_of(const Field& field) {
-  return field.param != nullptr ? static_cast<const Cell*>(field.param) : field.state;
+const TensorCell* cell_of(const Field& field) {
+  return field.param != nullptr ? static_cast<const TensorCell*>(field.param) : field.state;
 }
 
 /// Tells which fields are the first to name their cell.
 class Ties {
  public:
   bool is_first(const Field& field) {
-    const Cell* cell = cell_of(field);
+    const TensorCell* cell = cell_of(field);
     return cell == nullptr || seen_.insert(Internals::data(*cell).get()).second;
   }
 
@@ -93,7 +93,7 @@ std::vector<std::string> outline(const std::vector<Module>& modules) {
 
 Device device_of(const Fields& fields) {
   for (const Field& field : fields.list()) {
-    if (const Cell* cell = cell_of(field)) return cell->device();
+    if (const TensorCell* cell = cell_of(field)) return cell->device();
     if (field.tensor != nullptr) return field.tensor->device();
   }
   return {};

@@ -234,12 +234,13 @@ Tensor kl_divergence(In prediction, In labels, const ClassLossOptions& options) 
                     [&](In p, In y) { return f(p, y, eps); });
 }
 
-Tensor focal_loss(In prediction, In labels, const ClassLossOptions& options) {
+Tensor focal_loss(In prediction, In labels, const FocalOptions& options) {
   static const Pointwise f(
       [](In p, In y, In gamma, In eps) { return -focus(p + eps, gamma) * times_log(y, p + eps); });
   const double gamma = not_negative("focal_loss", "gamma", options.gamma);
   const double eps = epsilon("focal_loss", options.eps, prediction);
-  return class_loss("focal_loss", prediction, labels, options,
+  return class_loss("focal_loss", prediction, labels,
+                    {options.agg, options.axis, options.ignore, options.weights},
                     [&](In p, In y) { return f(p, y, gamma, eps); });
 }
 

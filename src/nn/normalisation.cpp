@@ -37,7 +37,7 @@ Tensor standardised(const Tensor& x, const Statistics& statistics, double eps, c
   return (x - centre) * scale + shift;
 }
 
-Tensor per_channel(const Cell& cell, const Tensor& x) {
+Tensor per_channel(const TensorCell& cell, const Tensor& x) {
   return cell.has_value() ? along_axis(widened(cell), x, 1) : Tensor();
 }
 

@@ -25,7 +25,8 @@ OutputAndState<Tensor> gru_output(const Tensor& z, const Tensor& n, const Tensor
 
 namespace detail {
 
-Gates::Gates(const char* name, int64_t gates, int64_t in, int64_t out, const CellOptions& options)
+Gates::Gates(const char* name, int64_t gates, int64_t in, int64_t out,
+             const RecurrentOptions& options)
     : name_(name) {
   const std::string layer = fmt::format("{}({}, {})", name, in, out);
   if (in < 1 || out < 1) refuse(layer, "sizes of at least 1");
@@ -82,7 +83,7 @@ OutputAndState<Tensor> RNNCell::advance(const Tensor& projected, const Tensor& h
   return {next, next};
 }
 
-LSTMCell::LSTMCell(int64_t in, int64_t out, const CellOptions& options)
+LSTMCell::LSTMCell(int64_t in, int64_t out, const RecurrentOptions& options)
     : Gates("LSTMCell", 4, in, out, options) {}
 
 OutputAndState<LSTMState> LSTMCell::advance(const Tensor& projected, const LSTMState& state) const {
@@ -96,7 +97,7 @@ OutputAndState<LSTMState> LSTMCell::advance(const Tensor& projected, const LSTMS
   return {h, {h, c}};
 }
 
-GRUCell::GRUCell(int64_t in, int64_t out, const CellOptions& options)
+GRUCell::GRUCell(int64_t in, int64_t out, const RecurrentOptions& options)
     : Gates("GRUCell", 3, in, out, options) {}
 
 OutputAndState<Tensor> GRUCell::advance(const Tensor& projected, const Tensor& h) const {
@@ -106,7 +107,7 @@ OutputAndState<Tensor> GRUCell::advance(const Tensor& projected, const Tensor& h
   return gru_output(z, tanh(wx[2] + r * uh[2]), h);
 }
 
-GRUv3Cell::GRUv3Cell(int64_t in, int64_t out, const CellOptions& options)
+GRUv3Cell::GRUv3Cell(int64_t in, int64_t out, const RecurrentOptions& options)
     : Gates("GRUv3Cell", 3, in, out, options) {}
 
 OutputAndState<Tensor> GRUv3Cell::advance(const Tensor& projected, const Tensor& h) const {

@@ -46,6 +46,8 @@ struct ferry::detail::OnnxGraph {
   std::vector<int> inputs, outputs, params, statistics;
   std::vector<OnnxPort> input_ports, output_ports;
   bool can_compile = true;
+
+  OnnxModel into_model() && { return OnnxModel(std::move(*this)); }
 };
 
 namespace ferry::onnx {

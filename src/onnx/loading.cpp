@@ -41,14 +41,14 @@ onnx::Graph onnx::load_graph(const Source& source, const OnnxOptions& options) {
 }
 
 OnnxModel load_onnx(const std::string& path, const OnnxOptions& options) {
-  return OnnxModel(onnx::load_graph(onnx::Source(path), options));
+  return onnx::load_graph(onnx::Source(path), options).into_model();
 }
 
 OnnxModel load_onnx(std::span<const std::byte> bytes, const OnnxOptions& options) {
-  return OnnxModel(onnx::load_graph(onnx::Source(bytes), options));
+  return onnx::load_graph(onnx::Source(bytes), options).into_model();
 }
 
-Tensor load_onnx_tensor(const std::string& path) {
+Tensor read_onnx_tensor(const std::string& path) {
   const onnx::Source source(path);
   try {
     const onnx::TensorProto proto = onnx::decode_tensor(source.bytes());

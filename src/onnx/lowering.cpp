@@ -71,7 +71,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, double scale
   const double excess = scale * std::sqrt(q.size(3));
   const Tensor queries = std::abs(excess - 1) < 3e-7 ? q : q * excess;
   const Tensor y = dot_product_attention(side_by_side(queries), side_by_side(k), side_by_side(v),
-                                         {.bias = bias, .nheads = q.size(1), .need_weights = false})
+                                         {.bias = bias, .need_weights = false, .nheads = q.size(1)})
                        .y;
   return swap_axes(reshape(y, {q.size(0), q.size(2), q.size(1), v.size(3)}), 1, 2);
 }

@@ -11,6 +11,8 @@
 
 namespace ferry {
 
+using detail::OptimiserData;
+
 /// What `setup` saw, which never changes. Parameters are known by their position in `params`.
 struct Roster {
   struct Entry {
@@ -41,7 +43,7 @@ struct Proposal {
   std::optional<int64_t> samples;
 };
 
-struct OptimiserData {
+struct detail::OptimiserData {
   std::shared_ptr<const Roster> roster;
   Settings settings;
   std::vector<StageState> stages;

@@ -8,26 +8,26 @@ Settings::Settings(Treatments first)
     : family_(std::make_shared<Family>()),
       inherited_(std::make_shared<Treatments>(std::move(first))) {}
 
-Settings::Version& Settings::version(const Cell& owner) const {
+Settings::Version& Settings::version(const TensorCell& owner) const {
   std::erase_if(family_->versions, [](const auto& filed) { return filed.first.expired(); });
   return family_->versions.try_emplace(Internals::data(owner), Version{inherited_}).first->second;
 }
 
-std::shared_ptr<const Treatments> Settings::read(const Cell& owner) const {
+std::shared_ptr<const Treatments> Settings::read(const TensorCell& owner) const {
   const std::lock_guard lock(family_->mutex);
   const Version& current = version(owner);
   current.guard.mode();  // A trace depends on each switch that it reads.
   return current.treatments;
 }
 
-void Settings::write(const Cell& owner, Treatments treatments) const {
+void Settings::write(const TensorCell& owner, Treatments treatments) const {
   const std::lock_guard lock(family_->mutex);
   Version& current = version(owner);
   current.guard.set(Mode::test);
   current = {std::make_shared<Treatments>(std::move(treatments))};
 }
 
-void Settings::prepare_to_move(const Cell& owner) {
+void Settings::prepare_to_move(const TensorCell& owner) {
   const std::lock_guard lock(family_->mutex);
   const std::shared_ptr<const Treatments>& current = version(owner).treatments;
   if (inherited_ != current) inherited_ = current;

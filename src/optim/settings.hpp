@@ -25,10 +25,10 @@ class Settings {
   explicit Settings(Treatments first);
 
   /// Inside `compile`, the plan then lasts until the next `write`.
-  std::shared_ptr<const Treatments> read(const Cell& owner) const;
-  void write(const Cell& owner, Treatments treatments) const;
+  std::shared_ptr<const Treatments> read(const TensorCell& owner) const;
+  void write(const TensorCell& owner, Treatments treatments) const;
   /// Lets this copy keep the present settings if its cells are replaced.
-  void prepare_to_move(const Cell& owner);
+  void prepare_to_move(const TensorCell& owner);
 
  private:
   struct Version {
@@ -41,7 +41,7 @@ class Settings {
   };
 
   /// The caller holds the mutex.
-  Version& version(const Cell& owner) const;
+  Version& version(const TensorCell& owner) const;
 
   std::shared_ptr<Family> family_;
   std::shared_ptr<const Treatments> inherited_;

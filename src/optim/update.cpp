@@ -83,13 +83,13 @@ class Gate {
   void narrow(const Tensor& open) { open_ = open_.has_value() ? open_ & open : open; }
 
   /// For a cell that is 0-d or has an element for each parameter.
-  void set_all(const Cell& cell, const Tensor& value) const { set(cell, value, open_); }
-  void set_one(size_t position, const Cell& cell, const Tensor& value) const {
+  void set_all(const TensorCell& cell, const Tensor& value) const { set(cell, value, open_); }
+  void set_one(size_t position, const TensorCell& cell, const Tensor& value) const {
     set(cell, value, open_.has_value() && open_.rank() > 0 ? select(open_, 0, position) : open_);
   }
 
  private:
-  static void set(const Cell& cell, const Tensor& value, const Tensor& open) {
+  static void set(const TensorCell& cell, const Tensor& value, const Tensor& open) {
     const Tensor rounded = value.to(cell.dtype());
     cell.set(open.has_value() ? where(open, rounded, cell) : rounded);
   }

@@ -1,6 +1,6 @@
 #include "runtime/extension.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <mutex>
 
@@ -23,8 +23,9 @@ constexpr KnownExtension known_extensions[] = {
 /// Stands in for an extension whose module cannot be used.
 class Absent final : public Extension {
  public:
-  Absent(std::string reason, std::string fix)
-      : status_{.reason = std::move(reason), .fix = std::move(fix)} {}
+  /// With a `path`, going without it costs a warning.
+  Absent(std::string reason, std::string fix, std::string path = {})
+      : status_{.path = std::move(path), .reason = std::move(reason), .fix = std::move(fix)} {}
   ExtensionStatus status() override { return status_; }
 
  private:
@@ -55,10 +56,18 @@ Extension* load_module(const KnownExtension& known) {
                     entry.major, entry.minor, FERRY_VERSION),
         rebuild);
   } catch (const Error& error) {
+    const std::string reason = fmt::format("cannot load the module {}: {}", file, error.what());
+    if (reason.find("libstdc++") != std::string::npos) {
+      return new Absent(
+          reason,
+          fmt::format("The program's C++ runtime is older than the one that ferry came with. Put "
+                      "{} first in its run path, or in LD_LIBRARY_PATH.",
+                      module_folder().string()),
+          file);
+    }
     const std::string install =
         fmt::format("Install {}, which brings the library that it needs.", known.build_package);
-    return new Absent(fmt::format("cannot load the module {}: {}", file, error.what()),
-                      known.build_package.empty() ? rebuild : install);
+    return new Absent(reason, known.build_package.empty() ? rebuild : install);
   }
 }
 

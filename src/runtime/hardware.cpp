@@ -1,6 +1,6 @@
 #include "runtime/hardware.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <fstream>

@@ -1,6 +1,6 @@
 #include "runtime/probe.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>

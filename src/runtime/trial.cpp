@@ -1,6 +1,6 @@
 #include "runtime/trial.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/arithmetic.hpp"
 #include "reference/reference.hpp"

@@ -1,6 +1,6 @@
 #include "runtime/winners.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -15,7 +15,7 @@ Tensor for_keeping(const Tensor& value, const core::AxisList& order) {
   return layout_of(value).offset == 0 ? in_order(detached, order) : copy_in_order(detached, order);
 }
 
-void release_handle(detail::CellData* data, const Cell* handle) {
+void release_handle(detail::CellData* data, const TensorCell* handle) {
   if (data == nullptr) return;
   const std::lock_guard lock(data->mutex);
   // One that goes during a trace was the traced function's own copy.
@@ -34,12 +34,12 @@ detail::CellData::CellData(const Tensor& initial)
       device(Internals::data(initial).device),
       value(initial) {}
 
-const std::shared_ptr<detail::CellData>& Internals::data(const Cell& cell) {
+const std::shared_ptr<detail::CellData>& Internals::data(const TensorCell& cell) {
   if (!cell.data_) throw Error("This Param or State holds nothing. Construct it from a tensor.");
   return cell.data_;
 }
 
-Cell::Cell(const Tensor& value) {
+TensorCell::TensorCell(const Tensor& value) {
   require_value(value, "make a Param or State from a tensor");
   data_ =
       std::make_shared<detail::CellData>(for_keeping(value, core::memory_order(layout_of(value))));
@@ -55,7 +55,7 @@ Param Internals::derived_param(const Tensor& value) {
   return param;
 }
 
-Cell& Cell::operator=(const Cell& other) {
+TensorCell& TensorCell::operator=(const TensorCell& other) {
   if (this != &other) {
     release_handle(data_.get(), this);
     data_ = other.data_;
@@ -63,9 +63,9 @@ Cell& Cell::operator=(const Cell& other) {
   return *this;
 }
 
-Cell::~Cell() { release_handle(data_.get(), this); }
+TensorCell::~TensorCell() { release_handle(data_.get(), this); }
 
-Tensor Cell::value() const {
+Tensor TensorCell::value() const {
   detail::CellData& data = *Internals::data(*this);
   return Replay::read(data, [&] {
     if (const Tensor* watched = Tape::watched_value(data)) return *watched;
@@ -79,7 +79,7 @@ Tensor Cell::value() const {
   });
 }
 
-void Cell::set(const Tensor& value) const {
+void TensorCell::set(const Tensor& value) const {
   detail::CellData& data = *Internals::data(*this);
   if (value.shape() != shape() || value.dtype() != dtype()) {
     throw ShapeError(fmt::format(
@@ -106,13 +106,13 @@ void Cell::set(const Tensor& value) const {
   ++data.changes;
 }
 
-Shape Cell::shape() const { return Internals::data(*this)->operand.shape(); }
+Shape TensorCell::shape() const { return Internals::data(*this)->operand.shape(); }
 
-int64_t Cell::size(int axis) const { return shape()[resolve_axis(axis, shape())]; }
+int64_t TensorCell::size(int axis) const { return shape()[resolve_axis(axis, shape())]; }
 
-DType Cell::dtype() const { return Internals::data(*this)->operand.dtype; }
+DType TensorCell::dtype() const { return Internals::data(*this)->operand.dtype; }
 
-Device Cell::device() const { return Internals::device(*Internals::data(*this)->device); }
+Device TensorCell::device() const { return Internals::device(*Internals::data(*this)->device); }
 
 ModeSwitch::ModeSwitch(Mode mode) : data_(std::make_shared<detail::ModeData>()) { set(mode); }
 

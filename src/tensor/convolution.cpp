@@ -33,7 +33,7 @@ Tensor convolve(const core::Convolution& op, const Tensor& x, const Tensor& weig
 
 }  // namespace
 
-Tensor conv(const Tensor& x, const Tensor& weight, const ConvolutionOptions& options) {
+Tensor conv(const Tensor& x, const Tensor& weight, const ConvGeometry& options) {
   const Shape space = space_of("conv", x, weight.rank() - 2);
   check_channels("conv", x, weight, options.groups, false);
   const Geometry geometry = geometry_of("conv", space, spatial_part(weight.shape()), options.stride,
@@ -44,8 +44,7 @@ Tensor conv(const Tensor& x, const Tensor& weight, const ConvolutionOptions& opt
                   x, weight);
 }
 
-Tensor conv_transpose(const Tensor& x, const Tensor& weight,
-                      const TransposedConvolutionOptions& options) {
+Tensor conv_transpose(const Tensor& x, const Tensor& weight, const ConvTransposeGeometry& options) {
   constexpr const char* function = "conv_transpose";
   const Shape space = space_of(function, x, weight.rank() - 2);
   check_channels(function, x, weight, options.groups, true);

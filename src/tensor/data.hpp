@@ -13,6 +13,8 @@
 
 namespace ferry {
 
+using detail::Internals;
+
 /// A tensor has memory, or stands for a node of the graph that is being traced.
 struct detail::TensorData {
   core::Operand operand;
@@ -46,7 +48,7 @@ struct detail::CellData {
   bool was_derived_in_trace = false;
   /// The handles that traces read it through. When one goes, as when a model is assigned to, the
   /// traced function may no longer mean this cell; `generation` then tells its plans so.
-  std::unordered_set<const Cell*> traced_handles;
+  std::unordered_set<const TensorCell*> traced_handles;
   std::atomic<uint64_t> generation = 0;
 };
 
@@ -60,7 +62,7 @@ struct BorrowedMemory {
   void operator()(void* /*handle*/) const { give_back(); }
 };
 
-struct Internals {
+struct detail::Internals {
   /// Throws if the tensor holds nothing.
   static const detail::TensorData& data(const Tensor& tensor);
   /// Gives it an identity of its own.
@@ -69,14 +71,20 @@ struct Internals {
   static bool is_sole_owner(const Tensor& tensor);
 
   /// Throws if the cell holds nothing.
-  static const std::shared_ptr<detail::CellData>& data(const Cell& cell);
+  static const std::shared_ptr<detail::CellData>& data(const TensorCell& cell);
 
   /// Unlike other Params, it can be made from a placeholder, and gradients flow through it to the
   /// value, which is dense.
   static Param derived_param(const Tensor& value);
 
-  static core::Backend& backend(const Device& device) { return *device.backend_; }
-  static Device device(core::Backend& backend) { return Device(backend); }
+  static core::Backend& backend(const Device& device) {
+    return *static_cast<core::Backend*>(device.backend_);
+  }
+  static Device device(core::Backend& backend) {
+    Device device;
+    device.backend_ = &backend;
+    return device;
+  }
 
   static Gradients make_gradients(Gradients::Table table);
   using GradientTable = Gradients::Table;

@@ -29,7 +29,7 @@ SharedRule::Rule checked(SharedRule::Rule rule, size_t inputs) {
   return [rule = std::move(rule), inputs](const Tensor& gradient) {
     Tensors results = rule(gradient);
     if (results.size() == inputs) return results;
-    throw ShapeError(fmt::format("with_rule: the rule gave {} gradients for {} inputs.",
+    throw ShapeError(fmt::format("custom_gradient: the rule gave {} gradients for {} inputs.",
                                  results.size(), inputs));
   };
 }
@@ -69,15 +69,15 @@ Tensor diag_hessian(const TensorFunction& f, const Tensor& x) {
   return reshape(slice(reshape(hessian(f, x), {-1}), 0, {.step = x.elements() + 1}), x.shape());
 }
 
-Tensor with_rule(const Tensor& value, const Tensors& inputs,
-                 std::function<Tensors(const Tensor&)> rule) {
+Tensor custom_gradient(const Tensor& value, const Tensors& inputs,
+                       std::function<Tensors(const Tensor&)> rule) {
   Tensor result = stop_gradient(value);
   const auto shared = std::make_shared<SharedRule>(checked(std::move(rule), inputs.size()));
   Tape::record(inputs, result, [&](size_t input) {
     return [shared, input, shape = inputs[input].shape(),
             dtype = inputs[input].dtype()](const Tensor& gradient) {
       const Tensor part = shared->take(input, gradient);
-      return part.has_value() ? as_gradient_of(shape, dtype, part, "with_rule") : part;
+      return part.has_value() ? as_gradient_of(shape, dtype, part, "custom_gradient") : part;
     };
   });
   return result;
@@ -108,7 +108,7 @@ Tensor detail::call_recomputing(const TensorFunction& f, const Fields& fields, c
     const Replay replay(first_reads, Replay::Run::first);
     value = f(x);
   }
-  return with_rule(value, inputs, [=, dtype = Autocast::current()](const Tensor& gradient) {
+  return custom_gradient(value, inputs, [=, dtype = Autocast::current()](const Tensor& gradient) {
     Tape tape;
     const bool follows_x = is_floating(x.dtype());
     const Tensor again = follows_x ? tape.watch(Trace::afresh(x)) : Trace::afresh(x);

@@ -17,9 +17,6 @@ constexpr const char* gpu_extensions[] = {"cuda", "opencl"};
 
 std::atomic<Backend*> chosen_by_program = nullptr;
 std::atomic<int> local_rank = 0;
-std::atomic<bool> allows_tf32 = false;
-std::atomic<bool> is_deterministic = false;
-std::atomic<int64_t> workspace_limit = core::Demands{}.workspace_limit;
 
 /// Null if the extension has none.
 Backend* own_gpu(const std::string& extension) {
@@ -77,13 +74,15 @@ Device::Device() : backend_(&core::cpu::backend()) {}
 Device::Device(const std::string& name)
     : backend_(name == "auto" ? default_device().backend_ : &named_backend(name)) {}
 
-const std::string& Device::name() const { return backend_->name(); }
+const std::string& Device::name() const { return Internals::backend(*this).name(); }
 
-std::string Device::description() const { return backend_->description(); }
+std::string Device::description() const { return Internals::backend(*this).description(); }
 
-void Device::synchronize() const { backend_->synchronize(); }
+void Device::synchronize() const { Internals::backend(*this).synchronize(); }
 
-int64_t Device::peak_reserved_bytes() const { return backend_->pool().usage().peak_reserved; }
+int64_t Device::peak_reserved_bytes() const {
+  return Internals::backend(*this).pool().usage().peak_reserved;
+}
 
 std::vector<Device> devices() {
   std::vector<Device> all = {Device()};
@@ -138,21 +137,6 @@ std::string why_not(const std::string& extension) {
   const core::ExtensionStatus status = core::extension_status(extension);
   if (status.functional) return "";
   return status.fix.empty() ? status.reason : status.reason + ". " + status.fix;
-}
-
-void set_allow_tf32(bool allow) { allows_tf32 = allow; }
-
-void set_deterministic(bool deterministic) { is_deterministic = deterministic; }
-
-void set_workspace_limit(int64_t bytes) {
-  if (bytes < 0) throw Error(fmt::format("A workspace limit is 0 bytes or more, not {}.", bytes));
-  workspace_limit = bytes;
-}
-
-core::Demands current_demands() {
-  return {.allow_tf32 = allows_tf32,
-          .deterministic = is_deterministic,
-          .workspace_limit = workspace_limit};
 }
 
 }  // namespace ferry

@@ -79,8 +79,14 @@ Tensor from_dlpack(DLManagedTensor* managed) {
   const DLTensor& given = managed->dl_tensor;
   const DType dtype = dtype_from(given.dtype);
   core::Backend& device = Internals::backend(device_from(given.device));
+  if (given.ndim < 0 || (given.ndim > 0 && given.shape == nullptr)) {
+    throw ShapeError(fmt::format("from_dlpack: the tensor has {} axes and no shape.", given.ndim));
+  }
   Shape shape;
   for (int axis = 0; axis < given.ndim; ++axis) shape.push_back(given.shape[axis]);
+  if (shape.elements() > 0 && given.data == nullptr) {
+    throw ShapeError(fmt::format("from_dlpack: the tensor has shape {} and no data.", shape));
+  }
   core::Layout layout = core::row_major_layout(shape);
   for (int axis = 0; axis < given.ndim && given.strides != nullptr; ++axis) {
     if (shape[axis] <= 1) continue;

@@ -9,16 +9,17 @@
 namespace ferry::detail {
 
 void convert_fields(const Fields& fields, const FieldConversion& convert) {
-  std::map<std::shared_ptr<CellData>, Cell> replacements;
+  std::map<std::shared_ptr<CellData>, TensorCell> replacements;
   for (const Field& field : fields.list()) {
     if (field.tensor != nullptr) {
       *field.tensor = convert(field, *field.tensor);
     } else if (field.mode != nullptr) {
       *field.mode = ModeSwitch(field.mode->mode());
     } else {
-      Cell& cell = field.param != nullptr ? static_cast<Cell&>(*field.param) : *field.state;
-      Cell& replacement = replacements[Internals::data(cell)];
-      if (!replacement.has_value()) replacement = Cell(convert(field, cell.value()));
+      TensorCell& cell =
+          field.param != nullptr ? static_cast<TensorCell&>(*field.param) : *field.state;
+      TensorCell& replacement = replacements[Internals::data(cell)];
+      if (!replacement.has_value()) replacement = TensorCell(convert(field, cell.value()));
       cell = replacement;
     }
   }

@@ -7,6 +7,8 @@
 
 namespace ferry {
 
+using detail::Arguments;
+
 /// The dtype that holds values of both.
 DType promoted(DType a, DType b);
 /// The dtype itself if it is floating, else f32.
@@ -16,7 +18,7 @@ inline DType as_floating(DType dtype) { return is_floating(dtype) ? dtype : DTyp
 DType product_dtype(DType a, DType b);
 
 /// Collects the tensors and numbers of one elementwise operation into an expression.
-struct Arguments {
+struct detail::Arguments {
   /// The dtype in which these values meet. Tensors decide it; a number can only raise its kind.
   static DType common_dtype(std::initializer_list<const TensorOrNumber*> values);
   /// Is it an integer outside the range of that integer dtype?

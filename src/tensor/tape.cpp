@@ -45,7 +45,7 @@ Tensor Tape::watch(const Tensor& x) {
   return watched;
 }
 
-void Tape::watch(const Cell& cell) {
+void Tape::watch(const TensorCell& cell) {
   const Tensor watched = watch(cell.value());
   cell_values_[Internals::data(cell).get()] = watched;
 }

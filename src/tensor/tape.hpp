@@ -25,7 +25,7 @@ class Tape {
   /// Returns the same value as a tensor that is watched, while `x` itself is not.
   Tensor watch(const Tensor& x);
   /// From now on, reading the cell gives a watched tensor.
-  void watch(const Cell& cell);
+  void watch(const TensorCell& cell);
 
   /// The gradient of `value` by each watched tensor, in the order of watching. One that `value`
   /// does not depend on holds nothing.

@@ -80,7 +80,7 @@ Tensor Trace::afresh(const Tensor& x) {
   return alias;
 }
 
-Trace::CellUse& Trace::use(const Cell& cell) {
+Trace::CellUse& Trace::use(const TensorCell& cell) {
   const std::shared_ptr<detail::CellData>& data = Internals::data(cell);
   {
     const std::lock_guard lock(data->mutex);
@@ -95,7 +95,7 @@ Trace::CellUse& Trace::use(const Cell& cell) {
   return cells_[place->second];
 }
 
-void Trace::set(const Cell& cell, const Tensor& value) {
+void Trace::set(const TensorCell& cell, const Tensor& value) {
   CellUse& used = use(cell);
   used.value = value;
   used.is_set = true;

@@ -45,8 +45,8 @@ class Trace {
   Tensor add_input(core::Backend& device, const core::Operand& operand);
   /// A tensor with memory becomes a constant.
   int node_of(const Tensor& tensor);
-  Tensor read(const Cell& cell) { return use(cell).value; }
-  void set(const Cell& cell, const Tensor& value);
+  Tensor read(const TensorCell& cell) { return use(cell).value; }
+  void set(const TensorCell& cell, const Tensor& value);
   void depend_on(const ModeUse& mode) { modes_.push_back(mode); }
 
   core::Graph& graph() { return graph_; }
@@ -60,7 +60,7 @@ class Trace {
   Tensor placeholder(core::Backend& device, const core::Operand& operand, int node);
   int add_source(const core::Operand& operand, Source source);
   void keep_to(core::Backend& device);
-  CellUse& use(const Cell& cell);
+  CellUse& use(const TensorCell& cell);
 
   Trace* outer_;
   uint64_t number_;

@@ -1,6 +1,6 @@
 // Training on each kind of data, what the run's files then say, and predicting from them.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <ferry/ferry.hpp>
 

@@ -57,7 +57,7 @@ class Resume : public Command {
   /// Resumes the run in `folder` for two more epochs, and gives its result.
   Json expect_to_end_as_if_unbroken(const std::string& folder) const {
     const std::string rows =
-        checkpoint_notes(scratch.path(folder + "/checkpoint.safetensors")).at("metrics");
+        read_checkpoint_notes(scratch.path(folder + "/checkpoint.safetensors")).at("metrics");
     const std::string epochs = " --epochs " + std::to_string(std::ranges::count(rows, '\n') + 2);
     Json resumed = json_of("train --device cpu --resume --out " + folder + epochs);
     const Json unbroken = json_of(run_of + "--overwrite --out unbroken" + epochs);

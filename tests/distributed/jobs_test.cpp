@@ -1,6 +1,6 @@
 // Jobs of the program in tests/ranks, seen from outside.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 
 #include "cluster.hpp"

@@ -1,6 +1,6 @@
 // `ferry train` under a launcher.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 #include <random>
@@ -76,7 +76,7 @@ class Train : public Cluster {
 
   int64_t finished_epochs(const std::string& run) const {
     return std::ranges::count(
-        checkpoint_notes(scratch.path(run + "/checkpoint.safetensors"))["metrics"], '\n');
+        read_checkpoint_notes(scratch.path(run + "/checkpoint.safetensors"))["metrics"], '\n');
   }
 
   ferry::testing::Scratch scratch;

@@ -1,7 +1,7 @@
 #include "machine.hpp"
 
 #include <elf.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/wait.h>
 
 #include <fstream>

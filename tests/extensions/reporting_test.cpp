@@ -1,6 +1,6 @@
 // What people and programs are told: `ferry doctor`, functional and why_not, errors and warnings.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -83,7 +83,9 @@ TEST_F(Reporting, DoctorShowsEveryProblemOnAMachineWithNoGpu) {
 }
 
 TEST_F(Reporting, ModulesComeFromBesideTheLibraryAndAreVersionChecked) {
-  for (const char* file : {"bin/ferry", "lib/libferry.so", "lib/libferry_core.so"}) {
+  const std::string version = fmt::format(".so.{}.{}", FERRY_VERSION_MAJOR, FERRY_VERSION_MINOR);
+  for (const fs::path file :
+       {std::string("bin/ferry"), "lib/libferry" + version, "lib/ferry/libferry_core" + version}) {
     fs::create_directories((root / "moved" / file).parent_path());
     fs::copy_file(fs::path(FERRY_BUILD_DIR) / file, root / "moved" / file);
   }

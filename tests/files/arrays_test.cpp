@@ -12,7 +12,7 @@ using Names = std::vector<std::string>;
 
 class Arrays : public ::testing::Test {
  protected:
-  OpenedData open(const NamedArrays& arrays, const DataOptions& options = {}) const {
+  OpenedData open(const NpzMembers& arrays, const DataOptions& options = {}) const {
     write_npz(scratch.path("data.npz"), arrays);
     return open_data(scratch.path("data.npz"), options);
   }
@@ -88,8 +88,8 @@ TEST_F(Arrays, AreResizedOnlyIfThatWasAskedFor) {
 TEST_F(Arrays, HoldLabelsOfAnyKind) {
   const Tensor x = ones({2, 3}), one_hot({0.F, 1.F, 1.F, 0.F}, {2, 2});
   EXPECT_TRUE(holds(get_obs(open(x, one_hot).train, {0, 1}).y, {1, 0}));
-  EXPECT_EQ(open(x, one_hot, {.task = Task::regression}).preprocessing.outputs(), 2);
-  EXPECT_EQ(open(x, Tensor({0.5, 2.0}, {2})).preprocessing.task(), Task::regression);
+  EXPECT_EQ(open(x, one_hot, {.task = TaskKind::regression}).preprocessing.outputs(), 2);
+  EXPECT_EQ(open(x, Tensor({0.5, 2.0}, {2})).preprocessing.task(), TaskKind::regression);
 
   const std::string names =
       scratch.write("pets/y.npy", npy_file("<U2", "(2,)", "\xe9\0\0\0\0\0\0\0o\0\0\0x\0\0\0"s));
@@ -127,7 +127,7 @@ TEST_F(Arrays, StayOnDiskIfTheyAreLarge) {
 TEST_F(Arrays, ThatDisagreeAreNamed) {
   const Tensor x = ones({2, 3}), y = arange(2);
   const struct {
-    NamedArrays arrays;
+    NpzMembers arrays;
     Names message;
   } cases[] = {
       {{{"arr_0", x}, {"arr_1", y}}, {"x and y", "\"arr_0\", \"arr_1\""}},

@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <csignal>
 #include <sstream>
@@ -138,7 +138,7 @@ TEST_F(Checkpoints, KeepTiesAndNotesWithoutALoader) {
     const Chain saved = tied_model();
     const Metadata notes = {{"best", "0.5"}, {"format", "mine"}};
     save_checkpoint(saved, setup(rule, saved), path, notes);
-    EXPECT_EQ(checkpoint_notes(path), notes);
+    EXPECT_EQ(read_checkpoint_notes(path), notes);
 
     Chain model = tied_model();
     model[0].as<Dense>().weight.set(zeros({1, 1}));

@@ -99,7 +99,7 @@ TEST(Csv, IsStandardisedByItsTrainingRows) {
   const OpenedData data = open_data(scratch.folder(), {.label = "price", .ignore = {"ID"}});
   const Preprocessing saved = parse_preprocessing(to_string(data.preprocessing));
   EXPECT_EQ(saved, data.preprocessing);
-  EXPECT_EQ(saved.task(), Task::regression);
+  EXPECT_EQ(saved.task(), TaskKind::regression);
   EXPECT_EQ(saved.outputs(), 1);
   EXPECT_TRUE(holds(get_obs(data.train, {0, 1}).x, {-1, 0, 1, 0}));
   EXPECT_TRUE(holds(get_obs(data.train, {0, 1}).y, {-1, 1}));
@@ -119,7 +119,7 @@ TEST(Csv, IsStandardisedByItsTrainingRows) {
 
 TEST(Csv, LabelsSuggestTheTask) {
   const Scratch scratch;
-  const auto classes = [&](const Names& labels, std::optional<Task> task = {}) {
+  const auto classes = [&](const Names& labels, std::optional<TaskKind> task = {}) {
     std::string file = "a,y\n";
     for (const std::string& label : labels) file += "1," + label + "\n";
     return open_data(scratch.write("t.csv", file), {.label = "y", .task = task})
@@ -127,7 +127,7 @@ TEST(Csv, LabelsSuggestTheTask) {
   };
   EXPECT_EQ(classes({"dog", "Cat", "7"}), Names({"7", "Cat", "dog"}));
   EXPECT_EQ(classes({"10", "2.0", "-1"}), Names({"-1", "2", "10"}));
-  EXPECT_EQ(classes({"10", "2"}, Task::regression), Names());
+  EXPECT_EQ(classes({"10", "2"}, TaskKind::regression), Names());
   EXPECT_EQ(classes({"10", "2.5"}), Names());
   Names prices;
   for (int i = 0; i < 30; ++i) prices.push_back(std::to_string(1000 * i));
@@ -137,13 +137,13 @@ TEST(Csv, LabelsSuggestTheTask) {
   EXPECT_TRUE(fails_with<FileError>([&] { classes({"$5", "$7"}); }, {"line 2", "\"$5\""}));
   EXPECT_TRUE(fails_with<FileError>([&] { classes({"1.5 kg", "2 kg"}); }, {"plain number"}));
   EXPECT_EQ(classes({"2nd", "1st"}), Names({"1st", "2nd"}));
-  EXPECT_EQ(classes({"1", "2", "3+"}, Task::classification), Names({"1", "2", "3+"}));
+  EXPECT_EQ(classes({"1", "2", "3+"}, TaskKind::classification), Names({"1", "2", "3+"}));
 
   EXPECT_EQ(classes({"01234", "3", "3.0"}), Names({"3", "01234"}));
   const Names ids = {"9007199254740992", "9007199254740993"};
   EXPECT_EQ(classes({ids[0], ids[1], ids[0]}), ids);
   ::testing::internal::CaptureStderr();
-  const Names sections = classes({"1.10", "1.1", "1.1", "1.2"}, Task::classification);
+  const Names sections = classes({"1.10", "1.1", "1.1", "1.2"}, TaskKind::classification);
   EXPECT_NE(::testing::internal::GetCapturedStderr().find("different classes"), std::string::npos);
   EXPECT_EQ(sections, Names({"1.1", "1.10", "1.2"}));
 }

@@ -154,9 +154,8 @@ TEST(Augment, CropsAndFlipsAnImageAndItsMaskTogether) {
   };
   const Tensor image = row_and_column(places);
   const Dataset data(image, places);
-  const DataLoader loader(augment(data, {.changes = {.min_area = 0.2, .shift = 0.1, .flip = true},
-                                         .size = {32, 32},
-                                         .mask = true}),
+  const DataLoader loader(augment(data, {.min_area = 0.2, .shift = 0.1, .flip = true},
+                                  {.size = {32, 32}, .mask = true}),
                           {.seed = 0});
   std::set<Values> corners;
   int mirrored = 0;
@@ -174,10 +173,10 @@ TEST(Augment, CropsAndFlipsAnImageAndItsMaskTogether) {
   EXPECT_TRUE(holds(get_obs(augment(data, {}), 0).x, values_of(image), 0));
   EXPECT_TRUE(fails_with<ShapeError>(
       [&] {
-        get_obs(augment(Dataset(image, ones({1, 2, 2})), {.mask = true}), 0);
+        get_obs(augment(Dataset(image, ones({1, 2, 2})), {}, {.mask = true}), 0);
       },
       {"[24, 32]", "[2, 2]"}));
-  EXPECT_TRUE(fails_with([&] { augment(data, {.changes = {.min_area = 0}}); }, {"min_area"}));
+  EXPECT_TRUE(fails_with([&] { augment(data, {.min_area = 0}); }, {"min_area"}));
 }
 
 }  // namespace

@@ -80,7 +80,7 @@ TEST(Npz, ReadsEveryTypeThatNumPyWrote) {
   const DType dtypes[] = {DType::f64, DType::f32, DType::f16, DType::i64, DType::i32, DType::i16,
                           DType::i8,  DType::u8,  DType::i32, DType::i64, DType::i64};
   for (const std::string name : {"stored.npz", "compressed64.npz"}) {
-    const NamedArrays arrays = read_npz(beside_program("fixtures/" + name));
+    const NpzMembers arrays = read_npz(beside_program("fixtures/" + name));
     ASSERT_EQ(arrays.size(), 22);
     EXPECT_EQ(arrays.back().first, "big u8");
     for (size_t i = 0; i < arrays.size(); ++i) {
@@ -94,12 +94,12 @@ TEST(Npz, ReadsEveryTypeThatNumPyWrote) {
 
 TEST(Npz, KeepsNamesOrderAndValues) {
   const Scratch scratch;
-  const NamedArrays arrays = {{"z/é", rand({300, 200})},
-                              {"scalar", full({}, 1, DType::boolean)},
-                              {"empty", zeros({0, 3}, DType::i16)}};
+  const NpzMembers arrays = {{"z/é", rand({300, 200})},
+                             {"scalar", full({}, 1, DType::boolean)},
+                             {"empty", zeros({0, 3}, DType::i16)}};
   for (const bool compress : {false, true}) {
     write_npz(scratch.path("a"), arrays, {.compress = compress});
-    const NamedArrays found = read_npz(scratch.path("a"));
+    const NpzMembers found = read_npz(scratch.path("a"));
     ASSERT_EQ(found.size(), arrays.size());
     for (size_t i = 0; i < arrays.size(); ++i) {
       EXPECT_EQ(found[i].first, arrays[i].first);

@@ -63,8 +63,8 @@ TEST_F(FusedAttention, MatchesItsFormulaForwardAndBackward) {
       const Tensor mask =
           (rand({2, 1, test.queries, test.keys}) < 0.7) & (unsqueeze(arange(test.queries), 1) > 0);
       const auto f = [&](const Tensors& in) {
-        AttentionOptions options{.nheads = test.heads, .need_weights = false};
-        if (test.is_masked) options = {in[4], in[5], test.heads, 0, false};
+        AttentionOptions options{.need_weights = false, .nheads = test.heads};
+        if (test.is_masked) options = {in[4], in[5], false, test.heads};
         const std::vector<Param> qkv = {Internals::derived_param(in[0]),
                                         Internals::derived_param(in[1]),
                                         Internals::derived_param(in[2])};

@@ -147,6 +147,12 @@ TEST(Compile, KeepsItsPlansWhenLayersAreCopiedInside) {
   EXPECT_EQ(traces, 2);
 }
 
+TEST(Compile, TakesAVectorOfAnyLength) {
+  const auto joined = compile([](const Tensors& parts) { return 2 * concatenate(parts); });
+  EXPECT_TRUE(holds(joined(Tensors{ones({1})}), {2}));
+  EXPECT_TRUE(holds(joined(Tensors{ones({1}), zeros({2})}), {2, 0, 0}));
+}
+
 TEST(Compile, NestsInGradientsAndInItself) {
   const auto cube = compile([](T x) { return x * x * x; });
   EXPECT_TRUE(holds(gradient(cube, full({}, 2)), {12}));

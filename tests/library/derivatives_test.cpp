@@ -26,7 +26,7 @@ TEST(Derivatives, FollowARuleOfYourOwn) {
   on_every_target([](const Target& on) {
     int calls = 0;
     const auto f = [&](T x) {
-      return sum(with_rule(floor(x), {x, x * x}, [&](T g) {
+      return sum(custom_gradient(floor(x), {x, x * x}, [&](T g) {
         ++calls;
         return std::vector{g, 10 * g};
       }));

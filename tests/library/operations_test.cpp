@@ -144,7 +144,7 @@ const Operation operations[] = {
     {"transposed conv",
      {{2, 4, 3, 2}, {4, 3, 3, 2}},
      [](In x) {
-       return conv_transpose(x[0], x[1], {.stride = 2, .pad = {1, 0}, .groups = 2, .outpad = 1});
+       return conv_transpose(x[0], x[1], {.stride = 2, .pad = {1, 0}, .outpad = 1, .groups = 2});
      }},
 };
 

@@ -13,14 +13,14 @@ Tensor row(const Target& on, const std::vector<float>& values) {
 
 TEST(Convolution, PadsAsAsked) {
   on_every_target([](const Target& on) {
-    const auto run = [&](T x, T w, const ConvolutionOptions& options) {
+    const auto run = [&](T x, T w, const ConvGeometry& options) {
       return on.prepare([&](T a, T b) { return conv(a, b, options); })(x, w);
     };
     EXPECT_TRUE(holds(run(row(on, {1, 2, 3}), row(on, {1, 1}), {}), {3, 5}));
     EXPECT_TRUE(holds(run(on.tensor({1, 2, 3, 4}, {1, 1, 2, 2}),
                           on.tensor({1, 1, 1, 1}, {1, 1, 2, 2}), {.pad = SamePad{}}),
                       {10, 6, 7, 4}));
-    const ConvolutionOptions halving{.stride = 2, .pad = SamePad{}};
+    const ConvGeometry halving{.stride = 2, .pad = SamePad{}};
     EXPECT_TRUE(holds(run(row(on, {1, 2, 3, 4, 5}), row(on, {1, 10}), halving), {21, 43, 5}));
     EXPECT_TRUE(holds(run(row(on, {1, 2, 3, 4, 5, 6}), row(on, {1, 1, 1}), halving), {6, 12, 11}));
   });

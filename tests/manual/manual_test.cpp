@@ -40,6 +40,13 @@ TEST_F(Manual, Distributed) {
 #include "distributed.inc"
 }
 
+TEST_F(Manual, Onnx) {
+  std::filesystem::copy(ferry::testing::beside_program("fixtures/five_garments.onnx"), "model.onnx");
+  const Tensor images = rand({2, 1, 28, 28});
+#include "onnx.inc"
+  EXPECT_EQ(logits.shape(), Shape({2, 5}));
+}
+
 TEST_F(Manual, Reference) {
 #include "reference.inc"
 }

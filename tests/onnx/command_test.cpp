@@ -32,7 +32,7 @@ class RunCommand : public ::testing::Test {
   }
 
   void expect_outputs() const {
-    const NamedArrays arrays = read_npz(scratch.path("y.npz"));
+    const NpzMembers arrays = read_npz(scratch.path("y.npz"));
     ASSERT_EQ(arrays.size(), 2);
     EXPECT_EQ(arrays[0].first, "scores/0");
     EXPECT_TRUE(holds(arrays[0].second, {20, 30, 50, 40}));

@@ -92,7 +92,7 @@ TEST(Loading, ChecksSizesBeforeAllocating) {
 TEST(Loading, ReadsEveryEncodingOfATensor) {
   const Scratch scratch;
   const auto read = [&](const Message& m) {
-    return load_onnx_tensor(scratch.write("t.pb", m.bytes));
+    return read_onnx_tensor(scratch.write("t.pb", m.bytes));
   };
   EXPECT_TRUE(holds(read(tensor_header("", onnx_float, {2}).real(4, 1.5).real(4, -2)), {1.5, -2}));
   EXPECT_TRUE(

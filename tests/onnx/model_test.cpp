@@ -108,7 +108,7 @@ TEST(Model, HasTheGradientsOfFiniteDifferences) {
     SCOPED_TRACE(name);
     const OnnxModel model = f64(fixture(name));
     const Tensor x =
-        f64(load_onnx_tensor(beside_program("fixtures/exported/") + name + "/0/input_0.pb"));
+        f64(read_onnx_tensor(beside_program("fixtures/exported/") + name + "/0/input_0.pb"));
     seed(0);
     const Tensor emphasis = randn(model(x).shape(), DType::f64);
     const auto loss = [&] { return sum(model(x) * emphasis); };
@@ -131,7 +131,7 @@ TEST(Model, RunsInHalfPrecisionAfterACast) {
   for (const char* name : {"attention-opset14", "attention-dynamo", "unet-dynamo"}) {
     SCOPED_TRACE(name);
     const Tensor x =
-        load_onnx_tensor(beside_program("fixtures/exported/") + name + "/0/input_0.pb");
+        read_onnx_tensor(beside_program("fixtures/exported/") + name + "/0/input_0.pb");
     const OnnxModel model = fixture(name);
     const Tensor y = compile(f16(model))(f16(x));
     EXPECT_EQ(y.dtype(), DType::f16);

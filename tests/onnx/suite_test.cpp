@@ -32,7 +32,7 @@ std::vector<fs::path> folders_in(const fs::path& folder) {
 Tensors tensors_in(const fs::path& set, const std::string& kind, size_t count) {
   Tensors tensors;
   for (size_t i = 0; i < count; ++i) {
-    tensors.push_back(load_onnx_tensor(set / (kind + "_" + std::to_string(i) + ".pb")));
+    tensors.push_back(read_onnx_tensor(set / (kind + "_" + std::to_string(i) + ".pb")));
   }
   return tensors;
 }

@@ -51,11 +51,11 @@ std::vector<Case> cases() {
       {"logit_cross_entropy, ignoring", "logits", "labels",
        entropy({.axis = 1, .ignore = 1, .weights = weights})},
       {"logit_cross_entropy, each", "logits", "labels",
-       entropy({.axis = 1, .ignore = 1, .weights = weights, .agg = identity})},
+       entropy({.agg = identity, .axis = 1, .ignore = 1, .weights = weights})},
       {"cross_entropy", "p", "labels",
        with(cross_entropy, {.axis = 1, .ignore = 1, .weights = weights, .eps = eps})},
       {"kl_divergence", "p", "soft", with(kl_divergence, {.axis = 1, .eps = eps})},
-      {"focal_loss", "p", "labels", with(focal_loss, {.axis = 1, .eps = eps, .gamma = 1.5})},
+      {"focal_loss", "p", "labels", with(focal_loss, {.gamma = 1.5, .axis = 1, .eps = eps})},
       {"label_smoothing", "logits", "hot",
        [](In x, In y) {
          return logit_cross_entropy(x, label_smoothing(y, 0.1, {.axis = 1}), {.axis = 1});

@@ -1,3 +1,6 @@
+#include <filesystem>
+#include <variant>
+
 #include "training/checks.hpp"
 
 namespace ferry::testing {
@@ -37,6 +40,42 @@ struct Counting {
   Tensor table = ones({1});
   FERRY_LAYER(weight, calls, table)
 };
+
+struct Holders {
+  std::map<std::string, Param> by_name = {{"left", Param(ones({1}))}};
+  std::map<int, Param> by_number = {{7, Param(ones({2}))}};
+  std::pair<Param, std::tuple<int, Param>> nested = {Param(ones({3})), {0, Param(ones({4}))}};
+  Param array[2] = {Param(ones({5})), Param(ones({6}))};
+  std::filesystem::path note = "passed/over";
+  FERRY_LAYER(by_name, by_number, nested, array, note)
+};
+
+TEST(Parameters, AreFoundInMapsTuplesAndArrays) {
+  Holders model;
+  EXPECT_EQ(paths_of(model), (std::vector<std::string>{"by_name.left", "by_number.7", "nested.0",
+                                                       "nested.1.1", "array.0", "array.1"}));
+  EXPECT_EQ(parameter_count(model), 21);
+  EXPECT_FALSE(clone(model).by_name.at("left").is_same_as(model.by_name.at("left")));
+  EXPECT_EQ(parameter_count(std::tie(model.array[0], model.array[1])), 11);
+}
+
+template <class T>
+concept HasParameters = requires(const T& model) {
+  parameter_count(model);
+};
+template <class T>
+concept ListsAxesBare = requires(const T& x) {
+  sum(x, {0, 1});
+};
+static_assert(HasParameters<std::vector<Dense>> && !HasParameters<int> &&
+              !HasParameters<std::string>);
+// FERRY_LAYER refuses these, where it would otherwise pass over them.
+static_assert(detail::AnyModel<std::shared_ptr<Dense>> &&
+              detail::AnyModel<std::variant<int, Dense>> &&
+              detail::AnyModel<std::reference_wrapper<Dense>>);
+static_assert(!detail::AnyModel<std::shared_ptr<struct Incomplete>> &&
+              !detail::AnyModel<Activation>);
+static_assert(!ListsAxesBare<Tensor>, "it would mean axis 0, kept");
 
 TEST(Casts, LeaveIntegersAlone) {
   const Counting half = f16(Counting{});

@@ -145,7 +145,7 @@ Tensor squared_relu(In input) {
 }
 
 Tensor floor_straight_through(In x) {
-  return with_rule(floor(x), {x}, [](In g) { return std::vector{g}; });
+  return custom_gradient(floor(x), {x}, [](In g) { return std::vector{g}; });
 }
 
 struct SignDescent {

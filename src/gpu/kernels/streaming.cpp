@@ -201,7 +201,7 @@ void add_partial_sums(Assembly& assembly, const Product& product, Region partial
   ReducingJob job = product_job("sum_partials", product);
   job.may_split = false;
   job.serves_any_count = true;
-  job.reduced = {job.reduced[0]};
+  job.reduced.resize(1);
   job.sizes[job.reduced[0]] = splits;
   job.lanes = lanes_along(product.store, job.kept.back(), job.sizes);
   job.lanes.width = std::min(job.lanes.width, 4);

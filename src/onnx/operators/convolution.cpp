@@ -114,7 +114,7 @@ Lowering prepare_conv_transpose(Attributes& attributes) {
     }
     return with_bias(
         conv_transpose(as_factor(call[0], weight), weight,
-                       {windows.stride, Padding(windows.pad), windows.dilation, groups, outpad}),
+                       {windows.stride, Padding(windows.pad), outpad, windows.dilation, groups}),
         call);
   };
 }

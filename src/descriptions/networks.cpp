@@ -1,4 +1,4 @@
-#include "models/networks.hpp"
+#include "descriptions/networks.hpp"
 
 #include <algorithm>
 

@@ -1,0 +1,54 @@
+#pragma once
+
+// What --help prints below the options.
+
+namespace ferry::cli {
+
+constexpr const char* general_help = R"(Examples:
+  ferry train pets/ --out run    Learn from a subfolder of pictures for each class
+  ferry predict run photo.jpg    Apply what that saved
+  ferry doctor                   See which devices work here, and why others do not
+  ferry train --help             A command's own options and examples
+
+Environment:
+  FERRY_DEVICE         The device that --device auto means
+  FERRY_DISABLE        Extensions not to load, as in cudnn,cublas
+  FERRY_QUIET          1 silences warnings
+  FERRY_CACHE_DIR      Where kernels and tuning are kept; by default ~/.cache/ferry
+  FERRY_CUDNN_DIR      Use only the cuDNN in this folder
+  FERRY_LIBRARY_PATH   The only folders to search for NVIDIA's libraries
+  FERRY_LOG            select prints each choice of kernel; ranks, what ranks exchange
+  FERRY_TUNE_SECONDS   The most that a process spends on tuning; by default 60
+  FERRY_PROBE_TIMEOUT  Seconds that a vendor's library may take to start
+  FERRY_RANK_TIMEOUT   Seconds that a rank may be silent before its job is ended
+  OMP_NUM_THREADS      The CPU's threads
+
+The exit status is 0 on success, 1 on a failure and 2 on bad usage.
+)";
+
+constexpr const char* train_examples = R"(  ferry train
+  ferry train pets/ --out run
+  ferry train homes.csv --label price --ignore id
+  ferry train pets/ --model resnet18 --weights model.safetensors --augment crop,flip
+  ferry train --resume --out run --epochs 50
+  mpirun -np 2 ferry train pets/
+)";
+
+constexpr const char* predict_examples = R"(  ferry predict run photo.jpg more_photos/
+  ferry predict run new_homes.csv --json
+)";
+
+constexpr const char* run_examples = R"(  ferry run model.onnx
+  ferry run model.onnx --input x=batch.npy --out outputs.npz
+  ferry run model.onnx --input x=batch.npy --time
+)";
+
+constexpr const char* doctor_examples = R"(  ferry doctor
+  ferry doctor --require cuda,cudnn
+)";
+
+constexpr const char* time_examples = R"(  ferry time convnet-train
+  ferry time resnet50-train --batch 16 --profile
+)";
+
+}  // namespace ferry::cli

@@ -1,0 +1,91 @@
+#pragma once
+
+/* ferry for C, and for any language that can call it. Any thread may call any function.
+ *
+ * A function that can fail returns a status, and sets its results only if that is FERRY_OK.
+ * Text is UTF-8. Tensors are DLPack's DLManagedTensor, from <dlpack/dlpack.h>. */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#pragma GCC visibility push(default)
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct DLManagedTensor;
+
+/** Later releases may add more. */
+typedef enum ferry_status {
+  FERRY_OK = 0,
+  FERRY_ERROR = 1,        /**< Any that is not one of the following, such as a null pointer. */
+  FERRY_SHAPE_ERROR = 2,  /**< Sizes, axes or element types that do not fit together. */
+  FERRY_DEVICE_ERROR = 3, /**< A device that is missing, unusable or failing. */
+  FERRY_MEMORY_ERROR = 4, /**< A device's or the host's memory is full. */
+  FERRY_FILE_ERROR = 5    /**< A file that cannot be read, or does not hold what it should. */
+} ferry_status;
+
+/** Why this thread's latest failure happened, and what to do. It lasts until the next one. */
+const char* ferry_error_message(void);
+
+/** As "0.1.0". */
+const char* ferry_version(void);
+
+/* The machine. Names last for good. */
+
+/** The number of usable devices. */
+ferry_status ferry_device_count(size_t* count);
+/** "cpu", which is first, "cuda:0" or "opencl:0". */
+ferry_status ferry_device_name(size_t index, const char** name);
+/** The one that FERRY_DEVICE names; else a CUDA GPU, else an OpenCL GPU, else the CPU. */
+ferry_status ferry_default_device(const char** name);
+/** What `ferry doctor` prints. It lasts until this thread asks for another report. */
+ferry_status ferry_doctor_report(const char** text);
+/** Likewise for `ferry doctor --json`. */
+ferry_status ferry_doctor_report_json(const char** json);
+
+/* Settings for the whole process, as in settings.hpp. A null folder or handler undoes its own. */
+
+typedef void (*ferry_warning_handler)(const char* warning, void* context);
+
+ferry_status ferry_set_allow_tf32(int allow);
+ferry_status ferry_set_deterministic(int deterministic);
+ferry_status ferry_set_workspace_limit(int64_t bytes);
+ferry_status ferry_set_threads(int count);
+ferry_status ferry_set_cache_folder(const char* folder);
+ferry_status ferry_set_warning_handler(ferry_warning_handler handler, void* context);
+
+/* Models. */
+
+typedef struct ferry_model ferry_model;
+
+/** Loads what `ferry train` saved, if `path` is a folder or ends in ".safetensors", and else an
+ * ONNX file. `device` is a device's name, or "auto" or null for the default one. */
+ferry_status ferry_model_load(const char* path, const char* device, ferry_model** model);
+/** Outputs that it gave stay valid. Null is ignored. */
+void ferry_model_free(ferry_model* model);
+
+/** These two give 0 for null. */
+size_t ferry_model_input_count(const ferry_model* model);
+size_t ferry_model_output_count(const ferry_model* model);
+/** A JSON object with `device`; `inputs` and `outputs`, each a list of `name`, `dtype` and `shape`;
+ * and a trained model's `classes` and table `columns`. It lasts as long as the model. */
+ferry_status ferry_model_describe(const ferry_model* model, const char** json);
+
+/** Runs the model, and waits for it. The first run with each set of shapes compiles and tunes.
+ *
+ * The inputs are on the CPU or on CUDA, with any strides, and all writes to them have finished.
+ * They stay the caller's: ferry reads only their `dl_tensor`, and only during the call. That is
+ * their first member, so a pointer to any DLTensor may be cast.
+ *
+ * It gives the first `output_count` outputs. They are new, row-major, and on the first input's
+ * device. The caller may write to them, and calls each one's `deleter` once all its work on that
+ * one has finished. */
+ferry_status ferry_model_run(const ferry_model* model, const struct DLManagedTensor* const* inputs,
+                             size_t input_count, struct DLManagedTensor** outputs,
+                             size_t output_count);
+
+#ifdef __cplusplus
+}
+#endif
+#pragma GCC visibility pop

@@ -1,0 +1,29 @@
+#pragma once
+
+// Between C++'s exceptions and C's codes.
+
+#include "ferry/error.hpp"
+#include "ferry/ferry.h"
+
+namespace ferry::c {
+
+/// For the exception that is being handled. It keeps the message for `ferry_error_message`.
+ferry_status status_of_exception() noexcept;
+
+template <class Action>
+ferry_status attempt(const Action& action) noexcept {
+  try {
+    action();
+    return FERRY_OK;
+  } catch (...) {
+    return status_of_exception();
+  }
+}
+
+template <class T>
+T* not_null(T* pointer, const char* name) {
+  if (pointer == nullptr) throw Error(std::string("The argument `") + name + "` is null.");
+  return pointer;
+}
+
+}  // namespace ferry::c

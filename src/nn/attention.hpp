@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ferry/attention.hpp"
+
+namespace ferry {
+
+/// `dot_product_attention`. `packed` holds nothing, or the tensor that q, k and v are thirds of.
+OutputAndWeights attend_to(const Tensor& q, const Tensor& k, const Tensor& v,
+                           const AttentionOptions& options, const Tensor& packed);
+
+/// Throws unless it is boolean.
+void check_mask(const Tensor& mask);
+
+}  // namespace ferry
