@@ -1,0 +1,27 @@
+# Builds ferry without root, as on a cluster:
+#
+#   conda env create -f environment.yml && conda activate ferry && scripts/build
+#
+# What this builds starts on any x86-64 Linux with glibc 2.28 or later.
+name: ferry
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gxx=12
+  - gxx_linux-64=12
+  - sysroot_linux-64=2.28
+  - cmake>=3.25
+  - ninja
+  - ccache
+  - pkg-config
+  - cli11
+  - dlpack
+  - fmt
+  - libexif
+  - libhwy
+  - libjpeg-turbo
+  - libpng
+  - nlohmann_json
+  - zlib
+  - onednn=3.*=omp_*
