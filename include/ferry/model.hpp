@@ -5,6 +5,7 @@
 
 #include <iterator>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <typeinfo>
@@ -104,9 +105,32 @@ concept TupleLike = requires {
   std::tuple_size<T>::value;
 };
 
+template <class T>
+concept Pointer = !std::is_function_v<T> && requires {
+  typename std::iter_reference_t<T>;
+};
+
+template <class T>
+concept Variant = requires(T& variant) {
+  variant.valueless_by_exception();
+};
+
+template <class T>
+concept Reference = requires(T& reference) {
+  static_cast<typename T::type&>(reference.get());
+};
+
+template <class T>
+using ElementOf = std::remove_cvref_t<decltype(*std::begin(std::declval<T&>()))>;
+
 /// Is it a layer or a leaf, or does it hold or refer to one?
 template <class Qualified>
 constexpr bool has_parts();
+
+template <class Tuple, size_t... I>
+constexpr bool any_has_parts(std::index_sequence<I...> /*positions*/) {
+  return (has_parts<std::tuple_element_t<I, Tuple>>() || ...);
+}
 
 template <template <class...> class Wrapper, class... Alternatives>
 constexpr bool any_has_parts(const Wrapper<Alternatives...>* /*type*/) {
@@ -120,21 +144,12 @@ constexpr bool has_parts() {
     return true;
   } else if constexpr (Iterable<T>) {
     // A path is a range of paths.
-    using Element = std::remove_cvref_t<decltype(*std::begin(std::declval<T&>()))>;
-    if constexpr (!std::is_same_v<Element, T>) return has_parts<Element>();
+    if constexpr (!std::is_same_v<ElementOf<T>, T>) return has_parts<ElementOf<T>>();
   } else if constexpr (TupleLike<T>) {
-    return []<size_t... I>(std::index_sequence<I...>) {
-      return (has_parts<std::tuple_element_t<I, T>>() || ...);
-    }
-    (std::make_index_sequence<std::tuple_size_v<T>>());
-  } else if constexpr (!std::is_function_v<T> && requires(T & handle) { *handle; }) {
-    return has_parts<decltype(*std::declval<T&>())>();
-  } else if constexpr (
-      requires(T & variant) { variant.valueless_by_exception(); } ||
-      requires(T & reference) {
-        typename T::type;
-        reference.get();
-      }) {
+    return any_has_parts<T>(std::make_index_sequence<std::tuple_size_v<T>>());
+  } else if constexpr (Pointer<T>) {
+    return has_parts<std::iter_reference_t<T>>();
+  } else if constexpr (Variant<T> || Reference<T>) {
     return any_has_parts(static_cast<T*>(nullptr));
   }
   return false;
@@ -193,16 +208,8 @@ class Fields {
     [[maybe_unused]] int count = 0;
     if constexpr (requires { holder.has_value(), *holder; }) {
       if (holder.has_value()) add(path, *holder);
-    } else if constexpr (requires {
-                           typename T::mapped_type;
-                           std::string(holder.begin()->first);
-                         }) {
-      for (auto& entry : holder) add(child_path(path, std::string(entry.first)), entry.second);
-    } else if constexpr (requires {
-                           typename T::mapped_type;
-                           std::to_string(holder.begin()->first);
-                         }) {
-      for (auto& entry : holder) add(child_path(path, std::to_string(entry.first)), entry.second);
+    } else if constexpr (requires { typename T::mapped_type; }) {
+      for (auto& entry : holder) add(child_path(path, key_name(entry.first)), entry.second);
     } else if constexpr (Iterable<T>) {
       for (auto&& element : holder) add(child_path(path, std::to_string(count++)), element);
     } else if constexpr (TupleLike<T>) {
@@ -214,6 +221,8 @@ class Fields {
     }
   }
 
+  static std::string key_name(std::string_view key) { return std::string(key); }
+  static std::string key_name(int64_t key) { return std::to_string(key); }
   static std::string next_name(const char*& names);
   void add_leaf(Field field);
   /// Makes the layer the current one, and returns the one that was.

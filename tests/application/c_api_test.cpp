@@ -133,7 +133,7 @@ TEST_F(CApi, AppliesATrainedFolderAsPredictDoes) {
          {pixels, pixels.to(DType::i64), pixels.to(DType::f32), unsqueeze(pixels, 1) / 255}) {
       const Tensor y = run(model, {x})[0];
       for (int i = 0; i < 5; ++i) {
-        EXPECT_EQ(one_cold(y, classes)[i], expected[i]["label"]);
+        EXPECT_EQ(one_cold(y, classes)[i], expected[i]["label"].get<std::string>());
         EXPECT_NEAR(max(select(y, 0, i)).item<double>(), expected[i]["probability"].get<double>(),
                     1e-5);
       }
