@@ -6,7 +6,6 @@
 name: ferry
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - gxx=12
   - gxx_linux-64=12
