@@ -6,6 +6,8 @@ add_executable(ferry_cli ${sources})
 target_link_libraries(ferry_cli PRIVATE ferry ferry_core CLI11::CLI11 nlohmann_json::nlohmann_json)
 # The command spends its time inside the library, so optimising it would only slow the build.
 target_compile_options(ferry_cli PRIVATE -O0)
+# Then the names of its templates would be half of its size.
+target_link_options(ferry_cli PRIVATE $<$<CONFIG:Release>:-s>)
 set_target_properties(ferry_cli PROPERTIES
   OUTPUT_NAME ferry
   INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/../lib/ferry")
