@@ -15,8 +15,7 @@ namespace {
 using Tensors = std::vector<Tensor>;
 
 void describe(const OnnxModel& model, bool json) {
-  int64_t count = 0;
-  for (const Param& param : trainables(model)) count += param.shape().elements();
+  const int64_t count = parameter_count(model);
   if (json) {
     return print_json({{"inputs", json_of(model.inputs())},
                        {"outputs", json_of(model.outputs())},
@@ -28,10 +27,7 @@ void describe(const OnnxModel& model, bool json) {
 }
 
 Tensor read_tensor(const std::string& path) {
-  const core::InputFile file(path);
-  std::string start(std::min<int64_t>(file.size(), 6), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  return start == "\x93NUMPY" ? read_npy(path) : read_onnx_tensor(path);
+  return core::InputFile(path).start(6) == "\x93NUMPY" ? read_npy(path) : read_onnx_tensor(path);
 }
 
 /// A name may hold "=" too, so the model's own names say where it ends.

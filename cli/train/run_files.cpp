@@ -9,7 +9,6 @@
 #include "ferry/elementwise.hpp"
 #include "ferry/inspection.hpp"
 #include "ferry/parameters.hpp"
-
 #include "report.hpp"
 #include "settings.hpp"
 
@@ -40,9 +39,7 @@ std::string started_settings(const std::string& folder) {
   const std::filesystem::path path = std::filesystem::path(folder) / RunFolder::started;
   if (!std::filesystem::exists(path)) return "";
   const core::InputFile file(path);
-  std::string text(file.size(), '\0');
-  file.read(0, std::as_writable_bytes(std::span(text)));
-  return text;
+  return file.start(file.size());
 }
 
 std::string folder_to_resume(const TrainOptions& given) {

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
@@ -105,6 +106,12 @@ void InputFile::read(int64_t offset, std::span<std::byte> bytes) const {
     offset += got;
     bytes = bytes.subspan(got);
   }
+}
+
+std::string InputFile::start(int64_t most) const {
+  std::string bytes(std::min(size_, most), '\0');
+  read(0, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
 }
 
 void replace_file(const std::string& path, const std::function<void(const WriteBytes&)>& produce) {

@@ -22,6 +22,8 @@ class InputFile {
   int descriptor() const { return descriptor_; }
   /// Fills all of `bytes`, or throws.
   void read(int64_t offset, std::span<std::byte> bytes) const;
+  /// Its first bytes, or all that it has.
+  std::string start(int64_t most) const;
 
  private:
   std::string path_;

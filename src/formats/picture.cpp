@@ -128,9 +128,7 @@ Picture decode_picture(const std::string& source, std::string_view file,
 // Not mapped, because each unmapping interrupts all of a loader's threads.
 Bytes read_picture_file(const std::string& path) {
   const core::InputFile file(path);
-  std::string start(std::min(file.size(), telling_bytes), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  checked_format(path, start, file.size());
+  checked_format(path, file.start(telling_bytes), file.size());
   return make_bytes(path, file.size(),
                     [&](std::span<char> bytes) { file.read(0, std::as_writable_bytes(bytes)); });
 }

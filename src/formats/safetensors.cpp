@@ -43,8 +43,7 @@ struct Header {
 };
 
 std::string read_header_text(const core::InputFile& file) {
-  std::string start(std::min<int64_t>(file.size(), 64), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
+  const std::string start = file.start(64);
   uint64_t length = 0;
   std::memcpy(&length, start.data(), std::min(start.size(), sizeof length));
   if (start.empty() || length > longest_header) {
