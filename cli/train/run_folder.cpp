@@ -48,14 +48,6 @@ std::vector<std::string> missing_folders(const fs::path& folder) {
   return missing;
 }
 
-/// A run that is killed while it saves leaves `replace_file`'s temporary file, which may be large.
-void remove_temporaries(const fs::path& folder) {
-  std::error_code ignored;
-  for (const fs::path& path : fs::directory_iterator(folder, ignored)) {
-    if (matches(path, ".ferry-????????????????")) fs::remove(path, ignored);
-  }
-}
-
 }  // namespace
 
 RunFolder::RunFolder(const std::string& folder, Earlier earlier)
@@ -63,9 +55,8 @@ RunFolder::RunFolder(const std::string& folder, Earlier earlier)
   std::error_code error;
   fs::create_directories(folder_, error);
   if (error) throw unusable(folder_, error.message());
-  const bool was_killed = lock();
+  lock();
   check(earlier);
-  if (was_killed) remove_temporaries(folder_);
 }
 
 RunFolder::~RunFolder() {
@@ -132,8 +123,7 @@ void RunFolder::remove(const char* file) const { fs::remove(path(file)); }
 
 // The system drops the lock when the process ends, however it ends. A cluster's file system may
 // have no locks, which is no reason not to train.
-bool RunFolder::lock() {
-  const bool was_there = has(lock_file);
+void RunFolder::lock() {
   const int file = ::open(path(lock_file).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (file < 0) throw unusable(folder_, std::strerror(errno));
   const bool is_held = ::flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
@@ -144,7 +134,6 @@ bool RunFolder::lock() {
     throw unusable(folder_, "another run is using it");
   }
   lock_ = file;
-  return was_there;
 }
 
 void RunFolder::check(Earlier earlier) const {
@@ -156,7 +145,11 @@ void RunFolder::check(Earlier earlier) const {
     if (!fs::is_regular_file(path(file))) {
       throw unusable(folder_, fmt::format("its {} is not a file", file));
     }
-    if (earlier != Earlier::refuse) continue;
+    if (earlier != Earlier::refuse) {
+      // Otherwise it would be found after an epoch's work, with some of the files replaced.
+      if (!core::is_read_only(path(file))) continue;
+      throw unusable(folder_, fmt::format("its {} is read-only", file));
+    }
     throw FileError(fmt::format(
         "{} exists already. Name another folder with --out, {}or replace it with --overwrite.",
         path(file), has(checkpoint) ? "continue that run with --resume, " : ""));

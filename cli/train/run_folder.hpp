@@ -47,8 +47,7 @@ class RunFolder {
   RunFolder(std::string folder, std::vector<std::string> made)
       : folder_(std::move(folder)), made_(std::move(made)) {}
 
-  /// Gives whether a run that was killed had left its lock file.
-  bool lock();
+  void lock();
   void check(Earlier earlier) const;
 
   std::string folder_;

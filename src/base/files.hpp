@@ -33,8 +33,12 @@ class InputFile {
 
 using WriteBytes = std::function<void(std::span<const std::byte>)>;
 
+/// For this process. `replace_file` refuses such a file.
+bool is_read_only(const std::string& path);
+
 /// Makes the file hold what `produce` writes. Whatever happens on the way, a crash included, the
-/// path leads to the whole of either the old contents or the new.
+/// path leads to the whole of either the old contents or the new. Symbolic links, permissions and,
+/// as far as the user may, the owner are kept. Other hard links keep the old contents.
 void replace_file(const std::string& path, const std::function<void(const WriteBytes&)>& produce);
 
 }  // namespace ferry::core
