@@ -21,7 +21,7 @@ template <class L>
 concept Layer = !std::is_same_v<L, AnyLayer> && GivesTensor<L, Tensor>;
 
 /// A part of a model, of any type. It is copied as that type would be.
-class AnyPart {
+class AnyPart : public Located<AnyPart> {
  public:
   AnyPart(const AnyPart& other);
   AnyPart& operator=(const AnyPart& other);
@@ -42,7 +42,7 @@ class AnyPart {
   }
 
   std::string description() const { return held_->description(); }
-  void ferry_fields(Fields& fields, const std::string& path) { held_->add(fields, path); }
+  void ferry_fields(Fields& fields, const std::string& path);
 
  protected:
   template <class L>

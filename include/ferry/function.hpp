@@ -16,6 +16,9 @@ concept GivesTensor = std::is_invocable_r_v<Tensor, const F&, const Argument&>;
 template <class F, class Argument>
 concept PlainFunction = !HasFields<F> && GivesTensor<F, Argument>;
 
+/// Throws if the function is a struct that holds a parameter.
+void require_plain(const Fields& function);
+
 enum class LayerPolicy { refused, allowed };
 
 template <class F, class Argument, LayerPolicy layers>
@@ -28,7 +31,12 @@ class Function {
  public:
   Function(Tensor (*f)(const Argument&)) : f_(f) {}
   template <Accepted<Argument, layers> F>
-  Function(F f) : f_(std::move(f)) {}
+  Function(F f) : f_(std::move(f)) {
+    if constexpr (layers == LayerPolicy::refused && std::is_same_v<Argument, Tensor> &&
+                  !std::is_trivially_copyable_v<F>) {
+      if (const F* held = f_.template target<F>()) require_plain(Fields::surveyed("", *held));
+    }
+  }
 
   Tensor operator()(const Argument& argument) const { return f_(argument); }
 

@@ -4,6 +4,7 @@
 // follow from that list.
 
 #include <iterator>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -16,10 +17,17 @@
 /// Names a layer's parts: Params, States, Tensors, ModeSwitches, other layers, and optionals,
 /// containers, tuples and maps of those. Anything else in the list is passed over, but a pointer to
 /// a part does not compile: copies of the model would share it, even after a move.
+///
+/// `setup`, saving and loading throw if a field holds a parameter that the model does not name.
 #define FERRY_LAYER(...)                                                                  \
   void ferry_fields(::ferry::detail::Fields& ferry_list, const std::string& ferry_path) { \
     ferry_list.add_named(ferry_path, #__VA_ARGS__ __VA_OPT__(, ) __VA_ARGS__);            \
   }
+
+/// Names the fields whose parameters are meant to be no part of the model, as a teacher's are. They
+/// are not trained, moved or saved.
+#define FERRY_FIXED(...) \
+  void ferry_fixed(::ferry::detail::Fields& ferry_list) const { ferry_list.pass_over(__VA_ARGS__); }
 
 #pragma GCC visibility push(default)
 namespace ferry {
@@ -86,6 +94,14 @@ struct Field {
   int module = -1;  ///< The position in `Fields::modules` of the layer that has it, if one does.
 };
 
+/// The bytes of one of the objects that a model is made of.
+struct Footprint {
+  std::string path;
+  const void* start;
+  size_t bytes;
+  const std::type_info* type;  ///< Null if it cannot hold a parameter that goes unnamed.
+};
+
 template <class T>
 concept HasFields = requires(T& layer, Fields& fields) {
   layer.ferry_fields(fields, std::string());
@@ -122,6 +138,17 @@ concept Reference = requires(T& reference) {
 
 template <class T>
 using ElementOf = std::remove_cvref_t<decltype(*std::begin(std::declval<T&>()))>;
+
+template <class T>
+concept Optional = requires(T& holder) {
+  holder.has_value(), *holder;
+};
+
+/// It owns its elements, and is not one of them itself, as a JSON value is.
+template <class T>
+concept Container = Iterable<T> && !std::is_same_v<typename T::value_type, T> && requires {
+  typename T::allocator_type;
+};
 
 /// Is it a layer or a leaf, or does it hold or refer to one?
 template <class Qualified>
@@ -169,8 +196,27 @@ class Fields {
     add("", const_cast<Model&>(model));
   }
 
+  /// The same, but it throws if the model holds a parameter that is not among them, or has two
+  /// leaves under one name.
+  template <class Model>
+  static Fields complete(const char* caller, const Model& model) {
+    Fields fields = surveyed("", const_cast<Model&>(model));
+    fields.require_complete(caller);
+    return fields;
+  }
+
+  /// With the footprints.
+  template <class T>
+  static Fields surveyed(const std::string& path, T& part) {
+    Fields fields;
+    fields.surveys_ = true;
+    fields.add(path, part);
+    return fields;
+  }
+
   template <class T>
   void add(const std::string& path, T& part) {
+    if (surveys_) survey(path, part);
     if constexpr (std::is_same_v<T, Param>) {
       if (part.has_value()) add_leaf({.path = path, .param = &part});
     } else if constexpr (std::is_same_v<T, State>) {
@@ -194,6 +240,12 @@ class Fields {
     (add(child_path(path, next_name(names)), parts), ...);
   }
 
+  /// No unnamed parameters are looked for in these.
+  template <class... Parts>
+  void pass_over(const Parts&... parts) {
+    if (surveys_) (add_footprint("", std::addressof(parts), sizeof(Parts), nullptr), ...);
+  }
+
   static std::string child_path(const std::string& path, const std::string& name) {
     return path.empty() ? name : path + "." + name;
   }
@@ -201,12 +253,40 @@ class Fields {
   const std::vector<Field>& list() const { return list_; }
   /// Each layer before its parts. A wrapper gives way to a layer that it lists under its own path.
   const std::vector<Module>& modules() const { return modules_; }
+  /// Each object before those within it.
+  const std::vector<Footprint>& footprints() const { return footprints_; }
 
  private:
   template <class T>
+  void survey(const std::string& path, const T& part) {
+    // What is trivial to copy holds no Param, and has no vector.
+    if constexpr (!std::is_function_v<T> && !std::is_trivially_copyable_v<T>) {
+      constexpr bool is_opaque = HasFields<T> || !(AnyModel<T> || Optional<T> || Container<T>);
+      add_footprint(path, std::addressof(part), sizeof(T), is_opaque ? &typeid(T) : nullptr);
+      if constexpr (requires { part.ferry_fixed(*this); }) part.ferry_fixed(*this);
+      // `add` goes into the containers that have parts.
+      if constexpr (!AnyModel<T> && Optional<T>) {
+        if (part.has_value()) survey(path, *part);
+      } else if constexpr (!AnyModel<T> && Container<T>) {
+        survey_elements(path, part);
+      }
+    }
+  }
+
+  template <class T>
+  void survey_elements([[maybe_unused]] const std::string& path, const T& container) {
+    if constexpr (requires { typename T::mapped_type; }) {
+      for (const auto& entry : container) survey(path, entry.second);
+    } else if constexpr (!std::is_trivially_copyable_v<typename T::value_type>) {
+      int count = 0;
+      for (const auto& element : container) survey(child_path(path, key_name(count++)), element);
+    }
+  }
+
+  template <class T>
   void add_contents(const std::string& path, T& holder) {
     [[maybe_unused]] int count = 0;
-    if constexpr (requires { holder.has_value(), *holder; }) {
+    if constexpr (Optional<T>) {
       if (holder.has_value()) add(path, *holder);
     } else if constexpr (requires { typename T::mapped_type; }) {
       for (auto& entry : holder) add(child_path(path, key_name(entry.first)), entry.second);
@@ -225,6 +305,9 @@ class Fields {
   static std::string key_name(int64_t key) { return std::to_string(key); }
   static std::string next_name(const char*& names);
   void add_leaf(Field field);
+  void add_footprint(const std::string& path, const void* start, size_t bytes,
+                     const std::type_info* type);
+  void require_complete(const char* caller) const;
   /// Makes the layer the current one, and returns the one that was.
   int enter(const std::string& path, const void* layer, const std::type_info& type,
             std::string (*describe)(const void*));
@@ -232,6 +315,8 @@ class Fields {
   std::vector<Field> list_;
   std::vector<Module> modules_;
   int current_ = -1;
+  bool surveys_ = false;
+  std::vector<Footprint> footprints_;
 };
 
 /// Gives the model new cells that hold `convert` of the old ones' values, keeping its ties.

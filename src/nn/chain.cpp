@@ -7,7 +7,7 @@
 
 namespace ferry {
 
-detail::AnyPart::AnyPart(const AnyPart& other) : held_(other.held_->copy()) {}
+detail::AnyPart::AnyPart(const AnyPart& other) : Located(other), held_(other.held_->copy()) {}
 
 detail::AnyPart& detail::AnyPart::operator=(const AnyPart& other) {
   if (this != &other) held_.reset(other.held_->copy());
@@ -15,6 +15,11 @@ detail::AnyPart& detail::AnyPart::operator=(const AnyPart& other) {
 }
 
 detail::AnyPart::~AnyPart() = default;
+
+void detail::AnyPart::ferry_fields(Fields& fields, const std::string& path) {
+  fields.pass_over(*this);
+  held_->add(fields, path);
+}
 
 AnyLayer::AnyLayer(Tensor (*f)(const Tensor&))
     : AnyPart(std::in_place, f), call_(call<decltype(f)>) {}

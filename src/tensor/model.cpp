@@ -37,6 +37,11 @@ void Fields::add_leaf(Field field) {
   list_.push_back(std::move(field));
 }
 
+void Fields::add_footprint(const std::string& path, const void* start, size_t bytes,
+                           const std::type_info* type) {
+  footprints_.push_back({path, start, bytes, type});
+}
+
 int Fields::enter(const std::string& path, const void* layer, const std::type_info& type,
                   std::string (*describe)(const void*)) {
   const int outer = current_;
