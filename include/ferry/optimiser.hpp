@@ -50,8 +50,11 @@ class ModelPart {
 };
 
 /// A rule and its state for one model. It can be moved, saved and loaded as a model can, and
-/// copies share their state. A file holds the learning rates, counts, moments and loss scale; the
-/// rules' other settings, and what is frozen, are the program's.
+/// copies share their state. A file holds the rules' names, learning rates, counts, moments and
+/// loss scale; the rules' other settings, and what is frozen, are the program's.
+///
+/// It works in f32 or wider. Of an f16 or bf16 parameter it updates an f32 copy, so that steps too
+/// small for the half type still add up.
 class Optimiser {
  public:
   Optimiser(const Optimiser& other);
@@ -59,10 +62,13 @@ class Optimiser {
   ~Optimiser();
 
   /// The learning rate of the next update, schedule included, for the part's first parameter.
-  /// Like `loss_scale`, it waits for the device.
+  /// Like the next two, it waits for the device.
   double eta(const ModelPart& part = {}) const;
   /// 1 unless `mixed_precision` is f16.
   double loss_scale() const;
+  /// How many updates since `setup` or a move were skipped because something was not finite. Those
+  /// that only lowered the loss scale do not count.
+  int64_t skipped_updates() const;
 
   void ferry_fields(detail::Fields& fields, const std::string& path);
 
@@ -75,9 +81,9 @@ class Optimiser {
 
 namespace detail {
 Optimiser setup(const Rule& rule, const Fields& model, const SetupOptions& options);
-/// `wanted` is a 0-d boolean, or holds nothing for true.
-void update(const Optimiser& optimiser, const Fields& model, const Gradients& gradients,
-            const UpdateOptions& options, const Tensor& wanted = {});
+/// `wanted` is a 0-d boolean, or holds nothing for true. Gives whether the update was made.
+Tensor update(const Optimiser& optimiser, const Fields& model, const Gradients& gradients,
+              const UpdateOptions& options, const Tensor& wanted = {});
 ValueAndGradients with_gradient(const std::function<Tensor()>& f, const Fields& model,
                                 const Optimiser& optimiser);
 }  // namespace detail
@@ -86,7 +92,7 @@ ValueAndGradients with_gradient(const std::function<Tensor()>& f, const Fields& 
 template <detail::AnyModel Model>
 [[nodiscard]] Optimiser setup(const Rule& rule, const Model& model,
                               const SetupOptions& options = {}) {
-  return detail::setup(rule, detail::Fields(model), options);
+  return detail::setup(rule, detail::Fields::complete("setup", model), options);
 }
 
 /// `with_gradient(f, model)` in the optimiser's mixed precision, and without the work for frozen
@@ -100,6 +106,10 @@ auto with_gradient(F&& f, const Model& model, const Optimiser& optimiser) {
 
 /// Takes one step. Parameters find their state by path, and tied ones are updated once.
 /// A parameter without a gradient is left as it is, with a warning unless it is frozen.
+///
+/// If a gradient is not finite, or a parameter or the rule's state would cease to be, nothing
+/// changes. That is decided on the device, so nothing waits, and it works inside `compile`.
+/// Infinities that a parameter holds already stay as they are.
 template <detail::AnyModel Model>
 void update(const Optimiser& optimiser, const Model& model, const Gradients& gradients,
             const UpdateOptions& options = {}) {
@@ -112,7 +122,11 @@ void update(const Optimiser& optimiser, const Model& model, const Gradients& gra
 /// Leaves the parameters, and what the rule remembers of them, as they are until `thaw`.
 void freeze(const Optimiser& optimiser, const ModelPart& part = {});
 void thaw(const Optimiser& optimiser, const ModelPart& part = {});
-/// Sets the learning rate of each rule that has one.
+/// Multiplies the learning rate that `eta()` gives, now and for the rest of the schedule. Parts
+/// with rates of their own keep their proportions.
+void scale_eta(const Optimiser& optimiser, double factor);
+void scale_eta(const Optimiser& optimiser, const ModelPart& part, double factor);
+/// Sets the `eta` of each rule that has one, which a schedule then multiplies.
 void adjust(const Optimiser& optimiser, double eta);
 void adjust(const Optimiser& optimiser, const ModelPart& part, double eta);
 /// Gives each rule of this one's type all its settings, the learning rate among them:

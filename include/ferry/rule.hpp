@@ -22,6 +22,7 @@
 
 #include <memory>
 #include <optional>
+#include <typeinfo>
 #include <vector>
 
 #include "ferry/tensor.hpp"
@@ -31,7 +32,7 @@ namespace ferry {
 
 /// What a rule knows about one parameter. Half-precision values arrive as f32.
 struct RuleInputs {
-  Tensor param;
+  Tensor param;                 ///< With 0 in place of infinities, which no step moves.
   Tensor gradient;              ///< In a chain, what the rule before gave.
   std::vector<Tensor> state;    ///< What the rule assigns here is kept for the next update.
   Tensor rate;                  ///< 0-d: the learning rate, times the schedule.
@@ -50,6 +51,7 @@ concept Applies = requires(const R& rule, RuleInputs& in) {
 /// One rule, of any type.
 struct Stage {
   virtual ~Stage() = default;
+  virtual const std::type_info& type() const = 0;
   virtual std::optional<double> eta() const = 0;
   /// If it is not 0, later stages run only once in this many updates, and the count starts again.
   virtual int64_t period() const = 0;
@@ -63,6 +65,7 @@ template <class R>
 struct StageOf final : Stage {
   explicit StageOf(const R& rule) : rule(rule) {}
 
+  const std::type_info& type() const override { return typeid(R); }
   std::optional<double> eta() const override {
     if constexpr (requires { rule.eta; }) return rule.eta;
     return {};
@@ -98,14 +101,13 @@ class Rule {
   Rule(const R& rule) : Rule(new detail::StageOf<R>(rule)) {}
 
  protected:
-  Rule(const std::vector<Rule>& rules, bool keeps_masters);
+  explicit Rule(const std::vector<Rule>& rules);
 
  private:
   friend detail::OptimiserData;
   explicit Rule(const detail::Stage* owned);
 
   std::vector<std::shared_ptr<const detail::Stage>> stages_;
-  bool keeps_masters_ = false;
 };
 
 /// Applies rules from left to right, each to what the one before gave:
@@ -113,14 +115,14 @@ class Rule {
 class OptimiserChain : public Rule {
  public:
   template <class... Rules>
-  explicit OptimiserChain(const Rules&... rules) : Rule(std::vector<Rule>{Rule(rules)...}, false) {}
+  explicit OptimiserChain(const Rules&... rules) : Rule(std::vector<Rule>{Rule(rules)...}) {}
 };
 
-/// For a model in f16 or bf16: the rule updates an f32 copy of each parameter, so that steps too
-/// small for the half type still add up. For an f32 model, see `SetupOptions::mixed_precision`.
+/// The rule itself, since every optimiser updates an f32 copy of an f16 or bf16 parameter.
+/// For an f32 model, see `SetupOptions::mixed_precision`.
 class MixedPrecision : public Rule {
  public:
-  explicit MixedPrecision(const Rule& rule) : Rule(std::vector<Rule>{rule}, true) {}
+  explicit MixedPrecision(const Rule& rule) : Rule(std::vector<Rule>{rule}) {}
 };
 
 }  // namespace ferry

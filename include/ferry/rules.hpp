@@ -211,7 +211,8 @@ struct ClipGrad {
 struct ClipNorm {
   double omega = 10;
   double p = 2;  ///< 1 or more, or infinity.
-  /// A norm that is not finite throws on the CPU, outside `compile`. Otherwise it gives NaN.
+  /// Whether `update` throws at a gradient that is not finite, on the CPU and outside `compile`.
+  /// Either way, and everywhere, that update is not made.
   bool throws = true;
 
   std::vector<Tensor> init(const Tensor& param) const;

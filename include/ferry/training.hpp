@@ -15,13 +15,14 @@ namespace ferry {
 namespace detail {
 ValueAndGradients train_step(const std::function<Tensor()>& loss, const Fields& model,
                              const Optimiser& optimiser, const Batch& batch);
-/// Throws if it is not finite.
-double read_loss(const Tensor& loss, int64_t batch);
+/// Throws if it is not finite, or if the optimiser has come to skip more updates than `skipped`.
+double read_loss(const Tensor& loss, int64_t batch, const Optimiser& optimiser, int64_t skipped);
 }  // namespace detail
 
 /// Takes the gradient of `loss(model, batch.x, batch.y)`, updates the model, and returns both.
-/// If the loss is not finite, the model, its running statistics and the optimiser stay as they
-/// were. That is decided on the device, so nothing waits, and it works inside `compile`.
+/// If the loss is not finite, or `update` skips the step, the model, its running statistics and
+/// the optimiser stay as they were. That is decided on the device, so nothing waits, and it works
+/// inside `compile`.
 /// `loss` may return a tuple, as for `with_gradient`.
 template <class Loss, detail::AnyModel Model>
 auto train_step_with_gradient(const Loss& loss, const Model& model, const Batch& batch,
@@ -44,7 +45,8 @@ struct EpochOptions {
 };
 
 /// One epoch: a `train_step` for each Batch of `data`. Returns the mean of their losses.
-/// It throws at the first loss that is not finite, with the model as it was before that batch.
+/// It throws at the first loss, gradient or update that is not finite, with the model as it was
+/// before that batch. A gradient that a lower loss scale may mend only skips its step.
 template <class Loss, detail::AnyModel Model, class Data>
 double train(const Loss& loss, const Model& model, const Data& data, const Optimiser& optimiser,
              const EpochOptions& options = {}) {
@@ -52,13 +54,14 @@ double train(const Loss& loss, const Model& model, const Data& data, const Optim
     return detail::loss_in(train_step(loss, model, {x, y}, optimiser));
   };
   const auto compiled = compile(step);
+  const int64_t skipped = optimiser.skipped_updates();
   double total = 0;
   int64_t batches = 0;
   for (const Batch& batch : data) {
     const Tensor value = !options.compile      ? step(batch.x, batch.y)
                          : batch.y.has_value() ? compiled(batch.x, batch.y)
                                                : compiled(batch.x);
-    total += detail::read_loss(value, batches++);
+    total += detail::read_loss(value, batches++, optimiser, skipped);
   }
   return batches > 0 ? total / static_cast<double>(batches) : 0;
 }

@@ -1,9 +1,10 @@
 // Changing the settings of an optimiser that has been set up.
 
-#include <typeinfo>
+#include <cmath>
 #include <utility>
 
 #include "ferry/elementwise.hpp"
+#include "optim/checks.hpp"
 #include "optim/optimiser_data.hpp"
 
 namespace ferry {
@@ -11,7 +12,8 @@ namespace {
 
 using detail::Stage;
 
-void set_rates(const State& rates, const std::vector<size_t>& positions, double eta) {
+void set_rates(const State& rates, const std::vector<size_t>& positions,
+               const TensorOrNumber& eta) {
   std::vector<bool> is_chosen(rates.size(0));
   for (const size_t position : positions) is_chosen[position] = true;
   rates.set(where(Tensor(is_chosen, rates.shape()).to(rates.device()), eta, rates));
@@ -38,11 +40,22 @@ void thaw(const Optimiser& optimiser, const ModelPart& part) {
   set_frozen("thaw", optimiser, part, false);
 }
 
+void scale_eta(const Optimiser& optimiser, double factor) { scale_eta(optimiser, {}, factor); }
+
+void scale_eta(const Optimiser& optimiser, const ModelPart& part, double factor) {
+  require_setting(std::isfinite(factor) && factor >= 0, "scale_eta", "a factor of 0 or more",
+                  factor);
+  const OptimiserData& data = OptimiserData::of(optimiser);
+  // The rates of a chain multiply, so the later ones are left alone.
+  const State& rates = data.stages[data.stage_with_rate("scale_eta")].eta;
+  set_rates(rates, data.find("scale_eta", part), rates * factor);
+}
+
 void adjust(const Optimiser& optimiser, double eta) { adjust(optimiser, {}, eta); }
 
 void adjust(const Optimiser& optimiser, const ModelPart& part, double eta) {
   const OptimiserData& data = OptimiserData::of(optimiser);
-  require_rate("adjust", data);
+  data.stage_with_rate("adjust");
   const std::vector<size_t> positions = data.find("adjust", part);
   for (const StageState& stage : data.stages) {
     if (stage.eta.has_value()) set_rates(stage.eta, positions, checked_rate("adjust", eta));
@@ -62,7 +75,7 @@ void adjust(const Optimiser& optimiser, const ModelPart& part, const Rule& rule)
     bool is_found = false;
     for (size_t stage = 0; stage < data.stages.size(); ++stage) {
       const Stage& present = *treatments[0].stages[stage];
-      if (typeid(present) != typeid(wanted)) continue;
+      if (present.type() != wanted.type()) continue;
       if (kept != data.stages[stage].of_param[positions[0]].size() ||
           wanted.period() != present.period()) {
         throw Error("adjust: these settings need another state than the rule has. Call setup.");

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <functional>
 
 #include "ferry/elementwise.hpp"
 #include "ferry/reductions.hpp"
@@ -11,14 +12,37 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-Tensor p_norm(const Tensor& x, double p) {
-  if (p == 2) return sqrt(sum(square(x)));
-  if (p == INFINITY) return max(abs(x));
-  return pow(sum(pow(abs(x), p)), 1 / p);
+/// What scales a norm down to `most`.
+Tensor shrinkage(const Tensor& norm, const TensorOrNumber& most) {
+  return where(norm <= most, 1, most / norm);
 }
 
-/// What scales a norm down to `most`.
-Tensor shrinkage(const Tensor& norm, double most) { return where(norm <= most, 1, most / norm); }
+/// Of the 2-norm of all of them together.
+Tensor shrinkage_of_length(const Tensors& gradients, double most) {
+  const auto length = [&](const auto& scaled) {
+    Tensor total = sum(square(scaled(gradients.at(0))));
+    for (size_t i = 1; i < gradients.size(); ++i) total += sum(square(scaled(gradients[i])));
+    return sqrt(total);
+  };
+  const Tensor plain = length(std::identity());
+  if (is_readable(plain) && std::isfinite(plain.item<double>())) return shrinkage(plain, most);
+  // The squares of a gradient that has exploded overflow, so a second sum is taken in larger units.
+  // Its floor keeps ordinary gradients' squares from being subnormal, which is slow on a CPU.
+  const double unit = plain.dtype() == DType::f64 ? 0x1p600 : 0x1p84;
+  const double least = plain.dtype() == DType::f64 ? 0x1p200 : 0x1p24;
+  const Tensor coarse =
+      length([&](const Tensor& g) { return maximum(abs(g), least) * (1 / unit); });
+  return where(isfinite(plain), shrinkage(plain, most), shrinkage(coarse, most / unit));
+}
+
+Tensor shrinkage_of_norm(const Tensor& gradient, double p, double most) {
+  if (p == 2) return shrinkage_of_length({gradient}, most);
+  const Tensor peak = max(abs(gradient));
+  if (p == INFINITY) return shrinkage(peak, most);
+  // In units of the largest element, no power overflows.
+  const Tensor unit = where(peak > 0, peak, 1);
+  return shrinkage(pow(sum(pow(abs(gradient) / unit, p)), 1 / p), most / unit);
+}
 
 }  // namespace
 
@@ -51,14 +75,18 @@ Tensors ClipNorm::init(const Tensor& /*param*/) const {
 
 Tensor ClipNorm::apply(RuleInputs& in) const {
   if (in.gradient.elements() == 0) return in.gradient;
-  const Tensor norm = p_norm(in.gradient, p);
-  if (throws && is_readable(norm) && !std::isfinite(norm.item<double>())) {
-    throw Error(fmt::format(
-        "ClipNorm: the gradient of a parameter of shape {} has a norm of {}. Lower the learning "
-        "rate, and check the data for NaN and infinity.",
-        in.gradient.shape(), norm.item<double>()));
+  const Tensor factor = shrinkage_of_norm(in.gradient, p, omega);
+  // An infinite norm gives a factor of 0, and NaN gives NaN.
+  if (throws && is_readable(factor) && !(factor.item<double>() > 0)) {
+    const auto peak = max(abs(in.gradient)).item<double>();
+    if (!std::isfinite(peak)) {
+      throw Error(fmt::format(
+          "ClipNorm: the gradient of a parameter of shape {} has a norm of {}. Lower the learning "
+          "rate, and check the data for NaN and infinity.",
+          in.gradient.shape(), peak));
+    }
   }
-  return in.gradient * shrinkage(norm, omega);
+  return in.gradient * factor;
 }
 
 Tensors ClipGlobalNorm::init(const Tensor& /*param*/) const {
@@ -67,9 +95,7 @@ Tensors ClipGlobalNorm::init(const Tensor& /*param*/) const {
 }
 
 Tensor ClipGlobalNorm::overall(const Tensors& gradients) const {
-  Tensor total = sum(square(gradients.at(0)));
-  for (size_t i = 1; i < gradients.size(); ++i) total += sum(square(gradients[i]));
-  return shrinkage(sqrt(total), omega);
+  return shrinkage_of_length(gradients, omega);
 }
 
 Tensor ClipGlobalNorm::apply(RuleInputs& in) const { return in.gradient * in.overall; }

@@ -1,7 +1,6 @@
 #include "optim/loss_scale.hpp"
 
 #include "ferry/elementwise.hpp"
-#include "ferry/reductions.hpp"
 
 namespace ferry {
 namespace {
@@ -17,20 +16,14 @@ LossScale LossScale::on(const Device& device) {
   return {State(full({}, first_factor).to(device)), State(zeros({}, DType::i64).to(device))};
 }
 
-Tensor LossScale::judge(const std::vector<Tensor>& gradients, const Tensor& wanted) const {
-  // 0 times a finite number is 0, so unlike a plain sum this one cannot overflow by itself.
-  Tensor probe = zeros_like(factor);
-  for (const Tensor& gradient : gradients) probe += sum(0 * gradient);
-  const Tensor fits = isfinite(probe);
-
-  const Tensor streak = where(fits, good_updates + 1, 0);
+Tensor LossScale::follow(const Tensor& was_taken, const Tensor& overflowed) const {
+  const Tensor streak = where(was_taken, good_updates + 1, where(overflowed, 0, good_updates));
   const Tensor grows = streak >= updates_before_growth;
-  const Tensor next_streak = where(grows, 0, streak);
-  const Tensor next_factor =
-      clip(factor * where(fits, where(grows, 2.0, 1.0), 0.5), least_factor, greatest_factor);
-  good_updates.set(wanted.has_value() ? where(wanted, next_streak, good_updates) : next_streak);
-  factor.set(wanted.has_value() ? where(wanted, next_factor, factor) : next_factor);
-  return wanted.has_value() ? wanted & fits : fits;
+  Tensor shrinks = overflowed & (factor > least_factor);
+  good_updates.set(where(grows, 0, streak));
+  factor.set(
+      minimum(where(shrinks, factor / 2, where(grows, factor * 2, factor)), greatest_factor));
+  return shrinks;
 }
 
 }  // namespace ferry

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "ferry/model.hpp"
 
 namespace ferry {
@@ -13,9 +11,9 @@ struct LossScale {
 
   static LossScale on(const Device& device);
 
-  /// Moves the factor on, and gives whether the update should happen: it is `wanted` (which holds
-  /// nothing for true) and no gradient overflowed. One that is not wanted leaves the factor alone.
-  Tensor judge(const std::vector<Tensor>& gradients, const Tensor& wanted) const;
+  /// Moves the factor on after a step, and gives whether that lowered it. The arguments are 0-d
+  /// booleans. A step that was skipped for another cause than its gradients leaves it alone.
+  Tensor follow(const Tensor& was_taken, const Tensor& overflowed) const;
 };
 
 }  // namespace ferry

@@ -9,6 +9,7 @@
 #include "base/lists.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/views.hpp"
+#include "nn/local_name.hpp"
 #include "nn/precision.hpp"
 #include "optim/optimiser_data.hpp"
 #include "tensor/data.hpp"
@@ -75,26 +76,15 @@ double checked_rate(const char* caller, double eta) {
   throw Error(fmt::format("{}: expected a learning rate of 0 or more, found {}.", caller, eta));
 }
 
-void require_rate(const char* caller, const OptimiserData& data) {
-  const auto has_rate = [](const StageState& stage) { return stage.eta.has_value(); };
-  if (std::ranges::any_of(data.stages, has_rate)) return;
-  throw Error(fmt::format(
-      "{}: the optimiser's rule has no learning rate. Chain it with Descent to give it one.",
-      caller));
-}
-
 std::string describe_param(const std::string& path) {
   return path.empty() ? "the parameter" : "parameter " + path;
 }
 
 Rule::Rule(const Stage* owned) : stages_{std::shared_ptr<const Stage>(owned)} {}
 
-Rule::Rule(const std::vector<Rule>& rules, bool keeps_masters) : keeps_masters_(keeps_masters) {
+Rule::Rule(const std::vector<Rule>& rules) {
   if (rules.empty()) throw Error("OptimiserChain: expected at least one rule.");
-  for (const Rule& rule : rules) {
-    core::extend(stages_, rule.stages_);
-    keeps_masters_ |= rule.keeps_masters_;
-  }
+  for (const Rule& rule : rules) core::extend(stages_, rule.stages_);
 }
 
 ModelPart::ModelPart(const Fields& fields) : params_(std::in_place) {
@@ -119,17 +109,31 @@ Optimiser OptimiserData::make(const Rule& rule, const Fields& model, const Setup
   for (const auto& stage : rule.stages_) {
     data->stages.push_back(first_state(*stage, params, roster->precision));
   }
-  const bool keeps_masters = rule.keeps_masters_ || options.mixed_precision != DType::f32;
   for (const Param& param : params) {
-    const bool is_half = size_of(param.dtype()) == 2;
-    data->masters.push_back(keeps_masters && is_half ? State(widened(param)) : State());
+    data->masters.push_back(size_of(param.dtype()) == 2 ? State(widened(param)) : State());
   }
   if (options.schedule) {
-    require_rate("setup with a schedule", *data);
+    data->stage_with_rate("setup with a schedule");
     data->updates = State(zeros({}, DType::i64).to(data->device()));
   }
   if (options.mixed_precision == DType::f16) data->loss_scale = LossScale::on(data->device());
   return Optimiser(std::move(data));
+}
+
+std::string OptimiserData::rule_names() const {
+  const std::shared_ptr<const Treatments> present = treatments();
+  std::vector<std::string> names;
+  for (const auto& stage : present->front().stages) names.push_back(local_name(stage->type()));
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+size_t OptimiserData::stage_with_rate(const char* caller) const {
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    if (stages[stage].eta.has_value()) return stage;
+  }
+  throw Error(fmt::format(
+      "{}: the optimiser's rule has no learning rate. Chain it with Descent to give it one.",
+      caller));
 }
 
 Tensor OptimiserData::rates(size_t stage) const {
@@ -185,15 +189,17 @@ Optimiser& Optimiser::operator=(const Optimiser& other) {
 Optimiser::~Optimiser() = default;
 
 double Optimiser::eta(const ModelPart& part) const {
-  require_rate("eta", *data_);
-  size_t stage = 0;
-  while (!data_->stages[stage].eta.has_value()) ++stage;
-  return select(data_->rates(stage), 0, data_->find("eta", part)[0]).item<double>();
+  const Tensor rates = data_->rates(data_->stage_with_rate("eta"));
+  return select(rates, 0, data_->find("eta", part)[0]).item<double>();
 }
 
 double Optimiser::loss_scale() const {
   const State& factor = data_->loss_scale.factor;
   return factor.has_value() ? factor.value().item<double>() : 1;
+}
+
+int64_t Optimiser::skipped_updates() const {
+  return data_->unsaved().skipped_updates.value().item<int64_t>();
 }
 
 void Optimiser::ferry_fields(Fields& fields, const std::string& path) {

@@ -56,6 +56,11 @@ struct detail::OptimiserData {
   Device device() const { return owner().device(); }
   const State& owner() const { return stages[0].count; }
   std::shared_ptr<const Treatments> treatments() const { return settings.read(owner()); }
+  Unsaved& unsaved() const { return settings.unsaved(owner()); }
+  /// The types of its rules, as files name them: "ClipNorm, Adam".
+  std::string rule_names() const;
+  /// The first that has a learning rate. Throws if none has.
+  size_t stage_with_rate(const char* caller) const;
   /// [parameters]: the stage's learning rates in the next update. Holds nothing if it has none.
   Tensor rates(size_t stage) const;
   /// The positions of the part's parameters. Throws if there are none.
@@ -69,8 +74,6 @@ struct detail::OptimiserData {
 
 /// Throws unless it is finite and not negative.
 double checked_rate(const char* caller, double eta);
-/// Throws unless some stage has a learning rate.
-void require_rate(const char* caller, const OptimiserData& data);
 /// "parameter 0.weight"
 std::string describe_param(const std::string& path);
 

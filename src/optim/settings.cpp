@@ -24,7 +24,16 @@ void Settings::write(const TensorCell& owner, Treatments treatments) const {
   const std::lock_guard lock(family_->mutex);
   Version& current = version(owner);
   current.guard.set(Mode::test);
-  current = {std::make_shared<Treatments>(std::move(treatments))};
+  current = {std::make_shared<Treatments>(std::move(treatments)), {}, current.unsaved};
+}
+
+Unsaved& Settings::unsaved(const TensorCell& owner) const {
+  const std::lock_guard lock(family_->mutex);
+  std::shared_ptr<Unsaved>& cells = version(owner).unsaved;
+  if (!cells) {
+    cells = std::make_shared<Unsaved>(Unsaved{State(zeros({}, DType::i64).to(owner.device()))});
+  }
+  return *cells;
 }
 
 void Settings::prepare_to_move(const TensorCell& owner) {

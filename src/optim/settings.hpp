@@ -16,9 +16,16 @@ struct Treatment {
 
 using Treatments = std::vector<Treatment>;
 
-/// The part of an optimiser that can change but is not a tensor. It has to behave as the cells do:
-/// copies share it, a moved optimiser has its own, and compiled steps notice a change. A move only
-/// replaces cells, so the settings are filed under one of them, the `owner`.
+/// Cells that are in no file and no `state`, and that a moved optimiser starts afresh.
+struct Unsaved {
+  State skipped_updates;
+  /// By position, for the parameters that were cast to f16 or bf16 after `setup`.
+  std::map<size_t, State> masters = {};
+};
+
+/// The part of an optimiser that can change but is not among its fields. It has to behave as the
+/// cells do: copies share it, a moved optimiser has its own, and compiled steps notice a change. A
+/// move only replaces cells, so the settings are filed under one of them, the `owner`.
 class Settings {
  public:
   Settings() = default;
@@ -27,6 +34,8 @@ class Settings {
   /// Inside `compile`, the plan then lasts until the next `write`.
   std::shared_ptr<const Treatments> read(const TensorCell& owner) const;
   void write(const TensorCell& owner, Treatments treatments) const;
+  /// It lasts as long as the owner.
+  Unsaved& unsaved(const TensorCell& owner) const;
   /// Lets this copy keep the present settings if its cells are replaced.
   void prepare_to_move(const TensorCell& owner);
 
@@ -34,6 +43,7 @@ class Settings {
   struct Version {
     std::shared_ptr<const Treatments> treatments;
     ModeSwitch guard = {};
+    std::shared_ptr<Unsaved> unsaved = {};
   };
   struct Family {
     std::mutex mutex;

@@ -7,6 +7,8 @@
 #include "ferry/elementwise.hpp"
 #include "ferry/views.hpp"
 #include "optim/checks.hpp"
+#include "optim/soundness.hpp"
+#include "tensor/data.hpp"
 
 namespace ferry {
 namespace {
@@ -19,27 +21,44 @@ double improvement(const StoppingOptions& options, double old_score, double new_
 
 ValueAndGradients detail::train_step(const std::function<Tensor()>& loss, const Fields& model,
                                      const Optimiser& optimiser, const Batch& batch) {
-  std::vector<std::pair<const State*, Tensor>> before;
+  std::vector<std::pair<const Field*, Tensor>> before;
   for (const Field& field : model.list()) {
-    if (field.state != nullptr) before.emplace_back(field.state, field.state->value());
+    if (field.state != nullptr) before.emplace_back(&field, field.state->value());
   }
   ValueAndGradients result = with_gradient(loss, model, optimiser);
+  std::erase_if(before, [](const auto& entry) {
+    const Tensor now = entry.first->state->value();
+    return Internals::data(now).identity == Internals::data(entry.second).identity;
+  });
   const Tensor is_sound = isfinite(reshape(result.value, {}));
   const bool has_samples = batch.x.has_value() && batch.x.rank() > 0;
-  update(optimiser, model, result.gradients, {.samples = has_samples ? batch.x.size(0) : 1},
-         is_sound);
-  // The forward pass has already mixed the batch into the running statistics.
-  for (const auto& [state, value] : before) state->set(where(is_sound, *state, value));
+  const Tensor was_taken = update(optimiser, model, result.gradients,
+                                  {.samples = has_samples ? batch.x.size(0) : 1}, is_sound);
+  // The forward pass has already mixed the batch into the running statistics. The loss of a rank
+  // without samples stops no update, but its statistics are no better.
+  const Tensor stands = was_taken & is_sound;
+  for (const auto& [field, old] : before) {
+    const Tensor now = field->state->value();
+    const Tensor is_spoilt = is_unsound(now, soundness_of(model, *field));
+    field->state->set(where(stands & !is_spoilt, now, old));
+  }
   return result;
 }
 
-double detail::read_loss(const Tensor& loss, int64_t batch) {
+double detail::read_loss(const Tensor& loss, int64_t batch, const Optimiser& optimiser,
+                         int64_t skipped) {
   const auto value = loss.item<double>();
-  if (std::isfinite(value)) return value;
+  if (!std::isfinite(value)) {
+    throw Error(fmt::format(
+        "train: the loss of batch {} (from 0) is {}, so training stopped before its update. Lower "
+        "the learning rate, and check the data for NaN and infinity.",
+        batch, value));
+  }
+  if (optimiser.skipped_updates() == skipped) return value;
   throw Error(fmt::format(
-      "train: the loss of batch {} (from 0) is {}, so training stopped before its update. Lower "
-      "the learning rate, and check the data for NaN and infinity.",
-      batch, value));
+      "train: the loss of batch {} (from 0) is {}, but its gradient or its update is not finite, "
+      "so training stopped before that update. {}",
+      batch, value, advice_on_skipped_updates));
 }
 
 std::function<bool()> patience(std::function<bool()> predicate, int64_t wait) {

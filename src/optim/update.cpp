@@ -1,5 +1,6 @@
-// One step of an optimiser. Whether a step is skipped may be known only on the device, so every
-// write is a choice between the new value and the old.
+// One step of an optimiser. All the new values are worked out and checked before the first is
+// written. The verdict may be known only on the device, so every write is a choice between the new
+// value and the old.
 
 #include <unordered_set>
 #include <utility>
@@ -11,7 +12,11 @@
 #include "ferry/views.hpp"
 #include "nn/precision.hpp"
 #include "nn/readable.hpp"
+#include "optim/guard.hpp"
 #include "optim/optimiser_data.hpp"
+#include "optim/rematerialiser.hpp"
+#include "optim/soundness.hpp"
+#include "tensor/trace.hpp"
 
 namespace ferry {
 namespace {
@@ -74,46 +79,58 @@ Tensor wide_value(const Param& param, const State& master) {
   return where(master.value().to(param.dtype()) == param, master, widened(param));
 }
 
-/// Which parameters an update reaches, as booleans on the device: 0-d, or one for each parameter.
-class Gate {
- public:
-  /// A tensor that holds nothing lets all through.
-  explicit Gate(Tensor open) : open_(std::move(open)) {}
+/// A decay of an infinite element would be infinite, or NaN if its rate is 0.
+Tensor finite_part(const Tensor& value) {
+  static const Pointwise f([](const Tensor& x) { return where(isfinite(x), x, 0); });
+  return f(value);
+}
 
-  void narrow(const Tensor& open) { open_ = open_.has_value() ? open_ & open : open; }
-
-  /// For a cell that is 0-d or has an element for each parameter.
-  void set_all(const TensorCell& cell, const Tensor& value) const { set(cell, value, open_); }
-  void set_one(size_t position, const TensorCell& cell, const Tensor& value) const {
-    set(cell, value, open_.has_value() && open_.rank() > 0 ? select(open_, 0, position) : open_);
-  }
-
- private:
-  static void set(const TensorCell& cell, const Tensor& value, const Tensor& open) {
-    const Tensor rounded = value.to(cell.dtype());
-    cell.set(open.has_value() ? where(open, rounded, cell) : rounded);
-  }
-
-  Tensor open_;
-};
+/// Of two booleans, either of which may hold nothing for true.
+Tensor both(const Tensor& a, const Tensor& b) {
+  if (!a.has_value()) return b;
+  return b.has_value() ? a & b : a;
+}
 
 class Update {
  public:
-  Update(const OptimiserData& data, std::vector<Pupil> pupils, const Tensor& wanted)
-      : data_(data), treatments_(data.treatments()), pupils_(std::move(pupils)), gate_(wanted) {
-    if (pupils_.size() == data.masters.size()) return;
-    std::vector<int64_t> takes_part(data.masters.size());
-    for (const Pupil& pupil : pupils_) takes_part[pupil.position] = 1;
-    takes_part_ = Tensor(takes_part, {takes_part.size()}).to(data.device());
+  /// Works out the new values, shows them to the guard, and changes nothing.
+  Update(const OptimiserData& data, std::vector<Pupil> pupils, Guard& guard)
+      : data_(data), treatments_(data.treatments()), pupils_(std::move(pupils)), guard_(guard) {
+    if (pupils_.size() != data.masters.size()) {
+      std::vector<int64_t> takes_part(data.masters.size());
+      for (const Pupil& pupil : pupils_) takes_part[pupil.position] = 1;
+      takes_part_ = Tensor(takes_part, {takes_part.size()}).to(data.device());
+    }
+    for (size_t stage = 0; stage < data_.stages.size(); ++stage) run_stage(stage);
+    if (data_.updates.has_value()) phases_[0].writes.push_back({&data_.updates, data_.updates + 1});
   }
 
-  void run() {
-    const Gate whole = gate_;
-    for (size_t stage = 0; stage < data_.stages.size(); ++stage) run_stage(stage);
-    if (data_.updates.has_value()) whole.set_all(data_.updates, data_.updates + 1);
+  /// `goes_ahead` is a 0-d boolean, or holds nothing for true.
+  void commit(const Tensor& goes_ahead) {
+    Tensor open = goes_ahead;
+    for (Phase& phase : phases_) {
+      open = both(open, phase.is_due);
+      for (auto& [cell, value, position] : phase.writes) {
+        const Tensor fresh = rematerialiser_.copy_of(std::exchange(value, {}));
+        const bool picks = position && open.has_value() && open.rank() > 0;
+        cell->set(open.has_value() ? where(picks ? select(open, 0, *position) : open, fresh, *cell)
+                                   : fresh);
+      }
+    }
   }
 
  private:
+  struct Write {
+    const TensorCell* cell;
+    Tensor value;
+    /// Of its parameter. Without one, the cell is 0-d or has an element for each parameter.
+    std::optional<size_t> position = {};
+  };
+  /// The writes between two rules that accumulate.
+  struct Phase {
+    Tensor is_due = {};  ///< For each parameter. Holds nothing in the first phase.
+    std::vector<Write> writes = {};
+  };
   /// What a rule works out once for all its parameters.
   struct Shared {
     std::vector<Tensor> factors;
@@ -127,8 +144,8 @@ class Update {
     const Tensor next = done + (takes_part_.has_value() ? takes_part_ : TensorOrNumber(1));
     const Tensor counts = next.to(data_.roster->precision);
     const Tensor rates = data_.rates(index);
-    const Gate gate = gate_;
-    if (period > 1) gate_.narrow(next == period);
+    const size_t phase = phases_.size() - 1;
+    if (period > 1) phases_.push_back({next == period});
 
     std::unordered_map<const Stage*, Shared> shared = prepare(index, rates, counts);
     for (Pupil& pupil : pupils_) {
@@ -137,7 +154,8 @@ class Update {
       const auto own = [&](const Tensor& all) {
         return all.has_value() ? select(all, 0, pupil.position) : all;
       };
-      RuleInputs in = {.param = wide_value(*pupil.field->param, data_.masters[pupil.position]),
+      const Tensor value = wide_value(*pupil.field->param, master_of(pupil));
+      RuleInputs in = {.param = finite_part(value),
                        .gradient = pupil.step,
                        .state = {cells.begin(), cells.end()},
                        .rate = own(rates),
@@ -145,16 +163,23 @@ class Update {
                        .overall = shared[&rule].overall};
       for (const Tensor& factor : shared[&rule].factors) in.factors.push_back(own(factor));
       pupil.step = rule.apply(in);
-      for (size_t i = 0; i < cells.size(); ++i) {
-        gate.set_one(pupil.position, cells[i], in.state.at(i));
-      }
-      if (index + 1 == data_.stages.size()) move(pupil, in.param);
+      for (size_t i = 0; i < cells.size(); ++i) propose(phase, pupil, cells[i], in.state.at(i));
+      if (index + 1 == data_.stages.size()) move(pupil, value);
     }
-    gate.set_all(state.count, next);
+    phases_[phase].writes.push_back({&state.count, next});
   }
 
   const Stage& rule_of(const Pupil& pupil, size_t index) const {
     return *(*treatments_)[pupil.position].stages[index];
+  }
+
+  const State& master_of(const Pupil& pupil) const {
+    const Param& param = *pupil.field->param;
+    const State& saved = data_.masters[pupil.position];
+    if (saved.has_value() || size_of(param.dtype()) != 2) return saved;
+    State& late = data_.unsaved().masters[pupil.position];
+    if (!late.has_value()) late = State(zeros(param.shape()).to(param.device()));
+    return late;
   }
 
   /// `adjust` may have given parts of the model rules of their own.
@@ -172,24 +197,61 @@ class Update {
     return shared;
   }
 
-  void move(Pupil& pupil, const Tensor& value) const {
+  // Values that are not due yet are checked too. So a gradient that would make an accumulated
+  // update overflow is turned away before it joins the sum, where it would block all later ones.
+  void propose(size_t phase, const Pupil& pupil, const TensorCell& cell, const Tensor& value) {
+    const Tensor rounded = value.to(cell.dtype());
+    if (rounded.shape() != cell.shape()) {
+      throw ShapeError(fmt::format("update: for {}, the rule gave shape {} in place of {}.",
+                                   describe_param(pupil.field->path), rounded.shape(),
+                                   cell.shape()));
+    }
+    const bool is_param = &cell == pupil.field->param;
+    guard_.check(&pupil - pupils_.data(), rounded, is_param ? cell.value() : Tensor());
+    phases_[phase].writes.push_back({&cell, rounded, pupil.position});
+  }
+
+  void move(Pupil& pupil, const Tensor& value) {
     const Tensor moved = value - std::exchange(pupil.step, {});
-    const State& master = data_.masters[pupil.position];
-    gate_.set_one(pupil.position, *pupil.field->param, moved);
-    if (master.has_value()) gate_.set_one(pupil.position, master, moved);
+    propose(phases_.size() - 1, pupil, *pupil.field->param, moved);
+    if (const State& master = master_of(pupil); master.has_value()) {
+      phases_.back().writes.push_back({&master, moved.to(master.dtype()), pupil.position});
+    }
   }
 
   const OptimiserData& data_;
   std::shared_ptr<const Treatments> treatments_;
   std::vector<Pupil> pupils_;
-  Gate gate_;
+  Guard& guard_;
+  /// A plan that kept the checked values until the verdict would write and read them all once more.
+  Rematerialiser rematerialiser_;
+  std::vector<Phase> phases_ = {Phase()};
   Tensor takes_part_;  ///< 1 or 0 for each parameter. Holds nothing if all do.
 };
 
+/// Does the books of a step, and gives whether it is to be taken.
+Tensor judge(const OptimiserData& data, const Guard::Verdict& verdict, const Tensor& wanted) {
+  Tensor is_taken = both(wanted, verdict.all_is_finite);
+  Tensor is_lost = !is_taken;
+  if (data.loss_scale.factor.has_value()) {
+    is_lost = is_lost & !data.loss_scale.follow(is_taken, both(wanted, verdict.blames_gradients));
+  }
+  const State& skipped = data.unsaved().skipped_updates;
+  skipped.set(skipped + is_lost.to(DType::i64));
+  if (is_readable(is_lost) && is_lost.item<bool>() &&
+      (!wanted.has_value() || wanted.item<bool>())) {
+    core::warn_once(
+        fmt::format("An update was skipped, since its gradient or its result is not "
+                    "finite. {}",
+                    advice_on_skipped_updates));
+  }
+  return is_taken;
+}
+
 }  // namespace
 
-void detail::update(const Optimiser& optimiser, const Fields& model, const Gradients& gradients,
-                    const UpdateOptions& options, const Tensor& wanted) {
+Tensor detail::update(const Optimiser& optimiser, const Fields& model, const Gradients& gradients,
+                      const UpdateOptions& options, const Tensor& wanted) {
   const OptimiserData& data = OptimiserData::of(optimiser);
   std::vector<Pupil> pupils = pupils_of("update", data, model);
   drop_unreached(pupils, gradients);
@@ -204,16 +266,27 @@ void detail::update(const Optimiser& optimiser, const Fields& model, const Gradi
     proposal.params.push_back(*pupil.field->param);
     proposal.gradients.push_back(widened(gradients[*pupil.field->param]));
   }
+  // From here on all ranks have the same numbers, and so reach the same verdict.
   if (data.agree) data.agree(proposal);
   for (size_t i = 0; i < pupils.size(); ++i) pupils[i].step = proposal.gradients[i];
-  Tensor goes_ahead = data.loss_scale.factor.has_value()
-                          ? data.loss_scale.judge(proposal.gradients, proposal.wanted)
-                          : proposal.wanted;
-  if (goes_ahead.has_value() && is_readable(goes_ahead)) {
-    if (!goes_ahead.item<bool>()) return;
-    goes_ahead = {};
+  Guard guard(proposal.gradients, data.device());
+
+  // ClipNorm may throw at such a gradient, but not for callers that expect the step to be skipped.
+  const bool expects_skips = proposal.wanted.has_value() || data.loss_scale.factor.has_value();
+  if (expects_skips && Trace::current() == nullptr && data.device() == Device()) {
+    const Guard::Verdict early = guard.verdict();
+    if (!both(proposal.wanted, early.all_is_finite).item<bool>()) {
+      return judge(data, early, proposal.wanted);
+    }
   }
-  Update(data, std::move(pupils), goes_ahead).run();
+  Update step(data, std::move(pupils), guard);
+  Tensor is_taken = judge(data, guard.verdict(), proposal.wanted);
+  if (!is_readable(is_taken)) {
+    step.commit(is_taken);
+  } else if (is_taken.item<bool>()) {
+    step.commit({});
+  }
+  return is_taken;
 }
 
 ValueAndGradients detail::with_gradient(const std::function<Tensor()>& f, const Fields& model,

@@ -103,7 +103,7 @@ TEST(Rules, ClipNormThrowsAtANormThatIsNotFinite) {
   EXPECT_TRUE(fails_with([&] { step(true); }, {"ClipNorm", "inf"}));
   EXPECT_TRUE(holds(model.first, {1, 1}));
   step(false);
-  EXPECT_TRUE(holds(model.first, {nan, nan}));
+  EXPECT_TRUE(holds(model.first, {1, 1}));
 }
 
 TEST(Schedules, RunOnTheDevice) {

@@ -185,7 +185,8 @@ TEST(UsersParts, FuseLikeBuiltInOnes) {
   EXPECT_LE(kernels_in_step(squared_relu, Descent{}), built_in);
   EXPECT_LE(kernels_in_step(floor_straight_through, Descent{}), built_in);
   EXPECT_LE(kernels_in_step(relu, SignDescent{}), built_in);
-  EXPECT_LE(kernels_in_step(relu, OptimiserChain{Adam{}}), built_in);
+  // Its bias corrections are one kernel for all the parameters.
+  EXPECT_LE(kernels_in_step(relu, OptimiserChain{Adam{}}), built_in + 1);
 }
 
 /// The calls at which a closure that reads these scores in turn says to stop.
