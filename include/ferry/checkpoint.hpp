@@ -22,13 +22,15 @@ Metadata load_checkpoint(const Fields& model, const Optimiser& optimiser, DataLo
 /// Writes one safetensors file with the model's parameters and state, the optimiser's state, the
 /// loader's position, the random numbers of the CPU and of the optimiser's device, and your
 /// `notes`. Whatever happens meanwhile, `path` holds the whole of the old checkpoint or the new.
+/// As `save` does, it throws at values that are not finite, and the old one stays.
 ///
 /// Inside a loop over the loader, call it after the step: the current batch counts as done.
 /// Anything else that must last, as a second optimiser, can join the model in a FERRY_LAYER.
 template <detail::AnyModel Model>
 void save_checkpoint(const Model& model, const Optimiser& optimiser, const DataLoader& loader,
                      const std::string& path, const Metadata& notes = {}) {
-  detail::save_checkpoint(detail::Fields(model), optimiser, &loader, path, notes);
+  detail::save_checkpoint(detail::Fields::complete("save_checkpoint", model), optimiser, &loader,
+                          path, notes);
 }
 
 /// Restores all that to a model, optimiser and loader that were made as the saved ones were, and
@@ -38,7 +40,8 @@ template <detail::AnyModel Model>
 Metadata load_checkpoint(Model& model, Optimiser& optimiser, DataLoader& loader,
                          const std::string& path) {
   static_assert(!std::is_const_v<Model>, "load_checkpoint changes the model");
-  return detail::load_checkpoint(detail::Fields(model), optimiser, &loader, path);
+  return detail::load_checkpoint(detail::Fields::complete("load_checkpoint", model), optimiser,
+                                 &loader, path);
 }
 
 // The same for a run that has no DataLoader.
@@ -46,13 +49,15 @@ Metadata load_checkpoint(Model& model, Optimiser& optimiser, DataLoader& loader,
 template <detail::AnyModel Model>
 void save_checkpoint(const Model& model, const Optimiser& optimiser, const std::string& path,
                      const Metadata& notes = {}) {
-  detail::save_checkpoint(detail::Fields(model), optimiser, nullptr, path, notes);
+  detail::save_checkpoint(detail::Fields::complete("save_checkpoint", model), optimiser, nullptr,
+                          path, notes);
 }
 
 template <detail::AnyModel Model>
 Metadata load_checkpoint(Model& model, Optimiser& optimiser, const std::string& path) {
   static_assert(!std::is_const_v<Model>, "load_checkpoint changes the model");
-  return detail::load_checkpoint(detail::Fields(model), optimiser, nullptr, path);
+  return detail::load_checkpoint(detail::Fields::complete("load_checkpoint", model), optimiser,
+                                 nullptr, path);
 }
 
 /// Reads only the notes, which may say what model to make.

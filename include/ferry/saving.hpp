@@ -46,19 +46,25 @@ std::optional<NewHead> load_pretrained(const Fields& fields, const std::string& 
 }  // namespace detail
 
 /// Writes parameters and state, tied ones under each of their names. An existing file is replaced
-/// only once the new one is complete.
+/// only once the new one is complete, and not if it is read-only.
+///
+/// It throws, and writes nothing, unless the parameters, an optimiser's state and the running
+/// statistics (the States named `running_...`) are finite. Other States may hold infinities, as
+/// masks do, but no NaN. `write_safetensors(path, state(model))` writes any values.
 template <detail::AnyModel Model>
 void save(const Model& model, const std::string& path, const Metadata& metadata = {}) {
-  detail::save(detail::Fields(model), path, metadata);
+  detail::save(detail::Fields::complete("save", model), path, metadata);
 }
 
 /// Gives the model the file's values, keeping its devices, floating-point types and ties.
 /// Unless all names and shapes match, it throws FileError, lists the differences and changes
 /// nothing. One name is enough for a tied parameter; PyTorch's `num_batches_tracked` is ignored.
+/// It also refuses an optimiser of another rule, and a value that `save` would refuse, unless the
+/// model holds that very infinity already.
 template <detail::AnyModel Model>
 void load(Model& model, const std::string& path) {
   static_assert(!std::is_const_v<Model>, "load changes the model, so it must not be const");
-  detail::load(detail::Fields(model), path);
+  detail::load(detail::Fields::complete("load", model), path);
 }
 
 /// As `load`, but the file may be for another number of classes. The model's last layer then keeps
@@ -68,23 +74,24 @@ std::optional<NewHead> load_pretrained(Model& model, const std::string& path,
                                        const PretrainedOptions& options = {}) {
   static_assert(!std::is_const_v<Model>,
                 "load_pretrained changes the model, so it must not be const");
-  return detail::load_pretrained(detail::Fields(model), path, options);
+  return detail::load_pretrained(detail::Fields::complete("load_pretrained", model), path, options);
 }
 
 /// What `save` would write, left on its device. Later training does not change it.
 template <detail::AnyModel Model>
 NamedTensors state(const Model& model) {
-  return detail::state(detail::Fields(model));
+  return detail::state(detail::Fields::complete("state", model));
 }
 
-/// As `load`, from what `state` gave or from another model. A mismatch throws ShapeError.
+/// As `load`, from what `state` gave or from another model, but it takes the infinities that it is
+/// given. A mismatch throws ShapeError.
 template <detail::AnyModel Model, class Source>
 void load_model(Model& model, const Source& source) {
   static_assert(!std::is_const_v<Model>, "load_model changes the model, so it must not be const");
   if constexpr (std::is_same_v<Source, NamedTensors>) {
-    detail::load_model(detail::Fields(model), source);
+    detail::load_model(detail::Fields::complete("load_model", model), source);
   } else {
-    detail::load_model(detail::Fields(model), state(source));
+    detail::load_model(detail::Fields::complete("load_model", model), state(source));
   }
 }
 

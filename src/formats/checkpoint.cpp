@@ -1,9 +1,8 @@
 // A checkpoint is a safetensors file. Version 1 holds:
 //
-//   model.PATH, optimiser.PATH   as `save` names them
-//   random.host, random.device   i64: the positions of the CPU's stream and the optimiser's
-//   device's loader                       i64 [4]: epoch, batch, key, and the batches in an epoch;
-//   optional
+//   model.PATH, optimiser.PATH   as `save` names them; optimiser.rule is optional
+//   random.host, random.device   i64: the positions of the CPU's stream and of the optimiser's
+//   loader                       i64 [4]: epoch, batch, key, and an epoch's batches; optional
 //
 // Its metadata has "ferry.checkpoint", the version, and "note.NAME" for each note. A change that an
 // older ferry would misread needs a new version, and a fixture of it in the tests.
@@ -61,8 +60,17 @@ class Contents {
   }
 
   void ferry_fields(Fields& fields, const std::string& /*path*/) {
+    const auto in_model = [](const std::string& path) {
+      return path.empty() ? "model" : "model." + path;
+    };
+    // An optimiser within the model is added whole, so that it is still known for one.
+    for (const Module& module : model_.modules()) {
+      if (!module.is<Optimiser>()) continue;
+      fields.add(in_model(module.path), const_cast<Optimiser&>(module.as<Optimiser>()));
+    }
     for (const detail::Field& field : model_.list()) {
-      const std::string path = field.path.empty() ? "model" : "model." + field.path;
+      if (field.module >= 0 && model_.modules()[field.module].is<Optimiser>()) continue;
+      const std::string path = in_model(field.path);
       if (field.param != nullptr) fields.add(path, *field.param);
       if (field.state != nullptr) fields.add(path, *field.state);
       if (field.tensor != nullptr) fields.add(path, *field.tensor);
@@ -112,7 +120,8 @@ void detail::save_checkpoint(const Fields& model, const Optimiser& optimiser,
                              const Metadata& notes) {
   Metadata metadata = {{version_key, std::to_string(version)}};
   for (const auto& [name, text] : notes) metadata[std::string(note_prefix) + name] = text;
-  ferry::save(Contents(model, optimiser, loader), path, metadata);
+  Contents contents(model, optimiser, loader);
+  save(Fields(contents), path, metadata);
 }
 
 Metadata detail::load_checkpoint(const Fields& model, const Optimiser& optimiser,

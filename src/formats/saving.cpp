@@ -4,7 +4,12 @@
 #include <unordered_map>
 
 #include "base/format.hpp"
+#include "ferry/elementwise.hpp"
+#include "ferry/reductions.hpp"
+#include "formats/optimiser_files.hpp"
 #include "formats/saving.hpp"
+#include "optim/soundness.hpp"
+#include "tensor/apply.hpp"
 #include "tensor/data.hpp"
 #include "tensor/host.hpp"
 
@@ -15,9 +20,18 @@ namespace {
 struct Slot {
   const TensorCell* cell;  ///< Null for a plain tensor.
   Tensor* tensor;
+  Soundness soundness;
   std::vector<std::string> names;
 
   Tensor value() const { return cell != nullptr ? cell->value() : *tensor; }
+  /// The value in a form that `set` needs no memory for.
+  Tensor prepared(const Tensor& given) const {
+    const Tensor old = value();
+    Tensor moved = given.to(old.device(), old.dtype());
+    if (cell == nullptr) return moved;
+    const core::AxisList order = core::memory_order(Internals::data(*cell)->operand.layout);
+    return layout_of(moved).offset == 0 ? in_order(moved, order) : copy_in_order(moved, order);
+  }
   void set(const Tensor& value) const {
     if (cell != nullptr) {
       cell->set(value);
@@ -37,7 +51,8 @@ std::vector<Slot> slots_of(const char* caller, const Fields& fields) {
     const void* identity = field.tensor;
     if (cell != nullptr) identity = Internals::data(*cell).get();
     const size_t position = positions.emplace(identity, slots.size()).first->second;
-    if (position == slots.size()) slots.push_back({cell, field.tensor});
+    if (position == slots.size())
+      slots.push_back({cell, field.tensor, soundness_of(fields, field)});
     slots[position].names.push_back(field.path);
   }
   if (slots.empty()) {
@@ -57,9 +72,41 @@ bool same_bits(const Tensor& a, const Tensor& b) {
   return std::ranges::equal(HostBytes(a).bytes(), HostBytes(b).bytes());
 }
 
+bool any_holds(const Tensor& flags) { return flags.elements() > 0 && max(flags).item<bool>(); }
+
+const char* fault_in(const Tensor& values) { return any_holds(isnan(values)) ? "NaN" : "infinity"; }
+
+/// Where the values come from.
+struct Source {
+  std::string name;
+  const char* kind;  ///< "file" or "state"
+  bool may_bring_infinities;
+};
+
+/// Notes in `differences` if `found` would make any of the slot's elements unsound.
+void check_soundness(const Tensor& found, const Source& source, const Slot& slot,
+                     std::vector<std::string>& differences) {
+  if (slot.soundness == Soundness::anything || !is_floating(found.dtype())) return;
+  const Tensor old = slot.value();
+  if (Internals::data(found).is_traced() || Internals::data(old).is_traced()) return;
+  const Tensor rounded = found.to(old.dtype());
+  Tensor spoils = is_unsound(rounded, slot.soundness);
+  if (!any_holds(spoils)) return;
+  const Tensor present = old.to(found.device());
+  spoils = spoils & (rounded != present) & !(isnan(rounded) & isnan(present));
+  if (any_holds(spoils & isfinite(found))) {
+    differences.push_back(fmt::format("{} has values in the {} that are too large for {}",
+                                      slot.names[0], source.kind, old.dtype()));
+  } else if (any_holds(source.may_bring_infinities ? spoils & isnan(found) : spoils)) {
+    differences.push_back(
+        fmt::format("{} holds {} in the {}", slot.names[0], fault_in(found), source.kind));
+  }
+}
+
 /// Takes the slot's value out of `given`, and notes in `differences` whatever is wrong with it.
-Tensor take(NamedTensors& given, const char* kind, const Slot& slot,
+Tensor take(NamedTensors& given, const Source& source, const Slot& slot,
             std::vector<std::string>& differences) {
+  const char* kind = source.kind;
   const Tensor wanted = slot.value();
   Tensor taken;
   const std::string* taken_name = nullptr;
@@ -71,7 +118,9 @@ Tensor take(NamedTensors& given, const char* kind, const Slot& slot,
       differences.push_back(fmt::format("{} is {} {} in the model, but {} {} in the {}", name,
                                         wanted.dtype(), wanted.shape(), found.dtype(),
                                         found.shape(), kind));
-    } else if (taken_name != nullptr && !same_bits(found, taken)) {
+    } else if (taken_name == nullptr) {
+      check_soundness(found, source, slot, differences);
+    } else if (!same_bits(found, taken)) {
       differences.push_back(fmt::format("{} and {} are tied in the model, but differ in the {}",
                                         *taken_name, name, kind));
     }
@@ -95,30 +144,26 @@ std::string mismatch(const std::string& source, std::vector<std::string> differe
                      fmt::join(differences, "\n  "));
 }
 
-/// `source` names where the values are from, and `kind` is "file" or "state".
 template <class Refusal>
-void assign(const std::vector<Slot>& slots, NamedTensors given, const std::string& source,
-            const char* kind) {
-  std::vector<std::string> differences;
+void assign(const char* caller, const Fields& fields, NamedTensors given, const Source& source) {
+  const std::vector<Slot> slots = slots_of(caller, fields);
+  std::vector<std::string> differences = fit_to_optimisers(fields, source.kind, given);
   std::vector<Tensor> values;
   values.reserve(slots.size());
-  for (const Slot& slot : slots) values.push_back(take(given, kind, slot, differences));
+  for (const Slot& slot : slots) values.push_back(take(given, source, slot, differences));
   for (const auto& [name, tensor] : given) {
     if (name.ends_with("num_batches_tracked")) continue;
     differences.push_back(fmt::format("{} {} is not in the model", name, tensor.shape()));
   }
-  if (!differences.empty()) throw Refusal(mismatch(source, differences));
+  if (!differences.empty()) throw Refusal(mismatch(source.name, differences));
 
   // A device may run out of memory, so all values get there before the first is set.
-  for (size_t i = 0; i < slots.size(); ++i) {
-    const Tensor old = slots[i].value();
-    values[i] = values[i].to(old.device(), old.dtype());
-  }
+  for (size_t i = 0; i < slots.size(); ++i) values[i] = slots[i].prepared(values[i]);
   for (size_t i = 0; i < slots.size(); ++i) slots[i].set(values[i]);
 }
 
-NamedTensors named_values(const std::vector<Slot>& slots) {
-  NamedTensors tensors;
+NamedTensors named_values(const Fields& fields, const std::vector<Slot>& slots) {
+  NamedTensors tensors = rules_of_optimisers(fields);
   for (const Slot& slot : slots) {
     for (const std::string& name : slot.names) tensors[name] = slot.value();
   }
@@ -161,10 +206,22 @@ std::optional<int64_t> outputs_of(const std::vector<const Field*>& head,
 
 }  // namespace
 
-NamedTensors state(const Fields& fields) { return named_values(slots_of("state", fields)); }
+NamedTensors state(const Fields& fields) { return named_values(fields, slots_of("state", fields)); }
 
 void save(const Fields& fields, const std::string& path, const Metadata& metadata) {
-  write_safetensors(path, named_values(slots_of("save", fields)), metadata);
+  const std::vector<Slot> slots = slots_of("save", fields);
+  for (const Slot& slot : slots) {
+    if (slot.soundness == Soundness::anything || !is_floating(slot.value().dtype())) continue;
+    // On the CPU, since a GPU would first have to compile the test.
+    const Tensor values = cpu(slot.value());
+    if (!any_holds(is_unsound(values, slot.soundness))) continue;
+    throw FileError(fmt::format(
+        "Cannot write {}: {} is not finite; it holds {}. Any earlier file is unchanged. If this "
+        "is a mask, hold it in a Tensor or a State.",
+        path, slot.names[0].empty() ? "the model" : slot.names[0], fault_in(values)));
+  }
+  write_safetensors(path, named_values(fields, slots), metadata);
+  warn_of_skipped_updates(fields);
 }
 
 void load(const Fields& fields, const std::string& path) {
@@ -186,12 +243,12 @@ std::optional<NewHead> load_pretrained(const Fields& fields, const std::string& 
 }
 
 void load_model(const Fields& fields, const NamedTensors& values) {
-  assign<ShapeError>(slots_of("load_model", fields), values, "load_model: the state", "state");
+  assign<ShapeError>("load_model", fields, values, {"load_model: the state", "state", true});
 }
 
 }  // namespace ferry::detail
 
 void ferry::load_values(const detail::Fields& fields, NamedTensors values,
                         const std::string& path) {
-  detail::assign<FileError>(detail::slots_of("load", fields), std::move(values), path, "file");
+  detail::assign<FileError>("load", fields, std::move(values), {path, "file", false});
 }
