@@ -98,7 +98,7 @@ class Run {
 
     // A run that has diverged must not replace its last good checkpoint.
     const double loss = trainer_.loss();
-    if (!verdicts || !std::isfinite(mean_loss(*verdicts))) trainer_.check_weights();
+    if (verdicts && !std::isfinite(mean_loss(*verdicts))) throw diverged("The test loss is");
     if (verdicts) {
       metrics_.add(loss, *verdicts, trainer_.seconds());
       trainer_.begin_epoch();

@@ -39,14 +39,14 @@ DataLoader test_batches(const Recipe& recipe, const Ranks& ranks) {
   return DataLoader(recipe.data.test, ranks.shard({.batch_size = recipe.options.batch, .seed = 0}));
 }
 
+}  // namespace
+
 Error diverged(const char* what) {
   return Error(fmt::format(
       "{} not finite, so training stopped and this epoch was not saved. Lower --lr, and check the "
       "data and weights for NaN and infinity.",
       what));
 }
-
-}  // namespace
 
 Trainer::Trainer(const Chain& model, const Recipe& recipe, const Device& device, const Crew& crew)
     : recipe_(recipe),
@@ -121,6 +121,7 @@ bool Trainer::has_learnt() const { return train_.position().epoch > 0 || samples
 double Trainer::loss() const {
   const auto total = loss_sum_.value().item<double>();
   if (!std::isfinite(total)) throw diverged("The loss is");
+  if (optimiser_.skipped_updates() > 0) throw diverged("A gradient or an update is");
   return samples_seen_ > 0 ? total / samples_seen_ : 0;
 }
 
@@ -129,14 +130,6 @@ void Trainer::begin_epoch() {
   samples_seen_ = 0;
   seconds_before_ = 0;
   watch_ = {};
-}
-
-void Trainer::check_weights() const {
-  for (const auto& [name, values] : state(model_)) {
-    if (sum(isfinite(cpu(values))).item<int64_t>() < values.elements()) {
-      throw diverged("The weights are");
-    }
-  }
 }
 
 void Trainer::save_checkpoint(const std::string& path, Metadata notes) const {

@@ -9,6 +9,9 @@
 
 namespace ferry::cli {
 
+/// `what` is completed by "not finite".
+Error diverged(const char* what);
+
 /// The loops over the data. Each can stop after any batch, and go on later from a checkpoint.
 /// Each of the crew takes its share of every batch, and the figures are those of the whole.
 class Trainer {
@@ -24,13 +27,11 @@ class Trainer {
   /// Gives nothing if it was stopped.
   std::optional<Verdicts> test(const std::string& title) const;
 
-  /// The mean over the epoch so far. Throws if it is not finite.
+  /// The mean over the epoch so far. Throws if it, a gradient or an update was not finite.
   double loss() const;
   double seconds() const { return seconds_before_ + watch_.seconds(); }
   /// Starts those two again.
   void begin_epoch();
-  /// Throws if a parameter or a statistic is not finite.
-  void check_weights() const;
 
   void save_checkpoint(const std::string& path, Metadata notes) const;
   void load_checkpoint(const std::string& path);
