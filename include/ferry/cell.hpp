@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "ferry/located.hpp"
 #include "ferry/tensor.hpp"
 
 #pragma GCC visibility push(default)
@@ -40,7 +41,7 @@ class TensorCell {
 };
 
 /// A tensor that is trained.
-class Param : public TensorCell {
+class Param : public TensorCell, public detail::Located<Param> {
  public:
   using TensorCell::TensorCell;
 };

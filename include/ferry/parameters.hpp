@@ -30,7 +30,7 @@ Model with_cast_cells(Model model, DType dtype) {
 /// not trained.
 template <detail::AnyModel Model>
 std::vector<Param> trainables(const Model& model) {
-  return detail::trainables(detail::Fields(model));
+  return detail::trainables(detail::Fields::complete("trainables", model));
 }
 
 /// Where a tensor, model or optimiser is. Throws DeviceError if it is on several devices.
@@ -86,7 +86,8 @@ struct Destructured {
 
 template <detail::AnyModel Model>
 Destructured<Model> destructure(const Model& model) {
-  return {detail::flat_params(detail::Fields(model)), [model](const Tensor& flat) {
+  return {detail::flat_params(detail::Fields::complete("destructure", model)),
+          [model](const Tensor& flat) {
             Model rebuilt = model;
             detail::rebuild_params(detail::Fields(rebuilt), flat);
             return rebuilt;

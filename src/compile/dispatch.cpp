@@ -4,6 +4,7 @@
 #include "base/lists.hpp"
 #include "base/threads.hpp"
 #include "cpu/cpu.hpp"
+#include "gpu/kernels/batches.hpp"
 #include "gpu/kernels/candidates.hpp"
 #include "runtime/collective.hpp"
 #include "runtime/concatenation.hpp"
@@ -20,6 +21,9 @@ std::vector<Candidate> own_candidates(Backend& device, const Problem& problem) {
     return {concatenation_candidate(candidates_on(device))};
   }
   if (device.is_host()) return cpu::candidates(problem);
+  if (std::holds_alternative<Reduction>(problem.anchor) && problem.loads.size() > 1) {
+    return {gpu::joint_maximum_candidate(static_cast<GpuBackend&>(device), candidates_on(device))};
+  }
   return gpu::candidates(static_cast<GpuBackend&>(device), problem);
 }
 
@@ -43,7 +47,8 @@ std::vector<RunnablePtr> prepare_distinct(Backend& device,
     const std::vector<Problem>& step = steps[place];
     if (step.size() > 1) {
       runnables[place] = select(step[0], demands, [&](const Problem&) {
-        return std::vector{gpu::row_candidate(static_cast<GpuBackend&>(device), step)};
+        const auto candidate = step[0].loads.empty() ? gpu::batch_candidate : gpu::row_candidate;
+        return std::vector{candidate(static_cast<GpuBackend&>(device), step)};
       });
     } else if (!runnables[place]) {
       runnables[place] = select(step[0], demands, source);

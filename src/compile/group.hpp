@@ -73,6 +73,7 @@ struct Group {
   std::optional<SideGroup> side = {};
   /// For a reduction along one axis: the groups that go over the same rows again in its kernel, as
   /// those of a layer norm or a softmax do, while the rows are still in the cache.
+  /// For an elementwise group: the others of its batch (batching.hpp).
   std::vector<Group> sequels = {};
   /// It depends only on sources that seldom change, and so need not run in every call.
   bool is_steady = false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compile/arena.hpp"
+#include "compile/batching.hpp"
 #include "compile/dispatch.hpp"
 #include "compile/fusion.hpp"
 #include "compile/inlining.hpp"
@@ -20,6 +21,9 @@ Plan::Plan(Backend& device, const Graph& graph, const Demands& demands) : device
       with_collectives_early(fuse(graph, {.is_for_gpu = !device.is_host()}));
   std::stable_partition(groups.begin(), groups.end(),
                         [](const Group& group) { return group.is_steady; });
+  if (!device.is_host()) {
+    groups = with_batches(std::move(groups), static_cast<GpuBackend&>(device).traits());
+  }
   std::vector<std::vector<Problem>> problems;
   problems.reserve(groups.size());
   for (const Group& group : groups) problems.push_back(group.problems());
