@@ -143,8 +143,8 @@ class Multiply final : public Runnable {
  private:
   Descriptor describe(const Matrices& matrices) {
     Handle layout = nullptr;
-    api_.create_layout(&layout, data_type(dtype_), matrices.rows, matrices.columns,
-                       matrices.leading);
+    api_.create_layout(&layout, data_type(operands_[matrices.buffer].dtype), matrices.rows,
+                       matrices.columns, matrices.leading);
     Descriptor owner = device_.own(layout, api_.destroy_layout);
     set<int32_t>(api_.set_layout, owner, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, matrices.count);
     set(api_.set_layout, owner, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrices.batch_stride);

@@ -80,7 +80,7 @@ Shape grouped_weight(const Convolution& op) {
   return joined({op.groups, op.weight[0] / op.groups}, subshape(op.weight, 1, op.weight.rank()));
 }
 
-dnnl::primitive_desc convolution_descriptor(const Convolution& op, DType dtype) {
+dnnl::primitive_desc convolution_descriptor(const Convolution& op, DType dtype, DType result) {
   Dims gaps;
   Dims far_pads;
   for (int axis = 0; axis < op.spatial_rank(); ++axis) {
@@ -97,21 +97,26 @@ dnnl::primitive_desc convolution_descriptor(const Convolution& op, DType dtype) 
   const AxisList order = channels_last_order(op.input.rank());
   const Desc input = dense_desc(dtype, op.input, order);
   const Desc output = dense_desc(dtype, op.output, order);
-  const Desc weight(dims_of(grouped_weight(op)), type_of(dtype), dnnl::memory::format_tag::any);
+  const auto weight_of = [&](DType type) {
+    return Desc(dims_of(grouped_weight(op)), type_of(type), dnnl::memory::format_tag::any);
+  };
+  const Desc weight = weight_of(dtype);
   const Dims strides = dims_of(op.stride);
   const Dims pads = dims_of(op.pad);
   constexpr auto direct = dnnl::algorithm::convolution_direct;
 
+  const bool goes_forward = op.direction == Direction::forward;
   auto forward = descriptor_of<dnnl::convolution_forward>(
-      std::tuple{}, dnnl::prop_kind::forward_training, direct, input, weight, output, strides, gaps,
-      pads, far_pads);
-  if (op.direction == Direction::forward) return forward;
+      std::tuple{}, dnnl::prop_kind::forward_training, direct, input, weight,
+      goes_forward ? dense_desc(result, op.output, order) : output, strides, gaps, pads, far_pads);
+  if (goes_forward) return forward;
   if (op.direction == Direction::data_gradient) {
     return descriptor_of<dnnl::convolution_backward_data>(
-        std::tuple{forward}, direct, input, weight, output, strides, gaps, pads, far_pads);
+        std::tuple{forward}, direct, dense_desc(result, op.input, order), weight, output, strides,
+        gaps, pads, far_pads);
   }
   return descriptor_of<dnnl::convolution_backward_weights>(
-      std::tuple{forward}, direct, input, weight, output, strides, gaps, pads, far_pads);
+      std::tuple{forward}, direct, input, weight_of(result), output, strides, gaps, pads, far_pads);
 }
 
 Operation convolution(const Convolution& op, const std::vector<Operand>& operands) {
@@ -131,7 +136,7 @@ Operation convolution(const Convolution& op, const std::vector<Operand>& operand
     operation.arguments[i] =
         argument(role, operands[i].dtype, layout, channels_last_order(layout.rank()));
   }
-  operation.descriptor = convolution_descriptor(op, operands[0].dtype);
+  operation.descriptor = convolution_descriptor(op, operands[0].dtype, operands[2].dtype);
   return operation;
 }
 

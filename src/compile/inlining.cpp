@@ -76,6 +76,11 @@ bool is_worth_storing(const Formula& formula, const Operand& result, const Usage
   return instructions > most_repeated_instructions || traffic_if_stored < usage.users * read;
 }
 
+/// Fusing an operation with its user must not change its result, so a half is rounded between them.
+Term as_read(FormulaBuilder& builder, const Formula& formula) {
+  return builder.expr().as_stored(builder.splice(formula)[0]);
+}
+
 class Inliner {
  public:
   explicit Inliner(const Graph& graph)
@@ -133,7 +138,7 @@ class Inliner {
     std::vector<Term> inputs;
     inputs.reserve(current.inputs.size());
     for (const int input : current.inputs) {
-      inputs.push_back(builder.splice(*viewed_formula(Broadcast{shape}, values_[input], shape))[0]);
+      inputs.push_back(as_read(builder, *viewed_formula(Broadcast{shape}, values_[input], shape)));
     }
     return builder.finish(shape, builder.expr().splice(*map.expr, inputs));
   }
@@ -144,7 +149,11 @@ class Inliner {
         .anchor = anchor_of(*current.primitive),
         .store = {current.result.shape(), {}, leaf_expr(ScalarOp::anchor, current.result.dtype)},
         .writes = {{number, current.result}}};
-    for (const int input : current.inputs) group.loads.push_back(values_[input]);
+    for (const int input : current.inputs) {
+      FormulaBuilder builder;
+      const Term value = as_read(builder, values_[input]);
+      group.loads.push_back(builder.finish(values_[input].shape, {&value, 1}));
+    }
     groups_.push_back(std::move(group));
     mark_stored(number);
   }

@@ -38,7 +38,7 @@ Group with_both_stores(Group first, const Group& second, int first_anchor) {
   for (size_t i = 0; i < results.size(); ++i) {
     // A read of an overwritten source means its old value, wherever it stands.
     if (!first.overwritten.contains(first.writes[i].buffer))
-      builder.define(first.writes[i], results[i]);
+      builder.define(first.writes[i], builder.expr().as_stored(results[i]));
   }
   first.store = builder.finish(first.store.shape,
                                concatenated(results, builder.splice(second.store, first_anchor)));

@@ -51,11 +51,18 @@ Contraction transposed(Contraction contraction) {
   return contraction;
 }
 
+/// The factors may be halves and the result f32.
+simd::GemmLoops loops_for(const Problem& problem) {
+  simd::GemmLoops loops = simd::gemm_loops(problem.loads[0].expr.dtype());
+  loops.unpack = simd::gemm_loops(problem.outputs[0].dtype).unpack;
+  return loops;
+}
+
 class Gemm {
  public:
   /// What it keeps starts at `kept_offset` in the kept memory.
   Gemm(const Problem& problem, const Contraction& contraction, int64_t kept_offset)
-      : loops_(simd::gemm_loops(problem.outputs[0].dtype)),
+      : loops_(loops_for(problem)),
         type_(compute_type(problem.outputs[0].dtype)),
         left_buffer_(contraction.left_stage),
         right_buffer_(contraction.right_stage),

@@ -8,6 +8,12 @@
 
 namespace ferry::core {
 
+double rounded_to(DType half, double value) {
+  const auto number = static_cast<float>(value);
+  return half == DType::f16 ? f16_to_float(float_to_f16(number))
+                            : bf16_to_float(float_to_bf16(number));
+}
+
 double Instruction::real() const { return std::bit_cast<double>(payload); }
 
 bool Instruction::operator<(const Instruction& other) const {
@@ -31,8 +37,32 @@ DType Term::dtype() const { return builder->code_[index].dtype; }
 
 Term ExprBuilder::add(const Instruction& instruction) {
   const auto [place, is_new] = known_.emplace(instruction, static_cast<int>(code_.size()));
-  if (is_new) code_.push_back(instruction);
+  if (is_new) {
+    needs_rounding_.push_back(needs_rounding(instruction));
+    code_.push_back(instruction);
+  }
   return {this, place->second};
+}
+
+bool ExprBuilder::needs_rounding(const Instruction& instruction) const {
+  if (!is_half(instruction.dtype)) return false;
+  const auto passes_on = [&](int place) {
+    const int argument = instruction.args[place];
+    return needs_rounding_[argument] || code_[argument].dtype != instruction.dtype;
+  };
+  switch (instruction.op) {
+    case ScalarOp::input:
+    case ScalarOp::cast: return false;
+    case ScalarOp::constant:
+      return rounded_to(instruction.dtype, instruction.real()) != instruction.real();
+    case ScalarOp::negate:
+    case ScalarOp::abs:
+    case ScalarOp::floor: return passes_on(0);
+    case ScalarOp::maximum:
+    case ScalarOp::minimum: return passes_on(0) || passes_on(1);
+    case ScalarOp::select: return passes_on(1) || passes_on(2);
+    default: return true;
+  }
 }
 
 Term ExprBuilder::real(double value, DType dtype) {
@@ -63,18 +93,16 @@ Term ExprBuilder::cast(Term value, DType dtype) {
 }
 
 Term ExprBuilder::as_stored(Term value) {
-  const DType dtype = value.dtype();
+  if (!needs_rounding_[value.index]) return value;
   const Instruction source = code_[value.index];
-  if (!is_floating(dtype) || size_of(dtype) > 2 || source.op == ScalarOp::cast) return value;
-  if (source.op != ScalarOp::constant) return add({ScalarOp::cast, dtype, {value.index}});
-  const auto number = static_cast<float>(source.real());
-  return real(dtype == DType::f16 ? f16_to_float(float_to_f16(number))
-                                  : bf16_to_float(float_to_bf16(number)),
-              dtype);
+  if (source.op == ScalarOp::constant)
+    return real(rounded_to(source.dtype, source.real()), source.dtype);
+  return add({ScalarOp::cast, source.dtype, {value.index}});
 }
 
 Term ExprBuilder::apply(ScalarOp op, Term a, Term b, Term c) {
   const DType dtype = op == ScalarOp::select ? b.dtype() : a.dtype();
+  // A number is compared as the dtype holds it, so that x == 0.1 finds a stored 0.1.
   if (is_comparison(op)) return add({op, DType::boolean, {as_stored(a).index, as_stored(b).index}});
   // Narrow integers are computed as i32. The cast back is what wraps them, fused or not.
   const bool can_overflow = op == ScalarOp::negate || op == ScalarOp::abs || op == ScalarOp::add ||
@@ -89,6 +117,13 @@ Term ExprBuilder::apply(ScalarOp op, Term a, Term b, Term c) {
 Term ExprBuilder::copy(Instruction instruction, std::span<const Term> terms) {
   for (int arg = 0; arg < arity(instruction.op); ++arg) {
     instruction.args[arg] = terms[instruction.args[arg]].index;
+  }
+  // The arguments may have become terms that need rounding, or that need it no longer.
+  const Term first = {this, instruction.args[0]}, second = {this, instruction.args[1]};
+  if (is_comparison(instruction.op)) return apply(instruction.op, first, second);
+  if (instruction.op == ScalarOp::cast && is_half(instruction.dtype) &&
+      first.dtype() == instruction.dtype) {
+    return as_stored(first);
   }
   return add(instruction);
 }

@@ -3,7 +3,8 @@
 // Scalar expressions: what a kernel computes for one element.
 //
 // Arithmetic is done in the dtype's `compute_type`, and f16 and bf16 values are rounded only by a
-// cast or a store, and before a comparison. Integers wrap. A boolean is 0 or 1.
+// cast or a store. So whoever joins two operations into one expression puts `as_stored` between
+// them. Integers wrap. A boolean is 0 or 1.
 
 #include <array>
 #include <map>
@@ -69,6 +70,11 @@ constexpr DType compute_type(DType dtype) {
   return is_floating(dtype) ? DType::f32 : DType::i32;
 }
 
+constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+
+/// The nearest number that an f16 or bf16 holds.
+double rounded_to(DType half, double value);
+
 constexpr bool is_unsigned(DType dtype) { return dtype == DType::u8 || dtype == DType::boolean; }
 
 /// Is the integer within the dtype's range?
@@ -128,6 +134,8 @@ class ExprBuilder {
   Term integer(int64_t value, DType dtype);
   Term cast(Term value, DType dtype);
   Term apply(ScalarOp op, Term a, Term b = {}, Term c = {});
+  /// The value as it would be read back from memory, which rounds an f16 or bf16 one.
+  Term as_stored(Term value);
 
   /// Copies an instruction of another expression, whose earlier ones became `terms`.
   Term copy(Instruction instruction, std::span<const Term> terms);
@@ -143,10 +151,10 @@ class ExprBuilder {
  private:
   friend Term;
   Term add(const Instruction& instruction);
-  /// Rounds an f16 or bf16 value, so that a comparison has one answer whether it is fused or not.
-  Term as_stored(Term value);
+  bool needs_rounding(const Instruction& instruction) const;
 
   std::vector<Instruction> code_;
+  std::vector<bool> needs_rounding_;  ///< For each instruction: can it lie between two halves?
   std::map<Instruction, int> known_;
 };
 

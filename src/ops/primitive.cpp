@@ -87,6 +87,9 @@ std::optional<Layout> viewed_layout(const Primitive& view, const Layout& layout)
 }
 
 Operand result_of(const Primitive& primitive, std::span<const Operand> inputs) {
+  const auto accumulated = [&](bool is_wide) {
+    return is_wide ? compute_type(inputs[0].dtype) : inputs[0].dtype;
+  };
   return std::visit(
       Overloaded{
           [&](const Map& map) { return map_result(map, inputs); },
@@ -99,13 +102,14 @@ Operand result_of(const Primitive& primitive, std::span<const Operand> inputs) {
             const Shape shape = joined(subshape(inputs[0].shape(), 0, 2), fold.space);
             return {inputs[0].dtype, channels_last_layout(shape)};
           },
-          [&](const Matmul&) -> Operand {
+          [&](const Matmul& matmul) -> Operand {
             Shape shape = inputs[0].shape();
             shape[shape.rank() - 1] = inputs[1].shape()[shape.rank() - 1];
-            return {inputs[0].dtype, row_major_layout(shape)};
+            return {accumulated(matmul.is_wide), row_major_layout(shape)};
           },
           [&](const Convolution& convolution) -> Operand {
-            return {inputs[0].dtype, channels_last_layout(convolution.result_shape())};
+            return {accumulated(convolution.is_wide),
+                    channels_last_layout(convolution.result_shape())};
           },
           [&](const Concatenate& join) -> Operand {
             Shape shape = inputs[0].shape();
@@ -146,7 +150,8 @@ void append(Key& key, const Fold& fold) {
 }
 
 void append(Key& key, const Convolution& op) {
-  key.add(op.direction, op.input, op.weight, op.output, op.stride, op.dilation, op.pad, op.groups);
+  key.add(op.direction, op.input, op.weight, op.output, op.stride, op.dilation, op.pad, op.groups,
+          op.is_wide);
 }
 
 void append(Key& key, const LineWork& work) {
@@ -169,7 +174,8 @@ void append(Key& key, const Primitive& primitive) {
                  [&](const Unfold& op) { add_windows(key, op.windows); },
                  [&](const Map& op) { key.add(*op.expr, op.order.value_or(AxisList{})); },
                  [&](const Reduce& op) { key.add(op.axes, op.reducer, op.dtype); },
-                 [&](const Fold& op) { key.add(op); }, [](const Matmul&) {},
+                 [&](const Fold& op) { key.add(op); },
+                 [&](const Matmul& op) { key.add(op.is_wide); },
                  [&](const Convolution& op) { key.add(op); },
                  [&](const Concatenate& op) { key.add(op.axis); },
                  [&](const LineWork& op) { key.add(op); }, [&](const Attend& op) { key.add(op); },

@@ -88,7 +88,10 @@ struct Fold {
 };
 
 /// [batch..., m, k] times [batch..., k, n], of one floating dtype. The batch axes are equal.
-struct Matmul {};
+struct Matmul {
+  /// The result is the accumulator as it is, which for halves is f32, and is not rounded to them.
+  bool is_wide = false;
+};
 
 enum class Direction : uint8_t {
   forward,          ///< (input, weight) to output
@@ -106,6 +109,7 @@ struct Convolution {
   Shape output;  ///< [batch, out channels, space...]
   Shape stride, dilation, pad;
   int64_t groups = 1;
+  bool is_wide = false;  ///< As Matmul's.
 
   int spatial_rank() const { return stride.rank(); }
   /// The padding at the far end of a spatial axis that the last window reaches to.

@@ -72,7 +72,7 @@ struct Problem {
   bool multiplies() const;
   /// Is it the anchor alone, on buffers of one dtype? That is what vendor libraries take.
   bool is_bare() const;
-  /// The dtype of the anchor's result number `slot`.
+  /// The dtype of the anchor's result number `slot`. A product of halves may give f32.
   DType anchor_dtype(int slot = 0) const;
 };
 

@@ -130,7 +130,7 @@ bool can_make_nan(ScalarOp op) {
 
 /// How far a sound algorithm's sum may be from the true one, as a share of a typical sum.
 double noise_of(const Problem& problem, const Demands& demands) {
-  const DType dtype = problem.anchor_dtype();
+  const DType dtype = problem.loads[0].expr.dtype();
   // Winograd's transforms magnify what TF32 rounds away.
   if (demands.allow_tf32 && dtype == DType::f32) return 0x1p-6;
   const bool rounds_factors = std::any_of(problem.loads.begin(), problem.loads.end(),
@@ -260,8 +260,10 @@ Expectation expectation_for(const Problem& problem, const Demands& demands, Effo
   }
   const double typical = std::sqrt(std::max<double>(squares / std::ssize(anchors), terms));
   const double noise = noise_of(problem, demands) * typical;
-  // A candidate that cannot fuse the store rounds the anchor's result first.
-  const double rounding = problem.store.expr.is_just(ScalarOp::anchor) ? 0 : epsilon_of(dtype) / 2;
+  // A store that goes on from the anchor's result may round it, or what it makes of it, first.
+  const double rounding = problem.store.expr.is_just(ScalarOp::anchor)
+                              ? 0
+                              : epsilon_of(problem.loads[0].expr.dtype()) / 2;
 
   Expectation expectation;
   const StoreRanges ranges(problem, read);

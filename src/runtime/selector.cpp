@@ -108,8 +108,8 @@ Prepared prepare_unfused(const Candidate& candidate, const Problem& problem, con
   Problem bare{
       problem.anchor, {}, {result.shape(), {}, leaf_expr(ScalarOp::anchor, dtype)}, {result}};
   for (const Stage& load : problem.loads) {
-    bare.loads.push_back(
-        load.is_plain() ? load : plain_stage(preferred_operand(problem, dtype, load.shape)));
+    const Operand loaded = preferred_operand(problem, load.expr.dtype(), load.shape);
+    bare.loads.push_back(load.is_plain() ? load : plain_stage(loaded));
   }
   Prepared anchor = try_prepare(candidate, bare, demands);
   if (std::holds_alternative<Refusal>(anchor)) return anchor;

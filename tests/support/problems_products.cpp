@@ -16,6 +16,7 @@ struct Product {
   bool fused_store = false;
   Values left_values = Values::small;
   bool has_side = false;
+  bool is_wide = false;  ///< Its result is the f32 accumulator.
 };
 
 /// Adds a residual, and gathers what a batch norm wants in its forward and backward passes.
@@ -52,10 +53,11 @@ Case product_case(const std::string& name, const Product& product) {
     d.load(layout->shape, {x});
   }
   if (product.has_side) return with_side_reduction(name, product, d);
-  std::vector results = {d.anchor(0, dtype)};
+  const DType result = product.is_wide ? f32 : dtype;
+  std::vector results = {d.anchor(0, result)};
   if (product.fused_store) {
-    const Term biased = d.plus(results[0], d.read(dtype, per_channel(product.result.shape)));
-    results = {d.relu6(biased), d.apply(ScalarOp::less, biased, d.real(0, dtype))};
+    const Term biased = d.plus(results[0], d.read(result, per_channel(product.result.shape)));
+    results = {d.relu6(d.cast(biased, dtype)), d.apply(ScalarOp::less, biased, d.real(0, result))};
   }
   Case test = d.store(name, product.anchor, results, {product.result}, exact);
   test.problem.loads[1].is_steady = product.right.shape.elements() % 3 == 0;
@@ -69,6 +71,12 @@ Product matrices(DType dtype, int64_t m, int64_t k, int64_t n, bool flip_left, b
   };
   return {Matmul{}, dtype, matrix({m, k}, flip_left), matrix({k, n}, flip_right),
           matrix({m, n}, false)};
+}
+
+Product wide(Product product, bool fused_store) {
+  product.is_wide = true;
+  product.fused_store = fused_store;
+  return product;
 }
 
 DType random_dtype(Random& random) { return random.pick({f32, f32, f32, f32, f64, f16, bf16}); }
@@ -155,6 +163,8 @@ std::vector<Case> matmul_cases() {
       product_case("dense layer's weights", matrices(f32, 40, 64, 600, true, false)),
       product_case("bf16 tiles", matrices(bf16, 136, 64, 136, false, true)),
       product_case("f16 tiles", matrices(f16, 72, 96, 40, true, false)),
+      product_case("bf16 to f32", wide(matrices(bf16, 136, 640, 136, false, true), false)),
+      product_case("f16 with an f32 bias", wide(matrices(f16, 72, 96, 40, false, true), true)),
       product_case("long depth", matrices(f32, 5, 20011, 9, true, false)),
       product_case("tall", matrices(f64, 9001, 6, 10, false, false)),
   };
@@ -201,9 +211,13 @@ std::vector<Case> tensor_core_cases() {
     cases.push_back(product_case("bf16 layer", layer(square(3, 40, 72, 11, 3), bf16)));
     cases.push_back(product_case("stem", layer(square(2, 3, 24, 18, 7, 2), bf16)));
     cases.push_back(product_case("fused layer", fused));
+    const Product accumulating = wide(layer(square(2, 64, 64, 8, 3), f16), direction == 0);
+    cases.push_back(product_case("layer with f32 results", accumulating));
     cases.push_back(product_case("TF32 layer", layer(square(2, 12, 20, 9, 3), f32)));
   }
   cases.push_back(product_case("odd matrices", matrices(bf16, 37, 75, 35, true, true)));
+  cases.push_back(
+      product_case("f32 results", wide(matrices(bf16, 264, 128, 256, false, true), false)));
   cases.push_back(product_case("wide matrices", matrices(f16, 264, 72, 280, true, false)));
   return cases;
 }
