@@ -6,7 +6,8 @@
 namespace ferry {
 
 /// For as long as it lives, this thread's `matmul`, `conv` and `conv_transpose` cast f32 factors to
-/// the given dtype. `DType::f32` turns that off again for an inner scope.
+/// the given dtype, unless it is an outer product. `DType::f32` turns that off again for an inner
+/// scope.
 class Autocast {
  public:
   explicit Autocast(DType dtype);

@@ -24,7 +24,8 @@ class TensorCell {
   /// What it holds now. A later `set` does not change the tensor returned.
   Tensor value() const;
   operator Tensor() const { return value(); }
-  /// The new value has the old one's shape, dtype and device. No gradient flows through this.
+  /// The new value has the old one's shape, dtype and device, or is a half for an f32 cell. No
+  /// gradient flows through this.
   void set(const Tensor& value) const;
 
   Shape shape() const;
@@ -65,6 +66,9 @@ class ModeSwitch {
   explicit ModeSwitch(Mode mode);
 
   bool is_training() const;
+  /// Should the layer write its running statistics? In automatic mode, only if it is part of the
+  /// model that is being differentiated: a teacher or a GAN's other half trains, but keeps them.
+  bool updates_statistics() const;
   Mode mode() const;
   void set(Mode mode) const;
 

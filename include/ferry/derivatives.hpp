@@ -43,7 +43,7 @@ Tensor custom_gradient(const Tensor& value, const std::vector<Tensor>& inputs,
                        std::function<std::vector<Tensor>(const Tensor&)> rule);
 
 namespace detail {
-Tensor call_recomputing(const TensorFunction& f, const Fields& fields, const Tensor& x);
+void call_recomputing(const std::function<void()>& block);
 }
 
 /// What `recompute` returns. Its parameters are saved under the layer's own names.
@@ -52,14 +52,17 @@ struct Recomputed {
   Layer layer;
 
   void ferry_fields(detail::Fields& fields, const std::string& path) { fields.add(path, layer); }
-  Tensor operator()(const Tensor& x) const {
-    return detail::call_recomputing(layer, detail::Fields(layer), x);
+
+  template <class... Inputs>
+  requires std::is_invocable_v<const Layer&, const Inputs&...>
+  auto operator()(const Inputs&... inputs) const {
+    return detail::result_within(detail::call_recomputing, [&] { return layer(inputs...); });
   }
 };
 
-/// Trades time for memory: a gradient keeps only the layer's input, and runs the layer again in the
-/// backward pass, with the same random numbers and without updating its statistics twice.
-/// Gradients reach the input and the parameters that the layer names, and nothing that it captures.
+/// Trades time for memory: a gradient keeps only what the layer is given or captures, and repeats
+/// its operations in the backward pass. The layer is called once, takes and returns whatever it did
+/// before, and has the same gradients.
 template <class Layer>
 Recomputed<Layer> recompute(Layer layer) {
   return {std::move(layer)};

@@ -102,8 +102,10 @@ Tensor isnan(const Tensor& x);
 Tensor isfinite(const Tensor& x);
 
 /// A function of elements, written with the operations above, that runs as one kernel on any
-/// device and has a gradient. `f` is called once for each dtype, on placeholders, so keep the
-/// object in a `static`.
+/// device and has the gradient that `f` has. `f` is called once for each dtype, on placeholders, so
+/// keep the object in a `static`; one that uses `stop_gradient` or `custom_gradient` is also called
+/// whenever a gradient is being taken. Halves are worked in f32, and rounded where they are cast,
+/// compared or returned.
 ///
 ///     static const Pointwise softsign([](const Tensor& x) { return x / (1 + abs(x)); });
 class Pointwise {

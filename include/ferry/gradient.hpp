@@ -76,6 +76,22 @@ auto passing_extras(F& f, const Differentiate& differentiate) {
   }
 }
 
+/// What `f()` gives when `scope` calls it.
+template <class F>
+auto result_within(void (*scope)(const std::function<void()>&), const F& f) {
+  using Result = std::decay_t<decltype(f())>;
+  if constexpr (std::is_void_v<Result>) {
+    scope(f);
+  } else {
+    std::optional<Result> result;
+    scope([&] { result.emplace(f()); });
+    return std::move(*result);
+  }
+}
+
+void call_without_gradient(const std::function<void()>& f);
+void stop_gradients(const Fields& fields);
+
 }  // namespace detail
 
 /// Calls `f`, whose result has one element, and differentiates it by the model's parameters.
@@ -90,6 +106,23 @@ auto with_gradient(F&& f, const Model& model) {
 
 /// The same value, through which no gradient flows.
 Tensor stop_gradient(const Tensor& x);
+
+/// `f()`, with every layer in test mode and nothing recorded, even inside a gradient.
+///
+///     const Tensor targets = without_gradient([&] { return teacher(x); });
+template <class F>
+auto without_gradient(F&& f) {
+  return detail::result_within(detail::call_without_gradient, [&] {
+    if constexpr (detail::AnyModel<decltype(f())>) {
+      // It may give back a tensor that it was given, which the gradient outside still follows.
+      auto result = f();
+      detail::stop_gradients(detail::Fields(result));
+      return result;
+    } else {
+      return f();
+    }
+  });
+}
 
 }  // namespace ferry
 #pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include <iterator>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -84,6 +85,13 @@ class Module {
 
 namespace detail {
 
+/// How release 0.1 stored a leaf of an imported model, where that was not as it is stored now.
+struct FormerLeaf {
+  std::string path;  ///< Empty if it was not stored.
+  bool is_param;
+  Tensor value;  ///< What it was, if it was not stored.
+};
+
 /// One leaf of a model. Exactly one of the pointers is set.
 struct Field {
   std::string path;  ///< "2.conv.weight"
@@ -92,6 +100,8 @@ struct Field {
   Tensor* tensor = nullptr;
   ModeSwitch* mode = nullptr;
   int module = -1;  ///< The position in `Fields::modules` of the layer that has it, if one does.
+  bool needs_f32 = false;  ///< `f16` and `bf16` leave it alone.
+  std::optional<FormerLeaf> former = {};
 };
 
 /// The bytes of one of the objects that a model is made of.
@@ -251,6 +261,8 @@ class Fields {
   }
 
   const std::vector<Field>& list() const { return list_; }
+  /// For a layer that has more to say of the leaf that it has just added.
+  Field& last() { return list_.back(); }
   /// Each layer before its parts. A wrapper gives way to a layer that it lists under its own path.
   const std::vector<Module>& modules() const { return modules_; }
   /// Each object before those within it.

@@ -47,8 +47,9 @@ template <detail::AnyModel Model>
   return model;
 }
 
-// These convert what is floating, and return a model with cells of its own. f16 and bf16 keep
-// BatchNorm, InstanceNorm and GroupNorm in f32.
+// These convert what is floating, and return a model with cells of its own. In a model, f16 and
+// bf16 leave in f32 each State, each plain Tensor that they would round, each Param that is too
+// large or too small for them, and BatchNorm, InstanceNorm and GroupNorm.
 
 [[nodiscard]] Tensor f16(const Tensor& x);
 [[nodiscard]] Tensor bf16(const Tensor& x);

@@ -7,10 +7,10 @@
 #include "ferry/gradient.hpp"
 #include "ferry/indexing.hpp"
 #include "nn/layer_support.hpp"
-#include "nn/precision.hpp"
 #include "ops/layout.hpp"
 #include "tensor/attention.hpp"
 #include "tensor/data.hpp"
+#include "tensor/products.hpp"
 #include "tensor/promotion.hpp"
 
 namespace ferry {
@@ -56,14 +56,14 @@ class Heads {
  public:
   /// `packed` holds nothing, or is what q, k and v are the three parts of, along the last axis.
   Heads(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
-        const Tensor& packed)
+        const Tensor& packed, std::optional<double> scale)
       : q_(split_heads(q, options.nheads)),
         k_(split_heads(k, options.nheads)),
         v_(split_heads(v, options.nheads)),
         packed_(packed),
         options_(options),
         batch_(batch_of(q)),
-        scale_(1 / std::sqrt(std::max<int64_t>(q_.size(-1), 1))),
+        scale_(scale.value_or(1 / std::sqrt(std::max<int64_t>(q_.size(-1), 1)))),
         dtype_(product_dtype(q.dtype(), k.dtype())) {
     const Shape scores = joined(batch_, {options.nheads, q.size(-2), k.size(-2)});
     if (options.bias.has_value()) check_against_scores("bias", options.bias, scores);
@@ -76,21 +76,23 @@ class Heads {
     // In a trace, weights that nothing uses are never computed.
     const bool weights_are_free = !options_.need_weights || Internals::data(q_).is_traced();
     if (weights_are_free && can_fuse()) {
-      return {joined_heads(fused()), options_.need_weights ? weights() : Tensor()};
+      return {joined_heads(fused()), options_.need_weights ? weights().to(dtype_) : Tensor()};
     }
-    const Tensor shares = weights();
-    return {joined_heads(matmul(shares, v_)), options_.need_weights ? shares : Tensor()};
+    const Tensor shares = weights(), values = v_.to(product_dtype(dtype_, v_.dtype()));
+    return {joined_heads(weighted_values(shares, values)),
+            options_.need_weights ? shares.to(dtype_) : Tensor()};
   }
 
  private:
+  /// In f32 or wider, as the scores are: q . k may overflow a half where the scaled score does not.
   Tensor weights() const {
-    const Tensor products = matmul(q_, swap_axes(k_, -1, -2));
-    Tensor scores = widened(products) * scale_;
-    if (options_.bias.has_value()) scores += options_.bias;
+    Tensor scores =
+        matmul_with(q_.to(dtype_), swap_axes(k_.to(dtype_), -1, -2), {.is_wide = true}) * scale_;
+    if (options_.bias.has_value()) scores += options_.bias.to(scores.dtype());
     if (options_.mask.has_value()) scores = where(options_.mask, scores, -infinity);
     const bool can_be_shut = options_.mask.has_value() || options_.bias.has_value();
     const Tensor shares = can_be_shut ? masked_softmax(scores) : softmax(scores);
-    return dropout(shares, options_.dropout_prob).to(products.dtype());
+    return dropout(shares, options_.dropout_prob);
   }
 
   bool can_fuse() const {
@@ -148,9 +150,10 @@ void check_mask(const Tensor& mask) {
 }
 
 OutputAndWeights attend_to(const Tensor& q, const Tensor& k, const Tensor& v,
-                           const AttentionOptions& options, const Tensor& packed) {
+                           const AttentionOptions& options, const Tensor& packed,
+                           std::optional<double> scale) {
   check_sequences(q, k, v, options.nheads);
-  return Heads(q, k, v, options, packed).attend();
+  return Heads(q, k, v, options, packed, scale).attend();
 }
 
 Tensor batched_mul(const Tensor& a, const Tensor& b) { return matmul(a, b); }

@@ -1,8 +1,8 @@
-#include "ferry/elementwise.hpp"
 #include "ferry/layers.hpp"
 #include "nn/layer_support.hpp"
 #include "ops/layout.hpp"
 #include "tensor/placement.hpp"
+#include "tensor/products.hpp"
 
 namespace ferry {
 namespace {
@@ -69,12 +69,6 @@ void check_operands(const Layer& layer, const Shape& x, const Shape& weight) {
                                           weight.rank() - 2, x, remedy));
 }
 
-template <class Layer>
-Tensor finished(const Layer& layer, const Tensor& y) {
-  if (!layer.bias.has_value()) return layer.activation(y);
-  return layer.activation(y + along_axis(layer.bias.value().to(y.dtype()), y, 1));
-}
-
 ConvOptions one_group_each(const Sizes& sizes, ConvOptions options) {
   const std::string layer = Description("DepthwiseConv", sizes.text()).text();
   if (options.groups != 1) refuse(layer, "no groups option, since each input channel is a group");
@@ -96,7 +90,7 @@ Conv::Conv(const Shape& kernel, int64_t in, int64_t out, const ConvOptions& opti
 
 Tensor Conv::with_weight(const Tensor& x, const Tensor& other) const {
   check_operands(*this, x.shape(), other.shape());
-  return finished(*this, conv(as_factor(x, other), other, geometry));
+  return activation(conv_with(as_factor(x, other), other, geometry, {value_if_any(bias)}));
 }
 
 std::string Conv::description() const { return describe("Conv", *this).text(); }
@@ -116,7 +110,8 @@ ConvTranspose::ConvTranspose(const Shape& kernel, int64_t in, int64_t out,
 
 Tensor ConvTranspose::with_weight(const Tensor& x, const Tensor& other) const {
   check_operands(*this, x.shape(), other.shape());
-  return finished(*this, conv_transpose(as_factor(x, other), other, geometry));
+  return activation(
+      conv_transpose_with(as_factor(x, other), other, geometry, {value_if_any(bias)}));
 }
 
 std::string ConvTranspose::description() const {

@@ -3,10 +3,9 @@
 #include <algorithm>
 
 #include "ferry/autocast.hpp"
-#include "ferry/elementwise.hpp"
-#include "ferry/reductions.hpp"
 #include "ferry/views.hpp"
 #include "tensor/apply.hpp"
+#include "tensor/products.hpp"
 
 namespace ferry {
 
@@ -91,8 +90,8 @@ Tensor as_factor(const Tensor& x, const Tensor& weight) {
 }
 
 Tensor affine_map(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  const Tensor y = matmul(as_factor(x, weight), transpose(weight));
-  return bias.has_value() ? y + bias.to(y.dtype()) : y;
+  const Tensor factor = as_factor(x, weight);
+  return matmul_with(factor, transpose(weight).to(factor.dtype()), {bias});
 }
 
 Tensor filled(const Tensor& like, const Shape& shape, double value) {

@@ -7,6 +7,8 @@
 #include "ferry/views.hpp"
 #include "nn/layer_support.hpp"
 #include "ops/layout.hpp"
+#include "tensor/products.hpp"
+#include "tensor/promotion.hpp"
 
 namespace ferry {
 namespace {
@@ -57,10 +59,12 @@ Tensor Bilinear::operator()(const Tensor& a, const Tensor& b) const {
     refuse(description(), fmt::format("two inputs with the same batch axes, found shapes {} and {}",
                                       a.shape(), b.shape()));
   }
-  const Tensor rows = reshape(affine_map(b, reshape(weight, {out * in1, in2}), {}),
+  const Tensor factor = as_factor(b, weight);
+  const Tensor matrix = transpose(reshape(weight, {out * in1, in2})).to(factor.dtype());
+  const Tensor rows = reshape(matmul_with(factor, matrix, {.is_wide = true}),
                               core::joined(leading_axes(b), {out, in1}));
   const Tensor y = sum(rows * unsqueeze(a.to(rows.dtype()), -2), {.axis = -1});
-  return activation(bias.has_value() ? y + bias.value().to(y.dtype()) : y);
+  return activation((bias.has_value() ? y + bias : y).to(factor.dtype()));
 }
 
 std::string Bilinear::description() const {
@@ -78,12 +82,10 @@ Tensor Scale::operator()(const Tensor& x) const {
   if (core::broadcast_shapes(x.shape(), weight.shape()) != x.shape()) {
     refuse_last_axes(description(), x.shape(), weight.shape());
   }
-  const auto narrowed = [&](const Tensor& values) {
-    const bool stays_narrow = x.dtype() == Autocast::current() && values.dtype() == DType::f32;
-    return stays_narrow ? values.to(x.dtype()) : values;
-  };
-  const Tensor y = narrowed(weight) * x;
-  return activation(bias.has_value() ? y + narrowed(bias) : y);
+  const bool stays_narrow = x.dtype() == Autocast::current() && weight.dtype() == DType::f32;
+  const DType dtype = stays_narrow ? x.dtype() : promoted(x.dtype(), weight.dtype());
+  const Tensor y = weight * x.to(core::compute_type(dtype));
+  return activation((bias.has_value() ? y + bias : y).to(dtype));
 }
 
 std::string Scale::description() const {

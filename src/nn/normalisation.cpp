@@ -8,6 +8,7 @@
 #include "nn/layer_support.hpp"
 #include "nn/precision.hpp"
 #include "ops/layout.hpp"
+#include "tensor/tape.hpp"
 
 namespace ferry {
 namespace {
@@ -102,11 +103,21 @@ std::vector<int64_t> feature_axes(const Norm& layer, const Shape& x) {
   return axes_from(first, x.rank());
 }
 
-/// `latest` is [samples or 1, channels, 1...].
+/// `latest` is [samples or 1, channels, 1...]. A running statistic never recovers from NaN or
+/// infinity, so a batch that would bring one is passed over.
 void blend(const State& running, const Tensor& latest, double momentum) {
   const Tensor value = stop_gradient(latest);
   const Tensor average = reshape(value.size(0) == 1 ? value : mean(value, {.axis = 0}), {-1});
-  running.set(((1 - momentum) * widened(running) + momentum * average).to(running.dtype()));
+  const Tensor next = ((1 - momentum) * widened(running) + momentum * average).to(running.dtype());
+  running.set(where(isfinite(next), next, running));
+}
+
+/// A gradient by a list of parameters, as `trainables` gives, knows of no layer but by its weight.
+template <class Norm>
+bool updates_statistics(const Norm& layer) {
+  return layer.mode.updates_statistics() ||
+         (layer.weight.has_value() &&
+          Tape::watched_value(*Internals::data(layer.weight)) != nullptr);
 }
 
 /// The input's own statistics over these axes, which the running ones then follow.
@@ -120,7 +131,7 @@ Statistics observe(const Norm& layer, const Tensor& x, const std::vector<int64_t
                        x.shape(), remedy));
   }
   Statistics own = statistics_of(x, axes);
-  if (layer.running_mean.has_value() && x.elements() > 0) {
+  if (layer.running_mean.has_value() && x.elements() > 0 && updates_statistics(layer)) {
     const double unbias = static_cast<double>(count) / static_cast<double>(count - 1);
     blend(layer.running_mean, own.mean, layer.momentum);
     blend(layer.running_var, own.variance * unbias, layer.momentum);

@@ -5,27 +5,16 @@
 
 #include "base/format.hpp"
 #include "ferry/indexing.hpp"
-#include "ferry/normalisation.hpp"
 #include "ferry/views.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/converting.hpp"
+#include "tensor/tape.hpp"
 
 namespace ferry {
 namespace {
 
 using detail::Field;
 using detail::Fields;
-
-Tensor cast_if_floating(const Tensor& x, DType dtype) {
-  return is_floating(x.dtype()) ? x.to(dtype) : x;
-}
-
-/// Half precision is too coarse for the slow averages and small variances of these layers.
-bool needs_f32(const Fields& fields, const Field& field) {
-  if (field.module < 0) return false;
-  const Module& owner = fields.modules()[field.module];
-  return owner.is<BatchNorm>() || owner.is<InstanceNorm>() || owner.is<GroupNorm>();
-}
 
 Device device_of(const Field& field) {
   if (field.tensor != nullptr) return field.tensor->device();
@@ -62,18 +51,6 @@ void detail::map_cells(const Fields& fields, const Function<Tensor>& f) {
   convert_fields(fields, [&](const Field&, const Tensor& value) { return f(value); });
 }
 
-void detail::cast_cells(const Fields& fields, DType dtype) {
-  convert_fields(fields, [&](const Field& field, const Tensor& value) {
-    const bool stays_wide = size_of(dtype) == 2 && needs_f32(fields, field);
-    return cast_if_floating(value, stays_wide ? DType::f32 : dtype);
-  });
-}
-
-Tensor f16(const Tensor& x) { return cast_if_floating(x, DType::f16); }
-Tensor bf16(const Tensor& x) { return cast_if_floating(x, DType::bf16); }
-Tensor f32(const Tensor& x) { return cast_if_floating(x, DType::f32); }
-Tensor f64(const Tensor& x) { return cast_if_floating(x, DType::f64); }
-
 Tensor detail::flat_params(const Fields& fields) {
   std::vector<Tensor> parts;
   for (const Param& param : trainables(fields)) {
@@ -101,6 +78,7 @@ void detail::rebuild_params(const Fields& fields, const Tensor& flat) {
         Internals::derived_param(in_order(value, core::memory_order(old.operand.layout)));
   }
   for (const Field& field : fields.list()) {
+    if (field.mode != nullptr) Tape::add_layer(*field.mode, flat);
     if (field.param != nullptr) *field.param = replacements.at(Internals::data(*field.param).get());
   }
 }

@@ -12,4 +12,8 @@ inline Tensor rounded_like(const Tensor& result, const Tensor& input) {
   return is_floating(input.dtype()) ? result.to(input.dtype()) : result;
 }
 
+/// Does the largest finite element keep all the half's digits? Much smaller ones may lose theirs,
+/// but they then count for little in any sum with it.
+bool is_in_range(const Tensor& x, DType half);
+
 }  // namespace ferry

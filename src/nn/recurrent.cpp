@@ -1,6 +1,10 @@
+// The products are the weights' dtype or an Autocast's. The gates, and the state that adds up over
+// a whole sequence, are f32 or wider: near 1, a bf16 gate cannot tell 0.999 from 1.
+
 #include "ferry/recurrent.hpp"
 
 #include "nn/layer_support.hpp"
+#include "nn/precision.hpp"
 #include "ops/layout.hpp"
 
 namespace ferry {
@@ -13,12 +17,12 @@ std::vector<Tensor> gates_of(const Tensor& x, int64_t count) {
 
 /// Uh + c
 Tensor recurrent_part(const detail::Gates& cell, const Tensor& h) {
-  return affine_map(h, cell.weight_hh, value_if_any(cell.bias_hh));
+  return widened(affine_map(h, cell.weight_hh, value_if_any(cell.bias_hh)));
 }
 
-OutputAndState<Tensor> gru_output(const Tensor& z, const Tensor& n, const Tensor& h) {
+OutputAndState<Tensor> gru_output(const Tensor& z, const Tensor& n, const Tensor& h, DType dtype) {
   const Tensor next = (1 - z) * n + z * h.to(n.dtype());
-  return {next, next};
+  return {next.to(dtype), next};
 }
 
 }  // namespace
@@ -79,7 +83,7 @@ RNNCell::RNNCell(int64_t in, int64_t out, const RNNOptions& options)
 
 OutputAndState<Tensor> RNNCell::advance(const Tensor& projected, const Tensor& h) const {
   check_state(projected, h);
-  const Tensor next = activation(projected + recurrent_part(*this, h));
+  const Tensor next = activation(projected + recurrent_part(*this, h)).to(projected.dtype());
   return {next, next};
 }
 
@@ -91,8 +95,7 @@ OutputAndState<LSTMState> LSTMCell::advance(const Tensor& projected, const LSTMS
   check_state(projected, state.c);
   const std::vector<Tensor> gates = gates_of(projected + recurrent_part(*this, state.h), 4);
   const Tensor &i = gates[0], &f = gates[1], &g = gates[2], &o = gates[3];
-  // The cell adds up over the whole sequence, so under an Autocast it keeps the weights' precision.
-  const Tensor c = sigmoid(f) * state.c.to(weight_hh.dtype()) + sigmoid(i) * tanh(g);
+  const Tensor c = sigmoid(f) * state.c.to(f.dtype()) + sigmoid(i) * tanh(g);
   const Tensor h = (sigmoid(o) * tanh(c)).to(projected.dtype());
   return {h, {h, c}};
 }
@@ -104,7 +107,7 @@ OutputAndState<Tensor> GRUCell::advance(const Tensor& projected, const Tensor& h
   check_state(projected, h);
   const std::vector<Tensor> wx = gates_of(projected, 3), uh = gates_of(recurrent_part(*this, h), 3);
   const Tensor r = sigmoid(wx[0] + uh[0]), z = sigmoid(wx[1] + uh[1]);
-  return gru_output(z, tanh(wx[2] + r * uh[2]), h);
+  return gru_output(z, tanh(wx[2] + r * uh[2]), h, projected.dtype());
 }
 
 GRUv3Cell::GRUv3Cell(int64_t in, int64_t out, const RecurrentOptions& options)
@@ -116,9 +119,10 @@ OutputAndState<Tensor> GRUv3Cell::advance(const Tensor& projected, const Tensor&
   const std::vector<int64_t> rows = {2 * out, out};
   const std::vector<Tensor> wx = split(projected, rows, -1), u = split(weight_hh, rows);
   const std::vector<Tensor> c = bias_hh.has_value() ? split(bias_hh, rows) : std::vector<Tensor>(2);
-  const std::vector<Tensor> gates = gates_of(sigmoid(wx[0] + affine_map(h, u[0], c[0])), 2);
+  const std::vector<Tensor> gates =
+      gates_of(sigmoid(widened(wx[0]) + affine_map(h, u[0], c[0])), 2);
   const Tensor &r = gates[0], &z = gates[1];
-  return gru_output(z, tanh(wx[1] + affine_map(r * h, u[1], c[1])), h);
+  return gru_output(z, tanh(widened(wx[1]) + affine_map(r * h, u[1], c[1])), h, projected.dtype());
 }
 
 }  // namespace ferry

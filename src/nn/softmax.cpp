@@ -10,10 +10,12 @@ namespace ferry {
 namespace {
 
 /// Shifted so that the largest along the axis is 0, and `exp` cannot overflow. The shift cancels
-/// in softmax, so it needs no gradient.
+/// in softmax, so it needs no gradient. A row of -infinity gives NaN but passes no gradient back,
+/// so that a caller who replaces such rows is rid of them in both directions.
 Tensor below_maximum(const Tensor& input, int axis) {
-  static const Pointwise shifted(
-      [](const Tensor& x, const Tensor& top) { return where(x == INFINITY, 0, x - top); });
+  static const Pointwise shifted([](const Tensor& x, const Tensor& top) {
+    return where(x == INFINITY, 0, where(top == -INFINITY, NAN, x - top));
+  });
   Tensor x = widened(input);
   if (x.size(axis) == 0) return x;
   return shifted(x, max(stop_gradient(x), {.axis = axis, .keep_axes = true}));

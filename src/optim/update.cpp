@@ -296,6 +296,10 @@ ValueAndGradients detail::with_gradient(const std::function<Tensor()>& f, const 
   for (const Pupil& pupil : pupils_of("with_gradient", data, model)) {
     learning.add(pupil.field->path, *pupil.field->param);
   }
+  // Frozen layers are part of the model too, and keep their statistics up to date.
+  for (const Field& field : model.list()) {
+    if (field.mode != nullptr) learning.add(field.path, *field.mode);
+  }
   data.roster->was_consulted = true;
   const DType dtype = data.roster->options.mixed_precision;
   // The backward pass follows the forward one's dtypes, and so stays outside the Autocast.

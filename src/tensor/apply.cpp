@@ -3,6 +3,7 @@
 #include "base/format.hpp"
 #include "compile/dispatch.hpp"
 #include "tensor/pullback.hpp"
+#include "tensor/recomputation.hpp"
 #include "tensor/tape.hpp"
 #include "tensor/trace.hpp"
 
@@ -60,6 +61,7 @@ core::Map map_of(core::Term result, const std::optional<core::AxisList>& order =
 
 Tensor apply(const core::Primitive& primitive, std::span<const Tensor> inputs) {
   Tensor result = compute(*Internals::data(inputs[0]).device, false, primitive, inputs);
+  Recomputation::log(primitive, inputs, result);
   if (Tape::any_is_active()) {
     Tape::record(inputs, result,
                  [&](size_t input) { return pullback_of(primitive, inputs, input); });

@@ -11,7 +11,9 @@
 #include "ferry/views.hpp"
 #include "gpu/kernels/attention.hpp"
 #include "tensor/apply.hpp"
+#include "tensor/products.hpp"
 #include "tensor/pullback.hpp"
+#include "tensor/recomputation.hpp"
 #include "tensor/shared_rule.hpp"
 
 namespace ferry {
@@ -30,6 +32,10 @@ Tensor aligned(const Tensor& x) {
 
 Tensor transposed(const Tensor& x) { return swap_axes(x, -1, -2); }
 
+Tensor wide_product(const Tensor& a, const Tensor& b) {
+  return matmul_with(a, b, {.is_wide = true});
+}
+
 /// One application, and its gradients.
 class Application {
  public:
@@ -40,7 +46,14 @@ class Application {
         scale_(scale),
         result_(run({scale}, {})) {}
 
-  const Tensor& result() const { return result_; }
+  /// Gives the result, once. From then on it holds its tensors as a pullback does.
+  Tensor take_result() {
+    Tensor result = result_;
+    for (Tensor* held : {&qkv_[0], &qkv_[1], &qkv_[2], &offsets_, &result_}) {
+      *held = Recomputation::saved(*held);
+    }
+    return result;
+  }
 
   /// Those of q, k and v in one, as the primitive gives them.
   Tensor packed_gradients(const Tensor& g) const {
@@ -57,10 +70,10 @@ class Application {
   Tensor gradient_by_formula(size_t input, const Tensor& g) const {
     const Autocast as_in_the_forward_pass(DType::f32);
     const Tensor &q = qkv_[0], &k = qkv_[1], &v = qkv_[2];
-    const Tensor scores = matmul(q, transposed(k)).to(DType::f32) * scale_;
+    const Tensor scores = wide_product(q, transposed(k)) * scale_;
     const Tensor weights = masked_softmax(offsets_.has_value() ? scores + offsets_ : scores);
     if (input == 2) return matmul(transposed(weights.to(g.dtype())), g);
-    const Tensor of_weights = matmul(g, transposed(v)).to(DType::f32);
+    const Tensor of_weights = wide_product(g, transposed(v));
     const Tensor of_scores =
         weights * (of_weights - sum(weights * of_weights, {.axis = -1, .keep_axes = true}));
     if (input == offsets_input) return summed_to(of_scores, offsets_.shape());
@@ -99,13 +112,14 @@ Tensor fused_attention(const Tensor& q, const Tensor& k, const Tensor& v, const 
   if (offsets.has_value()) inputs.push_back(offsets);
   const auto of_qkv = std::make_shared<SharedRule>(
       [application](const Tensor& g) { return application->gradients(g); });
-  Tape::record(inputs, application->result(), [&](size_t input) -> Pullback {
+  Tensor result = application->take_result();
+  Tape::record(inputs, result, [&](size_t input) -> Pullback {
     return [application, of_qkv, input](const Tensor& g) {
       if (input != offsets_input && !Tape::any_is_active()) return of_qkv->take(input, g);
       return application->gradient_by_formula(input, g);
     };
   });
-  return application->result();
+  return result;
 }
 
 Tensor fused_attention(const Tensor& qkv, const Tensor& offsets, double scale) {
@@ -113,7 +127,8 @@ Tensor fused_attention(const Tensor& qkv, const Tensor& offsets, double scale) {
                                                          select(qkv, 3, 2), offsets, scale);
   std::vector<Tensor> inputs = {qkv};
   if (offsets.has_value()) inputs.push_back(offsets);
-  Tape::record(inputs, application->result(), [&](size_t input) -> Pullback {
+  Tensor result = application->take_result();
+  Tape::record(inputs, result, [&](size_t input) -> Pullback {
     return [application, input](const Tensor& g) {
       const auto by_formula = [&](size_t of) { return application->gradient_by_formula(of, g); };
       if (input > 0) return by_formula(offsets_input);
@@ -121,7 +136,26 @@ Tensor fused_attention(const Tensor& qkv, const Tensor& offsets, double scale) {
       return stack({by_formula(0), by_formula(1), by_formula(2)}, 3);
     };
   });
-  return application->result();
+  return result;
+}
+
+Tensor weighted_values(const Tensor& weights, const Tensor& v) {
+  const auto product = [&] { return matmul(weights.to(v.dtype()), v); };
+  if (!core::is_half(v.dtype())) return product();
+  Tensor result;
+  {
+    const Tape::Pause unrecorded;
+    result = product();
+  }
+  // The softmax's gradient is a difference among those of its weights, so they stay f32.
+  const Tensor inputs[] = {weights, v};
+  Tape::record(inputs, result, [&](size_t input) -> Pullback {
+    return [input, other = Recomputation::saved(inputs[1 - input])](const Tensor& g) {
+      return input == 0 ? wide_product(g, transposed(other))
+                        : matmul(transposed(other.to(g.dtype())), g);
+    };
+  });
+  return result;
 }
 
 Tensor masked_softmax(const Tensor& scores) {

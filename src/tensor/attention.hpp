@@ -19,6 +19,9 @@ Tensor fused_attention(const Tensor& q, const Tensor& k, const Tensor& v, const 
 /// then made in one piece too.
 Tensor fused_attention(const Tensor& qkv, const Tensor& offsets, double scale);
 
+/// `matmul` in the dtype of `v`, which has the same batch axes as the weights. They are f32 or f64.
+Tensor weighted_values(const Tensor& weights, const Tensor& v);
+
 /// The softmax of those scores along the last axis, with zeros for a row of -infinity.
 Tensor masked_softmax(const Tensor& scores);
 

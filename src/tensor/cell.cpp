@@ -2,7 +2,6 @@
 
 #include "base/format.hpp"
 #include "tensor/apply.hpp"
-#include "tensor/replay.hpp"
 #include "tensor/tape.hpp"
 #include "tensor/trace.hpp"
 
@@ -67,20 +66,20 @@ TensorCell::~TensorCell() { release_handle(data_.get(), this); }
 
 Tensor TensorCell::value() const {
   detail::CellData& data = *Internals::data(*this);
-  return Replay::read(data, [&] {
-    if (const Tensor* watched = Tape::watched_value(data)) return *watched;
-    Trace* trace = trace_for(data);
-    if (data.derived.has_value() && (trace == nullptr || data.was_derived_in_trace)) {
-      return data.derived;
-    }
-    if (trace != nullptr) return trace->read(*this);
-    const std::lock_guard lock(data.mutex);
-    return data.value;
-  });
+  if (const Tensor* watched = Tape::watched_value(data)) return *watched;
+  Trace* trace = trace_for(data);
+  if (data.derived.has_value() && (trace == nullptr || data.was_derived_in_trace)) {
+    return data.derived;
+  }
+  if (trace != nullptr) return trace->read(*this);
+  const std::lock_guard lock(data.mutex);
+  return data.value;
 }
 
 void TensorCell::set(const Tensor& value) const {
   detail::CellData& data = *Internals::data(*this);
+  // A half-precision model's States are f32, and its layers keep their activations in them.
+  if (core::is_half(value.dtype()) && dtype() == DType::f32) return set(value.to(DType::f32));
   if (value.shape() != shape() || value.dtype() != dtype()) {
     throw ShapeError(fmt::format(
         "set: expected {} {}, found {} {}. A Param or State keeps its shape and dtype; to change "
@@ -92,7 +91,6 @@ void TensorCell::set(const Tensor& value) const {
         fmt::format("set: expected a tensor on {}, found one on {}. Move it with to().",
                     device().name(), value.device().name()));
   }
-  if (Replay::absorbs(data, value)) return;
   Tape::forget(data);
   if (data.derived.has_value()) {
     require_value(data.derived, "set a rebuilt parameter");
@@ -113,20 +111,5 @@ int64_t TensorCell::size(int axis) const { return shape()[resolve_axis(axis, sha
 DType TensorCell::dtype() const { return Internals::data(*this)->operand.dtype; }
 
 Device TensorCell::device() const { return Internals::device(*Internals::data(*this)->device); }
-
-ModeSwitch::ModeSwitch(Mode mode) : data_(std::make_shared<detail::ModeData>()) { set(mode); }
-
-Mode ModeSwitch::mode() const {
-  const Mode mode = data_->mode;
-  if (Trace* trace = Trace::current()) trace->depend_on({data_, mode});
-  return mode;
-}
-
-void ModeSwitch::set(Mode mode) const { data_->mode = mode; }
-
-bool ModeSwitch::is_training() const {
-  const Mode now = mode();
-  return now == Mode::automatic ? Tape::any_is_active() : now == Mode::train;
-}
 
 }  // namespace ferry

@@ -6,6 +6,7 @@
 #include "compile/plan.hpp"
 #include "ferry/autocast.hpp"
 #include "tensor/apply.hpp"
+#include "tensor/modes.hpp"
 #include "tensor/tape.hpp"
 #include "tensor/trace.hpp"
 
@@ -181,7 +182,7 @@ Tensors detail::Plans::call(const Tensors& inputs, const Body& f) const {
   core::Demands demands = current_demands();
   demands.recurs = true;
   core::Key signature;
-  signature.add(demands, Autocast::current());
+  signature.add(demands, Autocast::current(), ForcedTestMode::is_in_force());
   Tensors dense_inputs;
   for (const Tensor& input : inputs) {
     require_value(input, "pass a tensor to a compiled function");

@@ -1,8 +1,10 @@
 #include "ferry/convolution.hpp"
 
 #include "base/format.hpp"
+#include "ferry/views.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/geometry.hpp"
+#include "tensor/products.hpp"
 #include "tensor/promotion.hpp"
 
 namespace ferry {
@@ -26,14 +28,29 @@ void check_channels(const char* function, const Tensor& x, const Tensor& weight,
   }
 }
 
-Tensor convolve(const core::Convolution& op, const Tensor& x, const Tensor& weight) {
+Tensor convolve(core::Convolution op, const Tensor& x, const Tensor& weight, Epilogue epilogue) {
   const DType dtype = product_dtype(x.dtype(), weight.dtype());
-  return ferry::apply(op, {x.to(dtype), weight.to(dtype)});
+  op.is_wide = needs_accumulator(epilogue, dtype);
+  const Tensor product = ferry::apply(op, {x.to(dtype), weight.to(dtype)});
+  if (epilogue.bias.has_value()) {
+    epilogue.bias =
+        reshape(epilogue.bias, joined({product.size(1)}, core::repeated(op.spatial_rank(), 1)));
+  }
+  return finished(product, epilogue, dtype);
 }
 
 }  // namespace
 
 Tensor conv(const Tensor& x, const Tensor& weight, const ConvGeometry& options) {
+  return conv_with(x, weight, options, {});
+}
+
+Tensor conv_transpose(const Tensor& x, const Tensor& weight, const ConvTransposeGeometry& options) {
+  return conv_transpose_with(x, weight, options, {});
+}
+
+Tensor conv_with(const Tensor& x, const Tensor& weight, const ConvGeometry& options,
+                 const Epilogue& epilogue) {
   const Shape space = space_of("conv", x, weight.rank() - 2);
   check_channels("conv", x, weight, options.groups, false);
   const Geometry geometry = geometry_of("conv", space, spatial_part(weight.shape()), options.stride,
@@ -41,10 +58,11 @@ Tensor conv(const Tensor& x, const Tensor& weight, const ConvGeometry& options) 
   const Shape output = joined({x.size(0), weight.size(0)}, window_counts("conv", space, geometry));
   return convolve({core::Direction::forward, x.shape(), weight.shape(), output, geometry.stride,
                    geometry.dilation, geometry.pad_begin, options.groups},
-                  x, weight);
+                  x, weight, epilogue);
 }
 
-Tensor conv_transpose(const Tensor& x, const Tensor& weight, const ConvTransposeGeometry& options) {
+Tensor conv_transpose_with(const Tensor& x, const Tensor& weight,
+                           const ConvTransposeGeometry& options, const Epilogue& epilogue) {
   constexpr const char* function = "conv_transpose";
   const Shape space = space_of(function, x, weight.rank() - 2);
   check_channels(function, x, weight, options.groups, true);
@@ -69,7 +87,7 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weight, const ConvTranspose
   const Shape input = joined({x.size(0), weight.size(1) * options.groups}, result);
   return convolve({core::Direction::data_gradient, input, weight.shape(), x.shape(),
                    geometry.stride, geometry.dilation, geometry.pad_begin, options.groups},
-                  x, weight);
+                  x, weight, epilogue);
 }
 
 }  // namespace ferry

@@ -67,11 +67,15 @@ struct detail::Internals {
   static const detail::TensorData& data(const Tensor& tensor);
   /// Gives it an identity of its own.
   static Tensor make_tensor(detail::TensorData data);
+  /// Keeps the identity that it has.
+  static Tensor tensor_of(std::shared_ptr<const detail::TensorData> data);
   /// Is this handle the only way to the tensor's memory?
   static bool is_sole_owner(const Tensor& tensor);
 
   /// Throws if the cell holds nothing.
   static const std::shared_ptr<detail::CellData>& data(const TensorCell& cell);
+
+  static const detail::ModeData& data(const ModeSwitch& mode) { return *mode.data_; }
 
   /// Unlike other Params, it can be made from a placeholder, and gradients flow through it to the
   /// value, which is dense.

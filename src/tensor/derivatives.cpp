@@ -1,15 +1,13 @@
 #include "ferry/derivatives.hpp"
 
 #include "base/format.hpp"
-#include "ferry/autocast.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/indexing.hpp"
 #include "ferry/views.hpp"
 #include "tensor/apply.hpp"
-#include "tensor/replay.hpp"
+#include "tensor/recomputation.hpp"
 #include "tensor/shared_rule.hpp"
 #include "tensor/tape.hpp"
-#include "tensor/trace.hpp"
 
 namespace ferry {
 namespace {
@@ -83,47 +81,6 @@ Tensor custom_gradient(const Tensor& value, const Tensors& inputs,
   return result;
 }
 
-Tensor detail::call_recomputing(const TensorFunction& f, const Fields& fields, const Tensor& x) {
-  // `f` is a copy of the layer. A plan has to watch the original, to notice when it is replaced.
-  for (const Field& field : fields.list()) {
-    if (field.param != nullptr && Trace::current() != nullptr) field.param->value();
-  }
-  if (!Tape::any_is_active()) return f(x);
-  // The inputs are `x`, then the parameters. Holding the cells keeps their addresses their own.
-  Tensors inputs = {x};
-  std::vector<std::shared_ptr<CellData>> cells;
-  Replay::Values first_reads;
-  for (const Field& field : fields.list()) {
-    if (field.param == nullptr || first_reads.contains(Internals::data(*field.param).get()))
-      continue;
-    cells.push_back(Internals::data(*field.param));
-    inputs.push_back(first_reads[cells.back().get()] = field.param->value());
-  }
-  Tensor value;
-  {
-    // A tape that watches nothing keeps nothing, but layers still see that a gradient is being
-    // taken.
-    const Tape::Pause pause;
-    const Tape idle;
-    const Replay replay(first_reads, Replay::Run::first);
-    value = f(x);
-  }
-  return custom_gradient(value, inputs, [=, dtype = Autocast::current()](const Tensor& gradient) {
-    Tape tape;
-    const bool follows_x = is_floating(x.dtype());
-    const Tensor again = follows_x ? tape.watch(Trace::afresh(x)) : Trace::afresh(x);
-    Replay::Values reads = first_reads;
-    for (size_t i = 0; i < cells.size(); ++i) reads[cells[i].get()] = tape.watch(inputs[i + 1]);
-    Tensor result;
-    {
-      const Autocast autocast(dtype);
-      const Replay replay(reads, Replay::Run::again);
-      result = f(again);
-    }
-    Tensors gradients = tape.gradients(result, gradient);
-    if (!follows_x) gradients.insert(gradients.begin(), Tensor());
-    return gradients;
-  });
-}
+void detail::call_recomputing(const std::function<void()>& block) { Recomputation::run(block); }
 
 }  // namespace ferry

@@ -18,10 +18,18 @@ Tensor unary(ScalarOp op, const Tensor& x, DType dtype) {
 
 Tensor real_function(ScalarOp op, const Tensor& x) { return unary(op, x, as_floating(x.dtype())); }
 
+/// A count or a position, which a half may not hold.
+bool is_whole(Value value) {
+  const Tensor* tensor = Arguments::tensor_in(value);
+  return tensor != nullptr && !is_floating(tensor->dtype()) && size_of(tensor->dtype()) > 1;
+}
+
 Tensor binary(ScalarOp op, Value a, Value b, DType dtype) {
+  const DType worked = core::is_half(dtype) && (is_whole(a) || is_whole(b)) ? DType::f32 : dtype;
   Arguments arguments;
-  const core::Term first = arguments.add(a, dtype);
-  return arguments.apply(arguments.expr.apply(op, first, arguments.add(b, dtype)));
+  const core::Term first = arguments.add(a, worked);
+  const core::Term result = arguments.expr.apply(op, first, arguments.add(b, worked));
+  return arguments.apply(core::is_comparison(op) ? result : arguments.expr.cast(result, dtype));
 }
 
 DType common(Value a, Value b) { return Arguments::common_dtype({&a, &b}); }

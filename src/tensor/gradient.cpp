@@ -4,7 +4,9 @@
 
 #include "base/format.hpp"
 #include "ferry/elementwise.hpp"
+#include "tensor/modes.hpp"
 #include "tensor/tape.hpp"
+#include "tensor/trace.hpp"
 
 namespace ferry {
 
@@ -44,7 +46,22 @@ Tensor Gradients::operator[](const Param& param) const {
   return gradient;
 }
 
-Tensor stop_gradient(const Tensor& x) { return Internals::make_tensor(Internals::data(x)); }
+Tensor stop_gradient(const Tensor& x) {
+  if (Trace* trace = Trace::current()) trace->note_gradient_rule();
+  return detached(x);
+}
+
+void detail::stop_gradients(const Fields& fields) {
+  for (const Field& field : fields.list()) {
+    if (field.tensor != nullptr) *field.tensor = stop_gradient(*field.tensor);
+  }
+}
+
+void detail::call_without_gradient(const std::function<void()>& f) {
+  const Tape::Pause unrecorded;
+  const ForcedTestMode testing;
+  f();
+}
 
 Tensor detail::gradient(const std::function<Tensor(const Tensor&)>& f, const Tensor& x) {
   Tape tape;
@@ -58,6 +75,7 @@ ValueAndGradients detail::with_gradient(const std::function<Tensor()>& f, const 
   Internals::GradientTable table;
   std::vector<Tensor*> places;
   for (const Field& field : fields.list()) {
+    if (field.mode != nullptr) tape.add_layer(*field.mode);
     if (field.param == nullptr) continue;
     const auto [entry, is_new] =
         table.entries.insert({Internals::data(*field.param), {field.path}});

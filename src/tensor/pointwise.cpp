@@ -19,8 +19,19 @@ using Body = std::function<Tensor(const std::vector<Tensor>&)>;
       "Pass any other tensor as one more argument.");
 }
 
+/// A function for arguments of certain dtypes.
+struct Kernel {
+  core::Map map;
+  /// It stops or replaces a gradient, which the expression of its values does not show.
+  bool has_gradient_rules = false;
+};
+
+bool is_cast(const core::Expr& expr) {
+  return expr.code.size() == 2 && expr.code[1].op == core::ScalarOp::cast;
+}
+
 /// Calls `f` on scalar placeholders, and joins the Maps that it applies into one expression.
-core::Expr traced_expr(const Body& f, const std::vector<DType>& dtypes) {
+Kernel traced_kernel(const Body& f, const std::vector<DType>& dtypes) {
   const Tape::Pause pause;
   Trace trace;
   std::vector<Tensor> placeholders;
@@ -28,6 +39,7 @@ core::Expr traced_expr(const Body& f, const std::vector<DType>& dtypes) {
   for (const DType dtype : dtypes)
     placeholders.push_back(trace.add_input(core::cpu::backend(), {dtype}));
   const int result = trace.node_of(f(placeholders));
+  if (!trace.modes().empty()) throw_not_pointwise();
 
   core::ExprBuilder builder;
   std::vector<core::Term> terms;
@@ -41,9 +53,24 @@ core::Expr traced_expr(const Body& f, const std::vector<DType>& dtypes) {
     std::vector<core::Term> inputs;
     inputs.reserve(node.inputs.size());
     for (const int input : node.inputs) inputs.push_back(terms[input]);
+    if (is_cast(*map->expr)) inputs[0] = builder.as_stored(inputs[0]);
     terms.push_back(builder.splice(*map->expr, inputs)[0]);
   }
-  return builder.finish(terms[result]);
+  return {{std::make_shared<core::Expr>(builder.finish(terms[result]))},
+          trace.has_gradient_rules()};
+}
+
+/// Runs `f` operation by operation, so that the tapes see its rules for gradients.
+Tensor call_unfused(const Body& f, const Arguments& arguments, std::span<const core::Term> terms,
+                    DType dtype) {
+  std::vector<Tensor> values;
+  values.reserve(terms.size());
+  for (const core::Term& term : terms) {
+    // As a Map of all the tensors, each has the shape that they broadcast to.
+    const DType wide = core::is_half(term.dtype()) ? DType::f32 : term.dtype();
+    values.push_back(arguments.apply(term.builder->cast(term, wide)));
+  }
+  return f(values).to(dtype);
 }
 
 }  // namespace
@@ -52,13 +79,13 @@ struct Pointwise::Definition {
   size_t arity;
   Body f;
   std::mutex mutex;
-  std::map<std::vector<DType>, core::Map> by_dtypes;
+  std::map<std::vector<DType>, Kernel> by_dtypes;
 
-  const core::Map& map_for(const std::vector<DType>& dtypes) {
+  const Kernel& kernel_for(const std::vector<DType>& dtypes) {
     const std::lock_guard lock(mutex);
     const auto found = by_dtypes.find(dtypes);
     if (found != by_dtypes.end()) return found->second;
-    return by_dtypes[dtypes] = {std::make_shared<core::Expr>(traced_expr(f, dtypes))};
+    return by_dtypes[dtypes] = traced_kernel(f, dtypes);
   }
 };
 
@@ -75,22 +102,29 @@ Tensor Pointwise::call(std::initializer_list<TensorOrNumber> values) const {
   }
   const TensorOrNumber* leader = values.begin();
   while (leader + 1 != values.end() && Arguments::tensor_in(*leader) == nullptr) ++leader;
-
-  // An activation's one tensor needs no conversion, so its expression serves as it is.
-  if (const Tensor* only = values.size() == 1 ? Arguments::tensor_in(*leader) : nullptr) {
-    return ferry::apply(definition_->map_for({only->dtype()}), *only);
-  }
-
-  Arguments arguments;
   std::vector<DType> dtypes;
-  std::vector<core::Term> terms;
+  dtypes.reserve(values.size());
   for (const TensorOrNumber& value : values) {
     const Tensor* tensor = Arguments::tensor_in(value);
     dtypes.push_back(tensor != nullptr ? tensor->dtype()
                                        : Arguments::common_dtype({leader, &value}));
-    terms.push_back(arguments.add(value, dtypes.back()));
   }
-  return arguments.apply(arguments.expr.splice(*definition_->map_for(dtypes).expr, terms)[0]);
+  const Kernel& kernel = definition_->kernel_for(dtypes);
+  if (kernel.has_gradient_rules && Trace::current() != nullptr)
+    Trace::current()->note_gradient_rule();
+  const bool fuses = !kernel.has_gradient_rules || !Tape::any_is_active();
+
+  // An activation's one tensor needs no conversion, so its expression serves as it is.
+  const Tensor* only = values.size() == 1 ? Arguments::tensor_in(*leader) : nullptr;
+  if (only != nullptr && fuses) return ferry::apply(kernel.map, *only);
+
+  Arguments arguments;
+  std::vector<core::Term> terms;
+  terms.reserve(values.size());
+  for (const TensorOrNumber& value : values)
+    terms.push_back(arguments.add(value, dtypes[terms.size()]));
+  if (!fuses) return call_unfused(definition_->f, arguments, terms, kernel.map.expr->dtype());
+  return arguments.apply(arguments.expr.splice(*kernel.map.expr, terms)[0]);
 }
 
 }  // namespace ferry

@@ -1,16 +1,19 @@
 // A pool is a reduction over a view of the input's windows, so it has no kernel or gradient rule
 // of its own.
 
+#include "tensor/pooling.hpp"
+
 #include <algorithm>
 #include <limits>
 
+#include "base/arithmetic.hpp"
 #include "base/format.hpp"
-#include "ferry/convolution.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/reductions.hpp"
 #include "ferry/views.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/geometry.hpp"
+#include "tensor/promotion.hpp"
 
 namespace ferry {
 namespace {
@@ -39,37 +42,52 @@ class Pooling {
       }
     }
     counts_ = window_counts(function, space_, reach);
-    for (int axis = 0; axis < rank(); ++axis) {
-      const int64_t last = (counts_[axis] - 1) * geometry_.stride[axis] + geometry_.extent(axis);
-      padded_.push_back(std::max(last, geometry_.pad_begin[axis] + space_[axis]));
-    }
+    for (int axis = 0; axis < rank(); ++axis) drop_idle_taps(axis);
   }
 
   int rank() const { return space_.rank(); }
   bool pads() const { return padded_ != space_; }
 
-  /// Do the last windows reach past the padding that was asked for?
-  bool cuts_windows_short() const {
+  /// Does each window have just the taps that were asked for, all within the padded input?
+  bool has_whole_windows() const {
     for (int axis = 0; axis < rank(); ++axis) {
-      if (padded_[axis] > asked_space()[axis]) return true;
+      const int64_t last = (counts_[axis] - 1) * geometry_.stride[axis] + geometry_.extent(axis);
+      if (last > asked_size(axis)) return false;
     }
-    return false;
+    return taps_ == geometry_.window;
   }
 
   /// [batch, channels, windows..., taps...], with zeros for the padding unless it `will_be_masked`.
   Tensor windows(const Tensor& x, bool will_be_masked = false) const {
-    return unfolded(padded(x, geometry_.pad_begin, will_be_masked));
+    const Shape ones = repeated(rank(), 1);
+    const Tensor padded =
+        pads() ? ferry::apply(
+                     core::Fold{{space_, ones, input_start_, ones, ones}, padded_, will_be_masked},
+                     reshape(x, joined(x.shape(), ones)))
+               : x;
+    return ferry::apply(
+        core::Unfold{{counts_, taps_, first_tap_, geometry_.stride, geometry_.dilation}}, padded);
   }
 
   /// The windows of a tensor of ones: [1, 1, windows..., taps...].
-  Tensor coverage(const Tensor& like, bool with_padding) const {
-    Shape space = space_;
-    for (int axis = 0; with_padding && axis < rank(); ++axis) {
-      space[axis] = std::min(asked_space()[axis], padded_[axis]);
+  Tensor coverage(const Tensor& like) const {
+    return windows(
+        constant(*Internals::data(like).device, false, joined({1, 1}, space_), 1, DType::f32));
+  }
+
+  /// How many taps of each window lie in the input or its padding: [windows...], on the CPU.
+  Tensor tap_counts() const {
+    Tensor all = ones({}, DType::f64);
+    for (int axis = 0; axis < rank(); ++axis) {
+      std::vector<double> counts;
+      for (int64_t window = 0; window < counts_[axis]; ++window) {
+        const int64_t room = asked_size(axis) - window * geometry_.stride[axis];
+        counts.push_back(
+            std::min(geometry_.window[axis], core::ceil_div(room, geometry_.dilation[axis])));
+      }
+      all = unsqueeze(all, axis) * Tensor(counts, {counts_[axis]});
     }
-    const Tensor ones =
-        constant(*Internals::data(like).device, false, joined({1, 1}, space), 1, DType::f32);
-    return unfolded(padded(ones, with_padding ? repeated(rank(), 0) : geometry_.pad_begin));
+    return all;
   }
 
   ReduceOptions over_taps() const {
@@ -79,32 +97,32 @@ class Pooling {
   }
 
  private:
-  Shape asked_space() const {
-    Shape space = space_;
-    for (int axis = 0; axis < rank(); ++axis) {
-      space[axis] += geometry_.pad_begin[axis] + geometry_.pad_end[axis];
-    }
-    return space;
+  int64_t asked_size(int axis) const {
+    return geometry_.pad_begin[axis] + space_[axis] + geometry_.pad_end[axis];
   }
 
-  Tensor padded(const Tensor& x, const Shape& start, bool will_be_masked = false) const {
-    const Shape space = core::spatial_part(x.shape());
-    if (space == padded_) return x;
-    const Shape ones = repeated(rank(), 1);
-    return ferry::apply(core::Fold{{space, ones, start, ones, ones}, padded_, will_be_masked},
-                        reshape(x, joined(x.shape(), ones)));
-  }
-
-  Tensor unfolded(const Tensor& x) const {
-    return ferry::apply(core::Unfold{{counts_, geometry_.window, repeated(rank(), 0),
-                                      geometry_.stride, geometry_.dilation}},
-                        x);
+  /// Leaves out the taps that miss the input in every window, so that a window which is far larger
+  /// than its input costs no more than one that just covers it.
+  void drop_idle_taps(int axis) {
+    const int64_t pad = geometry_.pad_begin[axis], dilation = geometry_.dilation[axis];
+    const int64_t last_window = (counts_[axis] - 1) * geometry_.stride[axis];
+    const int64_t last =
+        std::clamp<int64_t>((pad + space_[axis] - 1) / dilation, 0, geometry_.window[axis] - 1);
+    const int64_t first =
+        std::min(core::ceil_div(std::max<int64_t>(pad - last_window, 0), dilation), last);
+    const int64_t origin = std::min(first * dilation, pad);
+    taps_.push_back(last - first + 1);
+    first_tap_.push_back(first * dilation - origin);
+    input_start_.push_back(pad - origin);
+    padded_.push_back(std::max(last_window + last * dilation + 1, pad + space_[axis]) - origin);
   }
 
   Shape space_;
   Geometry geometry_;
   Shape counts_;
-  Shape padded_;
+  Shape taps_;
+  /// The space that the remaining taps reach, and where in it the input and the first tap lie.
+  Shape padded_, input_start_, first_tap_;
 };
 
 TensorOrNumber lowest_value(DType dtype) {
@@ -118,16 +136,21 @@ Tensor max_pool(const Tensor& x, const Shape& window, const PoolOptions& options
   const Pooling pooling("max_pool", x, window, options);
   Tensor windows = pooling.windows(x, true);
   if (pooling.pads()) {
-    windows = where(pooling.coverage(x, false), windows, lowest_value(x.dtype())).to(x.dtype());
+    windows = where(pooling.coverage(x), windows, lowest_value(x.dtype())).to(x.dtype());
   }
   return max(windows, pooling.over_taps());
 }
 
 Tensor mean_pool(const Tensor& x, const Shape& window, const PoolOptions& options) {
   const Pooling pooling("mean_pool", x, window, options);
-  Tensor means = mean(pooling.windows(x), pooling.over_taps());
-  if (!pooling.cuts_windows_short()) return means;
-  return means / mean(pooling.coverage(x, true), pooling.over_taps()).to(means.dtype());
+  if (pooling.has_whole_windows()) return mean(pooling.windows(x), pooling.over_taps());
+  const DType dtype = as_floating(x.dtype()), wide = core::compute_type(dtype);
+  const Tensor sums = sum(pooling.windows(x).to(wide), pooling.over_taps());
+  return (sums / pooling.tap_counts().to(x.device(), wide)).to(dtype);
+}
+
+Tensor pool_windows(const Tensor& x, const Shape& window, const PoolOptions& options) {
+  return Pooling("pool", x, window, options).windows(x);
 }
 
 }  // namespace ferry

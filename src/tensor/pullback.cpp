@@ -1,5 +1,7 @@
 #include "tensor/pullback.hpp"
 
+#include <algorithm>
+
 #include "ferry/autocast.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/reductions.hpp"
@@ -7,6 +9,7 @@
 #include "ops/derivative.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/lines.hpp"
+#include "tensor/recomputation.hpp"
 
 namespace ferry {
 namespace {
@@ -58,6 +61,9 @@ struct Rules {
   size_t input;
   Shape shape = inputs[input].shape();
 
+  /// An input that the pullback holds until the backward pass.
+  Tensor kept(size_t which) const { return Recomputation::saved(inputs[which]); }
+
   Pullback operator()(const Reshape& /*op*/) const {
     return [shape = shape](const Tensor& g) { return reshape(g, shape); };
   }
@@ -87,20 +93,28 @@ struct Rules {
 
   Pullback operator()(const Map& op) const {
     const auto seed = static_cast<int>(inputs.size());
-    std::optional<Expr> slope = derivative(*op.expr, static_cast<int>(input), seed);
+    const DType dtype = inputs[input].dtype();
+    std::optional<Expr> slope = derivative(*op.expr, static_cast<int>(input), seed, dtype);
     if (!slope) return {};
     if (slope->is_just(ScalarOp::input)) return (*this)(Broadcast{});
+    // The terms of a broadcast input's gradient need not fit a half where their sum does.
+    const auto spreads_it = [&](const Tensor& other) {
+      return broadcast_shapes(shape, other.shape())->elements() > shape.elements();
+    };
+    if (is_half(dtype) && std::ranges::any_of(inputs, spreads_it)) {
+      slope = derivative(*op.expr, static_cast<int>(input), seed, DType::f32);
+    }
     std::vector<Tensor> saved;
     for (const int used : drop_unused_inputs(*slope)) {
-      saved.push_back(used == seed ? Tensor() : inputs[used]);
+      saved.push_back(used == seed ? Tensor() : kept(used));
     }
     const Map map{std::make_shared<Expr>(std::move(*slope))};
-    return [map, saved, shape = shape](const Tensor& g) {
+    return [map, saved, dtype, shape = shape](const Tensor& g) {
       std::vector<Tensor> arguments = saved;
       for (Tensor& argument : arguments) {
         if (!argument.has_value()) argument = g;
       }
-      return summed_to(ferry::apply(map, std::span<const Tensor>(arguments)), shape);
+      return summed_to(ferry::apply(map, std::span<const Tensor>(arguments)), shape).to(dtype);
     };
   }
 
@@ -111,15 +125,16 @@ struct Rules {
       case Reducer::mean:
         return [count, shape = shape](const Tensor& g) { return broadcast_to(g / count, shape); };
       case Reducer::variance:
-        return [op, count, x = inputs[0]](const Tensor& g) {
-          return (x - ferry::apply(Reduce{op.axes, Reducer::mean, op.dtype}, x)) *
-                 (g * (2 / count));
+        return [op, count, x = kept(0)](const Tensor& g) {
+          const DType dtype = compute_type(op.dtype);
+          const Tensor wide = x.to(dtype);
+          const Tensor centred = wide - ferry::apply(Reduce{op.axes, Reducer::mean, dtype}, wide);
+          return (centred * (g.to(dtype) * (2 / count))).to(op.dtype);
         };
       default: {
         const Reducer finder = op.reducer == Reducer::max ? Reducer::argmax : Reducer::argmin;
-        return [op, finder, x = inputs[0]](const Tensor& g) {
-          return to_chosen(g, x, op.axes, finder);
-        };
+        return
+            [op, finder, x = kept(0)](const Tensor& g) { return to_chosen(g, x, op.axes, finder); };
       }
     }
   }
@@ -136,9 +151,9 @@ struct Rules {
       return [op](const Tensor& g) { return flip(ferry::apply(op, flip(g, 1)), 1); };
     }
     if (op.kind == LineWork::Kind::segments) {
-      return [positions = inputs[1]](const Tensor& g) { return gather_lines(g, positions); };
+      return [positions = kept(1)](const Tensor& g) { return gather_lines(g, positions); };
     }
-    return [positions = inputs[1], length = shape[1]](const Tensor& g) {
+    return [positions = kept(1), length = shape[1]](const Tensor& g) {
       return scatter_lines(g, positions, length, Reducer::sum);
     };
   }
@@ -151,8 +166,8 @@ struct Rules {
   Pullback operator()(const Matmul& /*op*/) const {
     const int last = shape.rank() - 1;
     const bool column_major = layout_of(inputs[input]).strides[last - 1] == 1;
-    return [column_major, is_left = input == 0, other = inputs[1 - input]](const Tensor& g) {
-      const Tensor transposed = swap_axes(other, -1, -2);
+    return [column_major, is_left = input == 0, other = kept(1 - input)](const Tensor& seed) {
+      const Tensor g = seed.to(other.dtype()), transposed = swap_axes(other, -1, -2);
       return is_left ? product(g, transposed, column_major) : product(transposed, g, column_major);
     };
   }
@@ -170,7 +185,9 @@ struct Rules {
                                   {{D::data_gradient, false}, {D::forward, false}}};
     const Rule rule = rules[static_cast<int>(op.direction)][input];
     op.direction = rule.direction;
-    return [op, rule, other = inputs[1 - input]](const Tensor& g) {
+    op.is_wide = false;
+    return [op, rule, other = kept(1 - input)](const Tensor& seed) {
+      const Tensor g = seed.to(other.dtype());
       return rule.gradient_first ? ferry::apply(op, {g, other}) : ferry::apply(op, {other, g});
     };
   }

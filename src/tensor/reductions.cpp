@@ -28,11 +28,6 @@ Tensor reduce(const Tensor& x, Reducer reducer, const ReduceOptions& options) {
 
 Tensor floating(const Tensor& x) { return x.to(as_floating(x.dtype())); }
 
-[[noreturn]] void throw_mismatch(const Tensor& a, const Tensor& b, const char* cause) {
-  throw ShapeError(
-      fmt::format("matmul: cannot multiply {} by {}: {}.", a.shape(), b.shape(), cause));
-}
-
 }  // namespace
 
 Shape Axes::of(const Shape& shape) const {
@@ -82,36 +77,6 @@ Tensor argmax(const Tensor& x, const ReduceOptions& options) {
 
 Tensor argmin(const Tensor& x, const ReduceOptions& options) {
   return reduce(x, Reducer::argmin, options);
-}
-
-Tensor matmul(const Tensor& a, const Tensor& b) {
-  using core::joined;
-  const DType dtype = product_dtype(a.dtype(), b.dtype());
-  if (!is_floating(promoted(a.dtype(), b.dtype())))
-    throw_mismatch(a, b, "neither is floating. Convert one with to()");
-  if (a.rank() == 0 || b.rank() == 0) throw_mismatch(a, b, "use * for a scalar");
-  Tensor left = (a.rank() == 1 ? unsqueeze(a, 0) : a).to(dtype);
-  const Tensor right = (b.rank() == 1 ? unsqueeze(b, 1) : b).to(dtype);
-  const int64_t depth = left.size(-1);
-  if (depth != right.size(-2))
-    throw_mismatch(a, b, "the first's columns must match the second's rows");
-
-  const auto batch_of = [](const Tensor& x) { return core::subshape(x.shape(), 0, x.rank() - 2); };
-  std::optional<Shape> batch = core::broadcast_shapes(batch_of(left), batch_of(right));
-  if (!batch) throw_mismatch(a, b, "the leading axes do not broadcast");
-  Shape result = *batch;
-  if (a.rank() > 1) result.push_back(left.size(-2));
-  if (b.rank() > 1) result.push_back(right.size(-1));
-
-  // Against one matrix, the batch is just more rows, and one tall product is the faster.
-  if (right.rank() == 2) {
-    left = reshape(left, {batch->elements() * left.size(-2), depth});
-    batch = Shape();
-  }
-  return reshape(
-      ferry::apply(core::Matmul{}, {broadcast_to(left, joined(*batch, {left.size(-2), depth})),
-                                    broadcast_to(right, joined(*batch, {depth, right.size(-1)}))}),
-      result);
 }
 
 }  // namespace ferry

@@ -4,6 +4,7 @@
 
 #include "base/format.hpp"
 #include "ferry/elementwise.hpp"
+#include "tensor/recomputation.hpp"
 
 namespace ferry {
 namespace {
@@ -13,6 +14,12 @@ thread_local Tape* innermost = nullptr;
 uint64_t identity_of(const Tensor& tensor) { return Internals::data(tensor).identity; }
 
 }  // namespace
+
+Tensor detached(const Tensor& x) {
+  Tensor alias = Internals::make_tensor(Internals::data(x));
+  Recomputation::log_alias(x, alias);
+  return alias;
+}
 
 Tape::Tape() : outer_(std::exchange(innermost, this)) {}
 
@@ -38,8 +45,8 @@ Tensor Tape::watch(const Tensor& x) {
     throw ShapeError(fmt::format(
         "Cannot differentiate by a tensor of {}. Convert it with to(DType::f32).", x.dtype()));
   }
-  Tensor watched = stop_gradient(x);
-  record_alias(x, watched);
+  Tensor watched = detached(x);
+  record({&x, 1}, watched, [](size_t) { return [](const Tensor& gradient) { return gradient; }; });
   watched_.push_back(entries_.size());
   add_entry(watched, {});
   return watched;
@@ -63,8 +70,17 @@ void Tape::forget(const detail::CellData& cell) {
     tape->cell_values_.erase(&cell);
 }
 
-void Tape::record_alias(const Tensor& x, const Tensor& alias) {
-  record({&x, 1}, alias, [](size_t) { return [](const Tensor& gradient) { return gradient; }; });
+void Tape::add_layer(const ModeSwitch& mode, const Tensor& source) {
+  for (Tape* tape = innermost; tape != nullptr; tape = tape->outer_) {
+    if (tape->entry_of_.contains(identity_of(source))) tape->add_layer(mode);
+  }
+}
+
+bool Tape::any_has_layer(const ModeSwitch& mode) {
+  for (const Tape* tape = innermost; tape != nullptr; tape = tape->outer_) {
+    if (tape->layers_.contains(&Internals::data(mode))) return true;
+  }
+  return false;
 }
 
 void Tape::record(std::span<const Tensor> inputs, const Tensor& result,
@@ -75,7 +91,9 @@ void Tape::record(std::span<const Tensor> inputs, const Tensor& result,
     for (size_t input = 0; input < inputs.size(); ++input) {
       const auto entry = tape->entry_of_.find(identity_of(inputs[input]));
       if (entry == tape->entry_of_.end()) continue;
-      if (Pullback rule = pullback(input)) edges.push_back({entry->second, std::move(rule)});
+      if (Pullback rule = pullback(input)) {
+        edges.push_back({entry->second, Recomputation::restoring(std::move(rule))});
+      }
     }
     if (!edges.empty()) tape->add_entry(result, std::move(edges));
   }

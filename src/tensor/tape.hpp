@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "tensor/data.hpp"
@@ -11,6 +12,9 @@ namespace ferry {
 
 /// Turns the gradient of an operation's result into that of one input. Empty if that is zero.
 using Pullback = std::function<Tensor(const Tensor&)>;
+
+/// The same value under another identity, which no tape follows.
+Tensor detached(const Tensor& x);
 
 /// Records how tensors came from the watched ones. A thread's tapes nest: the backward pass of an
 /// inner one is recorded on the outer ones, and so can be differentiated in its turn.
@@ -26,6 +30,12 @@ class Tape {
   Tensor watch(const Tensor& x);
   /// From now on, reading the cell gives a watched tensor.
   void watch(const TensorCell& cell);
+
+  /// Notes that a layer is part of the model that is being differentiated.
+  void add_layer(const ModeSwitch& mode) { layers_.insert(&Internals::data(mode)); }
+  /// The same on each of the thread's tapes that follows the tensor that the model was made from.
+  static void add_layer(const ModeSwitch& mode, const Tensor& source);
+  static bool any_has_layer(const ModeSwitch& mode);
 
   /// The gradient of `value` by each watched tensor, in the order of watching. One that `value`
   /// does not depend on holds nothing.
@@ -46,8 +56,6 @@ class Tape {
   /// `pullback` is asked only about inputs that some tape follows.
   static void record(std::span<const Tensor> inputs, const Tensor& result,
                      const std::function<Pullback(size_t input)>& pullback);
-  /// Records that `alias` is `x` under another identity.
-  static void record_alias(const Tensor& x, const Tensor& alias);
   /// What the innermost tape that watches the cell reads it as; null if none does.
   static const Tensor* watched_value(const detail::CellData& cell);
   /// The cell has a new value, which no tape follows.
@@ -80,6 +88,7 @@ class Tape {
   std::unordered_map<uint64_t, size_t> entry_of_;
   std::vector<size_t> watched_;
   std::unordered_map<const detail::CellData*, Tensor> cell_values_;
+  std::unordered_set<const detail::ModeData*> layers_;
 };
 
 }  // namespace ferry

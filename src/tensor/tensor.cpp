@@ -17,8 +17,12 @@ const detail::TensorData& Internals::data(const Tensor& tensor) {
 Tensor Internals::make_tensor(detail::TensorData data) {
   static std::atomic<uint64_t> tensors_made = 0;
   data.identity = tensors_made.fetch_add(1, std::memory_order_relaxed);
+  return tensor_of(std::make_shared<detail::TensorData>(std::move(data)));
+}
+
+Tensor Internals::tensor_of(std::shared_ptr<const detail::TensorData> data) {
   Tensor tensor;
-  tensor.data_ = std::make_shared<detail::TensorData>(std::move(data));
+  tensor.data_ = std::move(data);
   return tensor;
 }
 

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/format.hpp"
-#include "tensor/tape.hpp"
 
 namespace ferry {
 namespace {
@@ -74,10 +73,8 @@ Tensor Trace::add(core::Backend& device, const core::Primitive& primitive,
 Tensor Trace::afresh(const Tensor& x) {
   const detail::TensorData& data = Internals::data(x);
   if (!data.is_traced() || innermost == nullptr) return x;
-  Tensor alias = innermost->placeholder(*data.device, data.operand,
-                                        innermost->graph_.add_alias(innermost->node_of(x)));
-  Tape::record_alias(x, alias);
-  return alias;
+  return innermost->placeholder(*data.device, data.operand,
+                                innermost->graph_.add_alias(innermost->node_of(x)));
 }
 
 Trace::CellUse& Trace::use(const TensorCell& cell) {

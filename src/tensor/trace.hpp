@@ -39,7 +39,8 @@ class Trace {
   static Tensor add(core::Backend& device, const core::Primitive& primitive,
                     std::span<const Tensor> inputs, const core::Operand& result);
 
-  /// The same value, on which operations that the graph already has are done again.
+  /// The same value, on which operations that the graph already has are done again. No tape
+  /// follows it.
   static Tensor afresh(const Tensor& x);
 
   Tensor add_input(core::Backend& device, const core::Operand& operand);
@@ -48,6 +49,8 @@ class Trace {
   Tensor read(const TensorCell& cell) { return use(cell).value; }
   void set(const TensorCell& cell, const Tensor& value);
   void depend_on(const ModeUse& mode) { modes_.push_back(mode); }
+  /// Notes a `stop_gradient` or `custom_gradient`, which leaves no node in the graph.
+  void note_gradient_rule() { has_gradient_rules_ = true; }
 
   core::Graph& graph() { return graph_; }
   /// Null if nothing was traced.
@@ -55,6 +58,8 @@ class Trace {
   const std::vector<Source>& sources() const { return sources_; }
   const std::vector<CellUse>& cells() const { return cells_; }
   const std::vector<ModeUse>& modes() const { return modes_; }
+  /// If so, the slope of the graph's values is not the traced function's gradient.
+  bool has_gradient_rules() const { return has_gradient_rules_; }
 
  private:
   Tensor placeholder(core::Backend& device, const core::Operand& operand, int node);
@@ -71,6 +76,7 @@ class Trace {
   std::vector<CellUse> cells_;
   std::unordered_map<const detail::CellData*, size_t> cell_places_;
   std::vector<ModeUse> modes_;
+  bool has_gradient_rules_ = false;
 };
 
 }  // namespace ferry
