@@ -28,7 +28,7 @@ typedef enum ferry_status {
 /** Why this thread's latest failure happened, and what to do. It lasts until the next one. */
 const char* ferry_error_message(void);
 
-/** As "0.1.0". */
+/** As "0.2.0". */
 const char* ferry_version(void);
 
 /* The machine. Names last for good. */

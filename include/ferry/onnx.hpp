@@ -60,7 +60,7 @@ class OnnxModel {
 
   std::shared_ptr<const detail::OnnxGraph> graph_;
   std::vector<Param> params_;
-  std::vector<State> statistics_;
+  std::vector<State> states_;
 };
 
 struct OnnxOptions {

@@ -74,6 +74,9 @@ class Contents {
       if (field.param != nullptr) fields.add(path, *field.param);
       if (field.state != nullptr) fields.add(path, *field.state);
       if (field.tensor != nullptr) fields.add(path, *field.tensor);
+      if (!field.former) continue;
+      detail::FormerLeaf& former = fields.last().former.emplace(*field.former);
+      if (!former.path.empty()) former.path = in_model(former.path);
     }
     fields.add("optimiser", optimiser_);
     fields.add("random.host", host_random_);

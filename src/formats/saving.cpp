@@ -6,6 +6,7 @@
 #include "base/format.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/reductions.hpp"
+#include "formats/migration.hpp"
 #include "formats/optimiser_files.hpp"
 #include "formats/saving.hpp"
 #include "optim/soundness.hpp"
@@ -147,6 +148,7 @@ std::string mismatch(const std::string& source, std::vector<std::string> differe
 template <class Refusal>
 void assign(const char* caller, const Fields& fields, NamedTensors given, const Source& source) {
   const std::vector<Slot> slots = slots_of(caller, fields);
+  migrate_imported_models(fields, given);
   std::vector<std::string> differences = fit_to_optimisers(fields, source.kind, given);
   std::vector<Tensor> values;
   values.reserve(slots.size());

@@ -1,7 +1,8 @@
 #include <algorithm>
 
 #include "base/format.hpp"
-#include "onnx/graph.hpp"
+#include "ferry/autocast.hpp"
+#include "onnx/precision.hpp"
 
 namespace ferry::onnx {
 namespace {
@@ -9,9 +10,10 @@ namespace {
 class Execution {
  public:
   Execution(const Graph& graph, std::vector<Tensor> values, const Device& device)
-      : graph_(graph), values_(std::move(values)), device_(device) {}
+      : graph_(graph), values_(std::move(values)), device_(device), precision_(graph, values_) {}
 
   std::vector<Tensor> outputs() {
+    const Autocast precision_decides(DType::f32);
     for (const Node& node : graph_.nodes) {
       try {
         if (is_reached(node)) run(node);
@@ -23,7 +25,9 @@ class Execution {
     }
     std::vector<Tensor> results;
     results.reserve(graph_.outputs.size());
-    for (const int output : graph_.outputs) results.push_back(input(output).tensor.to(device_));
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+      results.push_back(precision_.as_output(i, input(graph_.outputs[i]).tensor).to(device_));
+    }
     return results;
   }
 
@@ -31,7 +35,8 @@ class Execution {
   Call::Input input(int number) const {
     if (number == absent) return {{}, true};
     const Value& value = graph_.values[number];
-    return {values_[number].has_value() ? values_[number] : value.tensor, value.is_fixed};
+    return {values_[number].has_value() ? values_[number] : value.tensor, value.is_fixed,
+            precision_.declared_half(number)};
   }
 
   bool is_reached(const Node& node) const {
@@ -49,7 +54,10 @@ class Execution {
       if (node.is_fixed && !given.is_fixed)
         given.tensor = zeros(given.tensor.shape(), given.tensor.dtype());
     }
-    const Call call(std::move(inputs), node.outputs.size(), node.is_fixed ? Device() : device_);
+    const std::optional<DType> half = precision_.prepare(node, inputs);
+    const int first = node.outputs[0];
+    const Call call(std::move(inputs), node.outputs.size(), node.is_fixed ? Device() : device_,
+                    first != absent && graph_.values[first].is_rounded);
     const std::vector<Tensor> results = node.lowering(call).tensors;
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i] == absent) continue;
@@ -57,13 +65,14 @@ class Execution {
         throw ShapeError(
             fmt::format("expected {} outputs, found {}.", results.size(), node.outputs.size()));
       }
-      values_[node.outputs[i]] = call.placed(results[i]);
+      values_[node.outputs[i]] = precision_.kept(node, i, call.placed(results[i]), half);
     }
   }
 
   const Graph& graph_;
   std::vector<Tensor> values_;
   Device device_;
+  Precision precision_;
 };
 
 }  // namespace

@@ -27,12 +27,16 @@ onnx::Graph onnx::load_graph(const Source& source, const OnnxOptions& options) {
     const ModelProto model = model_in(source);
     Graph graph = flattened(model, options);
     sort_nodes(graph);
+    separate_equal_weights(graph, model);
     prune(graph);
     if (!options.outputs.empty()) drop_unused_inputs(graph);
     prepare(graph, model, source);
-    read_tensors(graph, source);
+    mark_precise_products(graph);
+    read_tensors(graph, model, source);
     recognise_patterns(graph);
     prune(graph);
+    guard_roots(graph);
+    mark_rounded_values(graph);
     mark_last_uses(graph);
     return graph;
   } catch (const Malformed& fault) {

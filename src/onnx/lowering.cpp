@@ -1,9 +1,8 @@
 #include "onnx/lowering.hpp"
 
 #include <algorithm>
-#include <cmath>
 
-#include "ferry/attention.hpp"
+#include "nn/attention.hpp"
 
 namespace ferry::onnx {
 
@@ -47,31 +46,38 @@ Tensor quotient(const Tensor& a, const Tensor& b) {
   return f(a.to(DType::i64), b.to(DType::i64)).to(a.dtype());
 }
 
-Tensor product(const Tensor& a, const Tensor& b) {
-  if (is_floating(b.dtype())) return matmul(a.to(b.dtype()), b);
+Tensor root_of_powers(const Tensor& x, double degree) {
+  static const Pointwise square_root([](const Tensor& y) { return where(y == 0, 0, sqrt(y)); });
+  static const Pointwise any_root(
+      [](const Tensor& y, const Tensor& power) { return where(y == 0, 0, pow(y, power)); });
+  return degree == 2 ? square_root(x) : any_root(x, 1 / degree);
+}
+
+Tensor product(const Tensor& a, const Tensor& b, const Epilogue& epilogue) {
+  if (is_floating(b.dtype())) {
+    return matmul_with(core::is_half(b.dtype()) ? a : a.to(b.dtype()), b, epilogue);
+  }
   if (a.rank() == 0 || b.rank() == 0 || a.size(-1) != b.size(b.rank() == 1 ? 0 : -2)) {
     throw ShapeError(fmt::format("cannot multiply {} by {}.", a.shape(), b.shape()));
   }
-  if (b.rank() == 1) return sum(a * b, {.axis = -1}).to(a.dtype());
-  const Tensor terms = unsqueeze(a, -1) * (a.rank() == 1 ? b : unsqueeze(b, -3));
-  return sum(terms, {.axis = -2}).to(a.dtype());
+  const Tensor sums =
+      b.rank() == 1 ? sum(a * b, {.axis = -1})
+                    : sum(unsqueeze(a, -1) * (a.rank() == 1 ? b : unsqueeze(b, -3)), {.axis = -2});
+  return finished(sums.to(a.dtype()), epilogue, a.dtype());
 }
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, double scale,
                  const Tensor& bias) {
   // A CPU multiplies halves no faster, so there the scores and weights need not be rounded to them.
-  if (size_of(v.dtype()) == 2 && is_floating(v.dtype()) && q.device() == Device()) {
+  if (core::is_half(v.dtype()) && q.device() == Device()) {
     return attention(widened(q), widened(k), widened(v), scale, bias).to(v.dtype());
   }
   // Exporters made the heads by this view's inverse, so it seldom copies.
   const auto side_by_side = [](const Tensor& x) {
     return reshape(swap_axes(x, 1, 2), {x.size(0), x.size(2), x.size(1) * x.size(3)});
   };
-  // The usual scale is 1 / sqrt(features), as far as a file's f32 can say so.
-  const double excess = scale * std::sqrt(q.size(3));
-  const Tensor queries = std::abs(excess - 1) < 3e-7 ? q : q * excess;
-  const Tensor y = dot_product_attention(side_by_side(queries), side_by_side(k), side_by_side(v),
-                                         {.bias = bias, .need_weights = false, .nheads = q.size(1)})
+  const Tensor y = attend_to(side_by_side(q), side_by_side(k), side_by_side(v),
+                             {.bias = bias, .need_weights = false, .nheads = q.size(1)}, {}, scale)
                        .y;
   return swap_axes(reshape(y, {q.size(0), q.size(2), q.size(1), v.size(3)}), 1, 2);
 }

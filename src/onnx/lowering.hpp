@@ -11,6 +11,7 @@
 #include "nn/precision.hpp"
 #include "onnx/operator.hpp"
 #include "tensor/data.hpp"
+#include "tensor/products.hpp"
 
 namespace ferry::onnx {
 
@@ -67,8 +68,11 @@ inline Shape checked_shape(const Shape& shape) {
 Tensor extreme(DType dtype, bool lowest);
 /// The exact quotient of integers, rounded towards zero.
 Tensor quotient(const Tensor& a, const Tensor& b);
-/// `matmul`, for integers too. Like a layer, it takes the dtype of `b`, where weights are.
-Tensor product(const Tensor& a, const Tensor& b);
+/// The `degree`-th root of a sum of powers. Its slope at 0 is 0, as a norm's is.
+Tensor root_of_powers(const Tensor& x, double degree);
+/// `matmul`, for integers too. Like a layer, it takes the dtype of `b`, where weights are, unless
+/// that is a half and `a` is not.
+Tensor product(const Tensor& a, const Tensor& b, const Epilogue& epilogue = {});
 /// softmax(scale * q * transpose(k) + bias) * v, each [batch, heads, length, features].
 /// The bias may hold nothing.
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, double scale,

@@ -6,6 +6,18 @@
 
 namespace ferry::onnx {
 
+Matcher::Matcher(const Graph& graph)
+    : graph_(graph),
+      producers_(producers_of(graph)),
+      users_(graph.values.size()),
+      is_param_(graph.values.size()) {
+  for (const Node& node : graph.nodes) {
+    for (const int value : node.needs()) ++users_[value];
+  }
+  for (const int output : graph.outputs) ++users_[output];
+  for (const Cell& param : graph.params) is_param_[param.value] = true;
+}
+
 Matches Matcher::matches(const Pattern& pattern, int value, Match match) const {
   if (value == absent) return {};
   if (!pattern.name.empty() && match.emplace(pattern.name, value).first->second != value) {

@@ -44,7 +44,7 @@ using Matches = std::vector<Match>;
 
 class Matcher {
  public:
-  explicit Matcher(const Graph& graph) : graph_(graph), producers_(producers_of(graph)) {}
+  explicit Matcher(const Graph& graph);
 
   /// Every way of extending a match so that the pattern is this value.
   Matches matches(const Pattern& pattern, int value, Match match = {}) const;
@@ -54,6 +54,8 @@ class Matcher {
   std::optional<int64_t> reduced_axis(int value) const;
   int64_t attribute(int value, std::string_view name, int64_t otherwise) const;
   const Node& producer(int value) const { return graph_.nodes[producers_[value]]; }
+  bool is_param(int value) const { return is_param_[value]; }
+  bool is_used_once(int value) const { return users_[value] == 1; }
   int64_t opset() const { return graph_.opset; }
 
  private:
@@ -64,7 +66,8 @@ class Matcher {
                         const Match& match) const;
 
   const Graph& graph_;
-  std::vector<int> producers_;
+  std::vector<int> producers_, users_;
+  std::vector<bool> is_param_;
 };
 
 }  // namespace ferry::onnx

@@ -5,10 +5,13 @@
 
 #include "base/format.hpp"
 #include "ferry/autocast.hpp"
-#include "onnx/graph.hpp"
+#include "onnx/precision.hpp"
+#include "ops/expr.hpp"
 
 namespace ferry {
 namespace {
+
+using Former = onnx::Cell::Former;
 
 std::string listed(const std::vector<OnnxPort>& ports) {
   std::string text;
@@ -24,8 +27,9 @@ bool is_symbol(const std::string& name) {
 /// Checks the inputs of one run, and binds the open sizes.
 class InputCheck {
  public:
-  /// `working` is the dtype of the parameters, which a cast may have changed.
-  explicit InputCheck(std::optional<DType> working) : working_(working) {}
+  /// `values` holds the cells' values.
+  InputCheck(const onnx::Graph& graph, const std::vector<Tensor>& values)
+      : cast_(onnx::cast_of(graph, values)), may_be_cast_(!graph.has_weights_for_f16) {}
 
   void operator()(const OnnxPort& port, const Tensor& x) {
     const auto refuse = [&](const std::string& reason) {
@@ -53,10 +57,11 @@ class InputCheck {
     // `gpu` turns f64 into f32, and under an Autocast the layers before this one give its dtype.
     if (declared == DType::f64 && given == DType::f32) return true;
     if (declared == DType::f32 && given == Autocast::current()) return true;
-    return is_floating(declared) && given == working_;
+    return is_floating(declared) && (given == cast_ || (may_be_cast_ && core::is_half(given)));
   }
 
-  std::optional<DType> working_;
+  std::optional<DType> cast_;
+  bool may_be_cast_;  ///< Though no weight shows it.
   std::map<std::string, Binding> sizes_;
 };
 
@@ -75,10 +80,13 @@ std::string to_string(const OnnxPort& port) {
 }
 
 OnnxModel::OnnxModel(detail::OnnxGraph graph) {
-  // The graph outlives moves and casts, so it must not keep the first values alive.
-  const auto take = [&](int number) { return std::exchange(graph.values[number].tensor, {}); };
-  for (const int number : graph.params) params_.emplace_back(take(number));
-  for (const int number : graph.statistics) statistics_.emplace_back(take(number));
+  // The graph outlives moves and casts, so it keeps only the first values that a migration needs.
+  const auto take = [&](const onnx::Cell& cell) {
+    Tensor& tensor = graph.values[cell.value].tensor;
+    return cell.former == Former::constant ? tensor : std::exchange(tensor, {});
+  };
+  for (const onnx::Cell& param : graph.params) params_.emplace_back(take(param));
+  for (const onnx::Cell& state : graph.states) states_.emplace_back(take(state));
   graph_ = std::make_shared<onnx::Graph>(std::move(graph));
 }
 
@@ -92,10 +100,13 @@ std::vector<Tensor> OnnxModel::run(const std::vector<Tensor>& given) const {
                                  inputs().size(), listed(inputs())));
   }
   Device device = given.empty() ? Device() : given[0].device();
+  if (!states_.empty()) device = states_[0].device();
   if (!params_.empty()) device = params_[0].device();
 
   std::vector<Tensor> values(graph_->values.size());
-  InputCheck check(params_.empty() ? std::nullopt : std::optional(params_[0].dtype()));
+  for (size_t i = 0; i < params_.size(); ++i) values[graph_->params[i].value] = params_[i];
+  for (size_t i = 0; i < states_.size(); ++i) values[graph_->states[i].value] = states_[i];
+  InputCheck check(*graph_, values);
   for (size_t i = 0; i < given.size(); ++i) {
     check(inputs()[i], given[i]);
     if (given[i].device() != device) {
@@ -106,8 +117,6 @@ std::vector<Tensor> OnnxModel::run(const std::vector<Tensor>& given) const {
     }
     values[graph_->inputs[i]] = given[i];
   }
-  for (size_t i = 0; i < params_.size(); ++i) values[graph_->params[i]] = params_[i];
-  for (size_t i = 0; i < statistics_.size(); ++i) values[graph_->statistics[i]] = statistics_[i];
   return onnx::execute(*graph_, std::move(values), device);
 }
 
@@ -133,7 +142,7 @@ NamedTensors OnnxModel::run_named(const NamedTensors& given) const {
 
 Param OnnxModel::param(const std::string& name) const {
   for (size_t i = 0; i < params_.size(); ++i) {
-    if (graph_->values[graph_->params[i]].name == name) return params_[i];
+    if (graph_->values[graph_->params[i].value].name == name) return params_[i];
   }
   throw Error(
       fmt::format("OnnxModel: there is no parameter {}. state(model) has all the names.", name));
@@ -144,13 +153,34 @@ std::string OnnxModel::description() const {
 }
 
 void OnnxModel::ferry_fields(detail::Fields& fields, const std::string& path) {
-  const auto add = [&](auto& cells, const std::vector<int>& numbers) {
-    for (size_t i = 0; i < cells.size(); ++i) {
-      fields.add(detail::Fields::child_path(path, graph_->values[numbers[i]].name), cells[i]);
+  const auto path_of = [&](int value) {
+    return detail::Fields::child_path(path, graph_->values[value].name);
+  };
+  const auto add = [&](auto& handle, const onnx::Cell& cell, Former same) {
+    const onnx::Value& value = graph_->values[cell.value];
+    fields.add(path_of(cell.value), handle);
+    detail::Field& field = fields.last();
+    field.needs_f32 = cell.needs_f32;
+    if (cell.former == Former::constant) {
+      field.former = {"", false, value.tensor};
+    } else if (cell.former != same || value.original != onnx::absent) {
+      field.former = {path_of(value.original != onnx::absent ? value.original : cell.value),
+                      cell.former == Former::param,
+                      {}};
     }
   };
-  add(params_, graph_->params);
-  add(statistics_, graph_->statistics);
+  // In the file's order, on which the positions in an optimiser's files depend.
+  const std::vector<onnx::Cell>&params = graph_->params, &states = graph_->states;
+  for (size_t param = 0, state = 0; param < params.size() || state < states.size();) {
+    if (state == states.size() ||
+        (param < params.size() && params[param].value < states[state].value)) {
+      add(params_[param], params[param], Former::param);
+      ++param;
+    } else {
+      add(states_[state], states[state], Former::state);
+      ++state;
+    }
+  }
 }
 
 }  // namespace ferry

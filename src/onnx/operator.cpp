@@ -31,13 +31,19 @@ std::optional<double> Call::number(size_t i) const {
   return is_exact ? std::optional(value) : std::nullopt;
 }
 
-// After `f16(model)` the constants are still f32, and would widen all that they meet. Those that
-// f16 cannot hold, such as a mask's -3e38 or a norm's 1e-12, are meant to.
+DType Call::declared_dtype(size_t i) const {
+  if (dtype(i) == DType::f64) return DType::f64;
+  return inputs_[i].declared_half.value_or(core::is_half(dtype(i)) ? DType::f32 : dtype(i));
+}
+
+// After a cast of the model the constants are as they were, and would widen all that they meet.
+// Those that a half cannot hold, such as a mask's -3e38, are meant to.
 DType Call::dtype_for_number(size_t i, double value) const {
-  const double size = std::abs(value);
-  const bool fits = size == 0 || std::isinf(size) || (size >= 0x1p-14 && size <= 65504);
-  for (size_t other = 0; fits && is_floating(dtype(i)) && other < inputs_.size(); ++other) {
-    if (has(other) && !inputs_[other].is_fixed && is_floating(dtype(other))) return dtype(other);
+  for (size_t other = 0; is_floating(dtype(i)) && other < inputs_.size(); ++other) {
+    if (!has(other) || inputs_[other].is_fixed || !is_floating(dtype(other))) continue;
+    return !core::is_half(dtype(other)) || core::rounded_to(dtype(other), value) == value
+               ? dtype(other)
+               : dtype(i);
   }
   return dtype(i);
 }

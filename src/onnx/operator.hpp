@@ -18,19 +18,28 @@ class Call {
   struct Input {
     Tensor tensor;  ///< Holds nothing if the input is left out.
     bool is_fixed;
+    /// In half precision the tensor's dtype is not always the file's. This is that, if it is a
+    /// half.
+    std::optional<DType> declared_half = {};
   };
 
-  Call(std::vector<Input> inputs, size_t outputs, const Device& device)
-      : inputs_(std::move(inputs)), outputs_(outputs), device_(device) {}
+  Call(std::vector<Input> inputs, size_t outputs, const Device& device, bool is_rounded = false)
+      : inputs_(std::move(inputs)), outputs_(outputs), device_(device), is_rounded_(is_rounded) {}
 
   size_t size() const { return inputs_.size(); }
   size_t outputs() const { return outputs_; }
   bool has(size_t i) const { return i < size() && inputs_[i].tensor.has_value(); }
   const Shape& shape(size_t i) const { return inputs_[i].tensor.shape(); }
   DType dtype(size_t i) const { return inputs_[i].tensor.dtype(); }
+  /// The dtype that the file gives an input, or what a cast of the model to f32 or f64 made of
+  /// that.
+  DType declared_dtype(size_t i) const;
+  /// Will the first output be kept as a half? If not, a product of halves gives its accumulator.
+  bool is_rounded() const { return is_rounded_; }
 
   /// An input on the node's device. It holds nothing if it is left out.
-  /// A fixed real number takes the dtype of the other inputs, as a literal would.
+  /// A fixed real number takes the dtype of the other inputs, as a literal would, unless that
+  /// is a half which would round it.
   Tensor operator[](size_t i) const;
   /// The same in its own dtype, for an operator whose inputs may have several.
   Tensor exactly(size_t i) const;
@@ -56,6 +65,7 @@ class Call {
   std::vector<Input> inputs_;
   size_t outputs_;
   Device device_;
+  bool is_rounded_;
 };
 
 struct Results {

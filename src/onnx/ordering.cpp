@@ -30,6 +30,10 @@ bool gives_any(const Node& node, const std::vector<bool>& is_used) {
 
 }  // namespace
 
+bool Node::is_one_of(std::initializer_list<std::string_view> types) const {
+  return std::ranges::find(types, type) != types.end();
+}
+
 std::vector<int> Node::needs() const {
   std::vector<int> all = inputs;
   std::erase(all, absent);

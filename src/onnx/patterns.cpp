@@ -89,7 +89,7 @@ Rewrite tanh_gelu_rewrite() {
 }
 
 /// Shapes are known only now. Those that are not attention's get the nodes' own arithmetic.
-Results lower_attention(const Call& call, const Lowering& own_softmax) {
+Results lower_attention(const Call& call, const Lowering& own_softmax, bool is_guarded) {
   enum { q, keys, v, bias, q_scale, k_scale, factor, divisor };
   const Shape &queries = call.shape(q), &values = call.shape(v);
   bool fits = queries.rank() == 4 && values.rank() == 4 && queries.elements() > 0 &&
@@ -106,11 +106,16 @@ Results lower_attention(const Call& call, const Lowering& own_softmax) {
   }
   if (fits) return attention(call[q], swap_axes(call[keys], 2, 3), call[v], scale, call[bias]);
 
-  const auto scaled = [&](const Tensor& x, int by) { return call.has(by) ? x * call[by] : x; };
-  Tensor scores = scaled(product(scaled(call[q], q_scale), scaled(call[keys], k_scale)), factor);
+  const auto scaled = [&](const Tensor& x, int by) {
+    return call.has(by) ? (widened(x) * call[by]).to(x.dtype()) : x;
+  };
+  Tensor scores = product(scaled(call[q], q_scale), scaled(call[keys], k_scale), {.is_wide = true});
+  scores = scaled(scores, factor);
   if (call.has(divisor)) scores /= call[divisor];
   if (call.has(bias)) scores += call[bias];
-  return product(own_softmax(Call({{scores, false}}, 1, scores.device())).tensors[0], call[v]);
+  Tensor weights = own_softmax(Call({{scores, false}}, 1, scores.device())).tensors[0];
+  if (is_guarded) weights = where(isnan(weights), 0, weights);
+  return product(weights.to(call.dtype(v)), call[v]);
 }
 
 Rewrite attention_rewrite() {
@@ -121,15 +126,34 @@ Rewrite attention_rewrite() {
   const Pattern scores =
       either({times(products, fixed("factor")), op("Div", {products, fixed("divisor")}), products});
   const Pattern weights = op("Softmax", {either({plus(scores, any("bias")), scores})}, "weights");
+  // The guard is how exporters give zeros to a query whose keys are all masked.
+  const Pattern guarded = op("Where", {op("IsNaN", {weights}), number(0), weights}, "guard");
   return {"Attention",
-          op("MatMul", {weights, any("v")}),
+          op("MatMul", {either({guarded, weights}), any("v")}),
           {"q", "keys", "v", "bias", "q scale", "k scale", "factor", "divisor"},
           [](const Matcher& matcher, const Match& match) -> Lowering {
             const int64_t axis =
                 matcher.attribute(match.at("weights"), "axis", matcher.opset() < 13 ? 1 : -1);
             if (axis != -1 && axis != 3) return {};
-            return [own = matcher.producer(match.at("weights")).lowering](const Call& call) {
-              return lower_attention(call, own);
+            return [own = matcher.producer(match.at("weights")).lowering,
+                    is_guarded = match.contains("guard")](const Call& call) {
+              return lower_attention(call, own, is_guarded);
+            };
+          }};
+}
+
+/// A dense layer adds its bias before it rounds.
+Rewrite dense_rewrite() {
+  return {"MatMul",
+          plus(op("MatMul", {any("x"), any("weight")}, "product"), any("bias")),
+          {"x", "weight", "bias"},
+          [](const Matcher& matcher, const Match& match) -> Lowering {
+            if (!matcher.is_param(match.at("bias")) || !matcher.is_used_once(match.at("product")) ||
+                matcher.producer(match.at("product")).is_precise) {
+              return {};
+            }
+            return [](const Call& call) {
+              return product(call[0], call[1], {call[2], !call.is_rounded()});
             };
           }};
 }
@@ -155,8 +179,9 @@ void recognise_patterns(Graph& graph) {
   if (graph.opset < 7) return;
   const Matcher matcher(graph);
   // Attention goes first: it reads a Softmax's attributes, which a rewritten one does not have.
-  for (const Rewrite& rewrite : {attention_rewrite(), softmax_rewrite(), log_softmax_rewrite(),
-                                 layer_norm_rewrite(), exact_gelu_rewrite(), tanh_gelu_rewrite()}) {
+  for (const Rewrite& rewrite :
+       {attention_rewrite(), softmax_rewrite(), log_softmax_rewrite(), layer_norm_rewrite(),
+        exact_gelu_rewrite(), tanh_gelu_rewrite(), dense_rewrite()}) {
     for (Node& node : graph.nodes) try_rewrite(node, rewrite, matcher);
   }
 }

@@ -67,6 +67,7 @@ void prepare_node(Node& node, int64_t opset, const Source& source, Lacks& lacks)
   while (!node.inputs.empty() && node.inputs.back() == absent) node.inputs.pop_back();
   node.roles = op->inputs;
   node.lowering = op->prepare(attributes);
+  if (node.type == "Cast" && attributes.refusals().empty()) node.cast_to = attributes.dtype("to");
   for (const std::string& refusal : attributes.refusals()) {
     lacks.add(node.type + " " + refusal, "node", node.name);
   }

@@ -88,12 +88,24 @@ void read_type(std::string_view message, ValueInfoProto& info) {
   }
 }
 
+void read_metadata(std::string_view message, ValueInfoProto& info) {
+  std::string_view key, value;
+  for (FieldReader field(message); field.next();) {
+    switch (field.key()) {
+      case delimited(1): key = field.bytes(); break;
+      case delimited(2): value = field.bytes(); break;
+    }
+  }
+  if (key == "pkg.torch.export.graph_signature.InputSpec.kind") info.pytorch_kind = value;
+}
+
 ValueInfoProto value_info_from(std::string_view message) {
   ValueInfoProto info;
   for (FieldReader field(message); field.next();) {
     switch (field.key()) {
       case delimited(1): info.name = field.bytes(); break;
       case delimited(2): read_type(field.bytes(), info); break;
+      case delimited(4): read_metadata(field.bytes(), info); break;
     }
   }
   return info;
@@ -181,6 +193,7 @@ ModelProto model_from(std::string_view message) {
   bool has_opsets = false;
   for (FieldReader field(message); field.next();) {
     switch (field.key()) {
+      case delimited(2): model.producer = field.bytes(); break;
       case delimited(7): model.graph = graph_from(field.bytes(), 0); break;
       case delimited(8):
         read_opset(field.bytes(), model);

@@ -56,6 +56,8 @@ struct ValueInfoProto {
   int type = 0;
   std::optional<std::vector<OnnxAxis>> shape;
   std::string_view container;  ///< "sequence" or the like, if it is no tensor.
+  /// What PyTorch's exporter says that a stored tensor was: "PARAMETER", "BUFFER" or the like.
+  std::string_view pytorch_kind;
 };
 
 struct GraphProto {
@@ -67,6 +69,7 @@ struct GraphProto {
 
 struct ModelProto {
   GraphProto graph;
+  std::string_view producer;
   int64_t opset = 0;  ///< Of the default domain; 0 if it uses only others.
 };
 

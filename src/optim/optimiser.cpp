@@ -5,6 +5,8 @@
 #include <set>
 #include <utility>
 
+#include <unordered_set>
+
 #include "base/format.hpp"
 #include "base/lists.hpp"
 #include "ferry/elementwise.hpp"
@@ -22,6 +24,22 @@ using detail::Fields;
 using detail::Stage;
 
 /// Fills the roster, and returns the parameters in its order.
+void note_former_params(const Fields& model, Roster& roster) {
+  std::unordered_set<const void*> seen;
+  std::unordered_map<std::string, size_t> positions;
+  for (const Field& field : model.list()) {
+    if (!(field.former ? field.former->is_param : field.param != nullptr)) continue;
+    const TensorCell& cell =
+        field.param != nullptr ? static_cast<TensorCell&>(*field.param) : *field.state;
+    if (!seen.insert(Internals::data(cell).get()).second) continue;
+    const std::string& path = field.former ? field.former->path : field.path;
+    const auto [place, is_new] = positions.emplace(path, positions.size());
+    if (is_new) roster.former_paths.push_back(path);
+    if (field.param != nullptr)
+      roster.params[roster.by_first_path.at(field.path)].former = place->second;
+  }
+}
+
 std::vector<Param> enrol(const Fields& model, Roster& roster) {
   std::vector<Param> params;
   std::unordered_map<const void*, size_t> positions;
@@ -102,6 +120,7 @@ Optimiser OptimiserData::make(const Rule& rule, const Fields& model, const Setup
   const auto roster = std::make_shared<Roster>();
   roster->options = options;
   const std::vector<Param> params = enrol(model, *roster);
+  note_former_params(model, *roster);
 
   auto data = std::make_unique<OptimiserData>();
   data->roster = roster;

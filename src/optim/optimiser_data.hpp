@@ -19,10 +19,13 @@ struct Roster {
     std::vector<std::string> paths;  ///< More than one if it is tied.
     Shape shape;
     std::weak_ptr<detail::CellData> cell;
+    std::optional<size_t> former = {};  ///< Its position in `former_paths`.
   };
 
   std::vector<Entry> params;
   std::unordered_map<std::string, size_t> by_first_path;
+  /// The parameters that release 0.1 saw in the model, which differ in some imported ones.
+  std::vector<std::string> former_paths;
   SetupOptions options;
   DType precision = DType::f32;  ///< Of learning rates.
   /// Has a gradient been taken in a way that applies `options.mixed_precision`?

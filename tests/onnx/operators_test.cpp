@@ -120,11 +120,10 @@ TEST(Operators, TakeExactRemaindersOfF64) {
     return applied("Mod", {full({1}, a, DType::f64), full({1}, b, DType::f64)},
                    {integer_attribute("fmod", 1)});
   };
-  const std::pair<double, double> cases[] = {{5.5, 0.1},  {-6, 0.1},      {1e18, -0.7},
-                                             {1e80, 3.3}, {1e308, 7e301}, {1e-300, 7e-320},
-                                             {2, inf},    {2, 0}};
+  const std::pair<double, double> cases[] = {
+      {5.5, 0.1}, {-6, 0.1}, {1e18, -0.7}, {1e80, 3.3},        {1e308, 7e301}, {1e-300, 7e-320},
+      {2, inf},   {2, 0},    {1e200, 7},   {-1.7e308, 3e-320}, {inf, 2}};
   for (const auto& [a, b] : cases) EXPECT_TRUE(holds(remainder(a, b), {std::fmod(a, b)}, 0)) << a;
-  EXPECT_TRUE(holds(remainder(1e200, 7), {nan}));
 }
 
 TEST(Operators, SpreadAMaskOfOneColumnOverTheKeysOnlyInOpset23) {

@@ -98,6 +98,12 @@ class GraphWriter {
     return *this;
   }
 
+  /// Any other field of the graph.
+  GraphWriter& part(int field, const Message& value) {
+    graph_.part(field, value);
+    return *this;
+  }
+
   Message as_attribute(const std::string& name) const {
     return Message().text(1, name).part(6, graph_).number(20, 5);
   }

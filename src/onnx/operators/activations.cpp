@@ -19,10 +19,17 @@ Tensor any_celu(const Tensor& x, double alpha) {
   return alpha > 0 ? celu(x, alpha) : where(x >= 0, x, alpha * expm1(x / alpha));
 }
 
+/// With PyTorch's slope at 0, which is alpha. ferry's `elu` has Flux's.
+Tensor torch_elu(const Tensor& input, double alpha) {
+  static const Pointwise f(
+      [](const Tensor& x, const Tensor& depth) { return where(x > 0, x, depth * expm1(x)); });
+  return f(input, alpha);
+}
+
 Lowering prepare_selu(Attributes& attributes) {
   const double alpha = attributes.real("alpha", 1.6732632423543772);
   const double gamma = attributes.real("gamma", 1.0507009873554805);
-  return [=](const Call& call) { return gamma * elu(call[0], alpha); };
+  return [=](const Call& call) { return gamma * torch_elu(call[0], alpha); };
 }
 
 Lowering prepare_hard_sigmoid(Attributes& attributes) {
@@ -39,9 +46,7 @@ Lowering prepare_gelu(Attributes& attributes) {
 }
 
 Lowering prepare_geglu(Attributes& attributes) {
-  return [f = gelu_of(attributes)](const Call& call) {
-    return rounded_like(f(widened(call[0])) * call[1], call[0]);
-  };
+  return [f = gelu_of(attributes)](const Call& call) { return f(call[0]) * call[1]; };
 }
 
 Lowering prepare_swiglu(Attributes& attributes) {
@@ -62,22 +67,29 @@ Lowering prepare_prelu(Attributes& attributes) {
     const Tensor x = call[0];
     Tensor slope = call[1].to(x.dtype());
     if (is_per_channel && slope.rank() == 1 && x.rank() > 1) slope = along_axis(slope, x, 1);
-    return where(x < 0, slope * x, x);
+    return where(x > 0, x, slope * x);
   };
 }
 
+/// As PyTorch's `clamp`, it has the slope 1 at a bound, where its `relu6` has 0.
+/// A bound may hold nothing, and bounds that cross give the upper one.
+Tensor clamped(Tensor x, const Tensor& low, const Tensor& high) {
+  if (low.has_value()) x = where(x < low, low, x);
+  return high.has_value() ? where(x > high, high, x) : x;
+}
+
 Lowering prepare_clip(Attributes& attributes) {
-  if (attributes.opset() < 11) {
-    constexpr double most = std::numeric_limits<float>::max();
-    const double high = attributes.real("max", most), low = attributes.real("min", -most);
-    return [=](const Call& call) { return clip(call[0], std::min(low, high), high); };
-  }
-  return [](const Call& call) {
-    Tensor x = call[0];
-    if (call.number(1) == 0 && call.number(2) == 6) return relu6(x);
-    // In this order, bounds that cross give the upper one.
-    if (call.has(1)) x = where(x <= call[1], call[1], x);
-    return call.has(2) ? where(x >= call[2], call[2], x) : x;
+  const bool has_attributes = attributes.opset() < 11;
+  constexpr double most = std::numeric_limits<float>::max();
+  const double old_low = has_attributes ? attributes.real("min", -most) : NAN;
+  const double old_high = has_attributes ? attributes.real("max", most) : NAN;
+  return [=](const Call& call) {
+    const Tensor x = call[0];
+    if (call.number(1).value_or(old_low) == 0 && call.number(2).value_or(old_high) == 6)
+      return relu6(x);
+    if (!has_attributes) return clamped(x, call[1], call[2]);
+    const Tensor like = is_floating(x.dtype()) ? x : widened(x);
+    return clamped(x, filled(like, {}, old_low), filled(like, {}, old_high));
   };
 }
 
@@ -124,7 +136,7 @@ Operators activation_operators() {
       {"Celu", 12, "x", with_alpha<any_celu, 100>},
       {"Clip", 6, "xXX", prepare_clip},
       {"Dropout", 6, "xHH", prepare_dropout, 2},
-      {"Elu", 6, "x", with_alpha<elu, 100>},
+      {"Elu", 6, "x", with_alpha<torch_elu, 100>},
       {"GeGLU", 29, "xx", prepare_geglu},
       {"Gelu", 20, "x", prepare_gelu},
       {"HardSigmoid", 6, "x", prepare_hard_sigmoid},

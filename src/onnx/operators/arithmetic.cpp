@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "onnx/lowering.hpp"
+#include "tensor/tape.hpp"
 
 namespace ferry::onnx {
 namespace {
@@ -48,8 +49,15 @@ Tensor add(In a, In b) { return a + b; }
 Tensor subtract(In a, In b) { return a - b; }
 Tensor multiply(In a, In b) { return a * b; }
 Tensor divide(In a, In b) { return is_floating(a.dtype()) ? a / b : quotient(a, b); }
-Tensor larger(In a, In b) { return maximum(a, b); }
-Tensor smaller(In a, In b) { return minimum(a, b); }
+
+/// Equal arguments share the gradient, as they do in PyTorch.
+template <Tensor (*pick)(const TensorOrNumber&, const TensorOrNumber&)>
+Tensor extreme_of(In a, In b) {
+  static const Pointwise f(
+      [](In x, In y) { return where((x == y) & isfinite(x), x + (y - x) / 2, pick(x, y)); });
+  return is_floating(a.dtype()) && Tape::any_is_active() ? f(a, b) : pick(a, b);
+}
+
 Tensor equal(In a, In b) { return a == b; }
 Tensor less(In a, In b) { return a < b; }
 Tensor less_or_equal(In a, In b) { return a <= b; }
@@ -100,12 +108,12 @@ Tensor leading_half(In y) {
 }
 
 /// C's `fmod`, by long division in digits of 26 bits, whose products with each half of the divisor
-/// are exact in f64. There are enough digits for any f32s; an f64 that needs more gives NaN.
+/// are exact in f64. One pass has enough digits for any f32s.
 Tensor real_remainder(In a, In b) {
+  constexpr int digits = 11, bits = 26;
   static const Pointwise f([](In x, In y) {
-    constexpr int digits = 11, bits = 26;
     const Tensor divisor = abs(y), high = leading_half(divisor), low = divisor - high;
-    Tensor rest = where(abs(x) > divisor * std::ldexp(1.0, digits * bits), NAN, abs(x));
+    Tensor rest = where((divisor > 0) & isfinite(x), abs(x), NAN);
     for (int place = digits - 1; place >= 0; --place) {
       const double shift = std::ldexp(1.0, place * bits);
       const Tensor unit = divisor * shift, times = floor(rest / unit) * shift;
@@ -114,7 +122,15 @@ Tensor real_remainder(In a, In b) {
     }
     return where(x < 0, -rest, rest);
   });
-  return f(a.to(DType::f64), b.to(DType::f64)).to(a.dtype());
+  // A quotient of f64s has up to 2,098 bits. Dividing by a multiple of the divisor takes off the
+  // first.
+  const Tensor divisor = b.to(DType::f64);
+  Tensor rest = a.to(DType::f64);
+  for (int pass = a.dtype() == DType::f64 || b.dtype() == DType::f64 ? 7 : 0; pass > 0; --pass) {
+    const double root_of_multiple = std::ldexp(1.0, pass * digits * bits / 2);
+    rest = f(rest, divisor * root_of_multiple * root_of_multiple);
+  }
+  return f(rest, divisor).to(a.dtype());
 }
 
 Lowering prepare_remainder(Attributes& attributes) {
@@ -141,7 +157,7 @@ Tensor round_to_even(In input) {
     const Tensor is_odd = below != 2 * floor(below / 2);
     return where((rest > 0.5) | ((rest == 0.5) & is_odd), below + 1, below);
   });
-  return f(widened(input));
+  return f(input);
 }
 
 /// The angle of a point with x >= 0. Each step adds the tangent of what is missing, which triples
@@ -155,11 +171,11 @@ Tensor angle(In y, In x) {
   return guess;
 }
 
-/// As one kernel, in f32 or wider.
+/// As one kernel.
 template <Tensor (*f)(In)>
 Tensor fused(In x) {
   static const Pointwise whole(f);
-  return whole(widened(x));
+  return whole(x);
 }
 
 Tensor tangent(In x) { return sin(x) / cos(x); }
@@ -226,9 +242,9 @@ Operators arithmetic_operators() {
       {"LessOrEqual", 12, "xx", binary<less_or_equal>},
       {"Log", 6, "x", unary<log>},
       {"Log1p", 29, "x", unary<log1p>},
-      {"Max", 6, "x*", plain<folded<larger>>},
+      {"Max", 6, "x*", plain<folded<extreme_of<maximum>>>},
       {"Mean", 6, "x*", plain<average>},
-      {"Min", 6, "x*", plain<folded<smaller>>},
+      {"Min", 6, "x*", plain<folded<extreme_of<minimum>>>},
       {"Mod", 10, "xx", prepare_remainder},
       {"Mul", 6, "xx", binary<multiply>},
       {"Neg", 6, "x", unary<negative>},

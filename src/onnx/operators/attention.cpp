@@ -49,7 +49,7 @@ class Attention {
   Results operator()(const Call& call) const {
     const auto with_past = [&](Input now, Input past) {
       const Tensor latest = by_heads(call[now], kv_heads_);
-      return call.has(past) ? concatenate({call[past], latest}, 2) : latest;
+      return call.has(past) ? concatenate({call[past].to(latest.dtype()), latest}, 2) : latest;
     };
     const Tensor q = by_heads(call[queries], q_heads_);
     const Tensor all_keys = with_past(keys, past_keys), all_values = with_past(values, past_values);
@@ -60,7 +60,7 @@ class Attention {
       const Tensor y = attention(q, k, v, scale, bias).to(q.dtype());
       return {arranged_like(y, call.shape(queries)), all_keys, all_values};
     }
-    const Tensor products = widened(product(q, swap_axes(k, 2, 3))) * scale;
+    const Tensor products = product(q, swap_axes(k, 2, 3), {.is_wide = true}) * scale;
     const Tensor capped = cap_ > 0 ? cap_ * tanh(products / cap_) : products;
     const Tensor scores = bias.has_value() ? capped + bias : capped;
     const Tensor weights = masked_softmax(scores);

@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "base/arithmetic.hpp"
-#include "ferry/padding.hpp"
-#include "ferry/pooling.hpp"
 #include "onnx/lowering.hpp"
+#include "tensor/pooling.hpp"
 
 namespace ferry::onnx {
 namespace {
@@ -81,18 +80,16 @@ Windows sliding(const WindowAttributes& given, const Shape& x, const Shape& wind
   return windows;
 }
 
-Tensor with_bias(const Tensor& y, const Call& call) {
-  return call.has(2) ? y + along_axis(reshape(call[2], {y.size(1)}).to(y.dtype()), y, 1) : y;
-}
+Epilogue epilogue_of(const Call& call) { return {call[2], !call.is_rounded()}; }
 
 Lowering prepare_conv(Attributes& attributes) {
   const WindowAttributes given(attributes);
   return [=, groups = attributes.integer("group", 1)](const Call& call) {
     const Tensor weight = call[1];
     const Windows windows = sliding(given, call.shape(0), space_of(weight.shape()));
-    return with_bias(conv(as_factor(call[0], weight), weight,
-                          {windows.stride, Padding(windows.pad), windows.dilation, groups}),
-                     call);
+    return conv_with(as_factor(call[0], weight), weight,
+                     {windows.stride, Padding(windows.pad), windows.dilation, groups},
+                     epilogue_of(call));
   };
 }
 
@@ -112,10 +109,10 @@ Lowering prepare_conv_transpose(Attributes& attributes) {
       const int64_t whole = stride * (size - 1) + outpad[axis] + windows.extent(axis);
       windows.share_pad(axis, whole - per_axis("output_shape", space, rank, size * stride)[axis]);
     }
-    return with_bias(
-        conv_transpose(as_factor(call[0], weight), weight,
-                       {windows.stride, Padding(windows.pad), outpad, windows.dilation, groups}),
-        call);
+    return conv_transpose_with(
+        as_factor(call[0], weight), weight,
+        {windows.stride, Padding(windows.pad), outpad, windows.dilation, groups},
+        epilogue_of(call));
   };
 }
 
@@ -137,33 +134,25 @@ class Pool {
   bool ceil_mode_;
 };
 
-/// The padding that gives exactly as many windows as a pool did, in its ceiling mode too.
-Shape pad_to_fill(const Windows& windows, const Shape& pooled) {
-  Shape pad = windows.pad;
-  for (int axis = 0; axis < windows.rank(); ++axis) {
-    const int64_t reach = (pooled[axis + 2] - 1) * windows.stride[axis] + windows.extent(axis);
-    pad[2 * axis + 1] = std::max<int64_t>(reach - pad[2 * axis] - windows.space[axis], 0);
-  }
-  return pad;
+/// [batch, channels, windows..., taps], with zeros outside the input.
+Tensor taps_of(const Tensor& x, const Windows& windows, const PoolOptions& options) {
+  const Tensor all = pool_windows(x, windows.size, options);
+  const Shape taps = subshape(all.shape(), x.rank(), all.rank());
+  return reshape(all, joined(subshape(all.shape(), 0, x.rank()), {taps.elements()}));
 }
 
 /// Where in the whole of `x` each window's first maximum lies.
 Tensor places_of_maxima(const Tensor& x, const Tensor& maxima, const Windows& windows,
-                        bool is_column_major) {
+                        const PoolOptions& options, bool is_column_major) {
   Shape order = core::row_major_order(x.rank());
   for (int axis = 2; is_column_major && axis < x.rank(); ++axis) order[axis] = x.rank() + 1 - axis;
   const Tensor places =
       permute(reshape(positions(x, x.elements()), core::picked(x.shape(), order)), order);
-  const auto taps = [&](const Tensor& of, double padding) {
-    const Tensor padded = pad_constant(of, pad_to_fill(windows, maxima.shape()), padding);
-    return reshape(
-        unfold(padded, windows.size, {windows.stride, 0, windows.dilation}),
-        joined({x.size(0), x.size(1), windows.size.elements()}, space_of(maxima.shape())));
-  };
-  const Tensor values = taps(x, 0), candidates = taps(places, -1);
-  const Tensor wins = ((values == unsqueeze(maxima, 2)) | isnan(values)) & (candidates >= 0);
-  const Tensor first = argmax(wins.to(DType::i32), {.axis = 2, .keep_axes = true});
-  return squeeze(take_along_axis(candidates, first, 2), 2);
+  const Tensor values = taps_of(x, windows, options);
+  const Tensor candidates = taps_of(places + 1, windows, options) - 1;
+  const Tensor wins = ((values == unsqueeze(maxima, -1)) | isnan(values)) & (candidates >= 0);
+  const Tensor first = argmax(wins.to(DType::i32), {.axis = -1, .keep_axes = true});
+  return squeeze(take_along_axis(candidates, first, -1), -1);
 }
 
 Lowering prepare_max_pool(Attributes& attributes) {
@@ -173,7 +162,7 @@ Lowering prepare_max_pool(Attributes& attributes) {
     const Windows windows = pool.windows(x);
     const Tensor y = max_pool(x, windows.size, pool.options(windows));
     if (!finds) return y;
-    return {y, places_of_maxima(x, y, windows, is_column_major)};
+    return {y, places_of_maxima(x, y, windows, pool.options(windows), is_column_major)};
   };
 }
 
@@ -204,10 +193,9 @@ Lowering prepare_lp_pool(Attributes& attributes) {
     const Tensor x = call[0];
     const Windows windows = pool.windows(x);
     // A window that the ceiling mode cuts short is summed as it is, and not scaled up.
-    const Shape pooled =
-        mean_pool(slice(x, 0, {0, 0}), windows.size, pool.options(windows)).shape();
-    return lpnorm_pool(pad_zeros(x, pad_to_fill(windows, pooled)), p, windows.size,
-                       {windows.stride, 0, windows.dilation});
+    const Tensor powers = pool_windows(pow(abs(x), p), windows.size, pool.options(windows));
+    const Tensor sums = sum(powers, {.axis = axes_from(x.rank(), powers.rank())});
+    return root_of_powers(sums, static_cast<double>(p));
   };
 }
 

@@ -34,8 +34,8 @@ Lowering prepare_likelihood(Attributes& attributes) {
 
 Lowering prepare_cross_entropy(Attributes& attributes) {
   return [loss = Likelihood(attributes)](const Call& call) -> Results {
-    const Tensor log_probabilities = log_softmax(widened(call[0]), 1);
-    return {loss(log_probabilities, call), log_probabilities.to(call.dtype(0))};
+    const Tensor log_probabilities = log_softmax(call[0], 1);
+    return {loss(log_probabilities, call), log_probabilities};
   };
 }
 

@@ -85,7 +85,7 @@ Lowering prepare_layer_norm(Attributes& attributes) {
 Lowering prepare_rms_norm(Attributes& attributes) {
   attributes.ignore("stash_type");
   return [eps = epsilon_of(attributes), given = attributes.integer("axis", -1)](const Call& call) {
-    const Tensor x = widened(call[0]);
+    const Tensor x = call[0];
     const Shape features = subshape(x.shape(), axis_of(x, given), x.rank());
     return rounded_like(RMSNorm(features, {.affine = false, .eps = eps})(x) * call[1], call[1]);
   };
@@ -94,9 +94,9 @@ Lowering prepare_rms_norm(Attributes& attributes) {
 Lowering prepare_standardise(Attributes& attributes) {
   const Integers given = attributes.has("axes") ? attributes.integers("axes") : Integers{0, 2, 3};
   return [=, eps = attributes.real("epsilon", 1e-9F)](const Call& call) {
-    const Tensor x = widened(call[0]);
+    const Tensor x = call[0];
     const ReduceOptions over = {.axis = given.empty() ? Axes() : Axes(given), .keep_axes = true};
-    return rounded_like((x - mean(x, over)) / (sqrt(var(x, over)) + eps), call[0]);
+    return (x - mean(x, over)) / (root_of_powers(var(x, over), 2) + eps);
   };
 }
 
@@ -104,10 +104,10 @@ Lowering prepare_lp_norm(Attributes& attributes) {
   const int64_t p = attributes.integer("p", 2);
   if (p != 1 && p != 2) attributes.refuse(fmt::format("with p = {}", p));
   return [=, axis = attributes.integer("axis", -1)](const Call& call) {
-    const Tensor x = widened(call[0]);
+    const Tensor x = call[0];
     const Tensor total = sum(p == 1 ? abs(x) : square(x), {.axis = axis, .keep_axes = true});
     const Tensor divisor = where(total == 0, 1, total);
-    return rounded_like(x / (p == 1 ? divisor : sqrt(divisor)), call[0]);
+    return x / (p == 1 ? divisor : sqrt(divisor));
   };
 }
 
@@ -115,11 +115,11 @@ Lowering prepare_local_response(Attributes& attributes) {
   const int64_t size = attributes.count("size");
   const double alpha = attributes.real("alpha", 1e-4F), beta = attributes.real("beta", 0.75);
   return [=, bias = attributes.real("bias", 1)](const Call& call) {
-    const Tensor x = widened(call[0]);
+    const Tensor x = call[0];
     const int64_t channels = x.size(1), space = core::spatial_part(x.shape()).elements();
     const Tensor power = mean_pool(reshape(square(x), {x.size(0), 1, channels, space}), {size, 1},
                                    {.stride = 1, .pad = {(size - 1) / 2, size / 2, 0, 0}});
-    return rounded_like(x / pow(bias + alpha * reshape(power, x.shape()), beta), call[0]);
+    return x / pow(bias + alpha * reshape(power, x.shape()), beta);
   };
 }
 

@@ -6,7 +6,9 @@
 namespace ferry::onnx {
 namespace {
 
-Results matrix_product(const Call& call) { return product(call[0], call[1]); }
+Results matrix_product(const Call& call) {
+  return product(call[0], call[1], {.is_wide = !call.is_rounded()});
+}
 
 Lowering prepare_gemm(Attributes& attributes) {
   if (attributes.opset() < 7) attributes.ignore("broadcast");
@@ -16,13 +18,21 @@ Lowering prepare_gemm(Attributes& attributes) {
     const auto factor = [&](size_t i, bool turns) {
       return turns && call.shape(i).rank() > 1 ? swap_axes(call[i], -1, -2) : call[i];
     };
-    Tensor y = product(factor(0, turns_a), factor(1, turns_b));
+    const Tensor a = factor(0, turns_a), b = factor(1, turns_b);
+    const Tensor c = beta != 0 ? call[2] : Tensor();
+    if (c.has_value() && a.rank() == 2 && b.rank() == 2) {
+      const Shape result = {a.size(0), b.size(1)};
+      expect(core::broadcast_shapes(c.shape(), result) == result,
+             "a C that broadcasts to {}, found {}", result, c.shape());
+    }
+    if (alpha == 1 && beta == 1) return product(a, b, {c, !call.is_rounded()});
+    Tensor y = product(a, b, {.is_wide = true});
     const DType dtype = y.dtype();
     const auto scaled = [&](const Tensor& x, double by) {
       return by == 1 ? x : by * (is_floating(dtype) ? x : x.to(DType::f64));
     };
     y = scaled(y, alpha);
-    if (call.has(2) && beta != 0) y += scaled(broadcast_to(call[2].to(dtype), y.shape()), beta);
+    if (c.has_value()) y += scaled(c.to(dtype), beta);
     return y.to(dtype);
   };
 }
@@ -78,7 +88,9 @@ Labelled summed_down_to(const Labelled& operand, const std::string& needed) {
     needed.find(label) == std::string::npos ? axes.push_back(operand.axis(label))
                                             : kept.push_back(label);
   }
-  return {axes.empty() ? operand.x : sum(operand.x, {.axis = axes}).to(operand.x.dtype()), kept};
+  if (axes.empty()) return operand;
+  const Tensor terms = core::is_half(operand.x.dtype()) ? widened(operand.x) : operand.x;
+  return {sum(terms, {.axis = axes}).to(terms.dtype()), kept};
 }
 
 /// As one batched product of matrices, which sums over the shared letters that are not needed.
@@ -103,7 +115,8 @@ Labelled contracted(Labelled a, Labelled b, const std::string& needed) {
                    {stack.elements(), down.elements(), across.elements()});
   };
   const Tensor y = product(matrices(a.in_order(batch + rows + depth), a.sizes(rows), summed),
-                           matrices(b.in_order(batch + depth + columns), summed, b.sizes(columns)));
+                           matrices(b.in_order(batch + depth + columns), summed, b.sizes(columns)),
+                           {.is_wide = true});
   return {reshape(y, joined(joined(stack, a.sizes(rows)), b.sizes(columns))),
           batch + rows + columns};
 }

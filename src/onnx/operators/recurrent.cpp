@@ -1,4 +1,5 @@
-// RNN, GRU and LSTM are unrolled along the sequence that each run is given.
+// RNN, GRU and LSTM are unrolled along the sequence that each run is given. Their gates and states
+// are f32 or wider, whatever their products are.
 
 #include <algorithm>
 #include <map>
@@ -131,7 +132,8 @@ class Recurrence {
     };
     const Direction direction = {own(state_weights), half(1), own(peepholes),
                                  &activations_[which * (static_cast<int>(kind_) + 1)]};
-    const Tensor inputs = affine_map(time_first(call[sequence]), own(input_weights), half(0));
+    const Tensor inputs =
+        widened(affine_map(time_first(call[sequence]), own(input_weights), half(0)));
     const auto first = [&](Input i) {
       if (!call.has(i)) return filled(inputs, {inputs.size(1), size}, 0);
       return select(time_first(call[i]), 0, which).to(inputs.dtype());
@@ -160,7 +162,8 @@ class Recurrence {
       return all.has_value() ? slice(all, axis, {i * size, (i + count) * size}) : Tensor();
     };
     const auto from_state = [&](const Tensor& h, int64_t i, int64_t count) {
-      return affine_map(h, gate(direction.weight, 0, i, count), gate(direction.bias, 0, i, count));
+      return widened(
+          affine_map(h, gate(direction.weight, 0, i, count), gate(direction.bias, 0, i, count)));
     };
     const auto f = [&](int which, const Tensor& sum) {
       return direction.activations[which](limit_ < infinity ? clip(sum, -limit_, limit_) : sum);

@@ -8,16 +8,18 @@ using Reduction = Tensor (*)(const Tensor&, const Integers& axes);
 
 ReduceOptions over(const Integers& axes) { return {.axis = axes, .keep_axes = true}; }
 
-/// Halves are summed and squared in f32, and integers in i64.
-Tensor wide(const Tensor& x) { return is_floating(x.dtype()) ? widened(x) : x.to(DType::i64); }
+/// Integers are summed and squared in i64.
+Tensor wide(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::i64); }
 
 /// For a function that gives reals even of integers.
-Tensor real(const Tensor& x) { return is_floating(x.dtype()) ? widened(x) : x.to(DType::f64); }
+Tensor real(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::f64); }
 
 Tensor total(const Tensor& x, const Integers& axes) { return sum(x, over(axes)); }
 Tensor l1(const Tensor& x, const Integers& axes) { return total(abs(x), axes); }
 Tensor squares(const Tensor& x, const Integers& axes) { return total(square(wide(x)), axes); }
-Tensor l2(const Tensor& x, const Integers& axes) { return sqrt(squares(real(x), axes)); }
+Tensor l2(const Tensor& x, const Integers& axes) {
+  return root_of_powers(squares(real(x), axes), 2);
+}
 Tensor log_sum(const Tensor& x, const Integers& axes) { return log(total(real(x), axes)); }
 Tensor log_sum_exp(const Tensor& x, const Integers& axes) { return logsumexp(real(x), over(axes)); }
 

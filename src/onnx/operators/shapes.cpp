@@ -170,6 +170,11 @@ Lowering prepare_pad(Attributes& attributes) {
     const Integers pads = pads_of(call);
     const Integers axes = call.has(3) ? axes_of(x, call.integers(3)) : axes_from(0, x.rank());
     expect(pads.size() == 2 * axes.size(), "{} pads, found {}", 2 * axes.size(), pads.size());
+    // A value that a half would round widens the result.
+    const bool is_wide = core::is_half(x.dtype()) &&
+                         (call.has(2) ? call[2].dtype() != x.dtype()
+                                      : core::rounded_to(x.dtype(), old_value) != old_value);
+    if (is_wide) x = widened(x);
     const Tensor value =
         call.has(2) ? reshape(call[2], {}).to(x.dtype()) : filled(x, {}, old_value);
     for (size_t i = 0; i < axes.size(); ++i) {

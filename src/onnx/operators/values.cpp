@@ -40,12 +40,16 @@ void ignore_rounding(Attributes& attributes) {
 Lowering prepare_cast(Attributes& attributes) {
   ignore_rounding(attributes);
   attributes.require("to");
-  return [to = attributes.dtype("to")](const Call& call) { return call[0].to(*to); };
+  return [to = attributes.dtype("to")](const Call& call) {
+    // A cast to the type that the file has already is none, whatever that has become since.
+    const bool is_idle = *to == DType::f32 && call.declared_dtype(0) == DType::f32;
+    return is_idle ? call[0] : call[0].to(*to);
+  };
 }
 
 Lowering prepare_cast_like(Attributes& attributes) {
   ignore_rounding(attributes);
-  return [](const Call& call) { return call[0].to(call.dtype(1)); };
+  return [](const Call& call) { return call.exactly(0).to(call.declared_dtype(1)); };
 }
 
 Lowering prepare_shape(Attributes& attributes) {
