@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(ferry VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Neural networks on whatever the machine has")
+project(ferry VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "Neural networks on whatever the machine has")
 
 option(FERRY_BUILD_COMMAND "Build the ferry command" ${PROJECT_IS_TOP_LEVEL})
 option(FERRY_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})

@@ -5,7 +5,7 @@ if(TARGET ferry_cli)
   install(TARGETS ferry_cli RUNTIME DESTINATION bin)
 endif()
 install(DIRECTORY include/ferry DESTINATION include)
-install(FILES README.md DESTINATION share/doc/ferry)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/ferry)
 install(DIRECTORY docs examples DESTINATION share/doc/ferry PATTERN __pycache__ EXCLUDE)
 
 include(CMakePackageConfigHelpers)
