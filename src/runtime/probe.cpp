@@ -65,6 +65,13 @@ bool stamps_hold(const Facts& facts) {
   });
 }
 
+/// Machines may share a cache, as in a cluster's home folders, but not their files or their GPUs.
+std::string host_name() {
+  char name[256] = {};
+  gethostname(name, sizeof name - 1);
+  return name;
+}
+
 std::chrono::milliseconds time_limit() {
   const double asked = std::strtod(environment("FERRY_PROBE_TIMEOUT").c_str(), nullptr);
   return std::chrono::milliseconds(
@@ -123,7 +130,7 @@ void reject(ExtensionStatus& status, const Error& fault) {
 Verdict probe(std::string_view extension, const std::string& file, const Facts& given) {
   std::vector<std::string> command = {module_folder() / "probe", std::string(extension), file};
   for (const auto& [name, value] : given) command.insert(command.end(), {name, value});
-  const std::string key = fmt::format("{}\n{}\n{}", fmt::join(command, "\n"),
+  const std::string key = fmt::format("{}\n{}\n{}\n{}", host_name(), fmt::join(command, "\n"),
                                       environment("LD_LIBRARY_PATH"), environment("LD_PRELOAD"));
   if (const auto answer = read_cache("probes", key); answer && !thorough) {
     const Facts facts = parse_facts(*answer);

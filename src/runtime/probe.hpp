@@ -43,8 +43,8 @@ struct Verdict {
   Facts facts;
 };
 
-/// Examines one library. A pass is remembered on disk for as long as no file that was loaded has
-/// changed; a failure never is, because its cause may be repaired anywhere.
+/// Examines one library. A pass is remembered on disk, for this host, as long as no file that was
+/// loaded has changed; a failure never is, because its cause may be repaired anywhere.
 Verdict probe(std::string_view extension, const std::string& file, const Facts& given = {});
 
 /// The verdict on the first of the files that passes, or else on the first. There must be one.
