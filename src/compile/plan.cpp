@@ -84,6 +84,7 @@ std::vector<Buffer> Plan::bound(const Step& step, const std::vector<Buffer>& sou
 }
 
 void Plan::capture(const std::vector<Buffer>& sources) {
+  captured_sources_.reset();
   std::vector<std::vector<Buffer>> buffers;
   buffers.reserve(steps_.size());
   for (const Step& step : steps_) buffers.push_back(bound(step, sources));
@@ -95,25 +96,40 @@ void Plan::capture(const std::vector<Buffer>& sources) {
     }
   };
   if (steady_steps_ > 0) refresh_ = device_.capture(refresh_);
-  replay_ = [this, buffers] {
-    for (size_t number = steady_steps_; number < steps_.size(); ++number) {
-      steps_[number].runnable->run(buffers[number], workspace_of(steps_[number]));
-    }
-  };
-  if (steady_steps_ < steps_.size()) replay_ = device_.capture(replay_);
+  replay_.clear();
+  for (size_t first = steady_steps_, end = 0; first < steps_.size(); first = end) {
+    const bool is_kernel = !steps_[first].is_collective();
+    end = first + 1;
+    while (is_kernel && end < steps_.size() && !steps_[end].is_collective()) ++end;
+    const std::function<void()> run =
+        [this, first, own = std::vector(buffers.begin() + first, buffers.begin() + end)] {
+          for (size_t i = 0; i < own.size(); ++i) {
+            steps_[first + i].runnable->run(own[i], workspace_of(steps_[first + i]));
+          }
+        };
+    replay_.push_back(is_kernel ? device_.capture(run) : run);
+  }
   captured_sources_ = sources;
 }
 
 void Plan::run(const std::vector<Buffer>& sources, uint64_t steady_changes) {
   if (steps_.empty()) return;
-  if (!replay_ || sources != captured_sources_) capture(sources);
+  if (sources != captured_sources_) capture(sources);
   if (refreshed_at_ != steady_changes) refresh_();
   refreshed_at_ = steady_changes;
   Profile* profile = Profile::current();
-  if (profile == nullptr) return replay_();
+  if (profile == nullptr) {
+    for (const std::function<void()>& part : replay_) part();
+    return;
+  }
   for (const Step& step : std::span(steps_).subspan(steady_steps_)) {
-    profile->measure(device_, step.problems, *step.runnable, bound(step, sources),
-                     workspace_of(step));
+    // Measuring repeats a step as often as this rank's clock suggests, and captures it.
+    if (step.is_collective()) {
+      step.runnable->run(bound(step, sources), workspace_of(step));
+    } else {
+      profile->measure(device_, step.problems, *step.runnable, bound(step, sources),
+                       workspace_of(step));
+    }
   }
 }
 

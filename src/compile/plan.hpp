@@ -32,6 +32,8 @@ class Plan {
     RunnablePtr runnable;
     std::vector<Binding> bindings;
     int64_t workspace_offset = 0, kept_offset = 0;
+
+    bool is_collective() const { return std::holds_alternative<Collective>(problems[0].anchor); }
   };
 
   void lay_out_arena(const std::vector<Group>& groups);
@@ -47,8 +49,10 @@ class Plan {
   std::vector<int> output_buffers_;
   std::unordered_map<int, int64_t> arena_offsets_;
   Memory arena_;
-  std::vector<Buffer> captured_sources_;
-  std::function<void()> refresh_, replay_;
+  std::optional<std::vector<Buffer>> captured_sources_;
+  std::function<void()> refresh_;
+  /// A graph for each run of kernels, and between them the collectives, which cannot be captured.
+  std::vector<std::function<void()>> replay_;
   std::optional<uint64_t> refreshed_at_;
 };
 
