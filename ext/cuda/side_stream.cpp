@@ -1,6 +1,6 @@
 #include "side_stream.hpp"
 
-#include <map>
+#include <deque>
 
 namespace ferry::core::cuda {
 namespace {
@@ -8,7 +8,7 @@ namespace {
 /// The driver clamps it to the most urgent that the device has. Other ranks wait for this stream,
 /// so its kernels should not queue behind the blocks of a large convolution.
 constexpr int highest_priority = -100;
-constexpr int64_t pinned_bytes = 32 << 20;
+constexpr int CUDA_ERROR_NOT_READY = 600;
 
 /// What only a distributed job asks of the driver.
 struct SideApi {
@@ -17,126 +17,99 @@ struct SideApi {
   Call<void*, int> device_uuid{library, "cuDeviceGetUuid"};
   Call<Handle*, unsigned, int> create_stream{library, "cuStreamCreateWithPriority"};
   Call<Handle> destroy_event{library, "cuEventDestroy_v2"};
-  Call<Handle, void (*)(void*), void*> call_host{library, "cuLaunchHostFunc"};
-};
-
-/// All that a transfer needs of its stream.
-struct Lane {
-  const Api& api;
-  SideApi side_api;
-  CudaBackend& device;
-  Handle stream = nullptr;
-
-  std::shared_ptr<void> new_event() {
-    const CudaBackend::Scope scope(device);
-    Handle event = nullptr;
-    api.create_event(&event, CU_EVENT_DISABLE_TIMING);
-    return device.own(event, side_api.destroy_event);
-  }
-};
-
-/// Events are how a stream joins a capture and leaves it, so this works the same inside one.
-class ForkedTransfer final : public Transfer {
- public:
-  ForkedTransfer(Lane& lane, int64_t bytes, SideStream::Enqueue enqueue)
-      : lane_(lane),
-        bytes_(bytes),
-        enqueue_(std::move(enqueue)),
-        result_(lane.device.pool().allocate(bytes)),
-        ready_(lane.new_event()),
-        done_(lane.new_event()) {}
-
-  void start(Buffer from) override {
-    const CudaBackend::Scope scope(lane_.device);
-    lane_.api.record_event(ready_.get(), scope.stream());
-    lane_.api.follow_event(lane_.stream, ready_.get(), 0);
-    enqueue_(from.address(), result_.get(), lane_.stream);
-    lane_.api.record_event(done_.get(), lane_.stream);
-  }
-
-  void finish(Buffer to) override {
-    const CudaBackend::Scope scope(lane_.device);
-    lane_.api.follow_event(scope.stream(), done_.get(), 0);
-    lane_.device.copy(to, {result_.get()}, bytes_);
-  }
-
- private:
-  Lane& lane_;
-  int64_t bytes_;
-  SideStream::Enqueue enqueue_;
-  Memory result_;
-  std::shared_ptr<void> ready_, done_;
-};
-
-/// The host's part is a node of the stream like the copies around it, so a plan stays one graph.
-/// Transfers take turns on the stream, and so can share one pinned buffer.
-class HostDetour {
- public:
-  HostDetour(Lane& lane, SideStream::HostExchange exchange)
-      : lane_(lane), exchange_(std::move(exchange)) {
-    const CudaBackend::Scope scope(lane.device);
-    lane.api.allocate_pinned(&pinned_, pinned_bytes);
-  }
-
-  void enqueue(const Exchange& whole, const void* from, void* to, Handle stream) {
-    const int64_t element = size_of(whole.dtype);
-    for (int64_t done = 0; done < whole.bytes(); done += pinned_bytes) {
-      Exchange part = whole;
-      part.count = std::min(pinned_bytes, whole.bytes() - done) / element;
-      lane_.api.download(pinned_, reinterpret_cast<DevicePointer>(from) + done, part.bytes(),
-                         stream);
-      const std::string key = Key().add(part.kind, part.dtype, part.count, part.root).bytes();
-      Errand& errand = errands_.emplace(key, Errand{part, this}).first->second;
-      lane_.side_api.call_host(stream, run_errand, &errand);
-      lane_.api.upload(reinterpret_cast<DevicePointer>(to) + done, pinned_, part.bytes(), stream);
-    }
-  }
-
- private:
-  /// A queued call may outlive its transfer, so each kind of errand is kept for good.
-  struct Errand {
-    Exchange part;
-    HostDetour* detour;
-  };
-
-  static void run_errand(void* errand) {
-    const auto& [part, detour] = *static_cast<const Errand*>(errand);
-    detour->exchange_(part, detour->pinned_);
-  }
-
-  Lane& lane_;
-  SideStream::HostExchange exchange_;
-  void* pinned_ = nullptr;
-  std::map<std::string, Errand> errands_;
+  Call<Handle> query_event{library, "cuEventQuery"};
 };
 
 class Stream final : public SideStream {
  public:
-  Stream(const Api& api, CudaBackend& device, int handle) : lane_{api, {api.library}, device} {
+  Stream(const Api& api, CudaBackend& device, int handle)
+      : api_(api), side_api_{api.library}, device_(device) {
     const CudaBackend::Scope scope(device);
-    lane_.side_api.device_uuid(uuid_.data(), handle);
-    lane_.side_api.create_stream(&lane_.stream, CU_STREAM_NON_BLOCKING, highest_priority);
+    side_api_.device_uuid(uuid_.data(), handle);
+    side_api_.create_stream(&stream_, CU_STREAM_NON_BLOCKING, highest_priority);
   }
 
   std::array<int64_t, 2> gpu_uuid() const override { return uuid_; }
 
   std::shared_ptr<Transfer> transfer(int64_t bytes, Enqueue enqueue) override {
-    return std::make_shared<ForkedTransfer>(lane_, bytes, std::move(enqueue));
+    return std::make_shared<ForkedTransfer>(*this, bytes, std::move(enqueue));
   }
 
-  Channel through_host(HostExchange on_host) override {
-    auto* detour = detours_.emplace_back(new HostDetour(lane_, std::move(on_host)));
-    return [this, detour](const Exchange& exchange) {
-      return transfer(exchange.bytes(), [=](const void* from, void* to, Handle stream) {
-        detour->enqueue(exchange, from, to, stream);
-      });
-    };
+  int64_t finished_transfers() override {
+    const std::lock_guard lock(mutex_);
+    if (unfinished_.empty()) return finished_;
+    const CudaBackend::Scope scope(device_);
+    for (; !unfinished_.empty(); ++finished_) {
+      const int status = side_api_.query_event.attempt(unfinished_.front());
+      if (status == CUDA_ERROR_NOT_READY) break;
+      side_api_.query_event.check(status);
+      spare_events_.push_back(unfinished_.front());
+      unfinished_.pop_front();
+    }
+    return finished_;
   }
 
  private:
-  Lane lane_;
+  /// Leaves the device's queue at its start, and joins it again at its finish.
+  class ForkedTransfer final : public Transfer {
+   public:
+    ForkedTransfer(Stream& side, int64_t bytes, Enqueue enqueue)
+        : side_(side),
+          bytes_(bytes),
+          enqueue_(std::move(enqueue)),
+          result_(side.device_.pool().allocate(bytes)),
+          ready_(side.device_.own(side.new_event(), side.side_api_.destroy_event)),
+          done_(side.device_.own(side.new_event(), side.side_api_.destroy_event)) {}
+
+    void start(Buffer from) override {
+      const CudaBackend::Scope scope(side_.device_);
+      side_.api_.record_event(ready_.get(), scope.stream());
+      side_.api_.follow_event(side_.stream_, ready_.get(), 0);
+      enqueue_(from.address(), result_.get(), side_.stream_);
+      side_.mark_end_of_transfer();
+      side_.api_.record_event(done_.get(), side_.stream_);
+    }
+
+    void finish(Buffer to) override {
+      const CudaBackend::Scope scope(side_.device_);
+      side_.api_.follow_event(scope.stream(), done_.get(), 0);
+      side_.device_.copy(to, {result_.get()}, bytes_);
+    }
+
+   private:
+    Stream& side_;
+    int64_t bytes_;
+    Enqueue enqueue_;
+    Memory result_;
+    std::shared_ptr<void> ready_, done_;
+  };
+
+  Handle new_event() {
+    const CudaBackend::Scope scope(device_);
+    Handle event = nullptr;
+    api_.create_event(&event, CU_EVENT_DISABLE_TIMING);
+    return event;
+  }
+
+  /// A transfer's own event will not do: it is recorded again when the host runs a step ahead.
+  void mark_end_of_transfer() {
+    const std::lock_guard lock(mutex_);
+    if (spare_events_.empty()) spare_events_.push_back(new_event());
+    api_.record_event(spare_events_.back(), stream_);
+    unfinished_.push_back(spare_events_.back());
+    spare_events_.pop_back();
+  }
+
+  const Api& api_;
+  SideApi side_api_;
+  CudaBackend& device_;
+  Handle stream_ = nullptr;
   std::array<int64_t, 2> uuid_ = {};
-  std::vector<HostDetour*> detours_;
+
+  std::mutex mutex_;
+  int64_t finished_ = 0;
+  std::deque<Handle> unfinished_;
+  std::vector<Handle> spare_events_;
 };
 
 }  // namespace

@@ -1,11 +1,7 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
-#include "api.hpp"
-#include "runtime/communicator.hpp"
+#include "connection.hpp"
 #include "runtime/discovery.hpp"
-#include "runtime/side_stream.hpp"
 #include "runtime/trial.hpp"
 
 namespace ferry::core::nccl {
@@ -15,7 +11,7 @@ constexpr const char* get_nccl =
     "Install the NCCL for your driver's CUDA, as with `pip install nvidia-nccl-cu12`. Without it, "
     "GPUs exchange gradients through host memory.";
 
-/// The first whose calls can be captured, and the first whose version counts in ten thousands.
+/// The first whose version counts in ten thousands.
 constexpr int oldest_version = 20900;
 
 std::string version_text(int code) {
@@ -23,63 +19,12 @@ std::string version_text(int code) {
   return fmt::format("{}.{}.{}", code / major_unit, code % major_unit / 100, code % 100);
 }
 
-int type_of(DType dtype) {
-  if (is_floating(dtype)) return dtype == DType::f64 ? ncclFloat64 : ncclFloat32;
-  return dtype == DType::i64 ? ncclInt64 : ncclInt32;
-}
-
-int operation_of(Exchange::Kind kind) {
-  if (kind == Exchange::Kind::sum) return ncclSum;
-  return kind == Exchange::Kind::max ? ncclMax : ncclMin;
-}
-
-Channel channel_of(const Api& api, Handle ranks, CudaBackend& device) {
-  return [&api, ranks, &device](const Exchange& exchange) {
-    const auto enqueue = [&api, ranks, exchange](const void* from, void* to, Handle stream) {
-      if (exchange.kind == Exchange::Kind::broadcast) {
-        api.broadcast(from, to, exchange.bytes(), ncclUint8, exchange.root, ranks, stream);
-      } else {
-        api.allreduce(from, to, exchange.count, type_of(exchange.dtype),
-                      operation_of(exchange.kind), ranks, stream);
-      }
-    };
-    return device.side_stream().transfer(exchange.bytes(), enqueue);
-  };
-}
-
-/// Sums a known vector. NCCL makes connections at their first use, which this keeps out of a
-/// capture too.
-void try_channel(const Channel& channel, CudaBackend& device, int ranks) {
-  const Exchange sum = {Exchange::Kind::sum, DType::f32, 1024};
-  const float addend = 3;
-  std::vector<float> values(sum.count, addend);
-  const Memory memory = device.pool().allocate(sum.bytes());
-  device.upload({memory.get()}, values.data(), sum.bytes());
-  const std::shared_ptr<Transfer> transfer = channel(sum);
-  transfer->start({memory.get()});
-  transfer->finish({memory.get()});
-  device.download(values.data(), {memory.get()}, sum.bytes());
-  if (std::count(values.begin(), values.end(), addend * ranks) != sum.count) {
-    throw DeviceError("its first allreduce gave a wrong sum");
-  }
-}
-
 class NcclExtension final : public NcclLibrary {
  public:
   NcclExtension() : NcclLibrary("nccl", "NCCL") {}
 
-  /// The communicator is never destroyed: NCCL would first wait for every graph that uses it to be.
   Channel connect(Communicator& ranks, CudaBackend& device) override {
-    const CudaBackend::Scope scope(device);
-    const Api& api = api_.emplace(Api{SharedLibrary(file())});
-    UniqueId id = {};
-    if (ranks.rank() == 0) api.new_id(&id);
-    ranks.exchange({Exchange::Kind::broadcast, DType::u8, sizeof id}, &id);
-    Handle joined = nullptr;
-    api.join(&joined, ranks.size(), id, ranks.rank());
-    Channel channel = channel_of(api, joined, device);
-    try_channel(channel, device, ranks.size());
-    return channel;
+    return nccl::connect(api_.emplace(Api{SharedLibrary(file())}), ranks, device);
   }
 
   void examine(Examination& examination) override {
@@ -87,16 +32,8 @@ class NcclExtension final : public NcclLibrary {
     if (!examination.given.contains("driver")) return;
     examination.begin("running a first allreduce");
     const Api api{SharedLibrary(examination.file)};
-    try_on_any(extension_devices("cuda"), [&](Backend& backend) {
-      auto& device = static_cast<CudaBackend&>(backend);
-      const CudaBackend::Scope scope(device);
-      UniqueId id = {};
-      api.new_id(&id);
-      Handle alone = nullptr;
-      api.join(&alone, 1, id, 0);
-      try_channel(channel_of(api, alone, device), device, 1);
-      api.leave(alone);
-    });
+    try_on_any(extension_devices("cuda"),
+               [&](Backend& device) { try_alone(api, static_cast<CudaBackend&>(device)); });
   }
 
  private:

@@ -20,7 +20,8 @@ namespace ferry {
 /// Without a launcher there is one rank, and MPI is not needed.
 ///
 /// Every rank must call the functions that involve the others in the same order, from one thread at
-/// a time, with the same shapes and dtypes, and on the same kind of device.
+/// a time, with the same shapes and dtypes, and on the same kind of device. Otherwise the job ends,
+/// with a message.
 class Ranks {
  public:
   /// Waits for the others. From now on the default GPU is the one of this process's local rank, and
@@ -58,7 +59,8 @@ class Ranks {
 
   /// Synchronizes both, and gives an optimiser that shares this one's state and first averages the
   /// gradients over the ranks. `train_step` weighs each rank by its samples, as `update` does if it
-  /// is told them. An update that one rank would skip, all skip.
+  /// is told them. An update that one rank would skip, all skip, and all keep the same bits,
+  /// whatever the rule and their hardware.
   template <detail::AnyModel Model>
   [[nodiscard]] Optimiser distribute(const Optimiser& optimiser, const Model& model) const {
     synchronize(model);
@@ -66,7 +68,8 @@ class Ranks {
   }
 
   /// Options for a loader that reads this rank's share of each batch, so that `batch_size` is that
-  /// of all the ranks together. If they have no seed, they get one that rank 0 draws.
+  /// of all the ranks together. If they have no seed, they get one that rank 0 draws. Throws if
+  /// the ranks' options give different batches.
   [[nodiscard]] DataLoaderOptions shard(DataLoaderOptions options) const;
 
  private:

@@ -56,13 +56,31 @@ std::vector<Tensor> trace(Backend& device, const Transfers& transfers,
   return results;
 }
 
+/// "cuda", since ranks number their GPUs differently.
+std::string kind_of(const Backend& device) {
+  return device.name().substr(0, device.name().find(':'));
+}
+
+/// A description ends with the threads or the memory, which change no result.
+std::string model_of(const Backend& device) {
+  const std::string description = device.description();
+  return description.substr(0, description.rfind(','));
+}
+
 }  // namespace
+
+std::string fingerprint(const core::Key& key) {
+  return fmt::format("#{:08x}", static_cast<uint32_t>(std::hash<std::string>()(key.bytes())));
+}
 
 Job::Job(core::Communicator& ranks) : ranks_(ranks), cores_(take_share_of_cores(ranks)) {
   take_gpu_by_local_rank(ranks.local_rank());
 }
 
 void Job::require_running() const {
+  if (getpid() != process_) {
+    throw Error("A forked child is no rank of the job. Make the exchanges in its parent.");
+  }
   if (!has_ended_) return;
   throw Error("The Ranks that this belongs to is gone. Keep it for the whole of main.");
 }
@@ -78,10 +96,12 @@ Job::Link& Job::link_of(Backend& device) {
                                   other->name(), device.name()));
   }
   const State turn(zeros({}).to(Internals::device(device)));
-  return links_[&device] = {find_route(ranks_, device), turn};
+  const bool is_uniform = all_agree_on(model_of(device), "first uses its " + kind_of(device));
+  return links_[&device] = {find_route(ranks_, device), turn, is_uniform};
 }
 
-std::vector<Tensor> Job::exchange(std::vector<Tensor> vectors, Exchange::Kind kind, int root) {
+std::vector<Tensor> Job::exchange(std::vector<Tensor> vectors, Exchange::Kind kind,
+                                  const std::string& intent, int root) {
   if (vectors.empty()) return {};
   Backend& device = *Internals::data(vectors[0]).device;
   const Link& link = link_of(device);
@@ -90,7 +110,8 @@ std::vector<Tensor> Job::exchange(std::vector<Tensor> vectors, Exchange::Kind ki
   for (Tensor& vector : vectors) {
     if (!is_traced) require_value(vector, "exchange a tensor");
     vector = in_order(vector, {0});
-    const Exchange exchange = {kind, vector.dtype(), vector.elements(), root};
+    const Exchange exchange = {kind, vector.dtype(), vector.elements(), root,
+                               intent + " on " + kind_of(device)};
     transfers.push_back(link.route.channel(exchange));
     if (is_traced && ranks_.rank() == 0) {
       core::log_line("ranks", fmt::format("the plan exchanges {} by {}",
@@ -101,16 +122,17 @@ std::vector<Tensor> Job::exchange(std::vector<Tensor> vectors, Exchange::Kind ki
                    : run_now(device, transfers, vectors);
 }
 
-bool Job::all_agree_on(const std::string& text) {
+bool Job::all_agree_on(const std::string& text, const std::string& intent) {
   require_running();
   const auto hash = static_cast<int64_t>(std::hash<std::string>()(text));
   // The greatest complement is that of the least hash.
   int64_t greatest[] = {hash, ~hash};
-  ranks_.exchange({Exchange::Kind::max, DType::i64, 2}, greatest);
+  ranks_.exchange({Exchange::Kind::max, DType::i64, 2, 0, intent}, greatest);
   return greatest[0] == ~greatest[1];
 }
 
 void Job::leave() {
+  if (getpid() != process_) return;
   // The others may still need what this rank has only queued.
   for (const auto& [device, link] : links_) device->synchronize();
   has_ended_ = true;
@@ -118,6 +140,7 @@ void Job::leave() {
 }
 
 void Job::abandon() {
+  if (getpid() != process_) return;
   has_ended_ = true;
   ranks_.abandon();
 }

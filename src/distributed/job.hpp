@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <map>
 
 #include "distributed/routes.hpp"
@@ -18,13 +20,15 @@ class detail::Job {
   const core::Communicator& ranks() const { return ranks_; }
   int cores() const { return cores_; }
   const std::string& transport(core::Backend& device) { return link_of(device).route.name; }
+  /// Is the device of the same model on all the ranks?
+  bool is_uniform(core::Backend& device) { return link_of(device).is_uniform; }
 
   /// Starts an exchange of each vector, in order, and then finishes them all. The vectors are on
-  /// one device, and none is empty.
+  /// one device, and none is empty. Ranks whose `intent` differs end the job.
   std::vector<Tensor> exchange(std::vector<Tensor> vectors, core::Exchange::Kind kind,
-                               int root = 0);
+                               const std::string& intent, int root = 0);
   /// Do all the ranks give the same text?
-  bool all_agree_on(const std::string& text);
+  bool all_agree_on(const std::string& text, const std::string& intent);
 
   void leave();
   void abandon();
@@ -35,6 +39,7 @@ class detail::Job {
     /// Each traced exchange reads it and sets it. That keeps a plan's exchanges in the program's
     /// order, and keeps one whose result this rank has no use for.
     State turn;
+    bool is_uniform;
   };
 
   Link& link_of(core::Backend& device);
@@ -44,6 +49,11 @@ class detail::Job {
   int cores_;
   std::map<core::Backend*, Link> links_;
   bool has_ended_ = false;
+  /// A forked child has a copy of this object, but is no rank.
+  pid_t process_ = getpid();
 };
+
+/// A few characters that stand for the key in an intent.
+std::string fingerprint(const core::Key& key);
 
 }  // namespace ferry

@@ -17,9 +17,10 @@ using core::Buffer;
 using core::Communicator;
 using core::Exchange;
 
-constexpr const char* through_host = "MPI through host memory";
+constexpr const char* connects = "connects its CUDA device";
 
-/// For a device whose plans run on the program's thread, which can therefore call MPI itself.
+/// The program's thread does the copies. A GPU's stream cannot do the exchange itself: its host
+/// functions may not call CUDA, and a CUDA-aware MPI does so even for host memory.
 class HostTransfer final : public core::Transfer {
  public:
   HostTransfer(Communicator& ranks, Backend& device, const Exchange& exchange)
@@ -31,7 +32,7 @@ class HostTransfer final : public core::Transfer {
   void start(Buffer from) override {
     if (!device_.is_host()) device_.download(result_.get(), from, exchange_.bytes());
     wait_ = ranks_.start(exchange_, device_.is_host() ? from.address() : result_.get(),
-                         result_.get(), Communicator::Queue::program);
+                         result_.get(), Communicator::Among::all);
   }
 
   void finish(Buffer to) override {
@@ -47,10 +48,31 @@ class HostTransfer final : public core::Transfer {
   Communicator::Wait wait_;
 };
 
+/// The ranks meet first, so that one that never comes, or comes for another exchange, is waited for
+/// in MPI, where that is noticed, and not in a kernel.
+class NcclTransfer final : public core::Transfer {
+ public:
+  NcclTransfer(Communicator& ranks, const core::Channel& nccl, const Exchange& exchange)
+      : ranks_(ranks), exchange_(exchange), on_gpu_(nccl(exchange)) {}
+
+  void start(Buffer from) override {
+    ranks_.meet(exchange_);
+    on_gpu_->start(from);
+  }
+
+  void finish(Buffer to) override { on_gpu_->finish(to); }
+
+ private:
+  Communicator& ranks_;
+  Exchange exchange_;
+  std::shared_ptr<Transfer> on_gpu_;
+};
+
 bool each_has_its_own_gpu(Communicator& ranks, core::CudaBackend& device) {
   std::vector<std::array<int64_t, 2>> uuids(ranks.size());
   uuids[ranks.rank()] = device.side_stream().gpu_uuid();
-  ranks.exchange({Exchange::Kind::sum, DType::i64, 2 * std::ssize(uuids)}, uuids.data());
+  ranks.exchange({Exchange::Kind::sum, DType::i64, 2 * std::ssize(uuids), 0, connects},
+                 uuids.data());
   return std::set(uuids.begin(), uuids.end()).size() == uuids.size();
 }
 
@@ -58,7 +80,7 @@ bool each_has_its_own_gpu(Communicator& ranks, core::CudaBackend& device) {
 bool all_have_nccl(Communicator& ranks) {
   const core::ExtensionStatus nccl = core::extension_status("nccl");
   int32_t first_without = nccl.functional ? ranks.size() : ranks.rank();
-  ranks.exchange({Exchange::Kind::min, DType::i32, 1}, &first_without);
+  ranks.exchange({Exchange::Kind::min, DType::i32, 1, 0, connects}, &first_without);
   if (first_without == ranks.size()) return true;
   if (ranks.rank() == 0 && !core::environment_lists("FERRY_DISABLE", "nccl")) {
     const std::string why = nccl.functional ? "`ferry doctor` on its machine says why."
@@ -69,31 +91,20 @@ bool all_have_nccl(Communicator& ranks) {
   return false;
 }
 
-Route cuda_route(Communicator& ranks, core::CudaBackend& device) {
-  if (!each_has_its_own_gpu(ranks, device) || !all_have_nccl(ranks)) {
-    const auto on_host = [&ranks](const Exchange& exchange, void* values) {
-      ranks.exchange(exchange, values, Communicator::Queue::device);
-    };
-    return {through_host, device.side_stream().through_host(on_host)};
-  }
-  try {
-    auto& nccl = static_cast<core::NcclLibrary&>(core::extension_named("nccl"));
-    return {"NCCL", nccl.connect(ranks, device)};
-  } catch (const DeviceError& error) {
-    throw DeviceError(fmt::format(
-        "NCCL cannot connect the ranks: {}. Check NCCL_SOCKET_IFNAME, or set FERRY_DISABLE=nccl to "
-        "go through MPI instead.",
-        error.what()));
-  }
-}
-
 }  // namespace
 
 Route find_route(Communicator& ranks, Backend& device) {
   if (device.kind() == core::DeviceKind::cuda) {
-    return cuda_route(ranks, static_cast<core::CudaBackend&>(device));
+    auto& gpu = static_cast<core::CudaBackend&>(device);
+    if (each_has_its_own_gpu(ranks, gpu) && all_have_nccl(ranks)) {
+      auto& library = static_cast<core::NcclLibrary&>(core::extension_named("nccl"));
+      return {"NCCL", [&ranks, nccl = library.connect(ranks, gpu)](const Exchange& exchange) {
+                return std::make_shared<NcclTransfer>(ranks, nccl, exchange);
+              }};
+    }
   }
-  return {device.is_host() ? "MPI" : through_host, [&ranks, &device](const Exchange& exchange) {
+  return {device.is_host() ? "MPI" : "MPI through host memory",
+          [&ranks, &device](const Exchange& exchange) {
             return std::make_shared<HostTransfer>(ranks, device, exchange);
           }};
 }

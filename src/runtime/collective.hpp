@@ -10,15 +10,19 @@ namespace ferry::core {
 struct Exchange {
   enum class Kind : uint8_t { sum, max, min, broadcast };
 
-  Kind kind;
-  DType dtype;  ///< Any for a broadcast; else f64, f32, i64 or i32.
-  int64_t count;
+  Kind kind = Kind::sum;
+  DType dtype = DType::i64;  ///< Any for a broadcast; else f64, f32, i64 or i32.
+  int64_t count = 0;
   int root = 0;  ///< The rank that broadcasts.
+  /// What it is for, on which the ranks must agree too. It completes "rank 1 ...".
+  std::string intent = {};
 
   int64_t bytes() const { return count * size_of(dtype); }
 };
 
-/// An exchange made ready on one device, which may be done many times. Both halves can be captured.
+/// An exchange made ready on one device, which may be done many times. Neither half may be
+/// captured: they wait on the host, and NCCL has all ranks capture together, while a plan does when
+/// it likes.
 class Transfer {
  public:
   virtual ~Transfer() = default;

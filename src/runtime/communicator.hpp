@@ -8,15 +8,12 @@
 namespace ferry::core {
 
 /// The ranks of a job, and exchanges of host memory between them. Any thread may use it.
-/// When a rank is lost, it ends the whole job with a message, so no call reports a failure.
+/// All ranks call `start`, `meet` and `leave` alike and in the same order. When they do not, or a
+/// rank is lost, it ends the whole job with a message, so no call reports such a failure.
 class Communicator {
  public:
-  /// Within each, all ranks start the same exchanges in the same order.
-  enum class Queue : uint8_t {
-    program,  ///< What the program starts itself.
-    device,   ///< What a GPU's stream starts when it gets there.
-    machine,  ///< Among the ranks of one machine only.
-  };
+  /// Whose values an exchange combines.
+  enum class Among : uint8_t { all, machine };
   /// Waits until the result is there.
   using Wait = std::function<void()>;
 
@@ -28,14 +25,18 @@ class Communicator {
   virtual int local_rank() const = 0;
 
   /// The exchange goes on in the background. `from` may be `to`.
-  virtual Wait start(const Exchange& exchange, const void* from, void* to, Queue queue) = 0;
+  virtual Wait start(const Exchange& exchange, const void* from, void* to, Among among) = 0;
+  /// For an exchange that travels another way: waits until all the ranks are about to make it.
+  virtual void meet(const Exchange& exchange) = 0;
   /// Waits until all the ranks have called it. Nothing may be started afterwards.
   virtual void leave() = 0;
   /// Leaves at once, as a failure, which will end the other ranks too.
   virtual void abandon() = 0;
+  /// Ends every rank, this one too, and does not return. The reason completes "because".
+  virtual void end_job(const std::string& reason) = 0;
 
-  void exchange(const Exchange& exchange, void* values, Queue queue = Queue::program) {
-    start(exchange, values, values, queue)();
+  void exchange(const Exchange& exchange, void* values, Among among = Among::all) {
+    start(exchange, values, values, among)();
   }
 };
 
@@ -49,7 +50,8 @@ class MpiLibrary : public Extension {
 /// The extension named "nccl" is one, if it is functional.
 class NcclLibrary : public CudaLibrary {
  public:
-  /// All the ranks call it together, each with a GPU of its own.
+  /// All the ranks call it together, each with a GPU of its own. They must meet before each of the
+  /// channel's transfers starts. One that then fails or stalls ends the job.
   virtual Channel connect(Communicator& ranks, CudaBackend& device) = 0;
 
  protected:

@@ -9,6 +9,7 @@
 #include "tensor/modes.hpp"
 #include "tensor/tape.hpp"
 #include "tensor/trace.hpp"
+#include "tensor/varying.hpp"
 
 namespace ferry {
 namespace {
@@ -145,6 +146,7 @@ class Traced {
         being_read.push_back(cell.value);
       }
     }
+    ++varying_operations;
     plan_->run(sources_, steady_changes);
   }
 
