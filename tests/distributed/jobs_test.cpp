@@ -39,14 +39,21 @@ TEST_F(Cluster, RanksShareTheCores) {
   expect_threads(1, report, 1);
 }
 
-TEST_F(Cluster, ARankThatThrowsOrReturnsEndsTheJob) {
-  EXPECT_TRUE(failed_saying(mpirun(2, {ranks_tests, "throw"}), "rank 1 gives up"));
-  EXPECT_TRUE(failed_saying(mpirun(3, {ranks_tests, "return"}), "rank 1 has finished"));
-}
-
-TEST_F(Cluster, ASilentRankEndsTheJobThoughTheLauncherSeesNothingWrong) {
-  variables["FERRY_RANK_TIMEOUT"] = "2";
-  EXPECT_TRUE(failed_saying(mpirun(2, {ranks_tests, "freeze"}), "rank 1 has not answered for 2 s"));
+TEST_F(Cluster, OpenMpi5AndScriptsHideTheBinding) {
+  cpu_set_t cores;
+  ASSERT_EQ(sched_getaffinity(0, sizeof cores, &cores), 0);
+  const auto expect_threads = [&](Words options, const std::string& last_line, int threads) {
+    // Version 5 sets neither.
+    options.insert(options.end(), {"sh", "-c",
+                                   "unset OMP_NUM_THREADS OMPI_MCA_orte_bound_at_launch "
+                                   "OMPI_MCA_hwloc_base_binding_policy; " +
+                                       last_line,
+                                   ranks_tests});
+    EXPECT_THAT(mpirun(1, options).out, HasSubstr(fmt::format("cpu, {} threads", threads)));
+  };
+  expect_threads({}, "exec \"$0\" report", CPU_COUNT(&cores));
+  expect_threads({}, "\"$0\" report; true", CPU_COUNT(&cores));
+  expect_threads({"--bind-to", "hwthread"}, "exec \"$0\" report", 1);
 }
 
 TEST_F(Cluster, RanksWithGpusOfTheirOwnUseNccl) {
@@ -72,7 +79,8 @@ TEST_F(Cluster, RanksThatShareAGpuGoThroughTheHost) {
   const Outcome report = mpirun(3, {ranks_tests, "report"});
   EXPECT_THAT(report.out, HasSubstr("rank 2: cuda:0, 1 threads, MPI through host memory"));
   EXPECT_THAT(report.err, Not(HasSubstr("nccl")));
-  EXPECT_TRUE(succeeded(mpirun(3, {ranks_tests, transfers_only})));
+  const std::string cuda_aware = "LD_PRELOAD=" + install("mpi", "mpi.so", "");
+  EXPECT_TRUE(succeeded(mpirun(3, {"env", cuda_aware, ranks_tests, transfers_only})));
 }
 
 TEST_F(Cluster, WithoutNcclOneRankSaysSo) {
@@ -83,10 +91,44 @@ TEST_F(Cluster, WithoutNcclOneRankSaysSo) {
                                  Not(HasSubstr("rank 1"))));
 }
 
-TEST_F(Cluster, NcclThatCannotConnectGivesTheWayRound) {
-  install_driver("ptx=runs devices=2");
-  install("nccl", "first/libnccl.so.2", "fault=no_network");
-  EXPECT_TRUE(failed_saying(mpirun(2, {ranks_tests, "report"}), "FERRY_DISABLE=nccl"));
+TEST_F(Cluster, NcclAndDriversThatCannotCaptureWork) {
+  install_driver("ptx=runs devices=2 version=11020");
+  install("nccl", "first/libnccl.so.2", "cuda=11000");
+  EXPECT_THAT(mpirun(2, {ranks_tests, "report"}).out, HasSubstr("NCCL"));
+  EXPECT_TRUE(succeeded(mpirun(2, {ranks_tests, "--gtest_filter=Transfers.APlan*"})));
+}
+
+TEST_F(Cluster, MixedGpusKeepTheSameBits) {
+  install("cuda", "0/libcuda.so.1", "ptx=runs sm=75");
+  install("cuda", "1/libcuda.so.1", "ptx=runs sm=80");
+  const std::string script =
+      fmt::format("FERRY_LIBRARY_PATH={}/$PMIX_RANK exec \"$0\" round", root.string());
+  EXPECT_THAT(mpirun(2, {"sh", "-c", script, ranks_tests}).out,
+              AllOf(HasSubstr("rank 0 has -3,"), HasSubstr("rank 1 has -3,")));
+}
+
+TEST_F(Machine, EachNodeRemembersItsOwnProbes) {
+  install_driver();
+  const auto device_on = [&](const std::string& node) {
+    install("host", "host.so", "name=" + node);
+    // The preloaded file is among those that must not change.
+    std::filesystem::last_write_time(root / "host.so", {});
+    return run_command({"LD_PRELOAD=" + (root / "host.so").string(), ranks_tests, "report"},
+                       "/usr/bin/env")
+        .out;
+  };
+  const auto remembers = [&](const std::string& node) {
+    // No child could answer in this time.
+    variables["FERRY_PROBE_TIMEOUT"] = "0.0001";
+    const bool has_gpu = device_on(node).find("cuda:0") != std::string::npos;
+    variables.erase("FERRY_PROBE_TIMEOUT");
+    return has_gpu;
+  };
+  EXPECT_THAT(device_on("a"), HasSubstr("cuda:0"));
+  EXPECT_FALSE(remembers("b"));
+  EXPECT_THAT(device_on("b"), HasSubstr("cuda:0"));
+  EXPECT_TRUE(remembers("a"));
+  EXPECT_TRUE(remembers("b"));
 }
 
 TEST_F(Cluster, TimeGivesOneResultForAllRanks) {

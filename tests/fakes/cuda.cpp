@@ -1,6 +1,6 @@
 // A CUDA driver over host memory. It is as strict as the real one about contexts, and as late as
-// it may be: queued work is done only when someone waits for it. Its only kernel is add_scalar,
-// unless ptx=runs, when it interprets simple ones.
+// it may be: queued work is done only when someone waits or asks, and all other calls block
+// meanwhile. Its only kernel is add_scalar, unless ptx=runs, when it interprets simple ones.
 //
 // Settings: version, init (cuInit's status), devices, sm, memory (MB), ptx, fault (abort, hang,
 // exit, wrong, no_compiler).
@@ -24,7 +24,7 @@ using fake::Work;
 using Graph = std::vector<Work>;
 
 constexpr int invalid_value = 1, out_of_memory = 2, invalid_context = 201, invalid_ptx = 218;
-constexpr int capture_unjoined = 904, capture_isolation = 905;
+constexpr int not_ready = 600, capture_unjoined = 904, capture_isolation = 905;
 
 struct Stream {
   std::deque<Work> queued;
@@ -59,6 +59,7 @@ std::atomic<bool> shut_down = false;
 char primary_contexts[8];
 thread_local void* contexts[16];
 thread_local int depth = 0;
+thread_local bool is_in_host_function = false;
 
 int count(const char* what, int change = 1) {
   state.counts[what] += change;
@@ -69,6 +70,7 @@ int count(const char* what, int change = 1) {
 template <class Body>
 int in_context(const Body& body) {
   if (shut_down) fake::die("the driver was called after it had shut down");
+  if (is_in_host_function) fake::die("the driver was called inside a host function");
   const auto* context = static_cast<char*>(depth > 0 ? contexts[depth - 1] : nullptr);
   if (context < primary_contexts || context >= std::end(primary_contexts)) return invalid_context;
   const std::lock_guard lock(state.mutex);
@@ -119,6 +121,7 @@ Object* owned_by_driver(Object object) {
 }  // namespace
 
 EXPORT int fake_enqueue(Stream* stream, const Work* work) { return enqueue(stream, *work); }
+EXPORT bool fake_is_capturing(Stream* stream) { return stream->recording != nullptr; }
 /// "contexts", "modules" and "graphs" count what exists; "waits" and "replays" what has happened.
 EXPORT int fake_count(const char* what) { return state.counts[what]; }
 
@@ -178,6 +181,9 @@ EXPORT int cuMemFree_v2(void* pointer) {
 EXPORT int cuMemAllocHost_v2(void** pointer, size_t bytes) {
   return in_context([&] { *pointer = std::malloc(bytes); });
 }
+EXPORT int cuPointerGetAttribute(void* /*answer*/, int /*which*/, void* pointer) {
+  return in_context([&] { return state.allocations.contains(pointer) ? 0 : invalid_value; });
+}
 EXPORT int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, Stream* stream) {
   return copy(to, from, bytes, stream);
 }
@@ -207,7 +213,11 @@ EXPORT int cuStreamWaitEvent(Stream* stream, Event* event, unsigned /*flags*/) {
   });
 }
 EXPORT int cuLaunchHostFunc(Stream* stream, void (*function)(void*), void* argument) {
-  return enqueue(stream, [=] { function(argument); });
+  return enqueue(stream, [=] {
+    is_in_host_function = true;
+    function(argument);
+    is_in_host_function = false;
+  });
 }
 EXPORT int cuStreamSynchronize(Stream* stream) {
   return in_context([&] {
@@ -226,6 +236,13 @@ EXPORT int cuEventRecord(Event* event, Stream* stream) {
 }
 EXPORT int cuEventDestroy_v2(Event* event) {
   return in_context([&] { *event = {}; });
+}
+EXPORT int cuEventQuery(Event* event) {
+  return in_context([&] {
+    if (event->stream == nullptr || event->stream->finished >= event->position) return 0;
+    finish(*event->stream, event->position);
+    return not_ready;
+  });
 }
 EXPORT int cuEventSynchronize(Event* event) {
   return in_context([&] {

@@ -52,11 +52,16 @@ inline void misbehave() {
 
 using Work = std::function<void()>;
 
-/// For the libraries that sit on the fake driver. Returns its status.
-inline int enqueue(void* stream, const Work& work) {
+/// For the libraries that sit on the fake driver. Null if that is not loaded.
+template <class Signature>
+Signature* in_driver(const char* name) {
   void* driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-  return reinterpret_cast<int (*)(void*, const Work*)>(dlsym(driver, "fake_enqueue"))(stream,
-                                                                                      &work);
+  return driver != nullptr ? reinterpret_cast<Signature*>(dlsym(driver, name)) : nullptr;
+}
+
+/// Returns the driver's status.
+inline int enqueue(void* stream, const Work& work) {
+  return in_driver<int(void*, const Work*)>("fake_enqueue")(stream, &work);
 }
 
 }  // namespace fake

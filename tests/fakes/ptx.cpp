@@ -68,6 +68,8 @@ const std::map<std::string, Operation> operations = {
     {"add.rn.f32", GIVES(f32(a) + f32(b))},
     {"sub.rn.f32", GIVES(f32(a) - f32(b))},
     {"mul.rn.f32", GIVES(f32(a) * f32(b))},
+    {"div.rn.f32", GIVES(f32(a) / f32(b))},
+    {"abs.f32", GIVES(std::abs(f32(a)))},
     {"fma.rn.f32", GIVES(std::fma(f32(a), f32(b), f32(c)))},
     COMPARISONS(s32),
     COMPARISONS(s64),
@@ -80,6 +82,7 @@ const std::map<std::string, Operation> operations = {
     {"cvt.u16.u32", GIVES(a)},
     {"cvt.u32.u16", GIVES(a & 0xffff)},
     {"cvt.rn.f32.s32", GIVES(static_cast<float>(s32(a)))},
+    {"cvt.rn.f32.s64", GIVES(static_cast<float>(s64(a)))},
     {"cvt.f32.f16", GIVES(ferry::core::f16_to_float(a))},
     {"cvt.rn.f16.f32", GIVES(ferry::core::float_to_f16(f32(a)))}};
 

@@ -1,5 +1,9 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <cmath>
 
+#include "compile/profile.hpp"
 #include "ranks.hpp"
 
 namespace ferry::testing {
@@ -61,6 +65,28 @@ TEST(Transfers, APlanKeepsTheirOrderAndThoseThatItDoesNotUse) {
   }
 }
 
+TEST(Transfers, OneRankMayTraceOrCaptureAgainByItself) {
+  const State sums(placed(zeros({1})));
+  const auto step = compile(
+      [&](const Tensor& x) { sums.set(sums + job().allreduce(slice(x * 2, 0, {.stop = 1}))); });
+  const Tensor batch = placed(full({4}, own()));
+  step(batch);
+  // A share of the last batch may be smaller on just one rank.
+  step(own() == last() ? placed(full({3}, own())) : batch);
+  // A value that is kept makes its cell move.
+  const Tensor kept = job().rank() == 0 ? sums.value() : Tensor();
+  step(batch);
+  step(batch);
+  EXPECT_THAT(floats(sums), ElementsAre(8 * total()));
+}
+
+TEST(Transfers, OneRankMayProfileByItself) {
+  const auto step = compile([](const Tensor& x) { return job().allreduce(x * 2); });
+  std::optional<core::Profile> profile;
+  if (job().rank() == 0) profile.emplace();
+  EXPECT_THAT(floats(step(placed(full({1}, own())))), ElementsAre(2 * total()));
+}
+
 TEST(Transfers, MoreThanThePinnedBufferHolds) {
   constexpr int64_t count = (8 << 20) + 3;
   std::vector<float> values(count);
@@ -112,6 +138,24 @@ TEST(Exchanges, ReduceChangesOnlyTheRoot) {
   EXPECT_EQ(sum.item<float>(), own() == last() ? total() : own());
 }
 
+TEST(Exchanges, AForkedChildIsRefused) {
+  if (job().transport(Device()) == "none") GTEST_SKIP() << "there is no launcher";
+  const Tensor x = ones({1});
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    try {
+      job().broadcast(x);
+    } catch (const Error& error) {
+      _exit(std::string_view(error.what()).starts_with("A forked child") ? 0 : 1);
+    }
+    _exit(1);
+  }
+  int status = 1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
 TEST(Exchanges, MistakesAreNamed) {
   EXPECT_THAT([] { job().broadcast(ones({2}), job().count()); },
               ThrowsMessage<Error>(HasSubstr("expected a root from 0")));
@@ -120,6 +164,8 @@ TEST(Exchanges, MistakesAreNamed) {
   if (job().count() == 1) return;
   EXPECT_THAT([] { job().synchronize(Dense(2, 1 + job().rank())); },
               ThrowsMessage<Error>(HasSubstr("models differ")));
+  EXPECT_THAT([] { (void)job().shard({.shuffle = true, .seed = job().rank()}); },
+              ThrowsMessage<Error>(HasSubstr("options differ")));
   EXPECT_THAT([] { Ranks(); }, ThrowsMessage<Error>(HasSubstr("once")));
 }
 

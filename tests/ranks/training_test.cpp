@@ -93,6 +93,29 @@ TEST(Training, AllSkipTheUpdateThatOneCannotTake) {
   EXPECT_EQ(weight.value().item<float>(), 0);
 }
 
+TEST(Training, ARankThatCallsUpdateSkipsWithOneThatCallsTrainStep) {
+  const Param weight(ones({1}).to(default_device()));
+  const Optimiser optimiser = job().distribute(setup(Descent{.eta = 1}, weight), weight);
+  const auto loss = [](const Param& w, const Tensor& x, const Tensor&) { return sum(w + x); };
+  if (job().rank() == 0) {
+    train_step(loss, weight, {full({1}, INFINITY).to(default_device())}, optimiser);
+  } else {
+    update(optimiser, weight, with_gradient([&] { return sum(weight); }, weight).gradients);
+  }
+  EXPECT_EQ(weight.value().item<float>(), 1);
+}
+
+TEST(Training, RanksWithOneSeedDropDifferentUnits) {
+  const Tensor x = ones({256}).to(default_device());
+  seed(0);
+  const Tensor as_if_alone = rand_like(x) >= 0.5;
+  seed(0);
+  const Tensor kept = dropout(x, 0.5) > 0;
+  EXPECT_EQ(kept.to_vector<bool>() == as_if_alone.to_vector<bool>(), job().rank() == 0);
+  EXPECT_NEAR(sum(kept).item<double>(), 128, 40);
+  EXPECT_TRUE(is_as_on_rank_0(rand_like(x)));
+}
+
 TEST(Training, AnOverflowOnOneRankHalvesEveryLossScale) {
   const Device device = default_device();
   const Dense model = to(Dense(2, 2), device);
