@@ -29,6 +29,15 @@ class HostTransfer final : public core::Transfer {
         exchange_(exchange),
         result_(core::cpu::backend().pool().allocate(exchange.bytes())) {}
 
+  /// After an exception between the halves, MPI would go on writing to memory that is reused.
+  ~HostTransfer() override {
+    try {
+      if (wait_) wait_();
+    } catch (const Error&) {
+      // The job has stopped, and MPI with it.
+    }
+  }
+
   void start(Buffer from) override {
     if (!device_.is_host()) device_.download(result_.get(), from, exchange_.bytes());
     wait_ = ranks_.start(exchange_, device_.is_host() ? from.address() : result_.get(),
@@ -36,7 +45,7 @@ class HostTransfer final : public core::Transfer {
   }
 
   void finish(Buffer to) override {
-    wait_();
+    std::exchange(wait_, nullptr)();
     device_.upload(to, result_.get(), exchange_.bytes());
   }
 
