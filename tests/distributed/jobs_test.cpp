@@ -14,12 +14,15 @@ TEST_F(Cluster, TwoAndThreeRanksPassTheirTests) {
   for (const int ranks : {2, 3}) EXPECT_TRUE(succeeded(mpirun(ranks, {ranks_tests})));
 }
 
-TEST_F(Cluster, OpenClBuffersGoThroughTheHost) {
+TEST_F(Cluster, OpenClDevicesOfDifferentSizesGoThroughTheHostAndKeepTheSameBits) {
   variables.erase("OCL_ICD_VENDORS");
   variables.erase("FERRY_LIBRARY_PATH");
   if (const auto opencl = status_of("opencl"); !opencl.functional) GTEST_SKIP() << opencl.reason;
   variables["FERRY_DEVICE"] = "opencl";
-  EXPECT_TRUE(succeeded(mpirun(2, {ranks_tests, "--gtest_filter=Transfers.APlanExchanges*"})));
+  const char* script =
+      "POCL_MAX_PTHREAD_COUNT=$((1 + 6 * PMIX_RANK)) exec \"$0\" "
+      "'--gtest_filter=Transfers.APlanExchanges*:Unison.Clipping*'";
+  EXPECT_TRUE(succeeded(mpirun(2, {"sh", "-c", script, ranks_tests})));
 }
 
 TEST_F(Cluster, RanksShareTheCores) {

@@ -87,13 +87,12 @@ TEST(Unison, ARuleThatMultipliesCompilesOrDraws) {
 /// The sums are long enough for a GPU to split them among its multiprocessors.
 TEST(Unison, ClippingALargeGradient) {
   seed(0);
-  const Param weight(randn({1 << 19}).to(default_device()));
+  const Param weight(zeros({1 << 19}).to(default_device()));
   const Tensor slope = randn({1 << 19}).to(default_device());
   const OptimiserChain rule{ClipGlobalNorm{100}, ClipNorm{10}, Descent{.eta = 1}};
   const Optimiser optimiser = job().distribute(setup(rule, weight), weight);
-  const Tensor before = weight;
   update(optimiser, weight, with_gradient([&] { return sum(weight * slope); }, weight).gradients);
-  EXPECT_NEAR(sqrt(sum(square(weight - before))).item<double>(), 10, 1e-3);
+  EXPECT_NEAR(sqrt(sum(square(cpu(weight.value())))).item<double>(), 10, 1e-3);
   EXPECT_TRUE(is_as_on_rank_0(weight));
 }
 
