@@ -6,7 +6,6 @@
 #include <sstream>
 
 #include "../training.hpp"
-#include "base/arithmetic.hpp"
 #include "progress.hpp"
 
 namespace ferry::cli {
@@ -74,7 +73,6 @@ bool Trainer::learn(int64_t epoch, const std::string& title) {
   // A run that was stopped while it tested has learnt all of this epoch.
   if (train_.position().epoch > epoch) return true;
   if (crew_.stop_signal() != 0) return false;
-  draw_own_random_numbers();
   const int64_t samples = samples_to_learn(recipe_, crew_.ranks());
   Progress progress(title, samples, samples_seen_);
   for (const auto [x, y] : train_) {
@@ -102,18 +100,6 @@ std::optional<Verdicts> Trainer::test(const std::string& title) const {
       progress.show(verdicts.back().sample + 1, "testing");
   }
   return verdicts;
-}
-
-// The ranks begin with the leader's stream, whether from the seed or from a checkpoint, and would
-// all drop the same units.
-void Trainer::draw_own_random_numbers() const {
-  if (crew_.is_leader()) return;
-  const LoaderPosition position = train_.position();
-  uint64_t own = recipe_.options.seed;
-  for (const int64_t part : {int64_t{crew_.ranks().rank()}, position.epoch, position.batch}) {
-    own = core::mix_bits(own + part);
-  }
-  seed(own);
 }
 
 bool Trainer::has_learnt() const { return train_.position().epoch > 0 || samples_seen_ > 0; }

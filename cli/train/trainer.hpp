@@ -37,8 +37,6 @@ class Trainer {
   void load_checkpoint(const std::string& path);
 
  private:
-  void draw_own_random_numbers() const;
-
   const Recipe& recipe_;
   const Crew& crew_;
   Chain model_;

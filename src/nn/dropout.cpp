@@ -4,11 +4,11 @@
 
 #include "ferry/elementwise.hpp"
 #include "ferry/gradient.hpp"
-#include "ferry/random.hpp"
 #include "ferry/views.hpp"
 #include "nn/layer_support.hpp"
 #include "nn/precision.hpp"
 #include "ops/layout.hpp"
+#include "tensor/random.hpp"
 
 namespace ferry {
 namespace {
@@ -20,7 +20,7 @@ Tensor kept(const Tensor& x, double p, const Axes& dims) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (!core::contains(varying, axis)) like = slice(like, axis, {.stop = 1});
   }
-  return rand_like(like.to(DType::f32)) >= p;
+  return rand_for_dropout(like.to(DType::f32)) >= p;
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "ferry/optimiser.hpp"
 #include "optim/loss_scale.hpp"
 #include "optim/settings.hpp"
+#include "optim/unison.hpp"
 
 namespace ferry {
 
@@ -44,6 +45,7 @@ struct Proposal {
   std::vector<Tensor> gradients;  ///< One for each parameter, in f32 or wider.
   Tensor wanted;                  ///< A 0-d boolean, or holds nothing for true.
   std::optional<int64_t> samples;
+  std::vector<size_t> positions = {};  ///< Of the parameters, in the roster.
 };
 
 struct detail::OptimiserData {
@@ -55,6 +57,7 @@ struct detail::OptimiserData {
   LossScale loss_scale;
   /// If it is set, it turns this rank's proposal into the one that all ranks follow.
   std::function<void(Proposal&)> agree;
+  std::shared_ptr<const Leader> leader;  ///< Null unless there are other ranks.
 
   Device device() const { return owner().device(); }
   const State& owner() const { return stages[0].count; }

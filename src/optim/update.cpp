@@ -148,6 +148,7 @@ class Update {
     if (period > 1) phases_.push_back({next == period});
 
     std::unordered_map<const Stage*, Shared> shared = prepare(index, rates, counts);
+    Unison unison(data_.leader.get(), data_.device());
     for (Pupil& pupil : pupils_) {
       const Stage& rule = rule_of(pupil, index);
       const std::vector<State>& cells = state.of_param[pupil.position];
@@ -162,10 +163,16 @@ class Update {
                        .count = own(counts),
                        .overall = shared[&rule].overall};
       for (const Tensor& factor : shared[&rule].factors) in.factors.push_back(own(factor));
-      pupil.step = rule.apply(in);
-      for (size_t i = 0; i < cells.size(); ++i) propose(phase, pupil, cells[i], in.state.at(i));
-      if (index + 1 == data_.stages.size()) move(pupil, value);
+      const Tensor step = rule.apply(in);
+      in.state.insert(in.state.begin(), step);
+      unison.settle(std::move(in.state), [&, value](const std::vector<Tensor>& results) {
+        pupil.step = results[0];
+        for (size_t i = 0; i < cells.size(); ++i)
+          propose(phase, pupil, cells[i], results.at(i + 1));
+        if (index + 1 == data_.stages.size()) move(pupil, value);
+      });
     }
+    unison.finish();
     phases_[phase].writes.push_back({&state.count, next});
   }
 
@@ -192,7 +199,10 @@ class Update {
     for (const Pupil& pupil : pupils_) {
       const Stage& rule = rule_of(pupil, index);
       if (shared.contains(&rule)) continue;
-      shared[&rule] = {rule.factors(rates, counts), rule.overall(gradients)};
+      Unison unison(data_.leader.get(), data_.device());
+      Shared& own = shared[&rule] = {rule.factors(rates, counts), rule.overall(gradients)};
+      unison.settle({own.overall}, [&](const auto& results) { own.overall = results[0]; });
+      unison.finish();
     }
     return shared;
   }
@@ -264,6 +274,7 @@ Tensor detail::update(const Optimiser& optimiser, const Fields& model, const Gra
   Proposal proposal = {.wanted = wanted, .samples = options.samples};
   for (const Pupil& pupil : pupils) {
     proposal.params.push_back(*pupil.field->param);
+    proposal.positions.push_back(pupil.position);
     proposal.gradients.push_back(widened(gradients[*pupil.field->param]));
   }
   // From here on all ranks have the same numbers, and so reach the same verdict.

@@ -6,6 +6,7 @@
 #include "tensor/recomputation.hpp"
 #include "tensor/tape.hpp"
 #include "tensor/trace.hpp"
+#include "tensor/varying.hpp"
 
 namespace ferry {
 namespace {
@@ -48,6 +49,9 @@ Tensor compute(core::Backend& device, bool traced, const core::Primitive& primit
   const Operand result = core::result_of(primitive, operands);
   if (has_empty_input || result.shape().elements() == 0) {
     return constant(device, false, result.shape(), 0, result.dtype);
+  }
+  if (!core::is_view(primitive) && !std::holds_alternative<core::Map>(primitive)) {
+    ++varying_operations;
   }
   return traced ? Trace::add(device, primitive, inputs, result)
                 : run(device, primitive, inputs, operands, result);

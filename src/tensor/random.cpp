@@ -14,6 +14,7 @@
 #include "tensor/apply.hpp"
 #include "tensor/private_stream.hpp"
 #include "tensor/random.hpp"
+#include "tensor/varying.hpp"
 
 namespace ferry {
 namespace {
@@ -24,6 +25,7 @@ using core::Term;
 constexpr uint64_t stream_step = 0x9e3779b97f4a7c15;
 
 thread_local PrivateStream* private_stream = nullptr;
+std::atomic<int64_t> dropout_offset = 0;
 
 class Streams {
  public:
@@ -119,17 +121,18 @@ class Sampler {
 };
 
 Tensor draw(Term (Sampler::*distribution)(DType), core::Backend& device, const core::Layout& layout,
-            DType dtype) {
+            DType dtype, int64_t offset = 0) {
   if (!is_floating(dtype)) {
     throw ShapeError(fmt::format("Random numbers need a floating dtype, found {}.", dtype));
   }
   Sampler sampler;
   const int64_t count = layout.shape.elements();
-  const Tensor inputs[] = {
-      counting(device, core::row_major_layout(layout.shape)),
-      private_stream != nullptr
-          ? Tensor({private_stream->take(count)}, {}).to(Internals::device(device))
-          : streams().take(device, count)};
+  ++varying_operations;
+  Tensor inputs[] = {counting(device, core::row_major_layout(layout.shape)),
+                     private_stream != nullptr
+                         ? Tensor({private_stream->take(count)}, {}).to(Internals::device(device))
+                         : streams().take(device, count)};
+  if (offset != 0) inputs[1] = inputs[1] + offset;
   return apply_map((sampler.*distribution)(dtype), inputs, core::memory_order(layout));
 }
 
@@ -152,6 +155,13 @@ void seed(uint64_t value) { streams().restart(value); }
 
 State random_position(const Device& device) {
   return streams().position(Internals::backend(device));
+}
+
+void vary_dropout_by_rank(int rank) { dropout_offset = static_cast<int64_t>(core::mix_bits(rank)); }
+
+Tensor rand_for_dropout(const Tensor& like) {
+  return draw(&Sampler::uniform, *Internals::data(like).device, layout_of(like), like.dtype(),
+              private_stream != nullptr ? 0 : dropout_offset.load());
 }
 
 Tensor rand(const Shape& shape) { return rand(shape, DType::f32); }
