@@ -4,6 +4,8 @@
 #include <string>
 #include <unordered_map>
 
+#include "base/forks.hpp"
+
 namespace ferry::core {
 
 /// A thread-safe map that keeps at least the `capacity` entries used last, and at most twice that.
@@ -14,7 +16,7 @@ class BoundedCache {
 
   /// The key's value, or a default-constructed one if there is none.
   Value find(const std::string& key) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (const auto found = recent_.find(key); found != recent_.end()) return found->second;
     auto entry = older_.extract(key);
     if (entry.empty()) return {};
@@ -23,13 +25,13 @@ class BoundedCache {
   }
 
   void insert(const std::string& key, const Value& value) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     older_.erase(key);
     remember(key, value);
   }
 
   void clear() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     recent_.clear();
     older_.clear();
   }

@@ -12,6 +12,7 @@
 
 #include "base/environment.hpp"
 #include "base/files.hpp"
+#include "base/forks.hpp"
 #include "ferry/error.hpp"
 
 namespace ferry::core {
@@ -35,7 +36,7 @@ fs::path& chosen_folder() {
 
 /// Empty if neither the program nor the environment gives the cache a place.
 fs::path entry_path(std::string_view topic, std::string_view key) {
-  if (const std::lock_guard lock(choice_mutex); !chosen_folder().empty()) {
+  if (const Lock lock(choice_mutex); !chosen_folder().empty()) {
     return chosen_folder() / topic / digest(key);
   }
   constexpr std::pair<const char*, const char*> places[] = {
@@ -75,7 +76,7 @@ void evict_down_to(const fs::path& folder, size_t most_bytes) {
 }  // namespace
 
 void set_cache_folder(const std::string& folder) {
-  const std::lock_guard lock(choice_mutex);
+  const Lock lock(choice_mutex);
   chosen_folder() = folder.empty() ? fs::path() : fs::absolute(folder);
 }
 

@@ -8,6 +8,8 @@
 #include <set>
 #include <sstream>
 
+#include "base/forks.hpp"
+
 namespace ferry::core {
 namespace {
 
@@ -48,15 +50,16 @@ bool environment_lists(const char* variable, std::string_view word) {
 void warn_once(const std::string& message) {
   const std::string quiet = environment("FERRY_QUIET");
   if (!quiet.empty() && quiet != "0") return;
+  const ForkGuard guard;
   auto& [mutex, given, handler] = warnings();
-  const std::lock_guard lock(mutex);
+  const Lock lock(mutex);
   if (!given.insert(message).second) return;
   if (handler) return handler(message);
   std::fprintf(stderr, "ferry: %s\n", message.c_str());
 }
 
 void set_warning_handler(std::function<void(const std::string&)> handler) {
-  const std::lock_guard lock(warnings().mutex);
+  const Lock lock(warnings().mutex);
   warnings().handler = std::move(handler);
 }
 

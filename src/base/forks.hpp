@@ -1,0 +1,44 @@
+#pragma once
+
+// A forked child has only the thread that forked, so a lock that another held would stay locked,
+// and what it was writing half written. So fork() waits until no other thread is in such a place.
+
+#include <mutex>
+
+namespace ferry::core {
+
+/// A fork on another thread waits while this lives, for two seconds at most. In a child that was
+/// forked regardless, making one throws an Error that says so. Guards may be nested.
+class ForkGuard {
+ public:
+  /// For a thread that the holder of a guard is waiting for, and that must not wait for the fork.
+  struct Helping {};
+
+  ForkGuard();
+  explicit ForkGuard(Helping);
+  ForkGuard(const ForkGuard&) = delete;
+  ForkGuard& operator=(const ForkGuard&) = delete;
+  ~ForkGuard();
+};
+
+/// Holds a mutex that a forked child may need too.
+class Lock {
+ public:
+  explicit Lock(std::mutex& mutex) : lock_(mutex) {}
+
+ private:
+  ForkGuard guard_;
+  std::lock_guard<std::mutex> lock_;
+};
+
+/// A guard's two ends, which never throw.
+void hold_off_forks() noexcept;
+void allow_forks() noexcept;
+
+/// Would a guard throw? Destructors ask first, and then leave their work undone.
+bool was_forked_midway();
+
+/// One more in each child than in its parent.
+int fork_count();
+
+}  // namespace ferry::core
