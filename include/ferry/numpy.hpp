@@ -17,8 +17,8 @@ namespace ferry {
 
 Tensor read_npy(const std::string& path);
 /// The same without reading it: the system fetches the parts that are used, so the file may be
-/// larger than memory. It must not change while the tensor lives. An array whose type has to be
-/// converted is read after all.
+/// larger than memory. Once the file is written to, using the tensor throws a FileError. An array
+/// whose type has to be converted is read after all.
 Tensor map_npy(const std::string& path);
 /// An existing file is replaced only once the new one is complete.
 void write_npy(const std::string& path, const Tensor& array);

@@ -1,7 +1,9 @@
 #include "compile/dispatch.hpp"
 
 #include "base/bounded_cache.hpp"
+#include "base/forks.hpp"
 #include "base/lists.hpp"
+#include "base/mapping.hpp"
 #include "base/threads.hpp"
 #include "cpu/cpu.hpp"
 #include "gpu/kernels/batches.hpp"
@@ -125,6 +127,7 @@ std::vector<RunnablePtr> prepare_all(Backend& device,
 
 void run_primitive(Backend& device, const Primitive& primitive, std::span<const Operand> inputs,
                    const Operand& result, std::span<const Buffer> buffers, const Demands& demands) {
+  const ForkGuard guard;
   static auto& choices = *new BoundedCache<Choice>(2048);
   const auto problem = [&] { return problem_for(primitive, inputs, result); };
   Key key;
@@ -154,6 +157,8 @@ void run_primitive(Backend& device, const Primitive& primitive, std::span<const 
     workspace = workspace_for(device, *choice.runnable);
   }
   choice.runnable->run(buffers, {workspace.get()});
+  if (!device.is_host()) return;
+  for (const Buffer& buffer : buffers) check_mapping_at(buffer.handle);
 }
 
 }  // namespace ferry::core

@@ -32,7 +32,8 @@ bool holds_picture(const Entry& file) {
     return true;
   }
   std::error_code broken_link;
-  return fs::is_regular_file(file.path, broken_link) && is_picture(map_file(file.path).view);
+  return fs::is_regular_file(file.path, broken_link) &&
+         is_picture(core::InputFile(file.path).start(64));
 }
 
 }  // namespace

@@ -71,7 +71,7 @@ Shelf npz_shelf(const std::string& path, const Bytes& file) {
     ZipMember member = members[i];
     member.source = fmt::format("{}:{}", path, member.name);
     const bool stays = !member.is_deflated && member.size > largest_read;
-    return stays ? parse_npy(member.source, member.packed) : unpack_npy(member);
+    return stays ? parse_npy(member.source, in_place(member)) : unpack_npy(member);
   };
   return shelf;
 }

@@ -1,31 +1,29 @@
 #include "formats/bytes.hpp"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <bit>
-#include <cerrno>
-#include <cstdlib>
 
+#include "base/arithmetic.hpp"
 #include "base/files.hpp"
 #include "base/format.hpp"
+#include "base/mapping.hpp"
+#include "cpu/host_memory.hpp"
 #include "runtime/backend.hpp"
 
 namespace ferry {
 
 static_assert(std::endian::native == std::endian::little);
 
-Bytes map_file(const std::string& path) {
-  const core::InputFile file(path);
-  const auto size = static_cast<size_t>(file.size());
-  if (size == 0) return {};
-  void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
-  if (start == MAP_FAILED) {
-    throw FileError(fmt::format("Cannot read {}: {}.", path, std::strerror(errno)));
-  }
-  return {{static_cast<const char*>(start), size},
-          std::shared_ptr<void>(start, [size](void* mapped) { ::munmap(mapped, size); })};
+void Bytes::check() const { core::check_mapping_at(view.data()); }
+
+Bytes map_file(const std::string& path) { return map_file(core::InputFile(path)); }
+
+Bytes map_file(const core::InputFile& file) {
+  if (file.size() == 0) return {};
+  const std::shared_ptr<const void> mapping = core::map_whole(file);
+  return {{static_cast<const char*>(mapping.get()), static_cast<size_t>(file.size())}, mapping};
 }
 
 void check_memory(const std::string& source, int64_t bytes) {
@@ -38,20 +36,25 @@ void check_memory(const std::string& source, int64_t bytes) {
 Bytes make_bytes(const std::string& source, int64_t size,
                  const std::function<void(std::span<char>)>& fill) {
   check_memory(source, size);
-  void* start = nullptr;
-  if (::posix_memalign(&start, core::buffer_alignment, std::max<int64_t>(size, 1)) != 0) {
-    throw OutOfMemoryError(
-        fmt::format("There is no room in memory for {} of {}.", core::format_bytes(size), source));
+  std::shared_ptr<void> owner;
+  try {
+    owner.reset(core::cpu::allocate_on_host(size + core::buffer_alignment),
+                [](void* memory) { ::operator delete(memory); });
+  } catch (const OutOfMemoryError& error) {
+    throw OutOfMemoryError(fmt::format("Cannot read {}: {}", source, error.what()));
   }
-  const std::shared_ptr<void> owner(start, std::free);
-  const std::span bytes(static_cast<char*>(start), size);
+  const auto start = reinterpret_cast<intptr_t>(owner.get());
+  const std::span bytes(reinterpret_cast<char*>(core::round_up(start, core::buffer_alignment)),
+                        size);
   fill(bytes);
   return {{bytes.data(), bytes.size()}, owner};
 }
 
 Bytes copy_bytes(const std::string& source, std::string_view bytes) {
-  return make_bytes(source, std::ssize(bytes),
-                    [&](std::span<char> copy) { std::ranges::copy(bytes, copy.begin()); });
+  return make_bytes(source, std::ssize(bytes), [&](std::span<char> copy) {
+    std::ranges::copy(bytes, copy.begin());
+    core::check_mapping_at(bytes.data());
+  });
 }
 
 std::string excerpt(std::string_view text) {

@@ -7,22 +7,27 @@
 #include <string>
 #include <string_view>
 
+#include "base/files.hpp"
+
 namespace ferry {
 
 /// No deflated data, as in gzip, zip and PNG files, unpacks to more than this times its size.
 constexpr int64_t best_deflate_ratio = 1032;
 
-/// Bytes that never change, with whatever keeps them in memory.
+/// Read-only bytes, with whatever keeps them in memory.
 struct Bytes {
   std::string_view view;
   std::shared_ptr<const void> owner = {};
 
   int64_t size() const { return std::ssize(view); }
   Bytes part(int64_t offset, int64_t count) const { return {view.substr(offset, count), owner}; }
+  /// For after they have been read. Throws a FileError if they are of a file that has changed.
+  void check() const;
 };
 
 /// The system reads the parts that are used, and may drop them again.
 Bytes map_file(const std::string& path);
+Bytes map_file(const core::InputFile& file);
 
 /// Throws a FileError that names `source` if the machine has less memory than that.
 void check_memory(const std::string& source, int64_t bytes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "base/mapping.hpp"
 #include "formats/text.hpp"
 #include "formats/wrong_format.hpp"
 
@@ -38,12 +39,15 @@ std::string csv_text(const std::string& path, std::string_view file) {
                        lower_start.find("<!doctype") != std::string::npos;
   const bool is_binary = !is_utf16 && start.find('\0') != std::string_view::npos;
   if (file.empty() || is_html || is_binary || start.starts_with("version https://")) {
+    core::check_mapping_at(start.data());
     throw wrong_format(path, "a CSV file", start);
   }
   if (file.starts_with("\xef\xbb\xbf")) file.remove_prefix(3);
   std::string text;
   text.reserve(file.size());
-  if (to_utf8(file, is_utf16 ? "UTF-16" : "UTF-8", text)) return text;
+  const bool is_text = to_utf8(file, is_utf16 ? "UTF-16" : "UTF-8", text);
+  core::check_mapping_at(start.data());
+  if (is_text) return text;
   int64_t line = 0;
   text += '?';
   for (std::string_view rest = text; !rest.empty(); take_line(rest)) ++line;

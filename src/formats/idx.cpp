@@ -14,6 +14,8 @@
 
 #include "base/files.hpp"
 #include "base/format.hpp"
+#include "base/mapping.hpp"
+#include "base/memory.hpp"
 #include "formats/bytes.hpp"
 #include "formats/wrong_format.hpp"
 #include "tensor/host.hpp"
@@ -27,9 +29,7 @@ static_assert(std::endian::native == std::endian::little);
 class Contents {
  public:
   explicit Contents(const std::string& path)
-      : path_(path),
-        file_size_(core::InputFile(path).size()),
-        stream_(gzopen(path.c_str(), "rbe")) {
+      : path_(path), file_(path), version_(file_), stream_(gzopen(path.c_str(), "rbe")) {
     if (stream_ == nullptr) {
       throw FileError(fmt::format("Cannot read {}: {}.", path, std::strerror(errno)));
     }
@@ -42,12 +42,14 @@ class Contents {
   /// Gives the number of bytes read, which is smaller only at the end.
   size_t read(std::span<std::byte> bytes) {
     const size_t count = gzfread(bytes.data(), 1, bytes.size(), stream_);
+    version_.check(file_);
     int status = Z_OK;
     const char* reason = gzerror(stream_, &status);  // It starts with the path.
     if (status == Z_BUF_ERROR) {
       throw FileError(fmt::format("{} is cut short: its gzip stream breaks off at byte {}.", path_,
-                                  file_size_));
+                                  file_.size()));
     }
+    if (status == Z_MEM_ERROR) throw core::out_of_host_memory();
     if (status == Z_DATA_ERROR) throw FileError(fmt::format("{}: it is corrupt.", reason));
     if (status != Z_OK) throw FileError(fmt::format("Cannot read {}.", reason));
     return count;
@@ -55,14 +57,15 @@ class Contents {
 
   /// A bound on the bytes still to come, which is exact for a plain file.
   int64_t most_left() {
-    return (is_plain() ? file_size_ : file_size_ * best_deflate_ratio) - gztell(stream_);
+    return (is_plain() ? file_.size() : file_.size() * best_deflate_ratio) - gztell(stream_);
   }
 
   bool is_plain() { return gzdirect(stream_) != 0; }
 
  private:
   std::string path_;
-  int64_t file_size_;
+  core::InputFile file_;
+  core::FileVersion version_;
   gzFile stream_;
 };
 

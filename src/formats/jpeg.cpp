@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/format.hpp"
+#include "base/memory.hpp"
 #include "formats/picture_decoder.hpp"
 
 namespace ferry {
@@ -23,6 +24,7 @@ const std::string& source_of(j_common_ptr state) {
 }
 
 [[noreturn]] void fail(j_common_ptr state) {
+  if (state->err->msg_code == JERR_OUT_OF_MEMORY) throw core::out_of_host_memory();
   char reason[JMSG_LENGTH_MAX];
   state->err->format_message(state, reason);
   const bool is_short = state->err->msg_code == JWRN_JPEG_EOF;

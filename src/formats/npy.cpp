@@ -233,6 +233,7 @@ void write_npy(const std::string& path, const Tensor& array) {
   core::replace_file(path, [&](const core::WriteBytes& write) {
     write(std::as_bytes(std::span(header)));
     write(std::as_bytes(std::span(stored.bytes.view)));
+    stored.bytes.check();
   });
 }
 
@@ -258,6 +259,7 @@ void write_npz(const std::string& path, const NpzMembers& arrays, const NpzOptio
       const StoredArray stored = StoredArray::of(name, array);
       archive.add(name + std::string(npy_ending), {npy_header(stored), stored.bytes.view},
                   options.compress);
+      stored.bytes.check();
     }
     archive.finish();
   });

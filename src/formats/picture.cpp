@@ -6,6 +6,8 @@
 
 #include "base/files.hpp"
 #include "base/format.hpp"
+#include "base/mapping.hpp"
+#include "base/memory.hpp"
 #include "formats/picture_decoder.hpp"
 #include "formats/wrong_format.hpp"
 
@@ -70,7 +72,7 @@ struct Turn {
 Turn turn_of(std::string_view exif) {
   if (exif.empty()) return {};
   const std::unique_ptr<ExifData, void (*)(ExifData*)> data(exif_data_new(), exif_data_unref);
-  if (data == nullptr) throw std::bad_alloc();
+  if (data == nullptr) throw core::out_of_host_memory();
   const std::string block = std::string(exif_mark) + std::string(exif);
   exif_data_load_data(data.get(), reinterpret_cast<const uint8_t*>(block.data()), block.size());
   const ExifEntry* entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
@@ -128,9 +130,12 @@ Picture decode_picture(const std::string& source, std::string_view file,
 // Not mapped, because each unmapping interrupts all of a loader's threads.
 Bytes read_picture_file(const std::string& path) {
   const core::InputFile file(path);
+  const core::FileVersion version(file);
   checked_format(path, file.start(telling_bytes), file.size());
-  return make_bytes(path, file.size(),
-                    [&](std::span<char> bytes) { file.read(0, std::as_writable_bytes(bytes)); });
+  return make_bytes(path, file.size(), [&](std::span<char> bytes) {
+    file.read(0, std::as_writable_bytes(bytes));
+    version.check(file);
+  });
 }
 
 }  // namespace ferry

@@ -4,12 +4,14 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "base/memory.hpp"
 #include "formats/picture_decoder.hpp"
 
 namespace ferry {
 namespace {
 
 [[noreturn]] void fail(png_structp state, const char* reason) {
+  if (std::string_view(reason) == "Out of memory") throw core::out_of_host_memory();
   throw FileError(fmt::format("{} is corrupt: {}.",
                               static_cast<const char*>(png_get_error_ptr(state)), reason));
 }
@@ -43,7 +45,7 @@ class PngDecoder final : public PictureDecoder {
     state_.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, const_cast<char*>(source.c_str()),
                                         fail, ignore_warning);
     state_.info = png_create_info_struct(state_.png);
-    if (state_.info == nullptr) throw std::bad_alloc();
+    if (state_.info == nullptr) throw core::out_of_host_memory();
     png_set_read_fn(state_.png, &rest_, read_more);
     png_set_user_limits(state_.png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
     // Text and colour profiles are not used, so they are not unpacked.

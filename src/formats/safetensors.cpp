@@ -11,6 +11,7 @@
 #include "base/arithmetic.hpp"
 #include "base/files.hpp"
 #include "base/format.hpp"
+#include "base/mapping.hpp"
 #include "formats/wrong_format.hpp"
 #include "tensor/host.hpp"
 
@@ -170,6 +171,7 @@ std::string header_text(const std::string& path, const Json& header) {
 
 SafetensorsFile read_safetensors_file(const std::string& path) {
   const core::InputFile file(path);
+  const core::FileVersion version(file);
   Header header = read_header(file);
   NamedTensors tensors;
   for (const Entry& entry : header.entries) {
@@ -180,6 +182,7 @@ SafetensorsFile read_safetensors_file(const std::string& path) {
     };
     tensors[entry.name] = host_tensor(stored, entry.shape, fill).to(entry.dtype);
   }
+  version.check(file);
   return {std::move(tensors), std::move(header.metadata)};
 }
 

@@ -78,6 +78,7 @@ void read_elements(const StoredArray& array, int64_t first, int64_t count, int64
     if (number.convert == nullptr) {
       std::memcpy(to, element, number.bytes);
     } else if (!number.convert(element, to)) {
+      array.bytes.check();
       throw FileError(fmt::format("{}, element {}: its value is too large for {}.", array.source,
                                   first + i * stride, number.dtype));
     }
@@ -119,10 +120,11 @@ ElementType ElementType::of(DType dtype) {
 
 StoredArray StoredArray::of(const std::string& source, const Tensor& tensor) {
   const DType dtype = tensor.dtype() == DType::bf16 ? DType::f32 : tensor.dtype();
-  const auto host = std::make_shared<HostBytes>(tensor.to(dtype));
-  const std::string_view view(reinterpret_cast<const char*>(host->bytes().data()),
-                              host->bytes().size());
-  return {source, ElementType::of(dtype), tensor.shape(), false, {view, host}};
+  const HostBytes host(tensor.to(dtype));
+  const std::string_view view(reinterpret_cast<const char*>(host.bytes().data()),
+                              host.bytes().size());
+  const auto owner = std::make_shared<Tensor>(host.owner());
+  return {source, ElementType::of(dtype), tensor.shape(), false, {view, owner}};
 }
 
 DType StoredArray::dtype() const {
@@ -141,6 +143,7 @@ Tensor StoredArray::tensor() const {
     result = host_tensor(dtype(), shape, [&](std::span<std::byte> to) {
       read_elements(*this, 0, shape.elements(), 1, to.data());
     });
+    bytes.check();
   }
   return is_column_major ? as_column_major(result, 0) : result;
 }
@@ -161,6 +164,7 @@ Tensor StoredArray::rows(const std::vector<int64_t>& indices) const {
                     is_column_major ? shape[0] : 1, to.data() + i * row_bytes);
     }
   });
+  bytes.check();
   return is_column_major ? as_column_major(result, 1) : result;
 }
 
@@ -176,6 +180,7 @@ std::vector<std::string> StoredArray::texts() const {
     text.erase(text.find_last_not_of('\0') + 1);
     result.push_back(std::move(text));
   }
+  bytes.check();
   return result;
 }
 

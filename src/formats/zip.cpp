@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "base/memory.hpp"
 #include "formats/wrong_format.hpp"
 
 namespace ferry {
@@ -151,7 +152,7 @@ class Reader {
 
 void inflate_into(const ZipMember& member, std::span<char> result) {
   z_stream stream = {};
-  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
+  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw core::out_of_host_memory();
   const std::unique_ptr<z_stream, int (*)(z_streamp)> ending(&stream, inflateEnd);
   std::string_view rest = member.packed.view;
   int status = Z_OK;
@@ -162,8 +163,17 @@ void inflate_into(const ZipMember& member, std::span<char> result) {
     status = inflate(&stream, Z_NO_FLUSH);
   }
   if (stream.total_out == result.size()) return;
+  if (status == Z_MEM_ERROR) throw core::out_of_host_memory();
+  member.packed.check();
   throw FileError(fmt::format("{} is corrupt: it unpacks to {} of its {} bytes.", member.source,
                               stream.total_out, member.size));
+}
+
+void verify(const ZipMember& member, const Bytes& contents) {
+  const uint32_t found = checksum_of(contents.view);
+  member.packed.check();
+  if (found != member.checksum)
+    throw FileError(member.source + " is corrupt: its checksum is wrong.");
 }
 
 std::string deflate_all(std::initializer_list<std::string_view> parts) {
@@ -171,7 +181,7 @@ std::string deflate_all(std::initializer_list<std::string_view> parts) {
   constexpr int default_memory_level = 8;
   if (deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, -MAX_WBITS, default_memory_level,
                    Z_DEFAULT_STRATEGY) != Z_OK) {
-    throw std::bad_alloc();
+    throw core::out_of_host_memory();
   }
   const std::unique_ptr<z_stream, int (*)(z_streamp)> ending(&stream, deflateEnd);
   std::string packed, piece(1 << 16, '\0');
@@ -209,10 +219,13 @@ Bytes unpack(const ZipMember& member, int64_t most) {
                        ? make_bytes(member.source, size,
                                     [&](std::span<char> result) { inflate_into(member, result); })
                        : copy_bytes(member.source, member.packed.view.substr(0, size));
-  if (size == member.size && checksum_of(contents.view) != member.checksum) {
-    throw FileError(member.source + " is corrupt: its checksum is wrong.");
-  }
+  if (size == member.size) verify(member, contents);
   return contents;
+}
+
+Bytes in_place(const ZipMember& member) {
+  verify(member, member.packed);
+  return member.packed;
 }
 
 void ZipWriter::put(std::string_view bytes) {

@@ -24,6 +24,8 @@ struct ZipMember {
 std::vector<ZipMember> zip_members(const std::string& path, const Bytes& archive);
 /// Its contents in new memory. The checksum is verified unless `most` leaves some out.
 Bytes unpack(const ZipMember& member, int64_t most = INT64_MAX);
+/// The contents of a member that is not deflated, where they lie, once their checksum is verified.
+Bytes in_place(const ZipMember& member);
 
 class ZipWriter {
  public:

@@ -49,6 +49,8 @@ Tensor from_varints(const TensorProto& proto, DType dtype, const Shape& shape) {
     std::byte* next = bytes.data();
     for (std::string_view piece : proto.varints) {
       for (; !piece.empty(); next += size_of(dtype)) {
+        // The file may have changed since they were counted.
+        if (next == bytes.data() + bytes.size()) refuse(proto, "holds a damaged number");
         try {
           const uint64_t bits = take_varint(piece);
           std::memcpy(next, &bits, size_of(dtype));
@@ -99,7 +101,7 @@ std::string external_path(const TensorProto& proto, const fs::path& model) {
 
 }  // namespace
 
-Source::Source(const std::string& path) : file_(std::in_place, path), bytes_(map_file(path)) {}
+Source::Source(const std::string& path) : file_(std::in_place, path), bytes_(map_file(*file_)) {}
 
 Source::Source(std::span<const std::byte> bytes)
     : bytes_{.view = {reinterpret_cast<const char*>(bytes.data()), bytes.size()}} {}
@@ -146,7 +148,11 @@ Tensor Source::from_external_file(const TensorProto& proto, DType dtype, const S
     refuse(proto, fmt::format("needs {} bytes from byte {} of {}, which has only {}", needed,
                               offset, file.path(), file.size()));
   }
-  return host_tensor(dtype, shape, [&](std::span<std::byte> bytes) { file.read(offset, bytes); });
+  const core::FileVersion& version = external_files_.try_emplace(file.path(), file).first->second;
+  return host_tensor(dtype, shape, [&](std::span<std::byte> bytes) {
+    file.read(offset, bytes);
+    version.check(file);
+  });
 }
 
 }  // namespace ferry::onnx

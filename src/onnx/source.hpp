@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "base/files.hpp"
+#include "base/mapping.hpp"
 #include "formats/bytes.hpp"
 #include "onnx/proto.hpp"
 
@@ -20,6 +22,8 @@ class Source {
   /// For messages.
   std::string name() const { return file_ ? file_->path() : "the model in memory"; }
   std::string_view bytes() const { return bytes_.view; }
+  /// For when all is read. Throws a FileError if the file changed meanwhile.
+  void check() const { bytes_.check(); }
 
   /// Checks the sizes against the data before it allocates. Throws Malformed.
   Tensor tensor(const TensorProto& proto) const;
@@ -30,6 +34,7 @@ class Source {
 
   std::optional<core::InputFile> file_;
   Bytes bytes_;
+  mutable std::map<std::string, core::FileVersion> external_files_;
 };
 
 }  // namespace ferry::onnx

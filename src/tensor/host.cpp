@@ -1,5 +1,6 @@
 #include "tensor/host.hpp"
 
+#include "base/mapping.hpp"
 #include "cpu/cpu.hpp"
 #include "tensor/apply.hpp"
 
@@ -19,6 +20,11 @@ HostBytes::HostBytes(const Tensor& tensor) {
   owner_ = in_order(stop_gradient(tensor).to(Device()), core::row_major_order(tensor.rank()));
   bytes_ = {static_cast<const std::byte*>(Internals::data(owner_).first_element().address()),
             static_cast<size_t>(tensor.elements() * size_of(tensor.dtype()))};
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape)
+HostBytes::~HostBytes() noexcept(false) {
+  if (std::uncaught_exceptions() == 0) core::check_mapping_at(bytes_.data());
 }
 
 }  // namespace ferry

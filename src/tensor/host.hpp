@@ -17,7 +17,13 @@ Tensor host_tensor(DType dtype, const Shape& shape,
 class HostBytes {
  public:
   explicit HostBytes(const Tensor& tensor);
+  HostBytes(const HostBytes&) = delete;
+  HostBytes& operator=(const HostBytes&) = delete;
+  /// Throws a FileError if the bytes are those of a mapped file that has changed.
+  ~HostBytes() noexcept(false);
+
   std::span<const std::byte> bytes() const { return bytes_; }
+  const Tensor& owner() const { return owner_; }
 
  private:
   Tensor owner_;
