@@ -42,6 +42,9 @@ std::string trial_fault() {
   const Buffer buffers[] = {{&memory[0]}, {&memory[1]}, {&memory[2]}};
   try {
     kernel.run(buffers, {&memory[3]});
+  } catch (const OutOfMemoryError&) {
+    // That is no fault of the install.
+    return {};
   } catch (const Error& error) {
     return error.what();
   }

@@ -1,31 +1,24 @@
 #include "kernel.hpp"
 
-#include <omp.h>
-
 #include <algorithm>
+#include <atomic>
 
 #include "base/arithmetic.hpp"
 #include "base/format.hpp"
+#include "base/memory.hpp"
 #include "base/parallel.hpp"
+#include "base/team.hpp"
 #include "operation.hpp"
 
 namespace ferry::core::onednn {
 namespace {
 
-/// Holds oneDNN, on this thread, to the number of threads that ferry may use.
-class ThreadLimit {
- public:
-  /// The setting may change meanwhile, so it is read once.
-  const int threads = thread_count();
-
-  ThreadLimit() : before_(omp_get_max_threads()) { omp_set_num_threads(threads); }
-  ThreadLimit(const ThreadLimit&) = delete;
-  ThreadLimit& operator=(const ThreadLimit&) = delete;
-  ~ThreadLimit() { omp_set_num_threads(before_); }
-
- private:
-  int before_;
-};
+/// oneDNN's code generator does not survive a failed allocation, and reserves tens of megabytes
+/// for the first matrix product.
+void require_room_for_code() {
+  constexpr int64_t bytes = 64 << 20;
+  if (!has_address_space(bytes)) throw out_of_host_memory(bytes);
+}
 
 /// An operation, between reorders for the buffers that it wants in other layouts.
 class Plan {
@@ -134,44 +127,65 @@ class Kernel final : public Runnable {
   int64_t kept_bytes() const override { return plan_.kept_bytes(); }
 
   void refresh(std::span<const Buffer> buffers, Buffer workspace) const override {
-    const ThreadLimit limit;
-    plan_.refresh(buffers, workspace);
+    on_team([&](int /*threads*/) { plan_.refresh(buffers, workspace); });
   }
 
   void run(std::span<const Buffer> buffers, Buffer workspace) const override {
-    const ThreadLimit limit;
-    try {
-      if (limit.threads == threads_) return plan_.run(buffers, workspace);
-      // A primitive splits its work for the team that it was made for, and a forked child or a
+    on_team([&](int threads) {
+      if (threads == threads_) return plan_.run(buffers, workspace);
+      // A primitive splits its work for the team that it was made for, and a loader's thread or a
       // parallel region has another. oneDNN caches primitives, so making one again is cheap.
       const Plan plan(problem_, operation_for(problem_), false);
-      const std::unique_ptr<char[]> memory(new char[plan.workspace_bytes() + buffer_alignment]);
+      const int64_t bytes = plan.workspace_bytes() + buffer_alignment;
+      const std::unique_ptr<char[]> memory(claim_memory(bytes) ? new (std::nothrow) char[bytes]
+                                                               : nullptr);
+      if (memory == nullptr) throw out_of_host_memory(bytes);
       const auto start = reinterpret_cast<intptr_t>(memory.get());
       plan.run(buffers, {memory.get(), round_up(start, buffer_alignment) - start});
+    });
+  }
+
+ private:
+  template <class Work>
+  void on_team(const Work& work) const {
+    const int threads = thread_count();
+    // Some of the code is generated only when it is first run.
+    if (!has_run_) require_room_for_code();
+    try {
+      with_team(threads, [&] { work(threads); });
+      has_run_ = true;
     } catch (const dnnl::error& error) {
+      if (error.status == dnnl_out_of_memory) throw out_of_host_memory();
       throw DeviceError(
           fmt::format("oneDNN failed on {}: {}. Set FERRY_DISABLE=onednn to go without.",
                       describe(problem_), error.what()));
     }
   }
 
- private:
   Problem problem_;
   Plan plan_;
   int threads_;
+  mutable std::atomic<bool> has_run_ = false;
 };
+
+Prepared prepare_for_team(const Problem& problem, int threads) {
+  const Operation operation = operation_for(problem);
+  const std::string_view name = operation.descriptor.impl_info_str();
+  if (name.find("ref") != std::string_view::npos) {
+    return Refusal{fmt::format("it has only its slow implementation {}", name)};
+  }
+  return std::make_shared<Kernel>(problem, operation, threads);
+}
 
 }  // namespace
 
 Prepared prepare_kernel(const Problem& problem) {
-  const ThreadLimit limit;
+  const int threads = thread_count();
   try {
-    const Operation operation = operation_for(problem);
-    const std::string_view name = operation.descriptor.impl_info_str();
-    if (name.find("ref") != std::string_view::npos) {
-      return Refusal{fmt::format("it has only its slow implementation {}", name)};
-    }
-    return std::make_shared<Kernel>(problem, operation, limit.threads);
+    require_room_for_code();
+    Prepared prepared;
+    with_team(threads, [&] { prepared = prepare_for_team(problem, threads); });
+    return prepared;
   } catch (const dnnl::error& error) {
     return Refusal{error.what()};
   } catch (const Error& error) {

@@ -19,7 +19,7 @@ void set_deterministic(bool deterministic);
 void set_workspace_limit(int64_t bytes);
 
 /// How many threads a CPU kernel or a loader uses, up to 4096. With 0, as at first, it is OpenMP's
-/// number. The program's own use of OpenMP is not affected.
+/// number, within a container's CPU quota. The program's own use of OpenMP is not affected.
 void set_threads(int count);
 /// Where tuning results and compiled kernels are kept between runs, ahead of FERRY_CACHE_DIR.
 /// An empty name undoes it.

@@ -6,12 +6,11 @@
 
 namespace ferry::core {
 
-/// How many threads work started on this thread may use. It is one inside a parallel region, and
-/// in a forked child, where OpenMP would wait for ever on threads that were not copied.
+/// How many threads work started on this thread may use. It is one inside a parallel region.
 int thread_count();
 /// For the whole process, leaving OpenMP's own setting to the program. 0 goes back to that.
 void set_thread_count(int threads);
-/// The same, unless a count is set already.
+/// The same, within the CPU quota, unless a count is set already.
 void suggest_thread_count(int threads);
 /// From now on, what this thread computes is not shared among a team of its own. For threads that
 /// are already one of many.

@@ -2,11 +2,16 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
+#include <string>
 
 namespace ferry::core {
 
 /// Calls `job` with each number below `count`, on up to `threads` threads, this one among them.
 /// For jobs that take milliseconds. An exception is passed on once all the threads have ended.
 void for_each_on_threads(size_t count, size_t threads, const std::function<void(size_t)>& job);
+
+/// Tries whether that many more threads, with stacks as large as OpenMP's, can exist at once.
+std::optional<std::string> why_threads_cannot_start(int count);
 
 }  // namespace ferry::core

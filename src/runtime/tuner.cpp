@@ -1,13 +1,12 @@
 #include "runtime/tuner.hpp"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <charconv>
 #include <mutex>
-#include <thread>
 
+#include "base/cores.hpp"
 #include "base/environment.hpp"
+#include "base/forks.hpp"
 #include "base/format.hpp"
 #include "base/stopwatch.hpp"
 #include "base/threads.hpp"
@@ -19,14 +18,7 @@ namespace {
 constexpr Effort checking_effort = {.results = 96, .terms = 1 << 18};
 
 /// Threads tune one at a time, or they would spoil each other's timings.
-std::mutex& turn_to_tune() {
-  static std::mutex* mutex = [] {
-    // The thread that holds it may not exist in a child.
-    pthread_atfork(nullptr, nullptr, [] { mutex = new std::mutex; });
-    return new std::mutex;
-  }();
-  return *mutex;
-}
+std::mutex turn_to_tune;
 
 /// The choice for one problem, as it is being made.
 struct Contest {
@@ -56,7 +48,7 @@ class Tuner {
   }
 
   void decide(std::span<Contest* const> contests) {
-    const std::lock_guard turn(turn_to_tune());
+    const Lock turn(turn_to_tune);
     watch_ = {};
     if (!has_time()) return log_undecided(contests);
     // In waves, so that a budget that runs out leaves some problems tuned rather than all compiled.
@@ -173,7 +165,7 @@ bool is_worth_tuning(Backend& device, const Problem& problem) {
 
 size_t preparing_threads(const Backend& device) {
   // The CPU compiles nothing, and oneDNN plans for the thread that asks.
-  return device.is_host() ? 1 : std::max(1U, std::thread::hardware_concurrency());
+  return device.is_host() ? 1 : usable_cores();
 }
 
 std::vector<RunnablePtr> tune(Backend& device, std::span<const Problem> problems,

@@ -7,6 +7,7 @@
 #include <future>
 
 #include "support/model_checks.hpp"
+#include "support/processes.hpp"
 #include "support/scratch.hpp"
 
 namespace ferry::testing {
@@ -15,10 +16,6 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::EndsWith;
 using ::testing::HasSubstr;
-
-int64_t threads_in_process() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
-}
 
 TEST(Settings, ThreadsHoldForEveryThreadAndLeaveOpenMpAlone) {
   const std::string at_first = Device().description();
