@@ -15,6 +15,12 @@ namespace {
 
 Tensor move_unchanged(const Tensor& x, const Device& device) { return x.to(device); }
 
+struct DeleteUnlessForked {
+  void operator()(const Prefetcher* prefetcher) const {
+    if (prefetcher->has_its_threads()) delete prefetcher;
+  }
+};
+
 }  // namespace
 
 /// One loop over a loader.
@@ -24,29 +30,22 @@ class DataLoader::Epoch {
       : loader_(std::move(loader)),
         number_(start.epoch),
         key_(choose_key(start)),
-        order_(num_obs(loader_.data_)),
-        next_(start.batch) {
+        order_(num_obs(loader_.data_)) {
     std::iota(order_.begin(), order_.end(), 0);
     if (options().shuffle) shuffle(order_, key_);
-    if (!options().parallel && (work() != detail::Work::decoding || options().collate)) return;
-    prefetcher_.emplace(
-        Prefetcher::Work{.first = next_,
-                         .end = loader_.size(),
-                         .begin = [this](int64_t index) { return begin_job(index); },
-                         .deliver = [this](const Batch& batch) { return placed(batch); }},
-        options().threads > 0 ? options().threads : core::thread_count());
+    if (options().parallel || (work() == detail::Work::decoding && !options().collate)) {
+      prefetch_from(start.batch);
+    }
   }
 
   Batch batch(int64_t index) {
     if (index == current_index_) return current_;
     current_ = {};
     current_index_ = -1;
+    if (prefetcher_ && !prefetcher_->has_its_threads()) prefetch_from(index);
     // The threads only go forward, one batch at a time.
-    const bool is_prefetched = prefetcher_.has_value() && index >= next_;
-    while (is_prefetched && next_ <= index) {
-      ++next_;
-      current_ = prefetcher_->take();
-    }
+    const bool is_prefetched = prefetcher_ && index >= prefetcher_->position();
+    while (is_prefetched && prefetcher_->position() <= index) current_ = prefetcher_->take();
     if (!is_prefetched) current_ = make_here(index);
     current_index_ = index;
     loader_.progress_->position = index + 1 == loader_.size()
@@ -58,6 +57,16 @@ class DataLoader::Epoch {
  private:
   const DataLoaderOptions& options() const { return loader_.options_; }
   detail::Work work() const { return DatasetInternals::samples(loader_.data_).work; }
+
+  void prefetch_from(int64_t first) {
+    const Prefetcher::Work batches = {
+        .first = first,
+        .end = loader_.size(),
+        .begin = [this](int64_t index) { return begin_job(index); },
+        .deliver = [this](const Batch& batch) { return placed(batch); }};
+    prefetcher_.reset(
+        new Prefetcher(batches, options().threads > 0 ? options().threads : core::thread_count()));
+  }
 
   uint64_t choose_key(const LoaderPosition& start) const {
     if (options().seed) return core::mix_bits(core::mix_bits(*options().seed) + start.epoch);
@@ -86,10 +95,10 @@ class DataLoader::Epoch {
   const int64_t number_;
   const uint64_t key_;
   std::vector<int64_t> order_;
-  int64_t next_, current_index_ = -1;
+  int64_t current_index_ = -1;
   Batch current_;
   /// Last, so that its threads end before what they read.
-  std::optional<Prefetcher> prefetcher_;
+  std::unique_ptr<Prefetcher, DeleteUnlessForked> prefetcher_;
 };
 
 DataLoader::DataLoader(Dataset data, const DataLoaderOptions& options)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/memory.hpp"
 #include "base/parallel.hpp"
 
 namespace ferry {
@@ -35,27 +36,29 @@ Prefetcher::Prefetcher(Work work, int threads) : work_(std::move(work)), next_(w
     while (std::ssize(threads_) < std::min<int64_t>(threads, parts)) {
       threads_.emplace_back([this] { serve(); });
     }
-  } catch (const std::system_error& error) {
-    stop();
-    throw Error(std::string("DataLoader: cannot start a thread: ") + error.what());
+  } catch (const std::exception& error) {
+    // Any number of threads makes the same batches.
+    if (threads_.empty()) throw core::no_room_for_thread(error.what());
   }
 }
 
 Batch Prefetcher::take() {
   Lock lock(mutex_);
   has_batch_.wait(lock, [this] { return slots_.front().is_ready; });
+  // First, so that the batch is still there if this throws.
+  if (next_ < work_.end) queue_next();
   const Slot slot = std::move(slots_.front());
   slots_.pop_front();
-  if (next_ < work_.end) queue_next();
   has_work_.notify_all();
   if (slot.failure) std::rethrow_exception(slot.failure);
   return slot.batch;
 }
 
 void Prefetcher::queue_next() {
-  std::unique_ptr<BatchJob> job = work_.begin(next_++);
+  std::unique_ptr<BatchJob> job = work_.begin(next_);
   const int64_t parts = job->parts();
   slots_.push_back({.job = std::move(job), .parts = parts});
+  ++next_;
 }
 
 Prefetcher::Slot* Prefetcher::with_parts_left() {
@@ -92,7 +95,7 @@ void Prefetcher::make_part(Slot& slot, Lock& lock) {
   has_batch_.notify_one();
 }
 
-void Prefetcher::stop() {
+Prefetcher::~Prefetcher() {
   {
     const Lock lock(mutex_);
     is_stopping_ = true;

@@ -5,6 +5,7 @@
 #include <exception>
 #include <thread>
 
+#include "base/forks.hpp"
 #include "data/batch_job.hpp"
 
 namespace ferry {
@@ -21,12 +22,17 @@ class Prefetcher {
 
   Prefetcher(Work work, int threads);
   /// Waits only for the parts that have begun.
-  ~Prefetcher() { stop(); }
+  ~Prefetcher();
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
 
-  /// Waits for the next batch. If it failed, throws what its first failing part did.
+  /// The number of the batch that `take` gives next.
+  int64_t position() const { return next_ - std::ssize(slots_); }
+  /// Waits for the next batch. If it failed, throws what its first failing part did. Any other
+  /// failure leaves the batch to be taken again.
   Batch take();
+  /// Not in a forked child, where it can be neither used nor destroyed.
+  bool has_its_threads() const { return forks_ == core::fork_count(); }
 
  private:
   struct Slot {
@@ -43,8 +49,8 @@ class Prefetcher {
   Slot* with_parts_left();
   void serve();
   void make_part(Slot& slot, Lock& lock);
-  void stop();
 
+  const int forks_ = core::fork_count();
   Work work_;
   int64_t next_;
   std::mutex mutex_;
