@@ -8,6 +8,7 @@
 #include <cstring>
 #include <limits>
 
+#include "base/memory.hpp"
 #include "bench/bench.hpp"
 #include "descriptions/networks.hpp"
 #include "doctor.hpp"
@@ -236,12 +237,24 @@ int run(int argc, char** argv) {
   return success;
 }
 
+/// Names the limit for what the standard library throws when it meets one.
+int run_within_limits(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    throw core::out_of_host_memory();
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::resource_unavailable_try_again) throw;
+    throw core::no_room_for_thread(error.what());
+  }
+}
+
 }  // namespace
 }  // namespace ferry::cli
 
 int main(int argc, char** argv) {
   try {
-    const int status = ferry::cli::run(argc, argv);
+    const int status = ferry::cli::run_within_limits(argc, argv);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
       throw ferry::FileError(std::string("Cannot write the result: ") + std::strerror(errno) + ".");
     }

@@ -6,6 +6,8 @@ target_compile_definitions(ferry_core PUBLIC
   FERRY_VERSION_MINOR=${PROJECT_VERSION_MINOR}
   FERRY_VERSION="${PROJECT_VERSION}")
 target_compile_options(ferry_core PRIVATE -fno-semantic-interposition)
+# Its threads and its signal handler outlive a dlclose.
+target_link_options(ferry_core PRIVATE LINKER:-z,nodelete)
 target_link_libraries(ferry_core
   PUBLIC fmt::fmt Threads::Threads
   PRIVATE hwy::hwy OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
@@ -34,6 +36,10 @@ target_compile_options(ferry_parts PRIVATE -fno-semantic-interposition -fopenmp-
 target_link_libraries(ferry_parts
   PUBLIC ferry_core dlpack::dlpack nlohmann_json::nlohmann_json
   PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB ${FERRY_EXIF_LIBRARY})
+# For tensor/wrapped_calls.cpp.
+foreach(symbol _Znwm __cxa_guard_acquire __cxa_guard_release __cxa_guard_abort)
+  target_link_options(ferry_parts INTERFACE LINKER:--wrap=${symbol})
+endforeach()
 ferry_credit_header(dlpack/dlpack.h)
 ferry_credit_header(nlohmann/json.hpp)
 ferry_precompile(ferry_parts)

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <fstream>
 
+#include "base/memory.hpp"
 #include "compile/dispatch.hpp"
 #include "cpu/cpu.hpp"
 #include "ferry/device.hpp"
@@ -34,18 +34,8 @@ Backend& nth_gpu(int64_t number) {
 /// What the host can give without swapping or passing its container's limit. Linux grants more
 /// than that, and then kills the process.
 double free_host_bytes() {
-  double bytes = static_cast<double>(cpu::backend().memory_bytes());
-  std::ifstream facts("/proc/meminfo");
-  for (std::string word; facts >> word;) {
-    if (word != "MemAvailable:" || !(facts >> bytes)) continue;
-    bytes *= 1024;
-    break;
-  }
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (double limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
-  }
-  return bytes;
+  const double available = 1024.0 * labelled_number("/proc/meminfo", "MemAvailable:", INT64_MAX);
+  return std::min<double>(available, tightest_memory_limit().room());
 }
 
 bool is_library(const std::string& name) {

@@ -5,6 +5,7 @@
 #include "base/format.hpp"
 #include "program.hpp"
 #include "runtime/hardware.hpp"
+#include "runtime/making_room.hpp"
 #include "side_stream.hpp"
 #include "staging.hpp"
 
@@ -49,7 +50,11 @@ class Device final : public CudaBackend {
     const Scope scope(*this);
     DevicePointer pointer = 0;
     const int status = api_.allocate.attempt(&pointer, bytes);
-    if (status == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
+    if (status == CUDA_ERROR_OUT_OF_MEMORY) {
+      // The modules and graphs that are no longer wanted hold memory too.
+      synchronize();
+      return nullptr;
+    }
     api_.allocate.check(status);
     return reinterpret_cast<void*>(pointer);
   }
@@ -64,11 +69,13 @@ class Device final : public CudaBackend {
   void upload(Buffer to, const void* from, int64_t bytes) override {
     const Scope scope(*this);
     const auto* source = static_cast<const char*>(from);
-    if (bytes > StagingRing::slots * StagingRing::slot_bytes) {
-      long_uploads_.upload(pointer_to(to), source, bytes, stream_);
-    } else {
-      staging_.upload(pointer_to(to), source, bytes, stream_);
-    }
+    with_room(*this, [&] {
+      if (bytes > StagingRing::slots * StagingRing::slot_bytes) {
+        long_uploads_.upload(pointer_to(to), source, bytes, stream_);
+      } else {
+        staging_.upload(pointer_to(to), source, bytes, stream_);
+      }
+    });
   }
 
   void download(void* to, Buffer from, int64_t bytes) override {
@@ -100,8 +107,9 @@ class Device final : public CudaBackend {
   }
 
   SideStream& side_stream() override {
-    std::call_once(has_side_stream_,
-                   [this] { side_stream_ = make_side_stream(api_, *this, device_); });
+    std::call_once(has_side_stream_, [this] {
+      side_stream_ = with_room(*this, [this] { return make_side_stream(api_, *this, device_); });
+    });
     return *side_stream_;
   }
 
@@ -118,7 +126,8 @@ class Device final : public CudaBackend {
       const Scope scope(device);
       const std::shared_ptr<void> recorded = device.record(work_);
       Handle instance = nullptr;
-      api.instantiate_graph(&instance, recorded.get(), nullptr, nullptr, 0);
+      with_room(device,
+                [&] { api.instantiate_graph(&instance, recorded.get(), nullptr, nullptr, 0); });
       instance_ = device.own(instance, api.destroy_instance);
     }
 
@@ -127,7 +136,7 @@ class Device final : public CudaBackend {
       if (capturing == &device_) return work_();
       const Scope scope(device_);
       const std::lock_guard lock(mutex_);
-      device_.api_.launch_graph(instance_.get(), scope.stream());
+      with_room(device_, [&] { device_.api_.launch_graph(instance_.get(), scope.stream()); });
     }
 
    private:
@@ -180,7 +189,11 @@ class Device final : public CudaBackend {
 
   void push_context() override {
     driver_.lifetime.check();
-    if (!started_) start();
+    try {
+      if (!started_) start();
+    } catch (const OutOfMemoryError& error) {
+      throw device_is_full(*this, error.what(), 0);
+    }
     api_.push_context(context_);
   }
 

@@ -7,6 +7,7 @@
 #include "base/disk_cache.hpp"
 #include "base/environment.hpp"
 #include "ferry/error.hpp"
+#include "runtime/making_room.hpp"
 #include "tensor_map.hpp"
 
 namespace ferry::core::cuda {
@@ -27,6 +28,8 @@ std::string compile(const Api& api, const KernelSource& source) {
     size_t bytes = 0;
     api.complete_link(link, &binary, &bytes);
     return {static_cast<const char*>(binary), bytes};
+  } catch (const OutOfMemoryError&) {
+    throw;
   } catch (const DeviceError& error) {
     throw DeviceError(
         fmt::format("Cannot build the kernel {}: {}\n{}", source.name, error.what(), log.c_str()));
@@ -40,7 +43,11 @@ Handle load_module(const Driver& driver, CudaBackend& device, const KernelSource
       fmt::format("{}\n{}\n{}", driver.identity, device.description(), source.text);
   Handle module = nullptr;
   const std::optional<std::string> kept = uses_cache ? read_cache(topic, key) : std::nullopt;
-  if (kept && driver.api.load_module.attempt(&module, kept->data()) == 0) return module;
+  if (kept) {
+    const int status = driver.api.load_module.attempt(&module, kept->data());
+    if (status == 0) return module;
+    if (status == CUDA_ERROR_OUT_OF_MEMORY) driver.api.load_module.check(status);
+  }
 
   log_line("select", fmt::format("compiling the kernel {} for {}", source.name, device.name()));
   const std::string binary = compile(driver.api, source);
@@ -91,11 +98,15 @@ class Program final : public GpuProgram {
       encoded_maps[i] = encoded(*hopper_, maps[i], buffers[maps[i].buffer]);
       parameters.push_back(&encoded_maps[i]);
     }
-    const int status = try_launch(static_cast<unsigned>(blocks), scope.stream(), parameters.data());
-    if (status != 0) {
-      throw DeviceError(fmt::format("Cannot launch the kernel {} on {}: {}", name_, device_.name(),
-                                    explain(status)));
-    }
+    with_room(device_, [&] {
+      const int status =
+          try_launch(static_cast<unsigned>(blocks), scope.stream(), parameters.data());
+      if (status == CUDA_ERROR_OUT_OF_MEMORY) api_.launch.check(status);
+      if (status != 0) {
+        throw DeviceError(fmt::format("Cannot launch the kernel {} on {}: {}", name_,
+                                      device_.name(), explain(status)));
+      }
+    });
   }
 
  private:
@@ -128,7 +139,7 @@ class Program final : public GpuProgram {
 
 std::shared_ptr<const GpuProgram> build_program(const Driver& driver, CudaBackend& device,
                                                 const KernelSource& source) {
-  return std::make_shared<Program>(driver, device, source);
+  return with_room(device, [&] { return std::make_shared<Program>(driver, device, source); });
 }
 
 }  // namespace ferry::core::cuda

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "epilogue.hpp"
 #include "geometry.hpp"
@@ -128,6 +129,7 @@ class Convolve final : public Runnable {
     const auto at = [&](size_t buffer) { return address_of(operands_[buffer], buffers[buffer]); };
     void* result = at(operands_.size() - 1);
     const void* one = scale_factor(true, dtype_);
+    bool was_tried = false;
     library_.handles.use(device_, [&](Handle handle, Handle stream) {
       api_.set_stream(handle, stream);
       if (!epilogue_) {
@@ -137,12 +139,16 @@ class Convolve final : public Runnable {
                                     scale_factor(false, dtype_), result_.get(), result);
       }
       const bool has_residual = epilogue_->residual >= 0;
-      api_.run_fused(
-          handle, one, left_.descriptor.get(), at(left_.buffer), right_.descriptor.get(),
-          at(right_.buffer), convolution_.get(), algorithm_, aligned_workspace(workspace),
-          workspace_, scale_factor(has_residual, dtype_), result_.get(),
-          has_residual ? at(first_store_input + epilogue_->residual) : result, bias_.get(),
-          at(first_store_input + epilogue_->bias), activation_.get(), result_.get(), result);
+      void* residual = has_residual ? at(first_store_input + epilogue_->residual) : result;
+      // A call that ran out of memory is made again, and may have overwritten its own input.
+      if (std::exchange(was_tried, true) && has_residual && residual == result) {
+        throw OutOfMemoryError("cuDNN had no room for a convolution in place");
+      }
+      api_.run_fused(handle, one, left_.descriptor.get(), at(left_.buffer), right_.descriptor.get(),
+                     at(right_.buffer), convolution_.get(), algorithm_,
+                     aligned_workspace(workspace), workspace_, scale_factor(has_residual, dtype_),
+                     result_.get(), residual, bias_.get(), at(first_store_input + epilogue_->bias),
+                     activation_.get(), result_.get(), result);
     });
   }
 

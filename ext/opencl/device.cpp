@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "base/format.hpp"
+#include "runtime/making_room.hpp"
 
 namespace ferry::core::opencl {
 namespace {
@@ -27,6 +28,10 @@ std::string build_options(Handle device) {
                        CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
   // Some drivers print their count of warnings on stderr.
   return rounds ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+}
+
+bool means_full(int status) {
+  return status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY;
 }
 
 class Device final : public GpuBackend {
@@ -59,8 +64,7 @@ class Device final : public GpuBackend {
       if (status == 0) return buffer;
       release(buffer);
     }
-    if (status != CL_MEM_OBJECT_ALLOCATION_FAILURE && status != CL_OUT_OF_RESOURCES &&
-        status != CL_OUT_OF_HOST_MEMORY && status != CL_INVALID_BUFFER_SIZE) {
+    if (!means_full(status) && status != CL_OUT_OF_RESOURCES && status != CL_INVALID_BUFFER_SIZE) {
       throw_failed_call("clCreateBuffer", explain(status));
     }
     // Buffers that were released come back only when the work that uses them is done.
@@ -102,7 +106,7 @@ class Device final : public GpuBackend {
   std::shared_ptr<const GpuProgram> build(const KernelSource& source) override {
     enter();
     if (leftovers_.are_many()) synchronize();
-    return std::make_shared<Program>(*this, source);
+    return with_room(*this, [&] { return std::make_shared<Program>(*this, source); });
   }
 
  private:
@@ -125,6 +129,7 @@ class Device final : public GpuBackend {
       Handle hardware = device.hardware_.device;
       const int status = api.build_program.attempt(program_.get(), 1, &hardware,
                                                    device.build_options_.c_str(), nullptr, nullptr);
+      if (means_full(status)) api.build_program.check(status);
       if (status != 0) {
         throw DeviceError(
             fmt::format("Cannot build the kernel {}: {}\n{}", name_, explain(status),
@@ -150,12 +155,15 @@ class Device final : public GpuBackend {
       }
       for (const int64_t scalar : scalars) pass(scalar);
       const size_t threads = blocks * block_threads_;
-      const int status = api.launch.attempt(device_.queue_, kernel_.get(), 1, nullptr, &threads,
-                                            &block_threads_, 0, nullptr, nullptr);
-      if (status != 0) {
-        throw DeviceError(fmt::format("Cannot launch the kernel {} on {}: {}", name_,
-                                      device_.name(), explain(status)));
-      }
+      with_room(device_, [&] {
+        const int status = api.launch.attempt(device_.queue_, kernel_.get(), 1, nullptr, &threads,
+                                              &block_threads_, 0, nullptr, nullptr);
+        if (means_full(status)) api.launch.check(status);
+        if (status != 0) {
+          throw DeviceError(fmt::format("Cannot launch the kernel {} on {}: {}", name_,
+                                        device_.name(), explain(status)));
+        }
+      });
     }
 
    private:

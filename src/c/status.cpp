@@ -2,6 +2,8 @@
 
 #include <new>
 
+#include "base/memory.hpp"
+
 namespace ferry::c {
 namespace {
 
@@ -20,9 +22,18 @@ ferry_status status_of_exception() noexcept {
   latest_failure = std::current_exception();
   try {
     throw;
+  } catch (const std::bad_alloc&) {
+    latest_message = "cpu is out of memory.";
+    try {
+      throw core::out_of_host_memory();
+    } catch (const OutOfMemoryError&) {
+      return status_of_exception();
+    } catch (...) {
+      return FERRY_MEMORY_ERROR;
+    }
   } catch (const std::exception& error) {
     latest_message = error.what();
-    if (is<OutOfMemoryError>(error) || is<std::bad_alloc>(error)) return FERRY_MEMORY_ERROR;
+    if (is<OutOfMemoryError>(error)) return FERRY_MEMORY_ERROR;
     if (is<DeviceError>(error)) return FERRY_DEVICE_ERROR;
     if (is<ShapeError>(error)) return FERRY_SHAPE_ERROR;
     if (is<FileError>(error)) return FERRY_FILE_ERROR;

@@ -1,11 +1,12 @@
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
 
 #include "base/format.hpp"
+#include "base/mapping.hpp"
+#include "base/memory.hpp"
 #include "base/parallel.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/simd/simd.hpp"
@@ -32,24 +33,30 @@ class HostBackend final : public Backend {
     return fmt::format("{}, {}, {} thread{}", processor_name(), simd::target_name(), threads,
                        threads == 1 ? "" : "s");
   }
-  int64_t memory_bytes() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+  int64_t memory_bytes() const override { return tightest_memory_limit().bytes; }
 
   void* allocate(int64_t bytes) override {
     // Huge pages save a fault for every 4 KB at first, and TLB misses from then on.
     constexpr int64_t huge_page = 2 << 20;
     const bool is_huge = bytes >= 2 * huge_page;
+    if (!claim_memory(bytes)) return nullptr;
     void* memory = nullptr;
     if (posix_memalign(&memory, is_huge ? huge_page : buffer_alignment, bytes) != 0) return nullptr;
     if (is_huge) madvise(memory, bytes, MADV_HUGEPAGE);
+    // Pages count as used only once they are written, and the next claim has to see these.
+    if (bytes > spare_memory() / 4) {
+      for (int64_t at = 0; at < bytes; at += 4096) static_cast<volatile char*>(memory)[at] = 0;
+    }
     return memory;
   }
   void release(void* handle) noexcept override { std::free(handle); }
 
   void upload(Buffer to, const void* from, int64_t bytes) override {
     std::memcpy(to.address(), from, bytes);
+    check_mapping_at(from);
   }
   void download(void* to, Buffer from, int64_t bytes) override {
-    std::memcpy(to, from.address(), bytes);
+    upload({to}, from.address(), bytes);
   }
   void copy(Buffer to, Buffer from, int64_t bytes) override { upload(to, from.address(), bytes); }
   void synchronize() override {}
@@ -66,5 +73,8 @@ Backend& reference_backend() {
   static auto& instance = *new HostBackend(DeviceKind::reference, "reference");
   return instance;
 }
+
+// Made on load, so that no fork finds another thread in the middle of making it.
+[[maybe_unused]] static const Backend& made_early = backend();
 
 }  // namespace ferry::core::cpu

@@ -2,9 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 
 #include "base/arithmetic.hpp"
+#include "cpu/host_memory.hpp"
 
 namespace ferry::core::cpu {
 
@@ -15,12 +15,12 @@ class Scratch {
  public:
   explicit Scratch(int64_t bytes) {
     if (bytes <= stack_bytes) return;
-    heap_.reset(new std::byte[bytes + cache_line]);
-    data_ =
-        reinterpret_cast<std::byte*>(round_up(reinterpret_cast<intptr_t>(heap_.get()), cache_line));
+    heap_ = allocate_on_host(bytes + cache_line);
+    data_ = reinterpret_cast<std::byte*>(round_up(reinterpret_cast<intptr_t>(heap_), cache_line));
   }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
+  ~Scratch() { ::operator delete(heap_); }
 
   std::byte* data() { return data_; }
 
@@ -28,7 +28,7 @@ class Scratch {
   static constexpr int64_t stack_bytes = 16384;
 
   alignas(cache_line) std::byte stack_[stack_bytes];
-  std::unique_ptr<std::byte[]> heap_;
+  void* heap_ = nullptr;
   std::byte* data_ = stack_;
 };
 

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "base/arithmetic.hpp"
+#include "runtime/making_room.hpp"
 #include "runtime/trial.hpp"
 
 namespace ferry::core {
@@ -113,12 +114,12 @@ void LibraryHandles::use(CudaBackend& device, const std::function<void(void*, vo
   std::array<Guarded, 2>& pair = handles_[&device];
   // Both at once, because making one is not something to do inside a capture.
   for (Guarded& each : pair) {
-    if (each.handle == nullptr) each.handle = create_();
+    if (each.handle == nullptr) each.handle = with_room(device, create_);
   }
   lookup.unlock();
   Guarded& mine = pair[scope.is_capturing() ? 1 : 0];
   const std::lock_guard turn(mine.mutex);
-  work(mine.handle, scope.stream());
+  with_room(device, [&] { work(mine.handle, scope.stream()); });
 }
 
 void* aligned_workspace(Buffer workspace) {

@@ -5,6 +5,9 @@
 #include <mutex>
 
 #include "base/environment.hpp"
+#include "base/forks.hpp"
+#include "base/format.hpp"
+#include "base/memory.hpp"
 #include "base/shared_library.hpp"
 
 namespace ferry::core {
@@ -57,6 +60,14 @@ Extension* load_module(const KnownExtension& known) {
         rebuild);
   } catch (const Error& error) {
     const std::string reason = fmt::format("cannot load the module {}: {}", file, error.what());
+    if (reason.find("failed to map segment") != std::string::npos) {
+      const MemoryLimit limit = tightest_memory_limit();
+      return new Absent(reason,
+                        fmt::format("Raise {}, which is {}, or install ferry on a file system "
+                                    "that may hold programs.",
+                                    limit.name, format_bytes(limit.bytes)),
+                        file);
+    }
     if (reason.find("libstdc++") != std::string::npos) {
       return new Absent(
           reason,
@@ -75,10 +86,12 @@ Extension* load_module(const KnownExtension& known) {
 class Slot {
  public:
   Extension& extension() {
+    const ForkGuard guard;
     std::call_once(loaded_, [this] { extension_ = load_module(*known); });
     return *extension_;
   }
   const ExtensionStatus& status() {
+    const ForkGuard guard;
     std::call_once(asked_, [this] { status_ = extension().status(); });
     return status_;
   }
@@ -93,6 +106,7 @@ class Slot {
 
 /// Null for an unknown name.
 Slot* slot_for(std::string_view name) {
+  const ForkGuard guard;
   static const auto slots = [] {
     const std::span all(new Slot[std::size(known_extensions)], std::size(known_extensions));
     for (size_t i = 0; i < all.size(); ++i) all[i].known = &known_extensions[i];

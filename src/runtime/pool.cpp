@@ -4,8 +4,11 @@
 #include <bit>
 
 #include "base/arithmetic.hpp"
+#include "base/forks.hpp"
 #include "base/format.hpp"
+#include "base/memory.hpp"
 #include "runtime/backend.hpp"
+#include "runtime/making_room.hpp"
 
 namespace ferry::core {
 namespace {
@@ -26,7 +29,7 @@ Memory Pool::allocate(int64_t bytes) {
 }
 
 void* Pool::take(int64_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   void* handle = nullptr;
   const auto found = free_blocks_.find(bytes);
   if (found != free_blocks_.end() && !found->second.empty()) {
@@ -35,18 +38,20 @@ void* Pool::take(int64_t bytes) {
     usage_.cached -= bytes;
   } else {
     constexpr int64_t slack = 32 << 20;
-    if (usage_.in_use + usage_.cached > 2 * peak_in_use_ + slack) release_cached();
+    const bool is_host = backend_.is_host();
+    // The rest of the program shares the host's memory, and cannot ask for the cache back.
+    if (usage_.in_use + usage_.cached > 2 * peak_in_use_ + slack ||
+        (is_host && usage_.cached > spare_memory())) {
+      release_cached();
+    }
     handle = backend_.allocate(bytes);
     if (handle == nullptr) {
       release_cached();
       handle = backend_.allocate(bytes);
     }
+    if (handle == nullptr && is_host) throw out_of_host_memory(bytes);
     if (handle == nullptr) {
-      throw OutOfMemoryError(fmt::format(
-          "{} is out of memory: {} more was needed, and ferry already uses {} of its {}. "
-          "Use a smaller batch or model, or stop other programs on the device.",
-          backend_.name(), format_bytes(bytes), format_bytes(usage_.in_use),
-          format_bytes(backend_.memory_bytes())));
+      throw device_is_full(backend_, format_bytes(bytes) + " more was needed", usage_.in_use);
     }
   }
   usage_.in_use += bytes;
@@ -56,10 +61,16 @@ void* Pool::take(int64_t bytes) {
 }
 
 void Pool::put_back(void* handle, int64_t bytes) {
-  const std::lock_guard lock(mutex_);
-  free_blocks_[bytes].push_back(handle);
+  if (was_forked_midway()) return;
+  const Lock lock(mutex_);
   usage_.in_use -= bytes;
-  usage_.cached += bytes;
+  try {
+    free_blocks_[bytes].push_back(handle);
+    usage_.cached += bytes;
+  } catch (const std::exception&) {
+    // The host has no room for the list, and a deleter must not throw.
+    backend_.release(handle);
+  }
 }
 
 void Pool::release_cached() {
@@ -71,12 +82,12 @@ void Pool::release_cached() {
 }
 
 void Pool::trim() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   release_cached();
 }
 
 PoolUsage Pool::usage() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return usage_;
 }
 

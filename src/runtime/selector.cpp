@@ -37,6 +37,8 @@ Prepared try_prepare(const Candidate& candidate, const Problem& problem, const D
     if (bytes <= demands.workspace_limit) return prepared;
     return Refusal{fmt::format("it needs {} of workspace, and the limit is {}", format_bytes(bytes),
                                format_bytes(demands.workspace_limit))};
+  } catch (const OutOfMemoryError&) {
+    throw;
   } catch (const Error& error) {
     return Refusal{error.what()};
   }
@@ -145,10 +147,8 @@ Prepared prepare_with_side_pass(const Candidate& candidate, const Problem& probl
   return sequence;
 }
 
-}  // namespace
-
-Prepared prepare_candidate(const Candidate& candidate, const Problem& problem,
-                           const Demands& demands, const CandidateSource& source) {
+Prepared prepare_or_run_out(const Candidate& candidate, const Problem& problem,
+                            const Demands& demands, const CandidateSource& source) {
   Prepared prepared;
   if (problem.side && !candidate.gathers_side) {
     prepared = prepare_with_side_pass(candidate, problem, demands, source);
@@ -163,14 +163,28 @@ Prepared prepare_candidate(const Candidate& candidate, const Problem& problem,
   return prepared;
 }
 
+}  // namespace
+
+Prepared prepare_candidate(const Candidate& candidate, const Problem& problem,
+                           const Demands& demands, const CandidateSource& source) {
+  try {
+    return prepare_or_run_out(candidate, problem, demands, source);
+  } catch (const OutOfMemoryError& error) {
+    return Refusal{error.what()};
+  }
+}
+
 RunnablePtr select(const Problem& problem, const Demands& demands, const CandidateSource& source) {
   std::string refusals;
   const std::vector<Candidate> candidates = source(problem);
   for (const Candidate& candidate : candidates) {
-    // The last one takes only what the work itself needs, as a sort does.
+    // The last one takes only what the work itself needs, as a sort does, so if that is not there
+    // the caller is told that memory ran out.
+    const bool is_last = &candidate == &candidates.back();
     Demands own = demands;
-    if (&candidate == &candidates.back()) own.workspace_limit = INT64_MAX;
-    const Prepared prepared = prepare_candidate(candidate, problem, own, source);
+    if (is_last) own.workspace_limit = INT64_MAX;
+    const Prepared prepared =
+        (is_last ? prepare_or_run_out : prepare_candidate)(candidate, problem, own, source);
     if (const auto* refusal = std::get_if<Refusal>(&prepared)) {
       refusals += fmt::format("\n  {} refused: {}", candidate.name, refusal->reason);
       continue;

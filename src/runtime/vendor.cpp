@@ -1,31 +1,33 @@
 #include "runtime/vendor.hpp"
 
 #include <fmt/format.h>
-#include <pthread.h>
 
 #include <atomic>
 #include <cstdlib>
 
+#include "base/forks.hpp"
 #include "ferry/error.hpp"
 
 namespace ferry::core {
 namespace {
 
-std::atomic<int> forks = 0;
 std::atomic<bool> exiting = false;
 
 }  // namespace
 
 void throw_failed_call(const char* function, const std::string& explanation) {
-  throw DeviceError(fmt::format("{} failed: {}", function, explanation));
+  const std::string message = fmt::format("{} failed: {}", function, explanation);
+  // Each library has its own codes for this, but all are explained in the same words.
+  if (explanation.find("out of memory") != std::string::npos) throw OutOfMemoryError(message);
+  throw DeviceError(message);
 }
 
-DriverLifetime::DriverLifetime(const char* driver) : driver_(driver), forks_at_start_(forks) {
-  pthread_atfork(nullptr, nullptr, [] { ++forks; });
+DriverLifetime::DriverLifetime(const char* driver)
+    : driver_(driver), forks_at_start_(fork_count()) {
   std::atexit([] { exiting = true; });
 }
 
-bool DriverLifetime::is_over() const { return exiting || forks != forks_at_start_; }
+bool DriverLifetime::is_over() const { return exiting || fork_count() != forks_at_start_; }
 
 void DriverLifetime::check() const {
   if (!is_over()) return;
