@@ -74,10 +74,7 @@ void outnumber_cores(int sleepers) {
   // They must not take the last threads that the program could start.
   if (!why_threads_cannot_start(2 * sleepers)) {
     omp_set_dynamic(0);
-#pragma omp parallel num_threads(1 + sleepers)
-    {
-#pragma omp barrier
-    }
+    gather_team(1 + sleepers);
   }
   while (is_crowded()) std::this_thread::sleep_until(crowded_until.load());
   has_sleepers = false;

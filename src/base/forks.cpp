@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <thread>
+#include <utility>
 
 #include "base/stopwatch.hpp"
 #include "ferry/error.hpp"
@@ -17,7 +18,7 @@ constexpr double longest_wait_seconds = 2;
 // Atomics and sleeps, since a signal handler may fork and a child has to reset all of it.
 std::atomic<int> guarded_threads = 0, waiting_forks = 0;
 thread_local int depth = 0;
-thread_local bool gave_up_waiting = false;
+thread_local bool is_forking = false, gave_up_waiting = false;
 bool is_midway = false;
 int forks = 0;
 
@@ -26,6 +27,7 @@ void nap() { std::this_thread::sleep_for(std::chrono::microseconds(100)); }
 int own_share() { return depth > 0 ? 1 : 0; }
 
 void before_fork() {
+  if (std::exchange(is_forking, true)) return;
   ++waiting_forks;
   gave_up_waiting = false;
   for (const Stopwatch watch; guarded_threads > own_share() && !gave_up_waiting; nap()) {
@@ -33,9 +35,13 @@ void before_fork() {
   }
 }
 
-void in_parent() { --waiting_forks; }
+void in_parent() {
+  is_forking = false;
+  --waiting_forks;
+}
 
 void in_child() {
+  is_forking = false;
   waiting_forks = 0;
   guarded_threads = own_share();
   is_midway = is_midway || gave_up_waiting;
@@ -75,6 +81,12 @@ ForkGuard::ForkGuard(Helping) {
 ForkGuard::~ForkGuard() { allow_forks(); }
 
 bool was_forked_midway() { return is_midway; }
+
+// The last handler to be registered is the first to be called.
+void wait_before_other_fork_handlers() {
+  static std::atomic<bool> is_done = false;
+  if (!is_done.exchange(true)) pthread_atfork(before_fork, nullptr, nullptr);
+}
 
 int fork_count() { return forks; }
 

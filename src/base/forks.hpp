@@ -38,6 +38,10 @@ void allow_forks() noexcept;
 /// Would a guard throw? Destructors ask first, and then leave their work undone.
 bool was_forked_midway();
 
+/// For once OpenMP has started. LLVM's runtime takes its locks in a fork handler, and a guarded
+/// thread could not finish after that.
+void wait_before_other_fork_handlers();
+
 /// One more in each child than in its parent.
 int fork_count();
 

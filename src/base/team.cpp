@@ -98,10 +98,9 @@ void start_team(int threads) {
   if (const auto reason = why_threads_cannot_start(threads - leader.last_size)) {
     throw no_room_for_thread(*reason);
   }
-#pragma omp parallel num_threads(threads)
-  {
-#pragma omp barrier
-  } leader.last_size = threads;
+  gather_team(threads);
+  leader.last_size = threads;
+  wait_before_other_fork_handlers();
 }
 
 }  // namespace

@@ -88,4 +88,11 @@ std::optional<std::string> why_threads_cannot_start(int count) {
   return std::strerror(error);
 }
 
+void gather_team(int threads) {
+  // The compiler would drop an empty region.
+  std::atomic<int> members = 0;
+#pragma omp parallel num_threads(threads)
+  ++members;
+}
+
 }  // namespace ferry::core

@@ -13,5 +13,7 @@ void for_each_on_threads(size_t count, size_t threads, const std::function<void(
 
 /// Tries whether that many more threads, with stacks as large as OpenMP's, can exist at once.
 std::optional<std::string> why_threads_cannot_start(int count);
+/// Has OpenMP start a team for this thread, which it keeps for later regions.
+void gather_team(int threads);
 
 }  // namespace ferry::core
