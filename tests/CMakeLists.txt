@@ -65,9 +65,11 @@ configure_file(${PROJECT_SOURCE_DIR}/examples/five_garments.onnx fixtures/five_g
 # Programs that scripts build. scripts/fuzz compiles its own copy of the parsers, with Clang.
 add_library(fuzz_parsers OBJECT fuzz/parsers.cpp)
 target_link_libraries(fuzz_parsers PRIVATE ferry_core)
-add_executable(time_loader benchmarks/time_loader.cpp)
-target_link_libraries(time_loader PRIVATE ferry)
-set_target_properties(time_loader PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+foreach(program run_precisions time_loader)
+  add_executable(${program} benchmarks/${program}.cpp)
+  target_link_libraries(${program} PRIVATE ferry)
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endforeach()
 
 add_subdirectory(fakes)
 ferry_add_tests(extensions ferry nlohmann_json::nlohmann_json)

@@ -23,7 +23,7 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
-/// A device's memory is full, even after ferry gave back what it had cached.
+/// A device's memory is full, or the host's is at a limit, even after ferry gave back its cache.
 class OutOfMemoryError : public DeviceError {
  public:
   using DeviceError::DeviceError;

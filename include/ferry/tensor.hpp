@@ -54,6 +54,7 @@ class Tensor {
   /// The elements in row-major order, converted to `T`. Waits for the device.
   template <class T>
   std::vector<T> to_vector() const {
+    require_room(dtype_of<T>());
     std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values(elements());
     read(values.data(), elements(), dtype_of<T>());
     if constexpr (std::is_same_v<T, bool>) {
@@ -70,6 +71,8 @@ class Tensor {
  private:
   friend detail::Internals;
   Tensor(const void* values, size_t count, DType dtype, const Shape& shape);
+  /// Throws OutOfMemoryError unless the host has room for the elements as that dtype.
+  void require_room(DType dtype) const;
   void read(void* values, int64_t count, DType dtype) const;
 
   std::shared_ptr<const detail::TensorData> data_;

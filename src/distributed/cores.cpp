@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cores.hpp"
 #include "base/environment.hpp"
 #include "base/parallel.hpp"
 #include "distributed/binding.hpp"
@@ -48,6 +49,9 @@ int take_share_of_cores(Communicator& ranks) {
   for (int core = 0; core < CPU_SETSIZE; ++core) {
     if (CPU_ISSET(core, &own)) share += 1.0 / users[core];
   }
+  // The machine's ranks are in one container, and divide its quota as they do its cores.
+  const double in_use = std::ranges::count_if(users, [](int32_t count) { return count > 0; });
+  share *= std::min(1.0, core::cores_in_quota() / in_use);
   const int cores = std::max(1, static_cast<int>(share));
   if (environment("OMP_NUM_THREADS").empty()) core::suggest_thread_count(cores);
   return cores;

@@ -7,6 +7,7 @@ namespace ferry {
 namespace {
 
 FileError file_error(const onnx::Source& source, const onnx::Malformed& fault) {
+  source.check();
   return FileError(fmt::format("Cannot load {}: {}.", source.name(), fault.what()));
 }
 
@@ -16,6 +17,7 @@ onnx::ModelProto model_in(const onnx::Source& source) {
   } catch (const onnx::Malformed&) {
     // The format has no signature, but writers start with the field that holds its version.
     if (source.bytes().starts_with('\x08')) throw;
+    source.check();
     throw wrong_format(source.name(), "an ONNX model", source.bytes().substr(0, 512));
   }
 }
@@ -33,6 +35,7 @@ onnx::Graph onnx::load_graph(const Source& source, const OnnxOptions& options) {
     prepare(graph, model, source);
     mark_precise_products(graph);
     read_tensors(graph, model, source);
+    source.check();
     recognise_patterns(graph);
     prune(graph);
     guard_roots(graph);
@@ -57,7 +60,9 @@ Tensor read_onnx_tensor(const std::string& path) {
   try {
     const onnx::TensorProto proto = onnx::decode_tensor(source.bytes());
     if (proto.type == 0) throw wrong_format(path, "an ONNX tensor", source.bytes().substr(0, 512));
-    return source.tensor(proto);
+    Tensor tensor = source.tensor(proto);
+    source.check();
+    return tensor;
   } catch (const onnx::Malformed& fault) {
     throw file_error(source, fault);
   }

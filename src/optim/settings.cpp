@@ -1,5 +1,6 @@
 #include "optim/settings.hpp"
 
+#include "base/forks.hpp"
 #include "tensor/data.hpp"
 
 namespace ferry {
@@ -14,21 +15,21 @@ Settings::Version& Settings::version(const TensorCell& owner) const {
 }
 
 std::shared_ptr<const Treatments> Settings::read(const TensorCell& owner) const {
-  const std::lock_guard lock(family_->mutex);
+  const core::Lock lock(family_->mutex);
   const Version& current = version(owner);
   current.guard.mode();  // A trace depends on each switch that it reads.
   return current.treatments;
 }
 
 void Settings::write(const TensorCell& owner, Treatments treatments) const {
-  const std::lock_guard lock(family_->mutex);
+  const core::Lock lock(family_->mutex);
   Version& current = version(owner);
   current.guard.set(Mode::test);
   current = {std::make_shared<Treatments>(std::move(treatments)), {}, current.unsaved};
 }
 
 Unsaved& Settings::unsaved(const TensorCell& owner) const {
-  const std::lock_guard lock(family_->mutex);
+  const core::Lock lock(family_->mutex);
   std::shared_ptr<Unsaved>& cells = version(owner).unsaved;
   if (!cells) {
     cells = std::make_shared<Unsaved>(Unsaved{State(zeros({}, DType::i64).to(owner.device()))});
@@ -37,7 +38,7 @@ Unsaved& Settings::unsaved(const TensorCell& owner) const {
 }
 
 void Settings::prepare_to_move(const TensorCell& owner) {
-  const std::lock_guard lock(family_->mutex);
+  const core::Lock lock(family_->mutex);
   const std::shared_ptr<const Treatments>& current = version(owner).treatments;
   if (inherited_ != current) inherited_ = current;
 }

@@ -1,5 +1,6 @@
 #include "ferry/cell.hpp"
 
+#include "base/forks.hpp"
 #include "base/format.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/tape.hpp"
@@ -15,8 +16,8 @@ Tensor for_keeping(const Tensor& value, const core::AxisList& order) {
 }
 
 void release_handle(detail::CellData* data, const TensorCell* handle) {
-  if (data == nullptr) return;
-  const std::lock_guard lock(data->mutex);
+  if (data == nullptr || core::was_forked_midway()) return;
+  const core::Lock lock(data->mutex);
   // One that goes during a trace was the traced function's own copy.
   if (data->traced_handles.erase(handle) > 0 && Trace::current() == nullptr) ++data->generation;
 }
@@ -72,7 +73,7 @@ Tensor TensorCell::value() const {
     return data.derived;
   }
   if (trace != nullptr) return trace->read(*this);
-  const std::lock_guard lock(data.mutex);
+  const core::Lock lock(data.mutex);
   return data.value;
 }
 
@@ -99,7 +100,7 @@ void TensorCell::set(const Tensor& value) const {
   if (Trace* trace = trace_for(data)) return trace->set(*this, stop_gradient(value));
   require_value(value, "set a Param or State to a tensor");
   Tensor kept = for_keeping(value, core::memory_order(data.operand.layout));
-  const std::lock_guard lock(data.mutex);
+  const core::Lock lock(data.mutex);
   data.value = std::move(kept);
   ++data.changes;
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/bounded_cache.hpp"
+#include "base/forks.hpp"
+#include "base/mapping.hpp"
 #include "compile/plan.hpp"
 #include "ferry/autocast.hpp"
 #include "tensor/apply.hpp"
@@ -147,7 +149,15 @@ class Traced {
       }
     }
     ++varying_operations;
+    // Before too, so that no cell is overwritten with what a changed file gives.
+    check_mapped_sources();
     plan_->run(sources_, steady_changes);
+    check_mapped_sources();
+  }
+
+  void check_mapped_sources() const {
+    if (!device_->is_host()) return;
+    for (const core::Buffer& source : sources_) core::check_mapping_at(source.handle);
   }
 
   Tensor copy_out(const Result& result) const {
@@ -192,7 +202,7 @@ Tensors detail::Plans::call(const Tensors& inputs, const Body& f) const {
     signature.add(static_cast<void*>(data.device), from_start(data.operand));
   }
 
-  const std::lock_guard lock(cache_->mutex);
+  const core::Lock lock(cache_->mutex);
   std::shared_ptr<Traced> traced = cache_->by_signature.find(signature.bytes());
   if (!traced || !traced->is_current()) {
     // The stale plan gives its arena back before the new one takes its own.

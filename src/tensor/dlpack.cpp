@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "base/mapping.hpp"
 #include "tensor/apply.hpp"
 
 namespace ferry {
@@ -60,7 +61,11 @@ DLManagedTensor* to_dlpack(const Tensor& x) {
   const bool can_share =
       !Internals::data(x).operand.counts &&
       std::none_of(strides.begin(), strides.end(), [](int64_t stride) { return stride < 0; });
-  const Tensor shared = can_share ? x : densely(x);
+  // Another library would not notice that a mapped file has changed.
+  const Tensor shared = core::is_mapped(Internals::data(x).memory.get())
+                            ? copy_in_order(x, core::memory_order(layout_of(x)))
+                        : can_share ? x
+                                    : densely(x);
   x.device().synchronize();
 
   auto* exported = new Export{shared, layout_of(shared)};

@@ -1,5 +1,6 @@
 #include "tensor/placement.hpp"
 
+#include "base/mapping.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/tape.hpp"
 
@@ -18,6 +19,7 @@ Tensor transferred(const Tensor& x, core::Backend& to) {
   core::Memory memory = to.pool().allocate(moved.buffer_bytes());
   if (from.device->is_host()) {
     to.upload({memory.get()}, from.first_element().address(), moved.buffer_bytes());
+    core::check_mapping_at(from.memory.get());
   } else {
     from.device->download(memory.get(), from.first_element(), moved.buffer_bytes());
   }

@@ -1,5 +1,6 @@
 #include <map>
 
+#include "base/forks.hpp"
 #include "base/format.hpp"
 #include "cpu/cpu.hpp"
 #include "ferry/elementwise.hpp"
@@ -82,7 +83,7 @@ struct Pointwise::Definition {
   std::map<std::vector<DType>, Kernel> by_dtypes;
 
   const Kernel& kernel_for(const std::vector<DType>& dtypes) {
-    const std::lock_guard lock(mutex);
+    const core::Lock lock(mutex);
     const auto found = by_dtypes.find(dtypes);
     if (found != by_dtypes.end()) return found->second;
     return by_dtypes[dtypes] = traced_kernel(f, dtypes);

@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "base/arithmetic.hpp"
+#include "base/forks.hpp"
 #include "base/format.hpp"
 #include "cpu/cpu.hpp"
 #include "ferry/elementwise.hpp"
@@ -30,14 +31,14 @@ std::atomic<int64_t> dropout_offset = 0;
 class Streams {
  public:
   void restart(uint64_t seed) {
-    const std::lock_guard lock(mutex_);
+    const core::Lock lock(mutex_);
     seed_ = seed;
     for (const auto& [device, position] : positions_) position.set(start(*device));
   }
 
   /// The position from which `count` numbers are the caller's.
   Tensor take(core::Backend& device, int64_t count) {
-    const std::lock_guard lock(mutex_);
+    const core::Lock lock(mutex_);
     const State& position = started(device);
     Tensor first = position.value();
     position.set(first + static_cast<int64_t>(count * stream_step));
@@ -45,7 +46,7 @@ class Streams {
   }
 
   State position(core::Backend& device) {
-    const std::lock_guard lock(mutex_);
+    const core::Lock lock(mutex_);
     return started(device);
   }
 

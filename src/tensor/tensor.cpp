@@ -4,6 +4,7 @@
 
 #include "base/format.hpp"
 #include "cpu/cpu.hpp"
+#include "cpu/host_memory.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/host.hpp"
 
@@ -68,6 +69,11 @@ int64_t Tensor::size(int axis) const { return shape()[resolve_axis(axis, shape()
 DType Tensor::dtype() const { return Internals::data(*this).operand.dtype; }
 
 Device Tensor::device() const { return Internals::device(*Internals::data(*this).device); }
+
+void Tensor::require_room(DType dtype) const {
+  const core::Operand copy{dtype, core::row_major_layout(shape())};
+  ::operator delete(core::cpu::allocate_on_host(copy.buffer_bytes()));
+}
 
 void Tensor::read(void* values, int64_t count, DType dtype) const {
   require_value(*this, "read a tensor");

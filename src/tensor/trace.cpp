@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/forks.hpp"
 #include "base/format.hpp"
 
 namespace ferry {
@@ -80,7 +81,7 @@ Tensor Trace::afresh(const Tensor& x) {
 Trace::CellUse& Trace::use(const TensorCell& cell) {
   const std::shared_ptr<detail::CellData>& data = Internals::data(cell);
   {
-    const std::lock_guard lock(data->mutex);
+    const core::Lock lock(data->mutex);
     data->traced_handles.insert(&cell);
   }
   keep_to(*data->device);

@@ -109,6 +109,11 @@ bool is_interpreted(const std::string& text) {
 
 size_t memory_bytes() { return size_t{1000000} * fake::number("memory", 1000); }
 
+/// Is there less than the setting `needs` (MB) left for the driver's own use?
+bool lacks_room() {
+  return state.allocated + size_t{1000000} * fake::number("needs", 0) > memory_bytes();
+}
+
 /// A driver holds on to what it makes, so what is still in use at exit is no leak.
 template <class Object>
 Object* owned_by_driver(Object object) {
@@ -179,6 +184,7 @@ EXPORT int cuMemFree_v2(void* pointer) {
   });
 }
 EXPORT int cuMemAllocHost_v2(void** pointer, size_t bytes) {
+  if (lacks_room()) return out_of_memory;
   return in_context([&] { *pointer = std::malloc(bytes); });
 }
 EXPORT int cuPointerGetAttribute(void* /*answer*/, int /*which*/, void* pointer) {
@@ -278,6 +284,7 @@ EXPORT int cuLinkComplete(Link* link, void** binary, size_t* bytes) {
 }
 EXPORT int cuLinkDestroy(Link* link) { return delete link, 0; }
 EXPORT int cuModuleLoadData(Module** module, const char* binary) {
+  if (lacks_room()) return out_of_memory;
   return in_context([&] {
     *module = owned_by_driver(Module{binary});
     count("modules");
@@ -299,6 +306,7 @@ EXPORT int cuFuncSetAttribute(Module* function, int /*which*/, int value) {
 EXPORT int cuLaunchKernel(Module* function, unsigned blocks, unsigned, unsigned, unsigned threads,
                           unsigned, unsigned, unsigned shared_bytes, Stream* stream,
                           void** parameters, void** /*extra*/) {
+  if (stream->recording == nullptr && lacks_room()) return out_of_memory;
   if (threads > 1024 || static_cast<int>(shared_bytes) > function->shared_limit)
     return invalid_value;
   if (is_interpreted(function->text)) {
@@ -359,6 +367,7 @@ EXPORT int cuStreamEndCapture(Stream* stream, Graph** graph) {
   });
 }
 EXPORT int cuGraphInstantiate_v2(Graph** instance, Graph* graph, void**, char*, size_t) {
+  if (lacks_room()) return out_of_memory;
   return in_context([&] {
     *instance = owned_by_driver(*graph);
     count("graphs");
@@ -377,6 +386,7 @@ EXPORT int cuGraphExecDestroy(Graph* instance) {
   });
 }
 EXPORT int cuGraphLaunch(Graph* instance, Stream* stream) {
+  if (lacks_room()) return out_of_memory;
   return in_context([&] {
     if (stream->recording != nullptr) return 900;
     stream->queued.insert(stream->queued.end(), instance->begin(), instance->end());
