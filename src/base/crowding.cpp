@@ -112,9 +112,7 @@ void adapt_to_crowding(int threads) {
   const int sleepers = cores_known_to_openmp() + 1 - threads;
   set_block_time(is_crowded());
   if (!is_crowded() || sleepers <= 0 || has_sleepers) return;
-  // Speed is not worth the last of the address space. Each thread may reserve a stack and a heap.
-  constexpr int64_t bytes_each = 80 << 20;
-  if (!has_address_space((sleepers + 2) * bytes_each) || has_sleepers.exchange(true)) return;
+  if (!can_afford_threads(sleepers + 1) || has_sleepers.exchange(true)) return;
   try {
     std::thread(outnumber_cores, sleepers).detach();
   } catch (const std::system_error&) {

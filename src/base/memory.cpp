@@ -47,6 +47,12 @@ bool has_address_space(int64_t bytes) {
   return trial != MAP_FAILED && ::munmap(trial, bytes) == 0;
 }
 
+bool can_afford_threads(int count) {
+  // Each reserves a stack, and malloc a heap for it.
+  constexpr int64_t bytes_each = 80 << 20;
+  return has_address_space((count + 1) * bytes_each);
+}
+
 MemoryLimit tightest_memory_limit() {
   const ForkGuard guard;
   static const auto& groups = *new ControlGroups;

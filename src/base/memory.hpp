@@ -24,6 +24,9 @@ int64_t spare_memory();
 /// Do `ulimit -v` and `ulimit -d` leave that much, at this moment?
 bool has_address_space(int64_t bytes);
 
+/// For threads that only add speed, and so must not take the last of the address space.
+bool can_afford_threads(int count);
+
 /// Names the limit. `bytes` is 0 if the size that was refused is not known.
 OutOfMemoryError out_of_host_memory(int64_t bytes = 0);
 /// For a thread that could not be started, with the system's `reason`.

@@ -13,6 +13,7 @@
 
 #include "base/environment.hpp"
 #include "base/forks.hpp"
+#include "base/memory.hpp"
 
 namespace ferry::core {
 namespace {
@@ -52,6 +53,7 @@ void for_each_on_threads(size_t count, size_t threads, const std::function<void(
   std::vector<std::future<void>> others;
   try {
     for (size_t thread = 1; thread < std::min(threads, count); ++thread) {
+      if (!can_afford_threads(thread)) break;
       others.push_back(std::async(std::launch::async, work));
     }
   } catch (const std::system_error&) {

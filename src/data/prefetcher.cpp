@@ -33,7 +33,8 @@ Prefetcher::Prefetcher(Work work, int threads) : work_(std::move(work)), next_(w
     parts += slots_.back().parts;
   }
   try {
-    while (std::ssize(threads_) < std::min<int64_t>(threads, parts)) {
+    for (int count = 0; count < std::min<int64_t>(threads, parts); ++count) {
+      if (count > 0 && !core::can_afford_threads(count)) break;
       threads_.emplace_back([this] { serve(); });
     }
   } catch (const std::exception& error) {

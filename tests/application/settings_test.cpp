@@ -28,7 +28,8 @@ TEST(Settings, ThreadsHoldForEveryThreadAndLeaveOpenMpAlone) {
       EXPECT_EQ(sum(ones({1 << 20}) * rand({1 << 20}) * 0 + 1).item<float>(), 1 << 20);
       return threads_in_process() - before;
     };
-    EXPECT_EQ(std::async(std::launch::async, work).get(), count - 1);
+    // In a child, since LLVM's runtime would reuse the threads of other tests.
+    in_child([&] { EXPECT_EQ(std::async(std::launch::async, work).get(), count - 1); });
   }
   EXPECT_THAT(Device().description(), EndsWith(" 5 threads"));
   EXPECT_EQ(omp_get_max_threads(), programs_own);
