@@ -124,7 +124,7 @@ class Device final : public CudaBackend {
     Graph(Device& device, std::function<void()> work) : device_(device), work_(std::move(work)) {
       const Api& api = device.api_;
       const Scope scope(device);
-      const std::shared_ptr<void> recorded = device.record(work_);
+      const std::shared_ptr<void> recorded = device.record_with_room(work_);
       Handle instance = nullptr;
       with_room(device,
                 [&] { api.instantiate_graph(&instance, recorded.get(), nullptr, nullptr, 0); });
@@ -167,6 +167,16 @@ class Device final : public CudaBackend {
     if (failure) std::rethrow_exception(failure);
     api_.end_capture.check(status);
     return owner;
+  }
+
+  /// No room can be made during a capture, so one that runs out is begun again.
+  std::shared_ptr<void> record_with_room(const std::function<void()>& work) {
+    try {
+      return record(work);
+    } catch (const OutOfMemoryError&) {
+      make_room(*this);
+      return record(work);
+    }
   }
 
   int attribute(int which) const {

@@ -13,6 +13,27 @@ thread_local Tape* innermost = nullptr;
 
 uint64_t identity_of(const Tensor& tensor) { return Internals::data(tensor).identity; }
 
+/// The sum of the gradients from a tensor's uses. A weight in a loop has thousands, which a half
+/// could not add up, so more than two are added in f32.
+class GradientSum {
+ public:
+  void expect_part() { ++expected_; }
+  bool has_value() const { return total_.has_value(); }
+
+  void add(const Tensor& part) {
+    dtype_ = part.dtype();
+    const bool widens = core::is_half(dtype_) && expected_ > 2;
+    total_ = has_value() ? total_ + part : widens ? part.to(DType::f32) : part;
+  }
+  /// Holds nothing if no part was added.
+  Tensor take() { return has_value() ? std::exchange(total_, {}).to(dtype_) : Tensor(); }
+
+ private:
+  Tensor total_;
+  DType dtype_ = DType::f32;
+  int expected_ = 0;
+};
+
 }  // namespace
 
 Tensor detached(const Tensor& x) {
@@ -110,24 +131,25 @@ std::vector<Tensor> Tape::gradients(const Tensor& value) {
 
 std::vector<Tensor> Tape::backward(const Tensor& value, const Tensor& seed, bool keeps_record) {
   deactivate();
-  std::vector<Tensor> totals(entries_.size());
+  std::vector<GradientSum> totals(entries_.size());
+  for (const std::vector<Edge>& edges : entries_) {
+    for (const Edge& edge : edges) totals[edge.input].expect_part();
+  }
   const auto root = entry_of_.find(identity_of(value));
-  if (root != entry_of_.end()) totals[root->second] = seed;
+  if (root != entry_of_.end()) totals[root->second].add(seed);
   for (size_t entry = entries_.size(); entry-- > 0;) {
     // Taking them frees the saved tensors as the pass goes.
     const std::vector<Edge> edges = keeps_record ? entries_[entry] : std::move(entries_[entry]);
     if (edges.empty() || !totals[entry].has_value()) continue;
-    const Tensor gradient = std::exchange(totals[entry], {});
+    const Tensor gradient = totals[entry].take();
     for (const Edge& edge : edges) {
       const Tensor part = edge.pullback(gradient);
-      if (!part.has_value()) continue;
-      Tensor& total = totals[edge.input];
-      total = total.has_value() ? total + part : part;
+      if (part.has_value()) totals[edge.input].add(part);
     }
   }
   std::vector<Tensor> result;
   result.reserve(watched_.size());
-  for (const size_t entry : watched_) result.push_back(totals[entry]);
+  for (const size_t entry : watched_) result.push_back(totals[entry].take());
   return result;
 }
 

@@ -306,7 +306,7 @@ EXPORT int cuFuncSetAttribute(Module* function, int /*which*/, int value) {
 EXPORT int cuLaunchKernel(Module* function, unsigned blocks, unsigned, unsigned, unsigned threads,
                           unsigned, unsigned, unsigned shared_bytes, Stream* stream,
                           void** parameters, void** /*extra*/) {
-  if (stream->recording == nullptr && lacks_room()) return out_of_memory;
+  if (lacks_room()) return out_of_memory;
   if (threads > 1024 || static_cast<int>(shared_bytes) > function->shared_limit)
     return invalid_value;
   if (is_interpreted(function->text)) {

@@ -147,6 +147,23 @@ TEST(Halves, GradientsNeedOnlyFitInTheEnd) {
   });
 }
 
+TEST(Halves, GradientsFromManyUsesAddUpInF32) {
+  const Tensor one = ones({1}, DType::bf16);
+  const auto in_a_loop = [](T w) {
+    Tensor total = zeros({1});
+    for (int i = 0; i < 512; ++i) total += w;
+    return total;
+  };
+  EXPECT_TRUE(holds(gradient(in_a_loop, one), {512}));
+  on_every_target([&](const Target& on) {
+    const auto slope = [](T table, T rows) {
+      return gradient([&](T w) { return sum(f32(gather(w, rows))); }, table);
+    };
+    EXPECT_TRUE(holds(on.prepare(slope)(one.to(on.device), zeros({4096}, DType::i64).to(on.device)),
+                      {4096}));
+  });
+}
+
 TEST(Halves, ARecurrentStateKeepsSmallSteps) {
   seed(0);
   GRU gru(1, 1);
