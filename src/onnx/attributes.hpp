@@ -18,6 +18,10 @@ class Attributes {
       : node_(node), opset_(opset), source_(source), was_read_(node.attributes.size()) {}
 
   int64_t opset() const { return opset_; }
+  /// PyTorch's newer exporter names a node after the function that it came from.
+  bool is_named_after(std::string_view function) const {
+    return node_.name.starts_with("node_") && node_.name.find(function) != std::string_view::npos;
+  }
   bool has(std::string_view name) const { return node_.attribute(name) != nullptr; }
   bool has_input(size_t i) const { return i < node_.inputs.size() && !node_.inputs[i].empty(); }
   bool has_output(size_t i) const { return i < node_.outputs.size() && !node_.outputs[i].empty(); }

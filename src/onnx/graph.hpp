@@ -18,6 +18,7 @@ struct Value {
   int original = absent;
   bool is_stored_view = false;  ///< It is fixed or a cell, or such values rearranged.
   bool is_rounded = false;      ///< In half precision it is kept as a half, and not as f32.
+  bool makes_angle = false;     ///< A sine or cosine follows from it, with no product between.
 };
 
 /// A stored tensor that is a Param or a State.
@@ -88,7 +89,7 @@ std::vector<int> producers_of(const Graph& graph);
 std::vector<bool> used_values(const Graph& graph);
 /// Gives the nodes their lowerings and the ports their types, or throws with all that is missing.
 void prepare(Graph& graph, const ModelProto& model, const Source& source);
-/// Marks the products that make angles of positions.
+/// Marks outer products, and those that make angles of positions.
 void mark_precise_products(Graph& graph);
 /// Reads the stored tensors, as constants, parameters or states, and marks what is fixed.
 void read_tensors(Graph& graph, const ModelProto& model, const Source& source);
@@ -96,6 +97,8 @@ void read_tensors(Graph& graph, const ModelProto& model, const Source& source);
 void recognise_patterns(Graph& graph);
 /// Gives the roots of norms and deviations the slope that they have in PyTorch at 0.
 void guard_roots(Graph& graph);
+/// Marks as precise the products that add up squares, as a distance's or a norm's do.
+void mark_products_of_squares(Graph& graph);
 /// Chooses the values that are kept as halves.
 void mark_rounded_values(Graph& graph);
 void mark_last_uses(Graph& graph);

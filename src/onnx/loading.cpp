@@ -39,6 +39,7 @@ onnx::Graph onnx::load_graph(const Source& source, const OnnxOptions& options) {
     recognise_patterns(graph);
     prune(graph);
     guard_roots(graph);
+    mark_products_of_squares(graph);
     mark_rounded_values(graph);
     mark_last_uses(graph);
     return graph;

@@ -1,11 +1,12 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "base/format.hpp"
 #include "ferry/autocast.hpp"
-#include "onnx/precision.hpp"
+#include "onnx/graph.hpp"
 #include "ops/expr.hpp"
 
 namespace ferry {
@@ -29,7 +30,12 @@ class InputCheck {
  public:
   /// `values` holds the cells' values.
   InputCheck(const onnx::Graph& graph, const std::vector<Tensor>& values)
-      : cast_(onnx::cast_of(graph, values)), may_be_cast_(!graph.has_weights_for_f16) {}
+      : may_be_cast_(!graph.has_weights_for_f16) {
+    for (const onnx::Cell& param : graph.params) {
+      const DType dtype = values[param.value].dtype();
+      if (dtype != DType::f32 || (param.dtype != dtype && !param.needs_f32)) working_.insert(dtype);
+    }
+  }
 
   void operator()(const OnnxPort& port, const Tensor& x) {
     const auto refuse = [&](const std::string& reason) {
@@ -57,11 +63,12 @@ class InputCheck {
     // `gpu` turns f64 into f32, and under an Autocast the layers before this one give its dtype.
     if (declared == DType::f64 && given == DType::f32) return true;
     if (declared == DType::f32 && given == Autocast::current()) return true;
-    return is_floating(declared) && (given == cast_ || (may_be_cast_ && core::is_half(given)));
+    return is_floating(declared) &&
+           (working_.contains(given) || (may_be_cast_ && core::is_half(given)));
   }
 
-  std::optional<DType> cast_;
-  bool may_be_cast_;  ///< Though no weight shows it.
+  std::set<DType> working_;  ///< Of the parameters, which a cast may have changed.
+  bool may_be_cast_;         ///< Though no weight shows it.
   std::map<std::string, Binding> sizes_;
 };
 

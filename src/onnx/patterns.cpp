@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ferry/derivatives.hpp"
 #include "ferry/normalisation.hpp"
 #include "onnx/lowering.hpp"
 #include "onnx/matcher.hpp"
@@ -142,6 +143,37 @@ Rewrite attention_rewrite() {
           }};
 }
 
+/// The sigmoid underflows long before its logarithm does.
+template <int sign>
+Rewrite log_sigmoid_rewrite() {
+  const Pattern sigmoid = op("Sigmoid", {any("x")});
+  return {"LogSigmoid",
+          op("Log", {sign > 0 ? sigmoid : op("Sub", {number(1), sigmoid})}),
+          {"x"},
+          [](const Matcher&, const Match&) -> Lowering {
+            return [](const Call& call) { return log_sigmoid(sign * call[0]); };
+          }};
+}
+
+/// The core of atan2, which has a slope where the quotient is infinite too.
+Rewrite arctangent_rewrite() {
+  return {"Atan2",
+          op("Atan", {op("Div", {any("y"), any("x")})}, "angle"),
+          {"y", "x"},
+          [](const Matcher& matcher, const Match& match) -> Lowering {
+            return [own = matcher.producer(match.at("angle")).lowering](const Call& call) {
+              const Tensor ratio = call[0] / call[1];
+              const Tensor y = broadcast_to(call[0], ratio.shape()),
+                           x = broadcast_to(call[1], ratio.shape());
+              const Tensor angle = own(Call({{ratio, false}}, 1, ratio.device())).tensors[0];
+              return custom_gradient(angle, {y, x}, [=](const Tensor& g) {
+                const Tensor length = x * x + y * y, share = g / where(length == 0, 1, length);
+                return std::vector{share * x, -share * y};
+              });
+            };
+          }};
+}
+
 /// A dense layer adds its bias before it rounds.
 Rewrite dense_rewrite() {
   return {"MatMul",
@@ -181,7 +213,8 @@ void recognise_patterns(Graph& graph) {
   // Attention goes first: it reads a Softmax's attributes, which a rewritten one does not have.
   for (const Rewrite& rewrite :
        {attention_rewrite(), softmax_rewrite(), log_softmax_rewrite(), layer_norm_rewrite(),
-        exact_gelu_rewrite(), tanh_gelu_rewrite(), dense_rewrite()}) {
+        exact_gelu_rewrite(), tanh_gelu_rewrite(), log_sigmoid_rewrite<1>(),
+        log_sigmoid_rewrite<-1>(), arctangent_rewrite(), dense_rewrite()}) {
     for (Node& node : graph.nodes) try_rewrite(node, rewrite, matcher);
   }
 }

@@ -1,6 +1,7 @@
 #include "onnx/precision.hpp"
 
 #include <algorithm>
+#include <cctype>
 
 #include "ferry/autocast.hpp"
 #include "ops/expr.hpp"
@@ -34,6 +35,18 @@ std::vector<bool> downstream_of_products(const Graph& graph) {
   return marks;
 }
 
+bool is_outer_einsum(const Node& node) {
+  if (node.type != "Einsum") return false;
+  const std::string_view equation = node.proto->attribute("equation")->texts[0];
+  const size_t arrow = equation.find("->");
+  const std::string_view terms = equation.substr(0, arrow);
+  return std::ranges::all_of(terms, [&](char label) {
+    if (std::isalpha(static_cast<unsigned char>(label)) == 0) return true;
+    return arrow == std::string_view::npos ? std::ranges::count(terms, label) == 1
+                                           : equation.find(label, arrow) != std::string_view::npos;
+  });
+}
+
 bool has_weights(const Graph& graph, const Node& node) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     if (is_factor(node, i) && graph.values[node.inputs[i]].is_stored_view) return true;
@@ -56,6 +69,17 @@ std::vector<bool> unfinished_values(const Graph& graph) {
     }
   }
   return marks;
+}
+
+/// The narrowest dtype that a weight has been given since it was loaded.
+std::optional<DType> cast_of(const Graph& graph, const std::vector<Tensor>& values) {
+  std::optional<DType> narrowest;
+  for (const Cell& param : graph.params) {
+    const DType dtype = values[param.value].dtype();
+    if (dtype == param.dtype || (param.needs_f32 && dtype == DType::f32)) continue;
+    if (!narrowest || size_of(dtype) < size_of(*narrowest)) narrowest = dtype;
+  }
+  return narrowest;
 }
 
 }  // namespace
@@ -98,6 +122,9 @@ void mark_precise_products(Graph& graph) {
       mark_all(node->inputs, makes_angle);
     }
   }
+  for (size_t value = 0; value < makes_angle.size(); ++value)
+    graph.values[value].makes_angle = makes_angle[value];
+  for (Node& node : graph.nodes) node.is_precise = node.is_precise || is_outer_einsum(node);
 }
 
 void mark_rounded_values(Graph& graph) {
@@ -122,16 +149,6 @@ void mark_rounded_values(Graph& graph) {
           (is_multiplied[output] && is_downstream[output]) || (is_layer && !is_unfinished[output]);
     }
   }
-}
-
-std::optional<DType> cast_of(const Graph& graph, const std::vector<Tensor>& values) {
-  std::optional<DType> narrowest;
-  for (const Cell& param : graph.params) {
-    const DType dtype = values[param.value].dtype();
-    if (dtype == param.dtype || param.needs_f32) continue;
-    if (!narrowest || size_of(dtype) < size_of(*narrowest)) narrowest = dtype;
-  }
-  return narrowest;
 }
 
 Precision::Precision(const Graph& graph, const std::vector<Tensor>& values)

@@ -47,7 +47,4 @@ class Precision {
   std::vector<bool> is_real_;
 };
 
-/// The narrowest dtype that a weight has been given since it was loaded. `values` holds the cells'.
-std::optional<DType> cast_of(const Graph& graph, const std::vector<Tensor>& values);
-
 }  // namespace ferry::onnx

@@ -88,7 +88,8 @@ void read_type(std::string_view message, ValueInfoProto& info) {
   }
 }
 
-void read_metadata(std::string_view message, ValueInfoProto& info) {
+/// Sets `found` to the value of an entry of metadata, if that has this key.
+void read_metadata(std::string_view message, std::string_view wanted, std::string_view& found) {
   std::string_view key, value;
   for (FieldReader field(message); field.next();) {
     switch (field.key()) {
@@ -96,7 +97,7 @@ void read_metadata(std::string_view message, ValueInfoProto& info) {
       case delimited(2): value = field.bytes(); break;
     }
   }
-  if (key == "pkg.torch.export.graph_signature.InputSpec.kind") info.pytorch_kind = value;
+  if (key == wanted) found = value;
 }
 
 ValueInfoProto value_info_from(std::string_view message) {
@@ -105,7 +106,12 @@ ValueInfoProto value_info_from(std::string_view message) {
     switch (field.key()) {
       case delimited(1): info.name = field.bytes(); break;
       case delimited(2): read_type(field.bytes(), info); break;
-      case delimited(4): read_metadata(field.bytes(), info); break;
+      case delimited(4): {
+        const std::string_view entry = field.bytes();
+        read_metadata(entry, "pkg.torch.export.graph_signature.InputSpec.kind", info.pytorch_kind);
+        read_metadata(entry, "pkg.onnxscript.optimizer.folded_from", info.folded_from);
+        break;
+      }
     }
   }
   return info;
@@ -162,7 +168,8 @@ GraphProto graph_from(std::string_view message, int depth) {
     throw Malformed(fmt::format("its graphs are nested more than {} deep", deepest_nesting));
   }
   GraphProto graph;
-  auto& [nodes, initialisers, inputs, outputs, inner_values, has_sparse_initialisers] = graph;
+  auto& [nodes, initialisers, inputs, outputs, inner_values, has_sparse_initialisers, signature] =
+      graph;
   for (FieldReader field(message); field.next();) {
     switch (field.key()) {
       case delimited(1): nodes.push_back(node_from(field.bytes(), depth)); break;
@@ -171,6 +178,9 @@ GraphProto graph_from(std::string_view message, int depth) {
       case delimited(12): outputs.push_back(value_info_from(field.bytes())); break;
       case delimited(13): inner_values.push_back(value_info_from(field.bytes())); break;
       case delimited(15): has_sparse_initialisers = true; break;
+      case delimited(16):
+        read_metadata(field.bytes(), "pkg.torch.export.ExportedProgram.graph_signature", signature);
+        break;
     }
   }
   return graph;

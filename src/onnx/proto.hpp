@@ -56,8 +56,9 @@ struct ValueInfoProto {
   int type = 0;
   std::optional<std::vector<OnnxAxis>> shape;
   std::string_view container;  ///< "sequence" or the like, if it is no tensor.
-  /// What PyTorch's exporter says that a stored tensor was: "PARAMETER", "BUFFER" or the like.
-  std::string_view pytorch_kind;
+  // PyTorch's newer exporter says what a stored tensor was, as "PARAMETER" or "BUFFER"; or lists,
+  // in quotes, the values that it was worked out from.
+  std::string_view pytorch_kind, folded_from;
 };
 
 struct GraphProto {
@@ -65,6 +66,7 @@ struct GraphProto {
   std::vector<TensorProto> initialisers;
   std::vector<ValueInfoProto> inputs, outputs, inner_values;
   bool has_sparse_initialisers = false;
+  std::string_view pytorch_signature;  ///< With "PARAMETER target='fc.weight'" for each parameter.
 };
 
 struct ModelProto {

@@ -46,8 +46,9 @@ class Survey {
       const Uses later = uses_[output];
       for_each_input(node, [&](int input, Role role) {
         if (role != Role::data) return;
-        for (bool Uses::*use : {&Uses::as_number, &Uses::as_weight, &Uses::as_bias, &Uses::as_table,
-                                &Uses::as_epsilon, &Uses::needs_f32}) {
+        for (bool Uses::*use :
+             {&Uses::as_number, &Uses::as_weight, &Uses::as_bias, &Uses::as_lone_bias,
+              &Uses::as_table, &Uses::as_epsilon, &Uses::needs_f32}) {
           uses_[input].*use |= later.*use;
         }
         must_not_be_zero_[input] = must_not_be_zero_[input] || must_not_be_zero_[output];
@@ -75,9 +76,20 @@ class Survey {
     if (node.type != "Add") return;
     for (const int side : {0, 1}) {
       Uses& addend = uses_[node.inputs[side]];
-      addend.as_bias |= is_layer_output(node.inputs[1 - side]);
+      const int other = node.inputs[1 - side];
+      addend.as_bias |= is_layer_output(other);
+      addend.as_lone_bias |=
+          is_layer_output(other) && may_have_one_output(graph_.nodes[producers_[other]]);
       addend.as_epsilon |= must_not_be_zero_[node.outputs[0]];
     }
+  }
+
+  bool may_have_one_output(const Node& layer) const {
+    if (layer.inputs.size() != 2) return false;
+    const Tensor& weight = graph_.values[layer.inputs[1]].tensor;
+    if (!weight.has_value() || weight.rank() < 2) return true;
+    if (layer.type == "Conv") return weight.size(0) == 1;
+    return weight.size(1) == 1 || (layer.type != "MatMul" && weight.size(0) == 1);
   }
 
   bool is_layer_output(int value) const {

@@ -6,11 +6,12 @@ namespace ferry::onnx {
 
 /// What a graph does with a value, itself or through views of it.
 struct Uses {
-  bool on_host = false;    ///< A size or a branch follows from it.
-  bool as_number = false;  ///< It is more than compared, or cast to an integer or boolean.
-  bool as_weight = false;  ///< Of a product, a norm or the like.
-  bool as_bias = false;    ///< Added to the output of a layer with weights.
-  bool as_table = false;   ///< Its rows are looked up.
+  bool on_host = false;       ///< A size or a branch follows from it.
+  bool as_number = false;     ///< It is more than compared, or cast to an integer or boolean.
+  bool as_weight = false;     ///< Of a product, a norm or the like.
+  bool as_bias = false;       ///< Added to the output of a layer with weights.
+  bool as_lone_bias = false;  ///< The same, of a layer that may have one output and has no other.
+  bool as_table = false;      ///< Its rows are looked up.
   bool as_epsilon =
       false;               ///< Added to what is then a divisor, or has its root or logarithm taken.
   bool needs_f32 = false;  ///< As a weight, in a precise product or a norm over channels.

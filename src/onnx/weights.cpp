@@ -1,17 +1,12 @@
-// Few files say which of their tensors were trained, so that is judged from their uses and values.
+// Reads the stored tensors, and makes each a constant, a Param or a State.
 
 #include <algorithm>
-#include <cctype>
-#include <cmath>
 #include <cstring>
-#include <unordered_map>
 
-#include "ferry/elementwise.hpp"
-#include "ferry/reductions.hpp"
 #include "ferry/views.hpp"
 #include "nn/precision.hpp"
+#include "onnx/judge.hpp"
 #include "onnx/source.hpp"
-#include "onnx/uses.hpp"
 #include "tensor/data.hpp"
 
 namespace ferry::onnx {
@@ -68,78 +63,6 @@ Tensor turned_channels_last(const Tensor& kernel) {
                  core::joined({0, last}, core::subshape(core::row_major_order(last), 1, last)));
 }
 
-/// Infinities, or only the values that switch elements on and off. A table that training has
-/// touched has more than two.
-bool is_mask(const Tensor& x, const Uses& uses) {
-  if (uses.as_weight) return false;
-  const auto low = min(x).item<double>(), high = max(x).item<double>();
-  if (std::isinf(low) || std::isinf(high)) return true;
-  if (low == high) return low <= -1e4;
-  const bool is_added = (high == 0 && low <= -100) || (low == 0 && high >= 100);
-  const bool is_multiplied = low == 0 && high == 1 && x.rank() > 1 && !uses.as_table;
-  return (is_added || is_multiplied) && sum((x != low) & (x != high)).item<int64_t>() == 0;
-}
-
-/// As "visual.logit_scale", and not "onnx::Mul_12", "/norm/Constant" or "417".
-bool is_attribute_path(std::string_view name) {
-  const auto is_part = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '.'; };
-  const auto is_letter = [](unsigned char c) { return std::isalpha(c) != 0; };
-  return std::ranges::all_of(name, is_part) && std::ranges::any_of(name, is_letter) &&
-         name[0] != '_';
-}
-
-/// Tells the learned tensors from the others, by the habits of the file's exporter.
-class Judge {
- public:
-  /// The graph still has its Constant nodes.
-  Judge(const Graph& graph, const ModelProto& model, const std::vector<Uses>& uses) {
-    for (const auto* list : {&model.graph.inputs, &model.graph.inner_values}) {
-      for (const ValueInfoProto& info : *list) {
-        if (!info.pytorch_kind.empty()) kinds_.emplace(info.name, info.pytorch_kind);
-      }
-    }
-    bool has_weight_in[2] = {false, false};
-    for (size_t number = 0; number < uses.size(); ++number) {
-      const Value& value = graph.values[number];
-      if (uses[number].as_weight && value.tensor.has_value() && is_floating(value.tensor.dtype())) {
-        has_weight_in[value.stored != nullptr] = true;
-      }
-    }
-    keeps_weights_in_nodes_ = has_weight_in[0] && !has_weight_in[1];
-    // PyTorch's newer exporter calls its nodes "node_...".
-    keeps_literals_in_nodes_ =
-        model.producer == "pytorch" && std::ranges::any_of(graph.nodes, [](const Node& node) {
-          return node.type == "Constant" && !node.name.starts_with("node_");
-        });
-  }
-
-  bool keeps_weights_in_nodes() const { return keeps_weights_in_nodes_; }
-
-  bool was_learned(const Value& value, const Uses& uses) const {
-    const auto kind = kinds_.find(value.name);
-    if (kind != kinds_.end()) return kind->second == "PARAMETER" && !uses.as_statistic;
-    return !uses.as_statistic && uses.as_number && could_be_learned(value, uses) &&
-           !is_mask(value.tensor, uses);
-  }
-
- private:
-  bool could_be_learned(const Value& value, const Uses& uses) const {
-    const bool has_axes = value.tensor.rank() > 0, has_several = value.tensor.elements() > 1;
-    const bool is_in_layer = has_axes && (uses.as_weight || uses.as_bias);
-    if (value.stored == nullptr) {
-      if (keeps_weights_in_nodes_) return is_in_layer || has_several;
-      return is_in_layer && !uses.needs_f32;
-    }
-    if (is_in_layer || has_several) return true;
-    // Exporters store literals such as 0.5 in the same way as weights.
-    return !uses.as_epsilon && ((has_axes && uses.in_weight_role) ||
-                                (keeps_literals_in_nodes_ && is_attribute_path(value.name)));
-  }
-
-  std::unordered_map<std::string_view, std::string_view> kinds_;
-  bool keeps_weights_in_nodes_, keeps_literals_in_nodes_;
-};
-
 Cell::Former former_role(const Value& value, const Uses& uses) {
   const int64_t most_in_constant = uses.in_weight_role || uses.as_statistic ? 0 : 1;
   if (value.stored == nullptr || value.tensor.rank() == 0 ||
@@ -172,8 +95,10 @@ void choose_cells(Graph& graph, const Judge& judge, const std::vector<Uses>& all
     if (!tensor.has_value() || !is_floating(tensor.dtype()) || uses.on_host ||
         tensor.elements() == 0)
       continue;
+    const bool is_embedding = uses.as_table && tensor.rank() > 1;
     // Only a layer's weights gain from being halves. Any other table takes part in f32 arithmetic.
-    const bool may_be_half = (uses.as_weight || uses.as_bias || uses.as_table) && !uses.needs_f32;
+    const bool may_be_half =
+        (uses.as_weight || uses.as_bias || is_embedding) && !uses.needs_f32 && !value.makes_angle;
     const Cell cell = {number, tensor.dtype(), !may_be_half,
                        former_role(value, former_uses[original_of(graph, number)])};
     if (judge.was_learned(value, uses)) {
@@ -195,10 +120,12 @@ void choose_cells(Graph& graph, const Judge& judge, const std::vector<Uses>& all
 void separate_equal_weights(Graph& graph, const ModelProto& model) {
   if (model.producer != "pytorch") return;
   std::erase_if(graph.nodes, [&](const Node& node) {
-    // The exporter's own Identity nodes have no scope in their names, and give a parameter's.
+    // The exporter's own Identity nodes have no scope in their names. One that gives a parameter's
+    // name stands for that; the others are further uses of a weight that was folded for each.
     if (node.type != "Identity" || !node.name.starts_with("Identity_") || node.inputs.size() != 1 ||
         node.outputs.size() != 1 || node.inputs[0] == absent || node.outputs[0] == absent ||
-        graph.values[node.inputs[0]].stored == nullptr) {
+        graph.values[node.inputs[0]].stored == nullptr ||
+        !is_attribute_path(graph.values[node.outputs[0]].name)) {
       return false;
     }
     Value& copy = graph.values[node.outputs[0]];

@@ -3,6 +3,7 @@
 #include "base/forks.hpp"
 #include "base/format.hpp"
 #include "cpu/cpu.hpp"
+#include "ferry/derivatives.hpp"
 #include "ferry/elementwise.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/promotion.hpp"
@@ -61,17 +62,14 @@ Kernel traced_kernel(const Body& f, const std::vector<DType>& dtypes) {
           trace.has_gradient_rules()};
 }
 
-/// Runs `f` operation by operation, so that the tapes see its rules for gradients.
-Tensor call_unfused(const Body& f, const Arguments& arguments, std::span<const core::Term> terms,
-                    DType dtype) {
+/// The kernel's `result`, with the gradient that `f` has when it runs operation by operation.
+Tensor with_gradient_of(const Body& f, const Arguments& arguments,
+                        std::span<const core::Term> terms, const Tensor& result) {
   std::vector<Tensor> values;
   values.reserve(terms.size());
-  for (const core::Term& term : terms) {
-    // As a Map of all the tensors, each has the shape that they broadcast to.
-    const DType wide = core::is_half(term.dtype()) ? DType::f32 : term.dtype();
-    values.push_back(arguments.apply(term.builder->cast(term, wide)));
-  }
-  return f(values).to(dtype);
+  // As a Map of all the tensors, each has the shape that they broadcast to.
+  for (const core::Term& term : terms) values.push_back(arguments.apply(term));
+  return custom_gradient(result, {f(values)}, [](const Tensor& g) { return std::vector{g}; });
 }
 
 }  // namespace
@@ -124,8 +122,8 @@ Tensor Pointwise::call(std::initializer_list<TensorOrNumber> values) const {
   terms.reserve(values.size());
   for (const TensorOrNumber& value : values)
     terms.push_back(arguments.add(value, dtypes[terms.size()]));
-  if (!fuses) return call_unfused(definition_->f, arguments, terms, kernel.map.expr->dtype());
-  return arguments.apply(arguments.expr.splice(*kernel.map.expr, terms)[0]);
+  Tensor result = arguments.apply(arguments.expr.splice(*kernel.map.expr, terms)[0]);
+  return fuses ? result : with_gradient_of(definition_->f, arguments, terms, result);
 }
 
 }  // namespace ferry

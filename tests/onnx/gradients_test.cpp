@@ -63,6 +63,32 @@ TEST(ImportedGradients, ArePyTorchsAtZeros) {
            .node("ReduceMean", {"s"}, "m", rows)
            .node("Sqrt", {"m"}, "y"),
        {0, 0, -0.5, 0.5}},
+      {"a distance by a product",
+       squares()
+           .node("Transpose", {"m"}, "t")
+           .node("MatMul", {"t", "m"}, "p")
+           .node("Sub", {"p", "p"}, "d")
+           .node("Sqrt", {"d"}, "y"),
+       {0, 0, 0, 0}},
+      {"min of all", start().node("ReduceMin", {"x"}, "y"), {0.5, 0.5, 0, 0}},
+      {"atan2",
+       start().node("Div", {"two", "x"}, "q").node("Atan", {"q"}, "y"),
+       {-0.5, -0.5, -2. / 13, -0.1}},
+      {"logsigmoid",
+       start()
+           .stored("far", full({}, -200))
+           .node("Add", {"x", "far"}, "a")
+           .node("Sigmoid", {"a"}, "s")
+           .node("Log", {"s"}, "y"),
+       {1, 1, 1, 1}},
+      {"clamp as Max",
+       start().part(1, Message()
+                           .text(1, "x")
+                           .text(1, "zero")
+                           .text(2, "y")
+                           .text(3, "node_clamp_1")
+                           .text(4, "Max")),
+       {1, 1, 1, 1}},
       {"a plain root", start().node("Sqrt", {"x"}, "y"), {inf, inf, 0.5 / std::sqrt(3), 0.25}},
       {"clamp", start().node("Clip", {"x", "zero"}, "y"), {1, 1, 1, 1}},
       {"maximum", start().node("Max", {"x", "zero"}, "y"), {0.5, 0.5, 1, 1}},
@@ -116,6 +142,7 @@ TEST(ImportedParameters, AreNotMasks) {
     EXPECT_EQ(parameters_of(model), Words{"w"}) << low;
     EXPECT_EQ(paths_of(model), Words({"w", "t"}));
   }
+  EXPECT_EQ(parameters_of(with_table("Add", {1, -1e9, 1, 1}).load()), Words{"w"});
   EXPECT_EQ(parameters_of(with_table("Mul", {1, 0, 1, 1}).load()), Words{"w"});
   for (const std::vector<float>& table :
        {std::vector<float>{0, 0, 0, 0}, {0, -1, 0, 0}, {0, -1e4, 0.5, 0}}) {
@@ -179,21 +206,27 @@ TEST(ImportedParameters, FollowWhatPyTorchsExportersSay) {
   GraphWriter old = GraphWriter()
                         .input("x", {"2"})
                         .stored("logit_scale", full({}, 2.6))
-                        .stored("onnx::Mul_7", full({}, 3))
+                        .stored("onnx::Mul_7", full({2}, 3))
                         .stored("first.gain", ones({2}));
-  constant(old, "half", full({}, 0.5));
+  constant(old, "/Constant_output_0", full({2}, 0.5));
+  old.part(1, Message()
+                  .text(1, "onnx::Mul_7")
+                  .text(2, "onnx::Mul_9")
+                  .text(3, "Identity_1")
+                  .text(4, "Identity"));
   old.part(1, Message()
                   .text(1, "first.gain")
                   .text(2, "second.gain")
                   .text(3, "Identity_0")
                   .text(4, "Identity"));
   std::string last = "x";
-  for (const char* name : {"logit_scale", "onnx::Mul_7", "half", "first.gain", "second.gain"}) {
+  for (const char* name : {"logit_scale", "onnx::Mul_7", "onnx::Mul_9", "/Constant_output_0",
+                           "first.gain", "second.gain"}) {
     old.node("Mul", {last, name}, last + "'");
     last += "'";
   }
   EXPECT_EQ(parameters_of(from_pytorch(old.output(last))),
-            Words({"logit_scale", "first.gain", "second.gain"}));
+            Words({"logit_scale", "onnx::Mul_7", "first.gain", "second.gain"}));
 
   GraphWriter recent = GraphWriter()
                            .input("x", {"2"})
@@ -204,8 +237,18 @@ TEST(ImportedParameters, FollowWhatPyTorchsExportersSay) {
         Message().text(1, "pkg.torch.export.graph_signature.InputSpec.kind").text(2, kind);
     recent.part(13, Message().text(1, name).part(4, entry));
   }
-  recent.node("Mul", {"x", "gain"}, "a").node("Add", {"a", "table"}, "y").output("y");
-  EXPECT_EQ(parameters_of(from_pytorch(recent)), Words{"gain"});
+  for (const auto& [name, sources] :
+       {std::pair("exp", "['val_0', 'm.t']"), std::pair("angles", "['m.freq']")}) {
+    const Message entry =
+        Message().text(1, "pkg.onnxscript.optimizer.folded_from").text(2, sources);
+    recent.part(13, Message().text(1, name).part(4, entry));
+  }
+  const std::string signature = "p_m_t: PARAMETER target='m.t'\nb_m_freq: BUFFER target='m.freq'";
+  recent.part(
+      16, Message().text(1, "pkg.torch.export.ExportedProgram.graph_signature").text(2, signature));
+  recent.stored("exp", full({}, 3)).stored("angles", Tensor({0.1F, 0.2F}, {2}));
+  recent.node("Mul", {"x", "gain"}, "a").node("Sum", {"a", "table", "exp", "angles"}, "y");
+  EXPECT_EQ(parameters_of(from_pytorch(recent.output("y"))), Words({"gain", "exp"}));
 }
 
 }  // namespace

@@ -63,6 +63,34 @@ std::vector<Case> cases() {
                 "p"),
        {200, -200},
        {1, -1}},
+      {"squares that a product adds up",
+       dividing(first_layer()
+                    .stored("mean", full({2, 1}, 0.5))
+                    .node("Mul", {"p", "p"}, "s")
+                    .node("MatMul", {"s", "mean"}, "v"),
+                "p"),
+       {300, -300},
+       {1, -1}},
+      {"a table of numbers near 1",
+       first_layer()
+           .stored("table", Tensor({0.9999F, 0.5F}, {2}))
+           .stored("row", integers({0}))
+           .stored("one", ones({}))
+           .node("Gather", {"table", "row"}, "a")
+           .node("Sub", {"one", "a"}, "b")
+           .node("Div", {"p", "b"}, "y"),
+       {1, 1},
+       {9998, 9998}},
+      {"an outer product by Einsum",
+       GraphWriter()
+           .input("x", {"1", "2"})
+           .stored("slope", full({1}, 0.5))
+           .stored("far", full({}, 1000))
+           .node("Add", {"x", "far"}, "t")
+           .node("Einsum", {"slope", "t"}, "s", {text_attribute("equation", "h,hj->hj")})
+           .node("Softmax", {"s"}, "y"),
+       {1, 2},
+       {0.37754, 0.62246}},
       {"exponentials",
        first_layer()
            .node("Exp", {"p"}, "e")
@@ -160,6 +188,18 @@ TEST(HalfModel, DoesSoInAFileOfHalvesToo) {
     EXPECT_TRUE(holds(y, {1, -1}));
   });
   EXPECT_EQ(f32(model)(ones({1, 2})).dtype(), DType::f32);
+}
+
+TEST(HalfModel, TakesInputsOfItsWeightsDtype) {
+  const OnnxModel model = GraphWriter()
+                              .input("x", {"1", "2"})
+                              .stored("w", ones({2, 1}, DType::f16))
+                              .node("Cast", {"w"}, "v", {integer_attribute("to", onnx_float)})
+                              .node("MatMul", {"x", "v"}, "y")
+                              .output("y")
+                              .load();
+  EXPECT_TRUE(holds(f16(model)(ones({1, 2}, DType::f16)), {2}));
+  EXPECT_TRUE(holds(f64(model)(ones({1, 2}, DType::f64)), {2}));
 }
 
 TEST(HalfModel, KeepsPositionsExact) {

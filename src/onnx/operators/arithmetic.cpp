@@ -50,12 +50,25 @@ Tensor subtract(In a, In b) { return a - b; }
 Tensor multiply(In a, In b) { return a * b; }
 Tensor divide(In a, In b) { return is_floating(a.dtype()) ? a / b : quotient(a, b); }
 
-/// Equal arguments share the gradient, as they do in PyTorch.
-template <Tensor (*pick)(const TensorOrNumber&, const TensorOrNumber&)>
-Tensor extreme_of(In a, In b) {
+using Pick = Tensor (*)(const TensorOrNumber&, const TensorOrNumber&);
+
+template <Pick pick>
+Tensor first_of_equals(In a, In b) {
+  return pick(a, b);
+}
+
+template <Pick pick>
+Tensor share_of_equals(In a, In b) {
   static const Pointwise f(
       [](In x, In y) { return where((x == y) & isfinite(x), x + (y - x) / 2, pick(x, y)); });
   return is_floating(a.dtype()) && Tape::any_is_active() ? f(a, b) : pick(a, b);
+}
+
+/// In PyTorch equal arguments of `maximum` share the gradient, and a bound of `clamp` gets none.
+template <Pick pick>
+Lowering prepare_extreme(Attributes& attributes) {
+  const bool clamps = attributes.is_named_after("clamp") || attributes.is_named_after("clip");
+  return clamps ? folded<first_of_equals<pick>> : folded<share_of_equals<pick>>;
 }
 
 Tensor equal(In a, In b) { return a == b; }
@@ -242,9 +255,9 @@ Operators arithmetic_operators() {
       {"LessOrEqual", 12, "xx", binary<less_or_equal>},
       {"Log", 6, "x", unary<log>},
       {"Log1p", 29, "x", unary<log1p>},
-      {"Max", 6, "x*", plain<folded<extreme_of<maximum>>>},
+      {"Max", 6, "x*", prepare_extreme<maximum>},
       {"Mean", 6, "x*", plain<average>},
-      {"Min", 6, "x*", plain<folded<extreme_of<minimum>>>},
+      {"Min", 6, "x*", prepare_extreme<minimum>},
       {"Mod", 10, "xx", prepare_remainder},
       {"Mul", 6, "xx", binary<multiply>},
       {"Neg", 6, "x", unary<negative>},

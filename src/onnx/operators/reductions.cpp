@@ -1,3 +1,4 @@
+#include "ferry/derivatives.hpp"
 #include "onnx/lowering.hpp"
 
 namespace ferry::onnx {
@@ -35,6 +36,16 @@ Tensor extremes(const Tensor& x, const Integers& axes) {
   return broadcast_to(extreme(x.dtype(), is_max), total(x, axes).shape());
 }
 
+/// The same, but equal elements share the gradient.
+template <bool is_max>
+Tensor shared_extremes(const Tensor& x, const Integers& axes) {
+  const Tensor y = extremes<is_max>(stop_gradient(x), axes);
+  return custom_gradient(y, {x}, [=](const Tensor& g) {
+    const Tensor is_extreme = (x == y) | isnan(x);
+    return std::vector{where(is_extreme, g / total(is_extreme, axes), 0)};
+  });
+}
+
 /// No primitive multiplies along an axis, so its two halves are multiplied until one is left.
 Tensor multiplied(const Tensor& input, const Integers& axes) {
   if (input.elements() == 0) return ones_like(total(input, axes));
@@ -64,6 +75,17 @@ Lowering reduction(Attributes& attributes) {
     }
     return reshape(f(x, axes).to(x.dtype()), shape);
   };
+}
+
+/// Of PyTorch's functions only `max` along one axis, which also gives a position, picks one of
+/// equals.
+template <bool is_max>
+Lowering prepare_extremes(Attributes& attributes) {
+  const bool has_axes = attributes.has("axes") || attributes.has_input(1);
+  const bool shares = !has_axes || attributes.is_named_after(is_max ? "amax" : "amin") ||
+                      attributes.is_named_after("norm");
+  return shares ? reduction<shared_extremes<is_max>>(attributes)
+                : reduction<extremes<is_max>>(attributes);
 }
 
 template <Tensor (*f)(const Tensor&, const ReduceOptions&)>
@@ -103,9 +125,9 @@ Operators reduction_operators() {
       {"ReduceL2", 1, "xH", reduction<l2>},
       {"ReduceLogSum", 1, "xH", reduction<log_sum>},
       {"ReduceLogSumExp", 1, "xH", reduction<log_sum_exp>},
-      {"ReduceMax", 1, "xH", reduction<extremes<true>>},
+      {"ReduceMax", 1, "xH", prepare_extremes<true>},
       {"ReduceMean", 1, "xH", reduction<average>},
-      {"ReduceMin", 1, "xH", reduction<extremes<false>>},
+      {"ReduceMin", 1, "xH", prepare_extremes<false>},
       {"ReduceProd", 1, "xH", reduction<multiplied>},
       {"ReduceSum", 1, "xH", reduction<total, 13>},
       {"ReduceSumSquare", 1, "xH", reduction<squares>},
