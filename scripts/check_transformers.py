@@ -67,7 +67,11 @@ def decoder(model: torch.nn.Module) -> Case:
 
 def llama() -> Case:
     config = transformers.LlamaConfig(
-        vocab_size=VOCABULARY, num_attention_heads=4, num_key_value_heads=2, use_cache=False, **SIZES
+        vocab_size=VOCABULARY,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        use_cache=False,
+        **SIZES,
     )
     return decoder(transformers.LlamaForCausalLM(config))
 
@@ -93,7 +97,12 @@ def t5() -> Case:
 
 def clip() -> Case:
     config = transformers.CLIPConfig(
-        text_config={"vocab_size": VOCABULARY, "eos_token_id": 2, "num_attention_heads": 4, **SIZES},
+        text_config={
+            "vocab_size": VOCABULARY,
+            "eos_token_id": 2,
+            "num_attention_heads": 4,
+            **SIZES,
+        },
         vision_config={"image_size": 32, "patch_size": 8, "num_attention_heads": 4, **SIZES},
         projection_dim=32,
     )
@@ -204,7 +213,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(CASES))
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--driver", default=Path(__file__).parents[1] / "build/tests/run_precisions")
+    parser.add_argument(
+        "--driver", default=Path(__file__).parents[1] / "build/tests/run_precisions"
+    )
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()

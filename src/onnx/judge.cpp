@@ -91,10 +91,11 @@ Judge::Judge(const Graph& graph, const ModelProto& model, const std::vector<Uses
 
 void Judge::read_statements(const GraphProto& graph) {
   const std::unordered_set<std::string_view> parameters = parameters_in(graph.pytorch_signature);
+  const bool is_legible = contains(graph.pytorch_signature, ": USER_INPUT");
   for (const auto* list : {&graph.inputs, &graph.inner_values}) {
     for (const ValueInfoProto& info : *list) {
       if (!info.pytorch_kind.empty()) stated_.emplace(info.name, info.pytorch_kind == "PARAMETER");
-      if (info.folded_from.empty() || parameters.empty()) continue;
+      if (info.folded_from.empty() || !is_legible) continue;
       bool has_parameter = false;
       for (std::string_view rest = info.folded_from; !rest.empty() && !has_parameter;) {
         has_parameter = parameters.contains(take_quoted(rest));

@@ -243,7 +243,8 @@ TEST(ImportedParameters, FollowWhatPyTorchsExportersSay) {
         Message().text(1, "pkg.onnxscript.optimizer.folded_from").text(2, sources);
     recent.part(13, Message().text(1, name).part(4, entry));
   }
-  const std::string signature = "p_m_t: PARAMETER target='m.t'\nb_m_freq: BUFFER target='m.freq'";
+  const std::string signature =
+      "p_m_t: PARAMETER target='m.t'\nb_m_freq: BUFFER target='m.freq'\nx: USER_INPUT";
   recent.part(
       16, Message().text(1, "pkg.torch.export.ExportedProgram.graph_signature").text(2, signature));
   recent.stored("exp", full({}, 3)).stored("angles", Tensor({0.1F, 0.2F}, {2}));
