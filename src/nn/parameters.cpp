@@ -14,7 +14,6 @@ namespace ferry {
 namespace {
 
 using detail::Field;
-using detail::Fields;
 
 Device device_of(const Field& field) {
   if (field.tensor != nullptr) return field.tensor->device();

@@ -13,8 +13,9 @@ TEST_F(Command, KeepsItsFilesWhenOnlyAnUpdateOrTheTestLossIsNotFinite) {
   const std::string run = "train data --device cpu --batch 96 --out run ";
   json_of(run + "--epochs 1");
   const std::string good = model_in("run") + file("run/checkpoint.safetensors");
+  const std::string resume = run + "--resume --epochs 2 ";
   for (const auto& [rate, message] : cases) {
-    const Outcome outcome = ferry(run + "--resume --epochs 2 " + rate);
+    const Outcome outcome = ferry(resume + rate);
     EXPECT_EQ(outcome.status, 1);
     EXPECT_THAT(outcome.err, HasSubstr(message));
     EXPECT_TRUE(model_in("run") + file("run/checkpoint.safetensors") == good);

@@ -200,6 +200,7 @@ TEST(ReplaceFile, LeavesOtherWritersAlone) {
   EXPECT_EQ(contents_of(path), "slow");
 
   std::vector<std::jthread> writers;
+  writers.reserve(4);
   for (int i = 0; i < 4; ++i) {
     writers.emplace_back([&] {
       for (int round = 0; round < 25; ++round) EXPECT_NO_THROW(replace(path, "same"));

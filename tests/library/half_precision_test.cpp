@@ -88,7 +88,7 @@ TEST(Halves, ALayerRoundsOnlyItsOutput) {
   on_every_target(
       [](const Target& on) {
         const auto gives = [&](const auto& layer, const Shape& shape) {
-          const Tensor y =
+          Tensor y =
               on.prepare(half_layer(layer, 200, -40000, on))(f16(full(shape, 200)).to(on.device));
           EXPECT_EQ(y.dtype(), DType::f16) << layer.description();
           return y;

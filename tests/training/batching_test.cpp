@@ -12,6 +12,7 @@ namespace {
 /// The plan's groups from the last product of the backward pass on.
 std::vector<core::Group> end_of_step(const Rule& rule, int layers) {
   std::vector<Dense> model;
+  model.reserve(static_cast<std::size_t>(layers));
   for (int i = 0; i < layers; ++i) model.push_back(Dense(100 + i, 101 + i, {.bias = false}));
   const Optimiser optimiser = setup(rule, model);
   Trace trace;

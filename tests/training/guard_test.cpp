@@ -113,6 +113,7 @@ TEST(Guard, SeesEveryElementOfManyParameters) {
 
 TEST(Guard, SeesMoreParametersThanOneConcatenationTakes) {
   std::vector<Param> model;
+  model.reserve(130);
   for (int i = 0; i < 130; ++i) model.emplace_back(zeros({1}));
   const Optimiser optimiser = setup(Descent{}, model);
   for (const int place : {0, 39, 40, 129}) {
