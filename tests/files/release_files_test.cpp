@@ -62,7 +62,7 @@ TEST(ReleaseFiles, DISABLED_Write) {
 }
 
 TEST(ReleaseFiles, LoadAndGoOnAsTheyDid) {
-  for (const std::string release : {"release_0.1"}) {
+  for (const std::string release : {"release_0.1", "release_0.2"}) {
     for (const Kind& kind : kinds()) {
       const auto file = [&](const char* part) {
         return beside_program("fixtures/" + release + "/" + kind.name + "_" + part +
