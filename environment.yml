@@ -17,10 +17,14 @@ dependencies:
   - cli11
   - dlpack
   - fmt
+  - giflib
   - libexif
   - libhwy
   - libjpeg-turbo
   - libpng
+  - libtiff>=4.5
+  - libutf8proc
+  - libwebp-base
   - nlohmann_json
   - zlib
   - onednn=3.*=omp_*

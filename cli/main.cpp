@@ -112,10 +112,14 @@ void declare_data(CLI::App& command, TrainOptions& options) {
            "The test set; by default DATA's own, or a tenth of it");
   command.add_option("--label", options.label, "The CSV column, or the npy file, of the targets");
   add_list(command, "--ignore", options.ignore, "CSV columns that are not inputs");
+  add_list(command, "--keep", options.keep,
+           "CSV columns that are inputs though they look like ids");
   command
       .add_option("--decimal", options.decimal,
                   "A CSV file's decimal mark, . or , if it is in doubt")
       ->check(CLI::IsMember({".", ","}).description(""));
+  command.add_option("--dates", options.dates, "How to read 01/02/2024, if it is in doubt")
+      ->check(CLI::IsMember({"day-first", "month-first"}));
   command.add_option("--task", options.task, "By default, what the targets suggest")
       ->check(CLI::IsMember({"classification", "regression"}));
   add_count(command, "--size", options.size, "Resize images to this many pixels a side");

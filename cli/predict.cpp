@@ -2,6 +2,9 @@
 
 #include <fmt/ranges.h>
 
+#include <cstdio>
+
+#include "base/faults.hpp"
 #include "ferry/predictor.hpp"
 #include "output.hpp"
 #include "training.hpp"
@@ -24,21 +27,30 @@ Json json_of(const Prediction& prediction) {
   return json;
 }
 
+void print_line(const Prediction& prediction) {
+  fmt::print("{}\t{}{}\n", core::printable(prediction.input), core::printable(label_of(prediction)),
+             prediction.values.empty() ? fmt::format("\t{:.4f}", prediction.probability) : "");
+}
+
 }  // namespace
 
 void predict(const PredictCommand& options) {
   const Device device = chosen_device(options.device);
-  const std::vector<Prediction> predictions =
-      Predictor(options.run, device)(options.inputs, {.batch_size = options.batch});
-  if (options.json) {
+  std::vector<std::string> faults;
+  const auto note = [&](const FileError& error) { faults.emplace_back(error.what()); };
+  const std::vector<Prediction> predictions = Predictor(options.run, device)(
+      options.inputs, {.batch_size = options.batch, .on_error = note});
+  if (!options.json) {
+    for (const Prediction& prediction : predictions) print_line(prediction);
+  } else if (!predictions.empty()) {
     Json list = Json::array();
     for (const Prediction& prediction : predictions) list.push_back(json_of(prediction));
-    return print_json({{"device", device.name()}, {"predictions", std::move(list)}});
+    print_json({{"device", device.name()}, {"predictions", std::move(list)}, {"errors", faults}});
   }
-  for (const Prediction& prediction : predictions) {
-    fmt::print("{}\t{}{}\n", prediction.input, label_of(prediction),
-               prediction.values.empty() ? fmt::format("\t{:.4f}", prediction.probability) : "");
-  }
+  if (faults.empty()) return;
+  // Where both streams go to one place, the errors come last.
+  std::fflush(stdout);
+  throw core::all_faults(faults, "inputs have no prediction");
 }
 
 }  // namespace ferry::cli

@@ -14,7 +14,7 @@ struct PredictCommand {
   bool json = false;
 };
 
-/// Prints what a trained model makes of each picture or row.
+/// Prints what a trained model makes of each picture or row, and then throws if any gave nothing.
 void predict(const PredictCommand& options);
 
 }  // namespace ferry::cli

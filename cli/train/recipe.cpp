@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "table_digest.hpp"
+
 namespace ferry::cli {
 namespace {
 
@@ -37,6 +39,8 @@ DataOptions data_options(const TrainOptions& options) {
   if (!options.decimal.empty()) data.decimal = options.decimal[0];
   if (options.task == "classification") data.task = TaskKind::classification;
   if (options.task == "regression") data.task = TaskKind::regression;
+  data.keep = options.keep;
+  if (!options.dates.empty()) data.day_first = options.dates == "day-first";
   data.seed = options.seed;
   if (options.size > 0) data.size = {options.size, options.size};
   data.augment = {.min_area = augments("crop") ? 0.5 : 1,
@@ -46,10 +50,12 @@ DataOptions data_options(const TrainOptions& options) {
 }
 
 void prepare_like(const Preprocessing& earlier, DataOptions& data) {
+  data.earlier = earlier;
   if (earlier.kind != InputKind::images) return;
   if (earlier.resizes && data.size.rank() == 0) data.size = {earlier.shape[1], earlier.shape[2]};
   if (earlier.shape[0] == 1 || earlier.shape[0] == 3) data.channels = earlier.shape[0];
   data.crop = earlier.crop;
+  data.ignore_alpha = earlier.ignore_alpha;
   data.mean = earlier.mean;
   data.deviation = earlier.deviation;
 }
@@ -71,11 +77,13 @@ Shape scaled(const Shape& image, int64_t side) {
   return {scale(image[1]), scale(image[2])};
 }
 
-OpenedData open(const TrainOptions& options, const std::optional<Blueprint>& earlier) {
+OpenedData open(const TrainOptions& options, const std::optional<Blueprint>& earlier,
+                bool resumes) {
   const std::string path = options.data.empty() ? fashion_mnist_folder() : options.data;
   DataOptions wanted = data_options(options);
   const bool is_imagenet = !earlier && is_for_imagenet(options);
   if (earlier) prepare_like(earlier->preprocessing, wanted);
+  if (earlier && resumes && !wanted.task) wanted.task = earlier->preprocessing.task();
   if (is_imagenet) prepare_like_imagenet(options.model, wanted);
   OpenedData data = open_data(path, wanted);
   if (data.preprocessing.kind != InputKind::images || wanted.size.rank() > 0) return data;
@@ -114,10 +122,11 @@ void choose_duration(TrainOptions& options, int64_t samples) {
 Recipe make_recipe(TrainOptions options, const std::optional<Blueprint>& resumed) {
   const std::optional<Blueprint> earlier = resumed ? resumed : blueprint_in(options.weights);
   if (earlier && options.model.empty()) options.model = earlier->network;
-  OpenedData data = open(options, earlier);
+  OpenedData data = open(options, earlier, resumed.has_value());
   if (options.model.empty()) options.model = suitable_network(data.preprocessing);
   choose_duration(options, num_obs(data.train));
-  return {std::move(options), std::move(data)};
+  std::string digest = table_digest(data);
+  return {std::move(options), std::move(data), std::move(digest)};
 }
 
 void load_weights(Chain& model, const Recipe& recipe) {

@@ -12,6 +12,7 @@ namespace ferry::cli {
 struct Recipe {
   TrainOptions options;  ///< With a model, a batch size and a number of epochs.
   OpenedData data;
+  std::string digest;  ///< Its `table_digest`.
 
   models::Blueprint blueprint() const { return {options.model, data.preprocessing}; }
 };

@@ -11,6 +11,7 @@
 #include "ferry/parameters.hpp"
 #include "report.hpp"
 #include "settings.hpp"
+#include "table_digest.hpp"
 
 namespace ferry::cli {
 namespace {
@@ -66,13 +67,15 @@ EarlierRun::EarlierRun(std::string path) : checkpoint(std::move(path)) {
   blueprint = *found;
   settings = notes["settings"];
   samples = notes["samples"];
+  digest = notes["digest"];
   metrics = notes["metrics"];
 }
 
 void EarlierRun::check_same_data(const Recipe& recipe) const {
   // Through its text, as the saved one has been.
-  const Preprocessing now = parse_preprocessing(to_string(recipe.data.preprocessing));
+  Preprocessing now = parse_preprocessing(to_string(recipe.data.preprocessing));
   const Preprocessing& then = blueprint.preprocessing;
+  if (then.value_range.empty()) now.value_range = {};  // It need not have been saved.
   std::string difference;
   if (sample_counts(recipe.data) != samples) {
     difference = fmt::format("its samples were {}, and now there are {}", samples,
@@ -81,6 +84,9 @@ void EarlierRun::check_same_data(const Recipe& recipe) const {
     difference = "the classes differ";
   } else if (now.shape != then.shape) {
     difference = fmt::format("its samples were {}, and these are {}", then.shape, now.shape);
+  } else if (now.kind == InputKind::table && then.kind == InputKind::table) {
+    if (digest.empty() ? is_standardised(recipe.data) : digest == recipe.digest) return;
+    difference = "the rows or their order differ";
   } else if (now != then) {
     difference = "the columns or their values differ";
   } else {
@@ -98,6 +104,7 @@ void save_run(const RunFolder& folder, const Recipe& recipe, const Trainer& trai
   Metadata notes = blueprint;
   notes["settings"] = settings_text(recipe.options);
   notes["samples"] = sample_counts(recipe.data);
+  if (!recipe.digest.empty()) notes["digest"] = recipe.digest;
   notes["metrics"] = metrics.rows();
   trainer.save_checkpoint(folder.path(RunFolder::checkpoint), notes);
   folder.remove(RunFolder::started);

@@ -18,7 +18,7 @@ struct EarlierRun {
   void check_same_data(const Recipe& recipe) const;
 
   std::string checkpoint;
-  std::string settings, samples, metrics;
+  std::string settings, samples, digest, metrics;
   models::Blueprint blueprint;
 };
 

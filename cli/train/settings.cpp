@@ -20,7 +20,9 @@ void each_setting(TrainOptions& options, const Visit& visit) {
   visit("--test", options.test, may_change);
   visit("--label", options.label, may_change);
   visit("--ignore", options.ignore, may_change);
+  visit("--keep", options.keep, may_change);
   visit("--decimal", options.decimal, may_change);
+  visit("--dates", options.dates, may_change);
   visit("--task", options.task, may_change);
   visit("--size", options.size, stays);
   visit("--augment", options.augment, stays);
@@ -53,7 +55,10 @@ TrainOptions merged(TrainOptions options, const std::string& settings, const std
                     const OnChange& on_change) {
   try {
     Json saved = Json::parse(settings);
-    saved.emplace("--weights", "");  // A checkpoint need not name them.
+    // A checkpoint need not name these.
+    saved.emplace("--weights", "");
+    saved.emplace("--keep", Json::array());
+    saved.emplace("--dates", "");
     each_setting(options, [&](const char* name, auto& value, OnResume rule) {
       const Json& earlier = saved.at(name);
       if (!options.given.contains(name)) {

@@ -7,6 +7,7 @@
 #include "../output.hpp"
 #include "../training.hpp"
 #include "base/format.hpp"
+#include "columns.hpp"
 #include "run_files.hpp"
 #include "settings.hpp"
 
@@ -133,6 +134,7 @@ class Run {
     if (ranks.count() > 1)
       fmt::print(stderr, "Sharing each batch among {} ranks, over {}\n", ranks.count(), transport);
     const OpenedData& data = recipe_.data;
+    fmt::print(stderr, "{}", column_listing(data.preprocessing));
     const size_t classes = data.preprocessing.classes.size();
     fmt::print(stderr, "Training {} in {} on {} ({}): {} samples of {}, {} for testing, {}\n",
                options_.model, options_.dtype, device_.name(), device_.description(),

@@ -12,8 +12,8 @@ namespace ferry::cli {
 /// An empty text or a count of 0 is decided later, from the data or by the run that is resumed.
 struct TrainOptions {
   std::string data, test, label;
-  std::vector<std::string> ignore;
-  std::string decimal, task;
+  std::vector<std::string> ignore, keep;
+  std::string decimal, dates, task;
   int64_t size = 0;
   std::vector<std::string> augment;
   std::string model, weights;

@@ -10,12 +10,16 @@
 namespace ferry {
 
 struct ReadImageOptions {
-  int64_t channels = 3;  ///< 3 for red, green and blue, or 1 for grey. Alpha is dropped.
+  int64_t channels = 3;  ///< 3 for red, green and blue, or 1 for grey.
   Shape size = {};       ///< Height and width to resize to, after cropping to their proportions.
+  /// Gives the colours as they are stored, even where the picture is transparent, unless they are
+  /// all one grey.
+  bool ignore_alpha = false;
 };
 
-/// A JPEG, PNG or BMP file, whatever its name, turned as its EXIF data says: f32 [channels, height,
-/// width] from 0 to 1.
+/// A JPEG, PNG, WebP, GIF, TIFF, BMP or Netpbm file, whatever its name, turned as its EXIF or XMP
+/// data says: f32 [channels, height, width] from 0 to 1. A transparent picture is laid on white, or
+/// on black or grey if white would hide its outline.
 Tensor read_image(const std::string& path, const ReadImageOptions& options = {});
 /// The palette indices or grey levels of a PNG file, as i64 [height, width].
 Tensor read_mask(const std::string& path);

@@ -15,6 +15,7 @@
 #pragma GCC visibility push(default)
 namespace ferry {
 
+/// Of several arrays that were saved to one file, the first, as in NumPy.
 Tensor read_npy(const std::string& path);
 /// The same without reading it: the system fetches the parts that are used, so the file may be
 /// larger than memory. Once the file is written to, using the tensor throws a FileError. An array

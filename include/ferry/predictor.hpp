@@ -22,6 +22,9 @@ struct Prediction {
 
 struct PredictOptions {
   int64_t batch_size = 64;
+  /// If it is set, it is given each fault and none is thrown. The other pictures and rows still get
+  /// their predictions, unless a whole folder, table or array cannot be opened.
+  std::function<void(const FileError&)> on_error = {};
 };
 
 /// A model, with the preprocessing that it was trained with.
@@ -33,7 +36,8 @@ class Predictor {
   explicit Predictor(const std::string& path, const Device& device = default_device());
 
   /// One prediction for each picture or row of the files and folders, in order. It takes what
-  /// `open_inputs` takes, and throws if an output is not finite.
+  /// `open_inputs` takes, and throws one FileError that names all the inputs that cannot be read
+  /// or whose outputs are not finite.
   std::vector<Prediction> operator()(const std::vector<std::string>& paths,
                                      const PredictOptions& options = {}) const;
 
@@ -41,6 +45,9 @@ class Predictor {
   /// where grey images may lack the channel. They are scaled as an npy file's would be, but not
   /// resized. Gives f32 [n, outputs] on the model's device: each class's probability, or a
   /// regression's values in the units of its training data.
+  /// A table's rows are [n, columns], best as f64: a number as it is, a boolean as 0 or 1, a date
+  /// as seconds since 1970 in UTC, a category as its index among the column's `categories` or -1 if
+  /// it is none of them, and NaN for a missing value.
   Tensor outputs(const Tensor& samples) const;
 
   const Chain& model() const { return model_; }

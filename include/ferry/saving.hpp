@@ -16,9 +16,10 @@ using NamedTensors = std::map<std::string, Tensor>;
 /// Text that a file holds beside its tensors. It is UTF-8.
 using Metadata = std::map<std::string, std::string>;
 
-/// All of a file's tensors, on the CPU.
+/// All of a file's tensors, on the CPU. Here and wherever a model is loaded, `path` may also be the
+/// index of a sharded checkpoint, model.safetensors.index.json, whose shards lie in its folder.
 NamedTensors read_safetensors(const std::string& path);
-/// Reads only the header.
+/// Reads only the header, or those of all the shards.
 Metadata read_safetensors_metadata(const std::string& path);
 /// An existing file is replaced only once the new one is complete. The metadata gets
 /// "format": "pt", which Hugging Face's loaders ask for, unless it has a format already.

@@ -3,7 +3,9 @@
 #include <filesystem>
 
 #include "base/format.hpp"
+#include "base/json.hpp"
 #include "c/status.hpp"
+#include "data/features.hpp"
 #include "descriptions/ports.hpp"
 #include "ferry/compile.hpp"
 #include "ferry/dlpack.hpp"
@@ -22,6 +24,7 @@ struct ferry_model {
   std::vector<std::string> classes, columns;
   /// It takes tensors on any device.
   std::function<Tensors(const Tensors&)> run;
+  core::Json encodings = core::Json::array();
   std::string description = {};
 };
 
@@ -48,11 +51,12 @@ ferry_model trained_model(const std::string& path, const Device& device) {
   const Preprocessing& data = predictor.preprocessing();
   const char* output = data.task() == TaskKind::regression ? "values" : "probabilities";
   return {device,
-          {batches_of("samples", data.shape)},
+          {batches_of("samples", given_shape(data))},
           {batches_of(output, {data.outputs()})},
           data.classes,
           data.columns,
-          [=](const Tensors& inputs) { return Tensors{predictor.outputs(inputs[0])}; }};
+          [=](const Tensors& inputs) { return Tensors{predictor.outputs(inputs[0])}; },
+          core::Json::parse(to_string(data)).at("encodings")};
 }
 
 /// It must be gone before the caller has its memory back.
@@ -85,7 +89,8 @@ ferry_status ferry_model_load(const char* path, const char* device, ferry_model*
                                         {"inputs", json_of(loaded.inputs)},
                                         {"outputs", json_of(loaded.outputs)},
                                         {"classes", loaded.classes},
-                                        {"columns", loaded.columns}});
+                                        {"columns", loaded.columns},
+                                        {"encodings", loaded.encodings}});
     *model = new ferry_model(std::move(loaded));
   });
 }

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/format.hpp"
+#include "data/features.hpp"
 #include "data/inputs.hpp"
 #include "data/pixel_scale.hpp"
 #include "data/rendering.hpp"
@@ -49,11 +50,10 @@ struct Rows {
         fmt::format("{}: expected finite numbers, found {}.", name(indices[row]), *bad));
   }
 
-  /// Those of a few samples, spread evenly.
-  Tensor some_values() const {
+  /// A few of `count` positions, spread evenly.
+  Indices few_of(int64_t count) const {
     constexpr int64_t most_values = 1 << 18;
-    return array.rows(
-        spread(array.shape[0], std::max<int64_t>(most_values / sample.elements(), 2)));
+    return spread(count, std::max<int64_t>(most_values / sample.elements(), 2));
   }
 };
 
@@ -69,17 +69,20 @@ Rows as_rows(const StoredArray& array, const Namer& name) {
 }
 
 template <class Value>
-Tensor normalised(const Tensor& x, float white, const Preprocessing& preprocessing) {
-  // A table's numbers may differ only in digits that a float does not have.
+Tensor normalised(const Tensor& x, const std::vector<float>& whites,
+                  const Preprocessing& preprocessing) {
+  // Doubles may differ only in digits that a float does not have.
   using Real = std::conditional_t<std::is_same_v<Value, double>, double, float>;
   const HostBytes source(x.to(dtype_of<Value>()));
   const auto groups = std::ssize(preprocessing.mean);
-  const int64_t run = groups == 0 ? x.elements() : preprocessing.shape.elements() / groups;
+  const int64_t sample = preprocessing.shape.elements(),
+                run = groups == 0 ? sample : sample / groups;
   return host_tensor(DType::f32, x.shape(), [&](std::span<std::byte> bytes) {
     const auto* from = reinterpret_cast<const Value*>(source.bytes().data());
     auto* to = reinterpret_cast<float*>(bytes.data());
     for (int64_t start = 0, end = x.elements(); start < end; start += run) {
       const int64_t group = groups == 0 ? 0 : start / run % groups;
+      const float white = whites[start / sample];
       const Real mean = groups == 0 ? 0 : preprocessing.mean[group] * white;
       const Real deviation = groups == 0 ? white : preprocessing.deviation[group] * white;
 #pragma omp simd
@@ -88,7 +91,7 @@ Tensor normalised(const Tensor& x, float white, const Preprocessing& preprocessi
   });
 }
 
-class ArrayInputs : public Inputs {
+class ArrayInputs final : public Inputs {
  public:
   ArrayInputs(const StoredArray& array, const Namer& name) {
     if (array.shape.rank() == 0 || array.shape.elements() == 0) {
@@ -98,27 +101,45 @@ class ArrayInputs : public Inputs {
     rows_ = as_rows(array, name);
   }
 
-  Preprocessing describe(const Indices& /*training*/, const DataOptions& options) const override {
+  Preprocessing describe(const Indices& training, const DataOptions& options) const override {
     const bool holds_u8 = array().dtype() == DType::u8;
     if (rows_.sample.rank() != 3) return {.shape = rows_.sample, .from_bytes = holds_u8};
     Preprocessing preprocessing = describe_images(rows_.sample, options);
-    preprocessing.from_bytes = holds_u8 || looks_like_bytes(rows_.some_values());
+    preprocessing.from_bytes = holds_u8;
+    if (holds_u8) return preprocessing;
+    Indices some = rows_.few_of(std::ssize(training));
+    for (int64_t& row : some) row = training[row];
+    const Tensor values = array().rows(some);
+    preprocessing.from_bytes = looks_like_bytes(values);
+    preprocessing.value_range = range_of(values);
     return preprocessing;
   }
 
   detail::Samples prepared(const Preprocessing& preprocessing,
                            const Augmentation& changes) const override {
     const Rows rows = fitted(preprocessing);
-    const float white = white_in(array().source, rows_.some_values(), preprocessing);
+    // A wrong scale is better told now than when its batch is reached.
+    whites_of(array().source, rows.array.rows(rows.few_of(rows.array.shape[0])), preprocessing);
     detail::Samples samples = {
         .count = rows.array.shape[0], .name = rows.name, .work = detail::Work::decoding};
+    if (preprocessing.kind == InputKind::table) {
+      samples.many = [=](const Indices& indices) {
+        const Tensor x = table_features(rows.read(indices), preprocessing);
+        rows.check_finite(x, indices);
+        return Batch{x};
+      };
+      samples.work = detail::Work::copying;
+      return samples;
+    }
     if (rows.sample != preprocessing.shape || preprocessing.crop != 1 ||
         !changes_nothing(changes)) {
       samples.one = [=](int64_t index) {
         const Shape& to = preprocessing.shape;
         const Window window = choose_window(rows.sample[1], rows.sample[2], {to[1], to[2]},
                                             preprocessing.crop, changes);
-        const Tensor x = render(squeeze(rows.read({index}), 0), white, window, preprocessing);
+        const Tensor stored = rows.read({index});
+        const float white = whites_of(rows.array.source, stored, preprocessing)[0];
+        const Tensor x = render(squeeze(stored, 0), white, window, preprocessing);
         rows.check_finite(x, {index});
         return Batch{x};
       };
@@ -129,7 +150,8 @@ class ArrayInputs : public Inputs {
       const auto convert = stored.dtype() == DType::u8    ? normalised<uint8_t>
                            : stored.dtype() == DType::f64 ? normalised<double>
                                                           : normalised<float>;
-      const Tensor x = convert(stored, white, preprocessing);
+      const Tensor x =
+          convert(stored, whites_of(rows.array.source, stored, preprocessing), preprocessing);
       rows.check_finite(x, indices);
       return Batch{x};
     };
@@ -138,12 +160,11 @@ class ArrayInputs : public Inputs {
     return samples;
   }
 
- protected:
+ private:
   const StoredArray& array() const { return rows_.array; }
 
- private:
   Rows fitted(const Preprocessing& preprocessing) const {
-    const Shape& wanted = preprocessing.shape;
+    const Shape wanted = given_shape(preprocessing);
     if (rows_.sample == wanted) return rows_;
     // One sample, saved without the first axis.
     if (array().shape.rank() < Shape::max_rank && array().shape.elements() == wanted.elements()) {
@@ -162,48 +183,15 @@ class ArrayInputs : public Inputs {
   Rows rows_;
 };
 
-class TableInputs final : public ArrayInputs {
- public:
-  TableInputs(const std::string& path, const std::shared_ptr<const Table>& table)
-      : ArrayInputs(values_of(path, table),
-                    [=](int64_t row) { return fmt::format("{}:{}", path, table->lines[row]); }),
-        table_(table) {}
-
-  Preprocessing describe(const Indices& training, const DataOptions& /*options*/) const override {
-    const int64_t columns = std::ssize(table_->columns);
-    const Moments found = moments(array().source, table_->values, columns, training);
-    return {.kind = InputKind::table,
-            .shape = {columns},
-            .mean = found.mean,
-            .deviation = found.deviation,
-            .columns = table_->columns,
-            .label = table_->label,
-            .decimal = table_->decimal};
-  }
-
- private:
-  static StoredArray values_of(const std::string& path, const std::shared_ptr<const Table>& table) {
-    const std::string_view view(reinterpret_cast<const char*>(table->values.data()),
-                                table->values.size() * sizeof(double));
-    return {path,
-            ElementType::of(DType::f64),
-            {table->lines.size(), table->columns.size()},
-            false,
-            {view, table}};
-  }
-
-  std::shared_ptr<const Table> table_;
-};
-
 }  // namespace
 
-std::unique_ptr<Inputs> array_inputs(const StoredArray& array) {
-  return std::make_unique<ArrayInputs>(
-      array, [source = array.source](int64_t row) { return fmt::format("{}[{}]", source, row); });
+std::unique_ptr<Inputs> array_inputs(const StoredArray& array, const Namer& name) {
+  return std::make_unique<ArrayInputs>(array, name);
 }
 
-std::unique_ptr<Inputs> table_inputs(const std::string& path, Table table) {
-  return std::make_unique<TableInputs>(path, std::make_shared<const Table>(std::move(table)));
+std::unique_ptr<Inputs> array_inputs(const StoredArray& array) {
+  return array_inputs(
+      array, [source = array.source](int64_t row) { return fmt::format("{}[{}]", source, row); });
 }
 
 }  // namespace ferry

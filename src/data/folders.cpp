@@ -5,6 +5,7 @@
 
 #include "base/environment.hpp"
 #include "base/format.hpp"
+#include "base/printable.hpp"
 #include "formats/picture.hpp"
 #include "formats/text.hpp"
 
@@ -26,10 +27,10 @@ bool is_hidden(const std::string& name) {
 /// A file that is named as a picture counts as one, so that it is refused and not passed over.
 bool holds_picture(const Entry& file) {
   if (has_picture_extension(file.name)) return true;
-  if (is_among(file.extension(),
-               {".gif", ".webp", ".tif", ".tiff", ".heic", ".avif", ".ppm", ".pgm"})) {
-    inspect_picture(file.path, map_file(file.path).view);
-    return true;
+  // Cameras' raw files and maps' overviews are TIFF files whose first page is a small copy.
+  if (is_among(file.extension(), {".dng", ".nef", ".nrw", ".cr2", ".arw", ".sr2", ".pef", ".srw",
+                                  ".3fr", ".erf", ".iiq", ".ovr"})) {
+    return false;
   }
   std::error_code broken_link;
   return fs::is_regular_file(file.path, broken_link) &&
@@ -48,7 +49,9 @@ bool is_folder(const std::string& path) {
 }
 
 bool has_picture_extension(const std::string& name) {
-  return is_among(Entry{.name = name}.extension(), {".jpg", ".jpeg", ".png", ".bmp"});
+  return is_among(Entry{.name = name}.extension(),
+                  {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff",
+                   ".pbm", ".pgm", ".ppm", ".pnm", ".pam", ".heic", ".heif", ".avif", ".jxl"});
 }
 
 std::string folder_of(const std::string& path) {
@@ -96,7 +99,8 @@ int64_t PictureSearch::add_folder(const std::string& folder) {
 
 std::vector<std::string> PictureSearch::finish() {
   if (others_ > 0) {
-    core::warn_once(fmt::format("passing over files that are not pictures: {}{}.", first_other_,
+    core::warn_once(fmt::format("passing over files that are not pictures: {}{}.",
+                                core::printable(first_other_),
                                 others_ > 1 ? fmt::format(" and {} more", others_ - 1) : ""));
   }
   return std::move(pictures_);

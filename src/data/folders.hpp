@@ -16,7 +16,7 @@ struct Entry {
 };
 
 bool is_folder(const std::string& path);
-/// Is the file named as a JPEG, PNG or BMP file is?
+/// Is the file named as a picture is, even one of a format that is not read here?
 bool has_picture_extension(const std::string& name);
 /// The folder that a file lies in.
 std::string folder_of(const std::string& path);

@@ -40,9 +40,13 @@ Tensor read_image(const std::string& path, const ReadImageOptions& options) {
     throw Error(fmt::format("read_image: expected 1 or 3 channels, found {}.", options.channels));
   }
   if (options.size.rank() != 0) {
-    return render_file(path, {.shape = {options.channels, options.size[0], options.size[1]}}, {});
+    return render_file(path,
+                       {.shape = {options.channels, options.size[0], options.size[1]},
+                        .ignore_alpha = options.ignore_alpha},
+                       {});
   }
-  const Picture picture = decode_picture(path, read_picture_file(path).view);
+  const Picture picture =
+      decode_picture(path, read_picture_file(path).view, {.ignore_alpha = options.ignore_alpha});
   const Shape size = {picture.height, picture.width};
   return render(picture, choose_window(size[0], size[1], size, 1, {}),
                 {.shape = {options.channels, size[0], size[1]}});

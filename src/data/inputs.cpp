@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/format.hpp"
 #include "data/rendering.hpp"
@@ -28,7 +29,14 @@ Preprocessing describe_images(const Shape& own, const DataOptions& options) {
       .crop = options.crop,
       .resizes = has_size || channels != own[0],
       .mean = for_each_channel(options.mean, 0),
-      .deviation = for_each_channel(options.deviation, 1)};
+      .deviation = for_each_channel(options.deviation, 1),
+      .ignore_alpha = options.ignore_alpha};
+}
+
+Indices all_rows(int64_t count) {
+  Indices rows(count);
+  std::iota(rows.begin(), rows.end(), 0);
+  return rows;
 }
 
 Indices spread(int64_t count, int64_t most) {

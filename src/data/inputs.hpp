@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -22,20 +23,29 @@ class Inputs {
   /// Without targets. Throws FileError if they cannot be given that form.
   virtual detail::Samples prepared(const Preprocessing& preprocessing,
                                    const Augmentation& changes) const = 0;
+  virtual std::vector<std::string> picture_files() const { return {}; }
 };
 
-/// Reads the headers of some of them.
 std::unique_ptr<Inputs> picture_inputs(std::vector<std::string> paths);
 /// The samples lie along the first axis.
 std::unique_ptr<Inputs> array_inputs(const StoredArray& array);
-std::unique_ptr<Inputs> table_inputs(const std::string& path, Table table);
+/// Likewise, with a name for each.
+std::unique_ptr<Inputs> array_inputs(const StoredArray& array,
+                                     const std::function<std::string(int64_t)>& name);
+std::unique_ptr<Inputs> table_inputs(Table table);
 
 /// The options for images, applied to images of that shape.
 Preprocessing describe_images(const Shape& own, const DataOptions& options);
 
 /// Throws if it contradicts itself.
 void check_preprocessing(const Preprocessing& preprocessing);
+/// The part of that which says that a table's columns give as many features as it has room for.
+void check_table_shape(const Preprocessing& preprocessing);
 
+inline bool is_whole(double number) { return number == std::floor(number); }
+
+/// 0 to `count` - 1.
+Indices all_rows(int64_t count);
 /// At most `most` of the numbers below `count`, spread evenly.
 Indices spread(int64_t count, int64_t most);
 

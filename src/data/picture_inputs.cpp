@@ -14,16 +14,14 @@ constexpr int64_t longest_default_side = 224;
 class PictureInputs final : public Inputs {
  public:
   explicit PictureInputs(std::vector<std::string> paths)
-      : paths_(std::make_shared<const std::vector<std::string>>(std::move(paths))) {
-    for (const int64_t index : spread(std::ssize(*paths_), most_inspected)) {
-      const std::string& path = (*paths_)[index];
-      sizes_.push_back(inspect_picture(path, map_file(path).view));
-    }
-  }
+      : paths_(std::make_shared<const std::vector<std::string>>(std::move(paths))) {}
+
+  std::vector<std::string> picture_files() const override { return *paths_; }
 
   Preprocessing describe(const Indices& /*training*/, const DataOptions& options) const override {
-    const int channels = std::ranges::max(sizes_, {}, &PictureSize::channels).channels;
-    const Shape size = usual_size();
+    const std::vector<PictureSize> sizes = some_sizes();
+    const int channels = std::ranges::max(sizes, {}, &PictureSize::channels).channels;
+    const Shape size = usual_size(sizes);
     Preprocessing preprocessing = describe_images({channels, size[0], size[1]}, options);
     preprocessing.resizes = true;
     preprocessing.from_bytes = true;
@@ -49,16 +47,30 @@ class PictureInputs final : public Inputs {
   }
 
  private:
+  /// A broken picture is left to the error that names them all.
+  std::vector<PictureSize> some_sizes() const {
+    std::vector<PictureSize> sizes;
+    for (const int64_t index : spread(std::ssize(*paths_), most_inspected)) {
+      const std::string& path = (*paths_)[index];
+      try {
+        sizes.push_back(inspect_picture(path, map_file(path).view));
+      } catch (const FileError&) {
+        if (sizes.empty()) throw;
+      }
+    }
+    return sizes;
+  }
+
   /// The size that all have, or else a square of the median shorter side; shrunk if it is large.
-  Shape usual_size() const {
-    int64_t height = sizes_[0].height, width = sizes_[0].width;
+  static Shape usual_size(const std::vector<PictureSize>& sizes) {
+    int64_t height = sizes[0].height, width = sizes[0].width;
     const auto differs = [&](const PictureSize& s) {
       return s.height != height || s.width != width;
     };
-    if (std::ranges::any_of(sizes_, differs)) {
+    if (std::ranges::any_of(sizes, differs)) {
       std::vector<int64_t> sides;
-      sides.reserve(sizes_.size());
-      for (const PictureSize& size : sizes_) sides.push_back(std::min(size.height, size.width));
+      sides.reserve(sizes.size());
+      for (const PictureSize& size : sizes) sides.push_back(std::min(size.height, size.width));
       std::ranges::sort(sides);
       height = width = sides[sides.size() / 2];
     }
@@ -70,7 +82,6 @@ class PictureInputs final : public Inputs {
   }
 
   std::shared_ptr<const std::vector<std::string>> paths_;
-  std::vector<PictureSize> sizes_;
 };
 
 }  // namespace

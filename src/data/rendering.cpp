@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/transparency.hpp"
 #include "tensor/host.hpp"
 
 namespace ferry {
@@ -95,10 +96,9 @@ void convert_channels(const std::vector<float>& from, bool is_colour, std::span<
       std::copy_n(from.data(), plane, &to[start]);
     return;
   }
-  // The weights of ITU-R BT.601, as in JPEG.
   const size_t plane = to.size();
   for (size_t i = 0; i < plane; ++i) {
-    to[i] = 0.299F * from[i] + 0.587F * from[plane + i] + 0.114F * from[2 * plane + i];
+    to[i] = luma(from[i], from[plane + i], from[2 * plane + i]);
   }
 }
 
@@ -152,7 +152,13 @@ Tensor render(const Tensor& image, float white, const Window& window, const Prep
   const bool holds_bytes = image.dtype() == DType::u8;
   const HostBytes source(holds_bytes ? image : image.to(DType::f32));
   return finish(channels, white, look, [&](float* result) {
-    const auto each_plane = [&](const auto* pixels) {
+    const auto each_plane = [&]<class Sample>(const Sample* pixels) {
+      std::vector<Sample> opaque(has_alpha ? channels * height * width : 0);
+      if (has_alpha) {
+        flatten_alpha({pixels, height, width, static_cast<int>(channels), true, white},
+                      look.ignore_alpha, opaque.data());
+        pixels = opaque.data();
+      }
       for (int64_t channel = 0; channel < channels; ++channel) {
         resample<1>(pixels + channel * height * width, width, rows, columns,
                     result + channel * look.shape[1] * look.shape[2]);
@@ -182,7 +188,8 @@ Tensor render_file(const std::string& path, const Preprocessing& look,
   // The decoder's own shrinking is coarse, so it leaves the last factor of two to `render`.
   const double spare =
       std::min(window.rows.length / look.shape[1], window.columns.length / look.shape[2]) / 2;
-  const Picture picture = decode_picture(path, file.view, {.shrink = spare});
+  const Picture picture =
+      decode_picture(path, file.view, {.shrink = spare, .ignore_alpha = look.ignore_alpha});
   return render(picture,
                 {scaled(window.rows, static_cast<double>(picture.height) / full.height),
                  scaled(window.columns, static_cast<double>(picture.width) / full.width)},

@@ -28,7 +28,7 @@ bool changes_nothing(const Augmentation& changes);
 void check_window_options(const char* caller, const Shape& size, double crop,
                           const Augmentation& changes);
 
-/// Can pictures of `from` channels be given `to`? Grey and colour convert, and alpha is dropped.
+/// Can pictures of `from` channels be given `to`? Grey and colour convert, and alpha is flattened.
 bool can_convert_channels(int64_t from, int64_t to);
 
 /// f32 of the preprocessing's shape and normalisation. Shrinking averages, as Pillow's bilinear

@@ -4,9 +4,11 @@
 
 #include "base/environment.hpp"
 #include "base/format.hpp"
+#include "base/printable.hpp"
 #include "data/array_names.hpp"
 #include "data/folders.hpp"
 #include "data/nested_sets.hpp"
+#include "formats/gzip.hpp"
 #include "formats/idx.hpp"
 #include "formats/npy.hpp"
 #include "formats/picture.hpp"
@@ -31,10 +33,9 @@ FileKind kind_of(const std::string& path, std::string_view file) {
   if (file.starts_with(npy_mark)) return FileKind::npy;
   if (file.starts_with("PK\3\4") || file.starts_with("PK\5\6")) return FileKind::npz;
   if (is_picture(file)) return FileKind::picture;
-  const bool is_gzipped = file.starts_with("\x1f\x8b");
-  if (file.starts_with("\0\0"sv) || (is_gzipped && path.find(".csv") == std::string::npos)) {
+  const bool is_gzipped = file.starts_with(gzip_mark);
+  if (is_gzipped ? FileContents(path).take(2) == "\0\0"sv : file.starts_with("\0\0"sv))
     return FileKind::idx;
-  }
   if (extension == ".npy") return FileKind::npy;
   if (extension == ".npz") return FileKind::npz;
   return has_picture_extension(path) ? FileKind::picture : FileKind::csv;
@@ -126,11 +127,12 @@ Part lone_array_part(const std::string& path, const PartRequest& request) {
       path));
 }
 
-Part table_part(const std::string& path, const Bytes& file, const PartRequest& request) {
-  Table table = parse_table(path, file.view, request.table);
-  Part part = {path, nullptr, table_labels(path, table, request.task), table.columns,
-               table.decimal};
-  part.inputs = table_inputs(path, std::move(table));
+Part table_part(const std::string& path, const PartRequest& request) {
+  Table table = read_table(path, request.table);
+  Part part = {path,          nullptr,       table_labels(table, request.task, request.classes),
+               table.names(), table.unasked, table.decimal};
+  part.has_faults = !table.faults.empty();
+  part.inputs = table_inputs(std::move(table));
   return part;
 }
 
@@ -163,9 +165,10 @@ Part picture_part(const std::string& folder, const std::vector<Entry>& entries) 
         folder));
   }
   if (!unused.empty()) {
-    core::warn_once(fmt::format(
-        "passing over folders without pictures, and pictures without a class: {}{}.", unused[0],
-        unused.size() > 1 ? fmt::format(" and {} more", unused.size() - 1) : ""));
+    core::warn_once(
+        fmt::format("passing over folders without pictures, and pictures without a class: {}{}.",
+                    core::printable(unused[0]),
+                    unused.size() > 1 ? fmt::format(" and {} more", unused.size() - 1) : ""));
   }
   std::vector<std::string> pictures = search.finish();
   std::vector<ClassFolder> classes;
@@ -178,11 +181,18 @@ Part picture_part(const std::string& folder, const std::vector<Entry>& entries) 
   return {folder, picture_inputs(std::move(pictures)), std::move(labels)};
 }
 
+/// train.csv for train.csv.gz.
+Entry unpacked(const Entry& entry) {
+  if (entry.is_folder || entry.extension() != ".gz") return entry;
+  return {entry.stem(), entry.path, false};
+}
+
 /// The subfolder or file that is named after the split, as val/ and train.csv are. A folder of
 /// pictures without classes, as a competition's test set is, does not count.
 const Entry* entry_for(const std::vector<Entry>& entries, Split split) {
   const auto is_labelled = [](const Entry& entry) {
-    if (!entry.is_folder) return entry.extension() == ".csv" || entry.extension() == ".npz";
+    const std::string extension = unpacked(entry).extension();
+    if (!entry.is_folder) return extension == ".csv" || extension == ".tsv" || extension == ".npz";
     const std::vector<Entry> inside = list_folder(entry.path);
     return std::ranges::any_of(inside, &Entry::is_folder) ||
            std::ranges::none_of(inside, has_picture_extension, &Entry::name);
@@ -190,7 +200,7 @@ const Entry* entry_for(const std::vector<Entry>& entries, Split split) {
   const Entry* best = nullptr;
   std::pair<bool, int> best_rank;
   for (const Entry& entry : entries) {
-    const std::optional<SplitWord> word = split_word(entry.stem());
+    const std::optional<SplitWord> word = split_word(unpacked(entry).stem());
     if (!word || word->split != split || !is_labelled(entry)) continue;
     const std::pair rank(!entry.is_folder, word->rank);
     if (best != nullptr && best_rank <= rank) continue;
@@ -248,7 +258,7 @@ std::optional<Part> open_part(const std::string& path, const PartRequest& reques
   if (kind == FileKind::picture) {
     throw FileError(path + " is one picture. Name a folder with a subfolder for each class.");
   }
-  return kind == FileKind::csv ? table_part(path, file, request) : lone_array_part(path, request);
+  return kind == FileKind::csv ? table_part(path, request) : lone_array_part(path, request);
 }
 
 bool is_picture_file(const std::string& path) {
@@ -264,7 +274,7 @@ std::unique_ptr<Inputs> open_unlabelled(const std::string& path, const TableRequ
   const Bytes file = map_file(path);
   switch (kind_of(path, file.view)) {
     case FileKind::picture: return picture_inputs({path});
-    case FileKind::csv: return table_inputs(path, parse_table(path, file.view, request));
+    case FileKind::csv: return table_inputs(read_table(path, request));
     case FileKind::npy:
     case FileKind::idx: return array_inputs(open_array(path));
     case FileKind::npz: break;

@@ -14,8 +14,9 @@ struct Part {
   std::string source;
   std::unique_ptr<Inputs> inputs;
   Labels labels;
-  std::vector<std::string> columns = {};  ///< A table's, which its test set must have too.
+  std::vector<std::string> columns = {}, unasked = {};  ///< As in Table.
   char decimal = 0;
+  bool has_faults = false;  ///< Preparing its inputs will throw, and name them all.
 };
 
 struct PartRequest {
@@ -24,6 +25,7 @@ struct PartRequest {
   TableRequest table = {};
   std::string label_file = {};  ///< For an array that is a file of its own.
   std::optional<TaskKind> task = {};
+  std::vector<std::string> classes = {};  ///< Those that are known already.
 };
 
 /// Nothing, if the path holds none of those splits.

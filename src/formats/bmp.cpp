@@ -1,6 +1,7 @@
 // A BMP file is 14 bytes that say where the pixels are, a header that begins with its own length, a
 // palette or three masks, and rows that are padded to 4 bytes. The oldest header, the core one, has
 // sizes of 16 bits and nothing after the bits per pixel. Each later one extends the info header.
+// In place of the rows there may be runs of palette indices.
 
 #include <algorithm>
 #include <array>
@@ -45,12 +46,10 @@ class BmpDecoder final : public PictureDecoder {
     size_ = {std::abs(height), is_core() ? field<uint16_t>(18) : field<int32_t>(18), 3};
     bits_ = field<uint16_t>(is_core() ? 24 : 28);
     const Method method = is_core() ? Method::plain : field<Method>(30);
-    if (method == Method::runs8 || method == Method::runs4) {
-      throw FileError(source + " is a run-length coded BMP file. Convert it to PNG.");
-    }
+    has_runs_ = (method == Method::runs8 && bits_ == 8) || (method == Method::runs4 && bits_ == 4);
     const bool has_masks =
         bits_ > 8 && (method == Method::masks || method == Method::masks_with_alpha);
-    if (method != Method::plain && !has_masks) {
+    if (method != Method::plain && !has_masks && !has_runs_) {
       throw unsupported(fmt::format("compression method {}", static_cast<uint32_t>(method)));
     }
     const bool has_known_bits = bits_ == 1 || bits_ == 4 || (bits_ % 8 == 0 && bits_ <= 32);
@@ -65,18 +64,44 @@ class BmpDecoder final : public PictureDecoder {
       throw corrupt(fmt::format("its pixels begin at byte {}, within its header", pixels_start_));
     }
     if (bits_ == 16) masks_ = {0x7c00, 0x3e0, 0x1f};
-    if (has_masks) masks_ = checked(field<Masks>(masks_start));
+    if (has_masks) masks_ = field<Masks>(masks_start);
+    for (const uint32_t mask : masks_) {
+      if (bits_ > 8) check_mask(mask);
+    }
+    constexpr int64_t alpha_start = masks_start + sizeof(Masks);
+    if (has_masks && (method == Method::masks_with_alpha || header_end() > alpha_start)) {
+      alpha_mask_ = field<uint32_t>(alpha_start) & ((uint64_t{1} << bits_) - 1);
+      if (alpha_mask_ != 0) check_mask(alpha_mask_);
+      declares_alpha_ = true;
+    } else if (!has_masks && bits_ == 32) {
+      // The format leaves this byte unused, but Pillow and others keep alpha there.
+      alpha_mask_ = 0xff000000;
+    }
   }
 
   PictureSize size() const override { return size_; }
 
-  int64_t least_file_bytes() const override { return pixels_start_ + size_.height * row_bytes(); }
+  int64_t least_file_bytes() const override {
+    return pixels_start_ + (has_runs_ ? 2 : size_.height * row_bytes());
+  }
 
   Picture decode(const DecodeOptions& /*options*/) override {
-    return {size_, 1, bits_ <= 8 ? pixels_by_palette() : pixels_by_masks()};
+    if (has_runs_) {
+      const Bytes indices = make_bytes(source_, size_.height * size_.width,
+                                       [&](std::span<char> result) { unpack_runs(result); });
+      return {size_, 1, pixels_by_palette({indices.view, size_.width, 8})};
+    }
+    const Rows rows = {file_.substr(pixels_start_), row_bytes(), bits_};
+    return bits_ <= 8 ? Picture{size_, 1, pixels_by_palette(rows)} : picture_by_masks(rows);
   }
 
  private:
+  struct Rows {
+    std::string_view bytes;
+    int64_t step;
+    int bits;
+  };
+
   FileError corrupt(const std::string& reason) const {
     return FileError(fmt::format("{} is corrupt: {}.", source_, reason));
   }
@@ -88,32 +113,61 @@ class BmpDecoder final : public PictureDecoder {
   template <class T>
   T field(int64_t offset) const {
     if (offset + sizeof(T) <= file_.size()) return number_at<T>(file_, offset);
-    throw FileError(source_ + " is cut short: it has no pixels.");
+    throw FileError(source_ + " is cut short: it lacks some of its pixels.");
   }
 
   bool is_core() const { return header_bytes_ == core_header_bytes; }
   int64_t header_end() const { return header_start + header_bytes_; }
   int64_t row_bytes() const { return core::round_up(size_.width * bits_, 32) / 8; }
 
-  Masks checked(const Masks& masks) const {
-    for (const uint32_t mask : masks) {
-      const int end = std::countr_zero(mask) + std::popcount(mask);
-      if (end == std::bit_width(mask) && end <= bits_) continue;
-      throw corrupt(
-          fmt::format("the mask {:#x} is not a run among a pixel's {} bits", mask, bits_));
+  void check_mask(uint32_t mask) const {
+    const int end = std::countr_zero(mask) + std::popcount(mask);
+    if (end == std::bit_width(mask) && end <= bits_) return;
+    throw corrupt(fmt::format("the mask {:#x} is not a run among a pixel's {} bits", mask, bits_));
+  }
+
+  /// A pair of bytes is a count and what to repeat; or 0 and then 0 to end a row, 1 to end the
+  /// picture, 2 to move on by the next pair, or a count of pixels that follow as they are. Pixels
+  /// that are passed over have index 0.
+  void unpack_runs(std::span<char> indices) const {
+    std::ranges::fill(indices, 0);
+    int64_t at = pixels_start_, x = 0, y = 0;
+    const auto next = [&] { return field<uint8_t>(at++); };
+    const auto put = [&](int byte, int place) {
+      const int index = bits_ == 8 ? byte : place % 2 == 0 ? byte >> 4 : byte & 0xf;
+      // Some writers code a row's padding too.
+      if (x < size_.width) indices[y * size_.width + x] = static_cast<char>(index);
+      ++x;
+    };
+    while (y < size_.height - 1 || (y < size_.height && x < size_.width)) {
+      const int count = next(), value = next();
+      if (count > 0) {
+        for (int i = 0; i < count; ++i) put(value, i);
+      } else if (value == 0) {
+        x = 0;
+        ++y;
+      } else if (value == 1) {
+        return;
+      } else if (value == 2) {
+        x += next();
+        y += next();
+      } else {
+        for (int i = 0; i < value; ++i) put(field<uint8_t>(at + i * bits_ / 8), i);
+        at += core::round_up(value * bits_, 16) / 8;
+      }
     }
-    return masks;
   }
 
   template <class ColourOf>
-  Bytes pixels(const ColourOf& colour_of) const {
-    return make_bytes(source_, 3 * size_.height * size_.width, [&](std::span<char> result) {
+  Bytes pixels(const Rows& rows, const ColourOf& colour_of) const {
+    constexpr int64_t samples = sizeof colour_of(0);
+    return make_bytes(source_, samples * size_.height * size_.width, [&](std::span<char> result) {
       char* to = result.data();
       for (int64_t y = 0; y < size_.height; ++y) {
         const int64_t stored_y = is_top_first_ ? y : size_.height - 1 - y;
-        const std::string_view row = file_.substr(pixels_start_ + stored_y * row_bytes());
+        const std::string_view row = rows.bytes.substr(stored_y * rows.step);
         for (int64_t x = 0; x < size_.width; ++x) {
-          for (const uint8_t level : colour_of(pixel_at(row, x, bits_))) *to++ = level;
+          for (const uint8_t level : colour_of(pixel_at(row, x, rows.bits))) *to++ = level;
         }
       }
     });
@@ -131,32 +185,44 @@ class BmpDecoder final : public PictureDecoder {
     return colours;
   }
 
-  Bytes pixels_by_palette() const {
-    return pixels([this, colours = palette()](uint32_t index) -> const Colour& {
+  Bytes pixels_by_palette(const Rows& rows) const {
+    return pixels(rows, [this, colours = palette()](uint32_t index) -> const Colour& {
       if (index < colours.size()) return colours[index];
       throw corrupt(fmt::format("a pixel has colour {} of a palette of {}", index, colours.size()));
     });
   }
 
-  Bytes pixels_by_masks() const {
+  Picture picture_by_masks(const Rows& rows) const {
     // A level is the share of its mask that a pixel fills. Fixed point spares the divisions.
     constexpr uint64_t one = uint64_t{1} << 56, half = one / 2, full = 255 * one;
-    const std::array scales = {full / masks_[0], full / masks_[1], full / masks_[2]};
-    return pixels([&](uint32_t pixel) -> Colour {
-      const auto level = [&](int i) -> uint8_t {
-        return ((pixel & masks_[i]) * scales[i] + half) / one;
-      };
-      return {level(0), level(1), level(2)};
+    const std::array masks = {masks_[0], masks_[1], masks_[2], std::max(alpha_mask_, 1U)};
+    const std::array scales = {full / masks[0], full / masks[1], full / masks[2], full / masks[3]};
+    const auto level = [&](uint32_t pixel, int i) -> uint8_t {
+      return ((pixel & masks[i]) * scales[i] + half) / one;
+    };
+    if (alpha_mask_ == 0) {
+      return {size_, 1, pixels(rows, [&](uint32_t p) {
+                return Colour{level(p, 0), level(p, 1), level(p, 2)};
+              })};
+    }
+    uint32_t all_bits = 0;
+    const Bytes rgba = pixels(rows, [&](uint32_t p) {
+      all_bits |= p;
+      return std::array{level(p, 0), level(p, 1), level(p, 2), level(p, 3)};
     });
+    // Some writers declare alpha, and then leave it 0 throughout.
+    const bool is_sure = declares_alpha_ && (all_bits & alpha_mask_) != 0;
+    return {size_, 1, rgba, is_sure ? Alpha::present : Alpha::doubtful};
   }
 
   const std::string& source_;
   std::string_view file_;
   int64_t pixels_start_, header_bytes_;
   PictureSize size_;
-  bool is_top_first_;
+  bool is_top_first_, has_runs_, declares_alpha_ = false;
   int bits_;
   Masks masks_ = {0xff0000, 0xff00, 0xff};
+  uint32_t alpha_mask_ = 0;
 };
 
 }  // namespace

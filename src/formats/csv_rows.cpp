@@ -42,16 +42,23 @@ std::string csv_text(const std::string& path, std::string_view file) {
     core::check_mapping_at(start.data());
     throw wrong_format(path, "a CSV file", start);
   }
-  if (file.starts_with("\xef\xbb\xbf")) file.remove_prefix(3);
+  const bool is_utf8 = file.starts_with("\xef\xbb\xbf");
+  if (is_utf8) file.remove_prefix(3);
   std::string text;
   text.reserve(file.size());
-  const bool is_text = to_utf8(file, is_utf16 ? "UTF-16" : "UTF-8", text);
+  bool is_text = to_utf8(file, is_utf16 ? "UTF-16" : "UTF-8", text);
+  if (!is_text && !is_utf16 && !is_utf8) {
+    text.clear();
+    is_text = to_utf8(file, "WINDOWS-1252", text);
+  }
   core::check_mapping_at(start.data());
   if (is_text) return text;
   int64_t line = 0;
   text += '?';
   for (std::string_view rest = text; !rest.empty(); take_line(rest)) ++line;
-  throw error_at(path, line, "the text is not UTF-8. Save the file as CSV UTF-8.");
+  throw error_at(
+      path, line,
+      "the text is damaged, or not UTF-8, UTF-16 or Windows-1252. Save the file as CSV UTF-8.");
 }
 
 std::string_view take_line(std::string_view& text) {
@@ -66,7 +73,7 @@ std::string_view take_line(std::string_view& text) {
 bool CsvRows::next() {
   while (!rest_.text.empty()) {
     read_row();
-    if (!std::ranges::all_of(fields_, &std::string::empty)) return true;
+    if (!fault_.empty() || !std::ranges::all_of(fields_, &std::string::empty)) return true;
   }
   return false;
 }
@@ -74,19 +81,24 @@ bool CsvRows::next() {
 void CsvRows::read_row() {
   fields_.assign(1, {});
   line_ = rest_.line;
+  fault_.clear();
   Place place = Place::start;
   int64_t length = 0;
   do {
-    if (rest_.text.empty()) throw error_at(path_, line_, "a quote is never closed.");
+    if (rest_.text.empty()) {
+      fault_ = "a quote is never closed.";
+      return;
+    }
     const std::string_view line = take_line(rest_.text);
+    ++rest_.line;
     length += std::ssize(line);
     if (length > longest_row) {
-      throw error_at(
-          path_, line_,
-          fmt::format("a row has at most {} bytes. Is a quote not closed?", longest_row));
+      fault_ = fmt::format("a row has at most {} bytes. Is a quote not closed?", longest_row);
+      // Where the next row begins cannot be known.
+      rest_.text = {};
+      return;
     }
     for (const char c : line) place = read_character(c, place);
-    ++rest_.line;
   } while (place == Place::quoted);
   for (std::string& field : fields_) field = trimmed(field);
 }
@@ -98,21 +110,19 @@ CsvRows::Place CsvRows::read_character(char c, Place place) {
   };
   if (place == Place::quoted) return c == '"' ? Place::after_quote : keep(place);
   if (c == rest_.delimiter) {
-    fields_.emplace_back();
+    // Spaces line columns up, so a run of them is one delimiter.
+    if (c != ' ' || place != Place::start) fields_.emplace_back();
     return Place::start;
   }
   if (c == '\r' || c == '\n') return place;
-  if (c == '"') {
-    if (place == Place::start) return Place::quoted;
-    if (place == Place::after_quote) return keep(Place::quoted);
-  } else if (place == Place::start || place == Place::unquoted) {
-    return keep(c == ' ' ? place : Place::unquoted);
-  } else if (c == ' ') {
-    return Place::after_quote_and_space;
-  }
-  throw error_at(path_, line_,
-                 "a quote is out of place. Put the whole field in quotes, and double any that are "
-                 "inside it.");
+  if (place == Place::unquoted) return keep(place);
+  if (place == Place::start)
+    return c == '"' ? Place::quoted : keep(c == ' ' ? place : Place::unquoted);
+  if (c == '"' && place == Place::after_quote) return keep(Place::quoted);
+  if (c == ' ') return Place::after_quote_and_space;
+  fault_ =
+      "a quote is out of place. Put the whole field in quotes, and double any that are inside it.";
+  return Place::unquoted;
 }
 
 }  // namespace ferry

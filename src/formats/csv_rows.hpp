@@ -9,7 +9,7 @@
 
 namespace ferry {
 
-/// The file as UTF-8. It is that already, or UTF-16 with a byte order mark.
+/// The file as UTF-8. It is that already, or UTF-16 with a byte order mark, or else Windows-1252.
 std::string csv_text(const std::string& path, std::string_view file);
 
 /// "data.csv, line 3: " and the reason.
@@ -25,7 +25,7 @@ struct CsvStart {
 /// The rows of RFC 4180 text, one at a time, without those that are blank.
 class CsvRows {
  public:
-  CsvRows(const std::string& path, const CsvStart& start) : path_(path), rest_(start) {}
+  explicit CsvRows(const CsvStart& start) : rest_(start) {}
 
   /// False at the end.
   bool next();
@@ -33,6 +33,8 @@ class CsvRows {
   const std::vector<std::string>& fields() const { return fields_; }
   /// The one that the row begins on.
   int64_t line() const { return line_; }
+  /// What is wrong with the row, whose fields then mean nothing. Empty if it is well formed.
+  const std::string& fault() const { return fault_; }
   const CsvStart& rest() const { return rest_; }
 
  private:
@@ -43,9 +45,9 @@ class CsvRows {
   /// Gives the place after the character.
   Place read_character(char c, Place place);
 
-  const std::string& path_;
   CsvStart rest_;
   std::vector<std::string> fields_;
+  std::string fault_;
   int64_t line_ = 0;
 };
 

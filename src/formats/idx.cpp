@@ -4,11 +4,9 @@
 #include "formats/idx.hpp"
 
 #include <endian.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <bit>
-#include <cerrno>
 #include <cstring>
 #include <optional>
 
@@ -17,6 +15,7 @@
 #include "base/mapping.hpp"
 #include "base/memory.hpp"
 #include "formats/bytes.hpp"
+#include "formats/gzip.hpp"
 #include "formats/wrong_format.hpp"
 #include "tensor/host.hpp"
 
@@ -24,50 +23,6 @@ namespace ferry {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
-
-/// A file's contents, unpacked if it is gzipped.
-class Contents {
- public:
-  explicit Contents(const std::string& path)
-      : path_(path), file_(path), version_(file_), stream_(gzopen(path.c_str(), "rbe")) {
-    if (stream_ == nullptr) {
-      throw FileError(fmt::format("Cannot read {}: {}.", path, std::strerror(errno)));
-    }
-    gzbuffer(stream_, 1 << 17);
-  }
-  Contents(const Contents&) = delete;
-  Contents& operator=(const Contents&) = delete;
-  ~Contents() { gzclose(stream_); }
-
-  /// Gives the number of bytes read, which is smaller only at the end.
-  size_t read(std::span<std::byte> bytes) {
-    const size_t count = gzfread(bytes.data(), 1, bytes.size(), stream_);
-    version_.check(file_);
-    int status = Z_OK;
-    const char* reason = gzerror(stream_, &status);  // It starts with the path.
-    if (status == Z_BUF_ERROR) {
-      throw FileError(fmt::format("{} is cut short: its gzip stream breaks off at byte {}.", path_,
-                                  file_.size()));
-    }
-    if (status == Z_MEM_ERROR) throw core::out_of_host_memory();
-    if (status == Z_DATA_ERROR) throw FileError(fmt::format("{}: it is corrupt.", reason));
-    if (status != Z_OK) throw FileError(fmt::format("Cannot read {}.", reason));
-    return count;
-  }
-
-  /// A bound on the bytes still to come, which is exact for a plain file.
-  int64_t most_left() {
-    return (is_plain() ? file_.size() : file_.size() * best_deflate_ratio) - gztell(stream_);
-  }
-
-  bool is_plain() { return gzdirect(stream_) != 0; }
-
- private:
-  std::string path_;
-  core::InputFile file_;
-  core::FileVersion version_;
-  gzFile stream_;
-};
 
 struct Header {
   DType dtype;
@@ -86,7 +41,7 @@ std::optional<DType> dtype_for(char code) {
   }
 }
 
-Header read_header(Contents& contents, const std::string& path) {
+Header read_header(FileContents& contents, const std::string& path) {
   const auto read_text = [&](size_t length) {
     std::string text(length, '\0');
     text.resize(contents.read(std::as_writable_bytes(std::span(text))));
@@ -117,7 +72,7 @@ void reverse_each(std::span<std::byte> bytes, int width) {
   }
 }
 
-Tensor read_array(Contents& contents, const std::string& path) {
+Tensor read_array(FileContents& contents, const std::string& path) {
   const Header header = read_header(contents, path);
   const int64_t needed = header.shape.elements() * size_of(header.dtype);
   const auto mismatch = [&](const char* fault, const std::string& found) {
@@ -142,7 +97,7 @@ Tensor read_array(Contents& contents, const std::string& path) {
 }  // namespace
 
 Tensor read_idx(const std::string& path) {
-  Contents contents(path);
+  FileContents contents(path);
   try {
     return read_array(contents, path);
   } catch (const ShapeError& error) {

@@ -65,7 +65,7 @@ class JpegDecoder final : public PictureDecoder {
     jpeg_create_decompress(&state_);
     state_.progress = &progress_;
     jpeg_mem_src(&state_, reinterpret_cast<const uint8_t*>(file.data()), file.size());
-    jpeg_save_markers(&state_, exif_marker, UINT16_MAX);
+    jpeg_save_markers(&state_, metadata_marker, UINT16_MAX);
     jpeg_read_header(&state_, TRUE);
     // libjpeg-turbo 3 accepts the others here, and then fails or gives levels on another scale.
     if (state_.data_precision != 8) ERREXIT1(&state_, JERR_BAD_PRECISION, state_.data_precision);
@@ -86,12 +86,16 @@ class JpegDecoder final : public PictureDecoder {
     return state_.arith_code ? 0 : int64_t{first.width_in_blocks} * first.height_in_blocks / 8;
   }
 
-  std::string_view exif() const override {
+  int orientation() const override {
+    constexpr std::string_view xmp_mark("http://ns.adobe.com/xap/1.0/\0", 29);
+    std::string exif;
+    std::string_view xmp;
     for (auto* marker = state_.marker_list; marker != nullptr; marker = marker->next) {
       const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
-      if (data.starts_with(exif_mark)) return data.substr(exif_mark.size());
+      if (data.starts_with(exif_mark)) exif += data.substr(exif_mark.size());
+      if (data.starts_with(xmp_mark)) xmp = data;
     }
-    return {};
+    return orientation_in(exif, xmp);
   }
 
   Picture decode(const DecodeOptions& options) override {
@@ -117,7 +121,7 @@ class JpegDecoder final : public PictureDecoder {
   }
 
  private:
-  static constexpr int exif_marker = JPEG_APP0 + 1;
+  static constexpr int metadata_marker = JPEG_APP0 + 1;
 
   /// Its own destructor also runs when reading the header throws.
   struct State : jpeg_decompress_struct {

@@ -130,10 +130,28 @@ class HeaderParser {
   std::string_view rest_;
 };
 
-/// Parses the header in `start`, and checks it against the whole file's size. Gives the array
-/// without its bytes, and their number.
-std::pair<StoredArray, int64_t> parse_start(const std::string& source, std::string_view start,
-                                            int64_t file_size) {
+/// An array without its bytes, and where those lie in its file.
+struct Placed {
+  StoredArray array;
+  int64_t offset, size;
+
+  int64_t end() const { return offset + size; }
+
+  FileError misfit(int64_t file_size) const {
+    return FileError(fmt::format("{} is {}: shape {} needs {} bytes after the header, found {}.",
+                                 array.source, size > file_size - offset ? "cut short" : "too long",
+                                 array.shape, size, file_size - offset));
+  }
+
+  /// Calling np.save again on an open file appends an array, and np.load reads the first. Anything
+  /// else after the elements suggests that the header is wrong. `start` reaches past a second mark.
+  void check_rest(std::string_view start, int64_t file_size) const {
+    if (end() < file_size && !start.substr(end()).starts_with(npy_mark)) throw misfit(file_size);
+  }
+};
+
+/// Parses the header in `start`, and checks that the whole file has room for the elements.
+Placed parse_start(const std::string& source, std::string_view start, int64_t file_size) {
   if (start.empty() || !npy_mark.starts_with(start.substr(0, npy_mark.size()))) {
     throw wrong_format(source, "an npy file", start.substr(0, 64));
   }
@@ -159,15 +177,13 @@ std::pair<StoredArray, int64_t> parse_start(const std::string& source, std::stri
 
   try {
     StoredArray array = HeaderParser(source, start.substr(header, length)).parse();
-    const int64_t found = file_size - header - length;
     int64_t needed = 0;
     if (__builtin_mul_overflow(array.shape.elements(), array.type.bytes, &needed)) {
       throw ShapeError(fmt::format("Shape {} overflows a 64-bit size.", array.shape));
     }
-    if (needed == found) return {std::move(array), needed};
-    throw FileError(fmt::format("{} is {}: shape {} needs {} bytes after the header, found {}.",
-                                source, needed > found ? "cut short" : "too long", array.shape,
-                                needed, found));
+    Placed placed = {std::move(array), header + length, needed};
+    if (needed > file_size - placed.offset) throw placed.misfit(file_size);
+    return placed;
   } catch (const ShapeError& error) {
     throw FileError(fmt::format("{} has an impossible header. {}", source, error.what()));
   }
@@ -176,9 +192,10 @@ std::pair<StoredArray, int64_t> parse_start(const std::string& source, std::stri
 }  // namespace
 
 StoredArray parse_npy(const std::string& source, const Bytes& file) {
-  auto [array, size] = parse_start(source, file.view, file.size());
-  array.bytes = file.part(file.size() - size, size);
-  return array;
+  Placed placed = parse_start(source, file.view, file.size());
+  placed.check_rest(file.view, file.size());
+  placed.array.bytes = file.part(placed.offset, placed.size);
+  return placed.array;
 }
 
 StoredArray in_memory(StoredArray array) {
@@ -202,7 +219,10 @@ StoredArray unpack_npy(const ZipMember& member) {
   // A header that contradicts the member's size is refused before the rest is unpacked.
   constexpr int64_t longest_start = version_end + 4 + longest_header;
   if (member.size > longest_start) {
-    parse_start(member.source, unpack(member, longest_start).view, member.size);
+    const Placed placed =
+        parse_start(member.source, unpack(member, longest_start).view, member.size);
+    const int64_t telling = placed.end() + std::ssize(npy_mark);
+    if (telling < member.size) placed.check_rest(unpack(member, telling).view, member.size);
   }
   return parse_npy(member.source, unpack(member));
 }

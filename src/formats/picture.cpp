@@ -1,14 +1,12 @@
 #include "formats/picture.hpp"
 
-#include <libexif/exif-data.h>
-
-#include <algorithm>
+#include <limits>
 
 #include "base/files.hpp"
 #include "base/format.hpp"
 #include "base/mapping.hpp"
-#include "base/memory.hpp"
 #include "formats/picture_decoder.hpp"
+#include "formats/transparency.hpp"
 #include "formats/wrong_format.hpp"
 
 namespace ferry {
@@ -18,38 +16,43 @@ constexpr int64_t most_pixels = int64_t{1} << 28;
 constexpr int64_t longest_file = INT32_MAX;
 constexpr int64_t telling_bytes = 64;
 
-struct Format {
-  std::string_view mark;
-  std::unique_ptr<PictureDecoder> (*decoder)(const std::string&, std::string_view);
-};
+using MakeDecoder = std::unique_ptr<PictureDecoder> (*)(const std::string&, std::string_view);
 
-constexpr Format formats[] = {
-    {"\xff\xd8\xff", jpeg_decoder}, {png_mark, png_decoder}, {"BM", bmp_decoder}};
-
-const Format* format_of(std::string_view start) {
-  const auto* found =
-      std::ranges::find_if(formats, [&](const Format& f) { return start.starts_with(f.mark); });
-  if (found == std::end(formats)) return nullptr;
+/// Null if no format begins so.
+MakeDecoder format_of(std::string_view start) {
+  using namespace std::string_view_literals;
+  constexpr std::pair<std::string_view, MakeDecoder> marks[] = {
+      {"\xff\xd8\xff", jpeg_decoder}, {png_mark, png_decoder},   {"GIF87a", gif_decoder},
+      {"GIF89a", gif_decoder},        {"II*\0"sv, tiff_decoder}, {"MM\0*"sv, tiff_decoder},
+      {"II+\0"sv, tiff_decoder},      {"MM\0+"sv, tiff_decoder}};
+  for (const auto& [mark, decoder] : marks) {
+    if (start.starts_with(mark)) return decoder;
+  }
+  if (start.starts_with("RIFF") && start.size() >= 12 && start.substr(8, 4) == "WEBP") {
+    return webp_decoder;
+  }
   // Text can begin with BM too, as in a column of BMI, but has no zeros.
-  const bool is_text = found->decoder == bmp_decoder &&
-                       start.substr(0, telling_bytes).find('\0') == std::string_view::npos;
-  return is_text ? nullptr : found;
+  if (start.starts_with("BM") && start.substr(0, telling_bytes).find('\0') != start.npos) {
+    return bmp_decoder;
+  }
+  return has_netpbm_mark(start) ? netpbm_decoder : nullptr;
 }
 
-const Format& checked_format(const std::string& source, std::string_view start, int64_t size) {
-  const Format* format = format_of(start);
+MakeDecoder checked_format(const std::string& source, std::string_view start, int64_t size) {
+  const MakeDecoder format = format_of(start);
   if (format == nullptr) {
-    throw wrong_format(source, "a JPEG, PNG or BMP picture", start.substr(0, telling_bytes));
+    throw wrong_format(source, "a JPEG, PNG, WebP, GIF, TIFF, BMP or Netpbm picture",
+                       start.substr(0, telling_bytes));
   }
   if (size > longest_file) {
     throw FileError(fmt::format("{} is too large: a picture file has at most {} bytes, found {}.",
                                 source, longest_file, size));
   }
-  return *format;
+  return format;
 }
 
 std::unique_ptr<PictureDecoder> open(const std::string& source, std::string_view file) {
-  auto decoder = checked_format(source, file, std::ssize(file)).decoder(source, file);
+  auto decoder = checked_format(source, file, std::ssize(file))(source, file);
   const PictureSize size = decoder->size();
   if (size.height * size.width > most_pixels) {
     throw FileError(fmt::format("{} is too large: a picture has at most {} pixels, found {} x {}.",
@@ -63,56 +66,39 @@ std::unique_ptr<PictureDecoder> open(const std::string& source, std::string_view
   return decoder;
 }
 
-/// How to read the stored pixels so that they come out upright.
-struct Turn {
-  bool swaps_axes = false, from_bottom = false, from_right = false;
-  bool operator==(const Turn&) const = default;
-};
-
-Turn turn_of(std::string_view exif) {
-  if (exif.empty()) return {};
-  const std::unique_ptr<ExifData, void (*)(ExifData*)> data(exif_data_new(), exif_data_unref);
-  if (data == nullptr) throw core::out_of_host_memory();
-  const std::string block = std::string(exif_mark) + std::string(exif);
-  exif_data_load_data(data.get(), reinterpret_cast<const uint8_t*>(block.data()), block.size());
-  const ExifEntry* entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
-  if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return {};
-  const int code = exif_get_short(entry->data, exif_data_get_byte_order(data.get()));
-  return {.swaps_axes = code >= 5 && code <= 8,
-          .from_bottom = code == 3 || code == 4 || code == 6 || code == 7,
-          .from_right = code == 2 || code == 3 || code == 7 || code == 8};
+template <class Sample>
+Bytes flattened(const std::string& source, const Picture& picture, bool ignore_alpha) {
+  const WithAlpha<Sample> stored = {
+      .samples = reinterpret_cast<const Sample*>(picture.pixels.view.data()),
+      .height = picture.height,
+      .width = picture.width,
+      .colours = picture.channels,
+      .has_planes = false,
+      .white = std::numeric_limits<Sample>::max()};
+  return make_bytes(source, picture.height * picture.width * picture.channels * sizeof(Sample),
+                    [&](std::span<char> result) {
+                      flatten_alpha(stored, ignore_alpha, reinterpret_cast<Sample*>(result.data()));
+                    });
 }
 
-Picture turned(const std::string& source, const Picture& stored, const Turn& turn) {
-  const int64_t pixel = int64_t{stored.channels} * stored.sample_bytes, row = stored.width * pixel;
-  const char* corner = stored.pixels.view.data() +
-                       (turn.from_bottom ? (stored.height - 1) * row : 0) +
-                       (turn.from_right ? row - pixel : 0);
-  int64_t down = turn.from_bottom ? -row : row, across = turn.from_right ? -pixel : pixel;
-  Picture upright = stored;
-  if (turn.swaps_axes) {
-    std::swap(down, across);
-    std::swap(upright.height, upright.width);
-  }
-  upright.pixels = make_bytes(source, stored.pixels.size(), [&](std::span<char> result) {
-    char* to = result.data();
-    for (int64_t y = 0; y < upright.height; ++y) {
-      for (int64_t x = 0; x < upright.width; ++x) {
-        to = std::copy_n(corner + y * down + x * across, pixel, to);
-      }
-    }
-  });
-  return upright;
+Picture opaque(const std::string& source, const Picture& picture, bool ignore_alpha) {
+  if (picture.alpha == Alpha::none) return picture;
+  const auto flatten = picture.sample_bytes == 2 ? flattened<uint16_t> : flattened<uint8_t>;
+  return {PictureSize(picture), picture.sample_bytes,
+          flatten(source, picture, ignore_alpha || picture.alpha == Alpha::doubtful)};
 }
 
 }  // namespace
 
-bool is_picture(std::string_view start) { return format_of(start) != nullptr; }
+bool is_picture(std::string_view start) {
+  const MakeDecoder format = format_of(start);
+  return format == netpbm_decoder ? has_netpbm_header(start) : format != nullptr;
+}
 
 PictureSize inspect_picture(const std::string& source, std::string_view file) {
   const auto decoder = open(source, file);
   PictureSize size = decoder->size();
-  if (turn_of(decoder->exif()).swaps_axes) std::swap(size.height, size.width);
+  if (swaps_axes(decoder->orientation())) std::swap(size.height, size.width);
   return size;
 }
 
@@ -122,9 +108,9 @@ Picture decode_picture(const std::string& source, std::string_view file,
   if (options.as_labels && !file.starts_with(png_mark)) {
     throw FileError(source + " is not a PNG file, as a mask has to be.");
   }
-  const Turn turn = turn_of(decoder->exif());
-  const Picture stored = decoder->decode(options);
-  return turn == Turn{} ? stored : turned(source, stored, turn);
+  const int orientation = decoder->orientation();
+  const Picture stored = opaque(source, decoder->decode(options), options.ignore_alpha);
+  return turned_upright(source, stored, orientation);
 }
 
 // Not mapped, because each unmapping interrupts all of a loader's threads.

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "ferry/error.hpp"
+#include "formats/orientation.hpp"
 #include "formats/picture.hpp"
 
 namespace ferry {
@@ -21,16 +22,23 @@ class PictureDecoder {
   virtual PictureSize size() const = 0;
   /// No file that holds so many pixels is shorter.
   virtual int64_t least_file_bytes() const = 0;
-  /// From its TIFF header on; empty if there is none.
-  virtual std::string_view exif() const { return {}; }
+  /// EXIF's code.
+  virtual int orientation() const { return 1; }
   virtual Picture decode(const DecodeOptions& options) = 0;
 };
 
 std::unique_ptr<PictureDecoder> jpeg_decoder(const std::string& source, std::string_view file);
 std::unique_ptr<PictureDecoder> png_decoder(const std::string& source, std::string_view file);
 std::unique_ptr<PictureDecoder> bmp_decoder(const std::string& source, std::string_view file);
+std::unique_ptr<PictureDecoder> gif_decoder(const std::string& source, std::string_view file);
+std::unique_ptr<PictureDecoder> webp_decoder(const std::string& source, std::string_view file);
+std::unique_ptr<PictureDecoder> tiff_decoder(const std::string& source, std::string_view file);
+std::unique_ptr<PictureDecoder> netpbm_decoder(const std::string& source, std::string_view file);
+
+bool has_netpbm_mark(std::string_view start);
+/// Does the mark go on as a picture's usually does, and not as a table with a column named P1?
+bool has_netpbm_header(std::string_view start);
 
 constexpr std::string_view png_mark = "\x89PNG\r\n\x1a\n";
-constexpr std::string_view exif_mark("Exif\0\0", 6);
 
 }  // namespace ferry

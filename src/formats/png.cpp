@@ -1,4 +1,3 @@
-#include <endian.h>
 #include <png.h>
 
 #include <algorithm>
@@ -6,6 +5,7 @@
 #include "base/format.hpp"
 #include "base/memory.hpp"
 #include "formats/picture_decoder.hpp"
+#include "formats/png_chunks.hpp"
 
 namespace ferry {
 namespace {
@@ -25,33 +25,18 @@ void read_more(png_structp state, png_bytep to, size_t count) {
   rest.remove_prefix(count);
 }
 
-/// libpng allocates the length that some chunks claim before it finds that the file is shorter.
-void check_chunks(const std::string& source, std::string_view file) {
-  // A chunk is its data's length, a name, the data and a checksum.
-  constexpr size_t frame_bytes = 12;
-  size_t start = png_mark.size();
-  while (start + frame_bytes <= file.size()) {
-    if (file.substr(start + 4).starts_with("IEND")) return;
-    start += frame_bytes + be32toh(number_at<uint32_t>(file, start));
-  }
-  throw FileError(fmt::format("{} is cut short: its chunks need at least {} bytes, found {}.",
-                              source, start + frame_bytes, file.size()));
-}
-
 class PngDecoder final : public PictureDecoder {
  public:
-  PngDecoder(const std::string& source, std::string_view file) : source_(source), rest_(file) {
-    check_chunks(source, file);
+  PngDecoder(const std::string& source, std::string_view file)
+      : source_(source), rest_(file), chunks_(source, file) {
     state_.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, const_cast<char*>(source.c_str()),
                                         fail, ignore_warning);
     state_.info = png_create_info_struct(state_.png);
     if (state_.info == nullptr) throw core::out_of_host_memory();
     png_set_read_fn(state_.png, &rest_, read_more);
     png_set_user_limits(state_.png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
-    // Text and colour profiles are not used, so they are not unpacked.
+    // libpng is to unpack no text or colour profile.
     png_set_keep_unknown_chunks(state_.png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
-    png_set_keep_unknown_chunks(state_.png, PNG_HANDLE_CHUNK_AS_DEFAULT,
-                                reinterpret_cast<png_const_bytep>("eXIf"), 1);
     png_read_info(state_.png, state_.info);
   }
 
@@ -65,12 +50,7 @@ class PngDecoder final : public PictureDecoder {
     return size().height * row_bytes() / best_deflate_ratio;
   }
 
-  std::string_view exif() const override {
-    png_uint_32 length = 0;
-    png_bytep data = nullptr;
-    png_get_eXIf_1(state_.png, state_.info, &length, &data);
-    return {reinterpret_cast<const char*>(data), length};
-  }
+  int orientation() const override { return chunks_.orientation(); }
 
   Picture decode(const DecodeOptions& options) override {
     png_structp png = state_.png;
@@ -78,16 +58,18 @@ class PngDecoder final : public PictureDecoder {
       png_set_expand(png);
     } else if (colour_type() == PNG_COLOR_TYPE_PALETTE || size().channels == 1) {
       png_set_packing(png);
+      png_set_strip_alpha(png);
     } else {
       throw FileError(source_ + " holds colours. A mask has a palette, or is grey.");
     }
-    png_set_strip_alpha(png);
     png_set_swap(png);
     const int passes = png_set_interlace_handling(png);
     png_read_update_info(png, state_.info);
 
     Picture picture = {size(), png_get_bit_depth(png, state_.info) / 8};
-    picture.channels = png_get_channels(png, state_.info);
+    const int samples = png_get_channels(png, state_.info);
+    picture.channels = samples >= 3 ? 3 : 1;
+    if (samples > picture.channels) picture.alpha = Alpha::present;
     picture.pixels = make_bytes(source_, picture.height * row_bytes(), [&](std::span<char> pixels) {
       for (int64_t row = 0; row < passes * picture.height; ++row) {
         char* start = pixels.data() + row % picture.height * row_bytes();
@@ -110,6 +92,7 @@ class PngDecoder final : public PictureDecoder {
 
   const std::string& source_;
   std::string_view rest_;
+  PngChunks chunks_;
   State state_;
 };
 

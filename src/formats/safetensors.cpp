@@ -6,12 +6,18 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <filesystem>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/arithmetic.hpp"
+#include "base/faults.hpp"
 #include "base/files.hpp"
 #include "base/format.hpp"
 #include "base/mapping.hpp"
+#include "formats/bytes.hpp"
+#include "formats/companion_file.hpp"
+#include "formats/shard_index.hpp"
 #include "formats/wrong_format.hpp"
 #include "tensor/host.hpp"
 
@@ -167,10 +173,7 @@ std::string header_text(const std::string& path, const Json& header) {
   return text;
 }
 
-}  // namespace
-
-SafetensorsFile read_safetensors_file(const std::string& path) {
-  const core::InputFile file(path);
+SafetensorsFile read_whole(const core::InputFile& file) {
   const core::FileVersion version(file);
   Header header = read_header(file);
   NamedTensors tensors;
@@ -186,12 +189,94 @@ SafetensorsFile read_safetensors_file(const std::string& path) {
   return {std::move(tensors), std::move(header.metadata)};
 }
 
+struct Shard {
+  std::string path;
+  std::vector<std::string> tensors;  ///< Those that the index gives it.
+  Metadata metadata;
+};
+
+Shard checked_shard(const std::string& index, const std::string& name,
+                    const std::vector<std::string>& tensors) {
+  if (!companion_file(index, name)) {
+    throw FileError(fmt::format("{} names the shard {}, which is not a path within its folder.",
+                                index, excerpt(name)));
+  }
+  // Errors name the link, since the files behind Hugging Face's are named by their hashes.
+  const std::string path = std::filesystem::path(index).parent_path() / name;
+  Header header = read_header(core::InputFile(path));
+  std::set<std::string_view> held;
+  for (const Entry& entry : header.entries) held.insert(entry.name);
+  for (const std::string& tensor : tensors) {
+    if (held.contains(tensor)) continue;
+    throw FileError(
+        fmt::format("{} lacks the tensor {}, which {} says it holds.", path, tensor, index));
+  }
+  return {path, tensors, std::move(header.metadata)};
+}
+
+/// Reads the headers, so that all the shards that are missing or cut short are named at once.
+std::vector<Shard> shards_of(const core::InputFile& index) {
+  if (index.size() > longest_header) {
+    throw FileError(fmt::format("{} is too large: an index has at most {} bytes, found {}.",
+                                index.path(), longest_header, index.size()));
+  }
+  std::vector<Shard> shards;
+  std::vector<std::string> faults;
+  for (const auto& [name, tensors] : parse_shard_index(index.path(), index.start(index.size()))) {
+    try {
+      shards.push_back(checked_shard(index.path(), name, tensors));
+    } catch (const FileError& error) {
+      faults.emplace_back(error.what());
+    }
+  }
+  if (faults.empty()) return shards;
+  throw core::all_faults(faults, fmt::format("shards of {} cannot be read", index.path()));
+}
+
+Metadata metadata_of(const std::vector<Shard>& shards) {
+  Metadata metadata;
+  for (const Shard& shard : shards) metadata.insert(shard.metadata.begin(), shard.metadata.end());
+  return metadata;
+}
+
+/// If several shards hold a name, the index decides. A tensor that it omits is not lost.
+SafetensorsFile read_sharded(const core::InputFile& index) {
+  const std::vector<Shard> shards = shards_of(index);
+  NamedTensors listed, unlisted, repeated;
+  for (const Shard& shard : shards) {
+    NamedTensors tensors = read_whole(core::InputFile(shard.path)).tensors;
+    for (const std::string& name : shard.tensors) {
+      if (listed.insert(tensors.extract(name)).inserted) continue;
+      throw FileError(shard.path + " was replaced while it was being read.");
+    }
+    unlisted.merge(tensors);
+    repeated.merge(tensors);
+  }
+  for (const auto& [name, tensor] : repeated) {
+    if (listed.contains(name)) continue;
+    throw FileError(fmt::format("{} omits the tensor {}, which several of its shards hold.",
+                                index.path(), name));
+  }
+  listed.merge(unlisted);
+  return {std::move(listed), metadata_of(shards)};
+}
+
+bool is_index(const core::InputFile& file) { return is_shard_index(file.start(64)); }
+
+}  // namespace
+
+SafetensorsFile read_safetensors_file(const std::string& path) {
+  const core::InputFile file(path);
+  return is_index(file) ? read_sharded(file) : read_whole(file);
+}
+
 NamedTensors read_safetensors(const std::string& path) {
   return read_safetensors_file(path).tensors;
 }
 
 Metadata read_safetensors_metadata(const std::string& path) {
-  return read_header(core::InputFile(path)).metadata;
+  const core::InputFile file(path);
+  return is_index(file) ? metadata_of(shards_of(file)) : read_header(file).metadata;
 }
 
 void write_safetensors(const std::string& path, const NamedTensors& tensors,

@@ -15,7 +15,9 @@ constexpr struct {
                       {8, "WEBP", "a WebP picture"},
                       {0, "II*", "a TIFF"},
                       {0, {"MM\0*", 4}, "a TIFF"},
-                      {4, "ftyp", "a HEIC or AVIF picture"}};
+                      {4, "ftyp", "a HEIC or AVIF picture; convert it to JPEG or PNG"},
+                      {4, "JXL ", "a JPEG XL picture; convert it to JPEG or PNG"},
+                      {0, "\xff\x0a", "a JPEG XL picture; convert it to JPEG or PNG"}};
 
 std::string looks_like(std::string_view start) {
   if (start.empty()) return "it is empty";
@@ -23,7 +25,7 @@ std::string looks_like(std::string_view start) {
   if (start.starts_with("\x1f\x8b")) return "it holds gzipped data; unpack it first";
   for (const auto& [at, mark, name] : other_pictures) {
     if (start.substr(std::min(at, start.size())).starts_with(mark)) {
-      return fmt::format("it looks like {}; convert it to JPEG or PNG", name);
+      return fmt::format("it looks like {}", name);
     }
   }
   if (start.starts_with("version https://")) {

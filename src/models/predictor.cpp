@@ -1,9 +1,13 @@
 #include "ferry/predictor.hpp"
 
+#include <algorithm>
 #include <filesystem>
 
+#include "base/faults.hpp"
 #include "base/format.hpp"
+#include "data/features.hpp"
 #include "data/pixel_scale.hpp"
+#include "data/readable_inputs.hpp"
 #include "descriptions/networks.hpp"
 #include "ferry/activations.hpp"
 #include "ferry/compile.hpp"
@@ -36,20 +40,26 @@ Predictor trained(std::string path, const Device& device) {
   return {to(model, device), blueprint->preprocessing};
 }
 
-/// As f32, on the device that they came from.
+/// As f32, on the device that they came from or the CPU.
 Tensor prepared(const Tensor& samples, const Preprocessing& preprocessing) {
   const bool are_images = preprocessing.kind == InputKind::images;
   Tensor x = are_images && samples.rank() == 3 ? unsqueeze(samples, 1) : samples;
-  const Shape& sample = preprocessing.shape;
+  const Shape sample = given_shape(preprocessing);
   if (x.rank() == 0 ||
       !std::equal(x.shape().begin() + 1, x.shape().end(), sample.begin(), sample.end())) {
     throw ShapeError(
         fmt::format("Predictor: expected samples of shape {} along the first axis, found {}.",
                     sample, samples.shape()));
   }
-  if (const float white = white_in("the input", x, preprocessing); white != 1) x = x / white;
+  if (preprocessing.kind == InputKind::table) return table_features(x, preprocessing);
+  const std::vector<float> whites = whites_of("The input", x, preprocessing);
+  if (std::ranges::any_of(whites, [](float white) { return white != 1; })) {
+    Shape by_sample = {x.size(0)};
+    while (by_sample.rank() < x.rank()) by_sample.push_back(1);
+    x = x / Tensor(whites, by_sample).to(x.device());
+  }
   if (preprocessing.mean.empty()) return x.to(DType::f32);
-  // A table's numbers may differ only in digits that a float does not have.
+  // Doubles may differ only in digits that a float does not have.
   const DType real = x.dtype() == DType::f64 || x.dtype() == DType::i64 ? DType::f64 : DType::f32;
   Shape by_channel = {sample[0]};
   while (by_channel.rank() < sample.rank()) by_channel.push_back(1);
@@ -84,6 +94,12 @@ std::vector<Prediction> interpret(const Tensor& outputs, const Preprocessing& pr
   return predictions;
 }
 
+void report(const std::vector<std::string>& faults, const PredictOptions& options) {
+  if (faults.empty()) return;
+  if (!options.on_error) throw core::all_faults(faults, "inputs have no prediction");
+  for (const std::string& fault : faults) options.on_error(FileError(fault));
+}
+
 }  // namespace
 
 Predictor::Predictor(const Chain& model, Preprocessing preprocessing)
@@ -105,24 +121,36 @@ Tensor Predictor::outputs(const Tensor& samples) const {
 
 std::vector<Prediction> Predictor::operator()(const std::vector<std::string>& paths,
                                               const PredictOptions& options) const {
-  const Dataset inputs = open_inputs(paths, preprocessing_);
+  const ReadableInputs readable(paths, preprocessing_);
+  std::vector<std::string> faults = readable.faults_of_paths();
+  if (!readable.dataset()) {
+    report(faults, options);
+    return {};
+  }
+  const Dataset& inputs = *readable.dataset();
   const DataLoader batches(inputs, {.batch_size = options.batch_size, .seed = 0});
   std::vector<Prediction> predictions;
+  int64_t index = 0;
   for (const Batch& batch : to(batches, get_device(model_))) {
     const Tensor outputs = cpu(compiled_(batch.x));
     check_outputs(outputs, batch.x.size(0), preprocessing_);
     const auto finite = sum(isfinite(outputs), {.axis = 1}).to_vector<int64_t>();
     std::vector<Prediction> fresh = interpret(outputs, preprocessing_);
-    for (size_t i = 0; i < fresh.size(); ++i) {
-      fresh[i].input = obs_name(inputs, std::ssize(predictions));
-      if (finite[i] != outputs.size(1)) {
-        throw Error(fmt::format(
+    for (size_t i = 0; i < fresh.size(); ++i, ++index) {
+      fresh[i].input = obs_name(inputs, index);
+      if (const std::optional<std::string> fault = readable.fault_of(index)) {
+        // A file that has changed fails all its rows alike.
+        if (faults.empty() || faults.back() != *fault) faults.push_back(*fault);
+      } else if (finite[i] != outputs.size(1)) {
+        faults.push_back(fmt::format(
             "The model's output for {} is not finite. Check that input for NaN and huge values.",
             fresh[i].input));
+      } else {
+        predictions.push_back(std::move(fresh[i]));
       }
-      predictions.push_back(std::move(fresh[i]));
     }
   }
+  report(faults, options);
   return predictions;
 }
 

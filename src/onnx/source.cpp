@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "base/format.hpp"
+#include "formats/companion_file.hpp"
 #include "onnx/wire.hpp"
 #include "tensor/host.hpp"
 
@@ -72,29 +73,12 @@ int64_t number_in(const TensorProto& proto, std::string_view text, int64_t other
   return value;
 }
 
-bool is_within(const fs::path& file, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first ==
-         folder.end();
-}
-
-fs::path resolved(const fs::path& path) {
-  std::error_code error;
-  fs::path result = fs::weakly_canonical(fs::absolute(path), error);
-  if (error) throw FileError(fmt::format("Cannot read {}: {}.", path.string(), error.message()));
-  return result;
-}
-
-/// A link may also lead to the folder where the model really is, as in Hugging Face's cache.
 std::string external_path(const TensorProto& proto, const fs::path& model) {
   const fs::path location = proto.location;
   if (location.empty() || proto.location.find('\0') != std::string_view::npos) {
     refuse(proto, "has external data, but no file's name");
   }
-  if (location.is_relative() && std::ranges::count(location, fs::path("..")) == 0) {
-    const fs::path folder = resolved(fs::absolute(model).parent_path());
-    const fs::path file = resolved(folder / location);
-    if (is_within(file, folder) || file.parent_path() == resolved(model).parent_path()) return file;
-  }
+  if (const auto file = companion_file(model, proto.location)) return *file;
   refuse(proto, fmt::format("has its data in \"{}\", which is not a path within the model's folder",
                             proto.location));
 }

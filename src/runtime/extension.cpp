@@ -19,9 +19,14 @@ struct KnownExtension {
   std::string_view build_package;
 };
 
-constexpr KnownExtension known_extensions[] = {
-    {"onednn", "libdnnl-dev"}, {"cuda"}, {"cublas"}, {"cudnn"}, {"opencl"}, {"nccl"},
-    {"mpi", "libopenmpi-dev"}};
+constexpr KnownExtension known_extensions[] = {{"onednn", "libdnnl-dev"},
+                                               {"cuda"},
+                                               {"cublas"},
+                                               {"cudnn"},
+                                               {"opencl"},
+                                               {"nccl"},
+                                               {"mpi", "libopenmpi-dev"},
+                                               {"tiff", "libtiff-dev"}};
 
 /// Stands in for an extension whose module cannot be used.
 class Absent final : public Extension {

@@ -54,22 +54,36 @@ TEST_F(Arrays, AreScaledOnlyIfTheyHoldBytes) {
   }
 }
 
-TEST_F(Arrays, ThatMayBeOnAnotherScaleGetAWarning) {
-  const auto warns = [&](const Tensor& trained, const Tensor& given) {
-    const Preprocessing preprocessing = open(trained, arange(2)).preprocessing;
+TEST_F(Arrays, AreBroughtToTheTrainingScaleOrRefused) {
+  const auto scaled = [&](const Tensor& trained, const Tensor& given) {
+    const Preprocessing saved =
+        parse_preprocessing(to_string(open(trained, arange(2)).preprocessing));
     write_npy(scratch.path("new.npy"), given);
-    ::testing::internal::CaptureStderr();
-    open_inputs({scratch.path("new.npy")}, preprocessing);
-    return !::testing::internal::GetCapturedStderr().empty();
+    return get_obs(open_inputs({scratch.path("new.npy")}, saved), 0).x;
   };
   const Tensor bytes = full({2, 1, 1}, 51, DType::u8), whole = full({2, 1, 1}, 51);
-  const Tensor large = full({2, 1, 1}, 51.5), small = full({2, 1, 1}, 0.2);
-  EXPECT_FALSE(warns(bytes, small));
-  EXPECT_FALSE(warns(bytes, whole));
-  EXPECT_FALSE(warns(large, large));
-  EXPECT_TRUE(warns(bytes, large));
-  EXPECT_TRUE(warns(large, bytes));
-  EXPECT_TRUE(warns(small, whole));
+  const Tensor large = full({2, 1, 1}, 76.5), small = full({2, 1, 1}, 0.2);
+  const Tensor standardised({-0.8F, 2.1F}, {2, 1, 1});
+  EXPECT_TRUE(holds(scaled(bytes, large), {0.3}));
+  EXPECT_TRUE(holds(scaled(large, whole), {51}));
+  EXPECT_TRUE(holds(scaled(small, whole), {0.2}));
+  EXPECT_TRUE(holds(scaled(small, bytes), {0.2}));
+  EXPECT_TRUE(holds(scaled(bytes, ones({2, 1, 1})), {1}));
+  EXPECT_TRUE(holds(scaled(whole, ones({2, 1, 1})), {1.0 / 255}));
+  for (const Tensor& given : {bytes, whole})
+    EXPECT_TRUE(fails_with<FileError>([&] { scaled(standardised, given); }, {"-0.8 to 2.1"}));
+  EXPECT_TRUE(fails_with<FileError>([&] { scaled(bytes, 100 * whole); }, {"held bytes"}));
+}
+
+TEST_F(Arrays, AreScaledWhateverTheirNeighboursHold) {
+  const Preprocessing bytes = open(ones({2, 1, 2}, DType::u8), arange(2)).preprocessing;
+  const Tensor x({51.F, 255.F, 0.5F, 255.F, 0.2F, 1.F}, {3, 1, 2});
+  const Tensor expected({0.2F, 1.F, 0.5F / 255, 1.F, 0.2F, 1.F}, {3, 2});
+  write_npy(scratch.path("new.npy"), x);
+  EXPECT_TRUE(holds(get_obs(open_inputs({scratch.path("new.npy")}, bytes), {0, 1, 2}).x,
+                    values_of(expected)));
+  const Chain model = {flatten, Dense(2, 2)};
+  EXPECT_TRUE(holds(Predictor(model, bytes).outputs(x), values_of(softmax(model(expected))), 1e-6));
 }
 
 TEST_F(Arrays, AreResizedOnlyIfThatWasAskedFor) {

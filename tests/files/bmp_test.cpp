@@ -67,7 +67,7 @@ TEST(Bmp, IsTheSameInEveryLayout) {
       {.header_bytes = 124,
        .bits = 32,
        .method = 3,
-       .masks = {0xff00, 0xff0000, 0xff000000, 0xff},
+       .masks = {0xff00, 0xff0000, 0xff000000, 0},
        .rows = {"?\0\0\xff?\0\0\xff?\xff\0\0"s, "?\xff\0\0?\0\xff\0?\0\0\xff"s}},
   };
   for (const Bmp& bmp : cases) {
@@ -93,6 +93,53 @@ TEST(Bmp, RoundsToTheNearestLevel) {
   EXPECT_EQ(levels_of(bmp.file()), Levels({0, 25, 0, 1, 132, 255, 255, 247, 0}));
 }
 
+TEST(Bmp, MayHoldRuns) {
+  const std::string greys = "\0\0\0?\1\1\1?\2\2\2?\3\3\3?"s;
+  const struct {
+    int bits;
+    std::string runs;
+    Levels top_first;
+  } cases[] = {
+      {8, "\3\1\0\0\1\2\2\3"s, {2, 3, 3, 1, 1, 1}},
+      {8, "\0\3\1\2\3?\0\0\4\2"s, {2, 2, 2, 1, 2, 3}},  // As they are, and a run too long.
+      {8, "\1\1\0\2\1\1\1\3"s, {0, 0, 3, 1, 0, 0}},     // A move.
+      {8, "\2\2\0\1"s, {0, 0, 0, 2, 2, 0}},             // An early end.
+      {4, "\3\x12\0\0\0\3\x32\x10"s, {3, 2, 1, 1, 2, 1}},
+  };
+  for (const auto& row : cases) {
+    SCOPED_TRACE(&row - cases);
+    const Bmp bmp = {
+        .bits = row.bits, .method = row.bits == 8 ? 1 : 2, .palette = greys, .rows = {}};
+    const std::string file = bmp.file() + row.runs;
+    Levels expected;
+    for (const uint8_t level : row.top_first) expected.insert(expected.end(), 3, level);
+    EXPECT_EQ(levels_of(file), expected);
+    for (size_t length = 8; length < file.size(); ++length) {
+      EXPECT_TRUE(fails_with<FileError>([&] { levels_of(file.substr(0, length)); }, {"cut short"}));
+    }
+  }
+}
+
+TEST(Bmp, HasAlphaUnlessThatIsPadding) {
+  const Bmp declared = {.header_bytes = 124,
+                        .height = 1,
+                        .bits = 32,
+                        .method = 3,
+                        .masks = {0xff0000, 0xff00, 0xff, 0xff000000}};
+  const Bmp plain = {.height = 1, .bits = 32};
+  const auto with_row = [](Bmp bmp, const std::string& row) {
+    bmp.rows = {row};
+    return levels_of(bmp.file());
+  };
+  const std::string blue_on_clear = "\x09\0\0\xff\x09\0\0\0\x09\0\0\0"s;
+  const Levels blue = {0, 0, 9, 0, 0, 9, 0, 0, 9};
+  EXPECT_EQ(with_row(declared, blue_on_clear), Levels({0, 0, 9, 255, 255, 255, 255, 255, 255}));
+  EXPECT_EQ(with_row(declared, "\x09\0\0\0\x09\0\0\0\x09\0\0\0"s), blue);
+  EXPECT_EQ(with_row(plain, blue_on_clear), blue);
+  EXPECT_EQ(with_row(plain, "\0\0\0\xff\0\0\0\0\0\0\0\xff"s),
+            Levels({0, 0, 0, 255, 255, 255, 0, 0, 0}));
+}
+
 TEST(Bmp, IsRefusedWithTheCause) {
   const struct {
     Bmp bmp;
@@ -101,7 +148,7 @@ TEST(Bmp, IsRefusedWithTheCause) {
       {{.header_bytes = 16}, "a header of 16 bytes"},
       {{.height = 0}, "3 x 0 pixels"},
       {{.height = INT32_MIN}, "too large"},
-      {{.bits = 8, .method = 1}, "run-length coded"},
+      {{.bits = 4, .method = 1}, "compression method 1"},
       {{.bits = 0, .method = 5}, "compression method 5"},
       {{.bits = 1, .method = 3}, "compression method 3"},
       {{.method = 3}, "byte 54, within its header"},

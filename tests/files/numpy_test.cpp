@@ -125,6 +125,21 @@ std::string archive_of(const std::string& npy, bool compress, int64_t zip64_from
   return bytes;
 }
 
+TEST(Npy, GivesTheFirstOfSeveralArrays) {
+  const Scratch scratch;
+  // The long one has its header checked before it is unpacked.
+  for (const int count : {1, 100'000}) {
+    const std::string both =
+        npy_file(">i2", "(6,)", one_to_six) +
+        npy_file("|u1", "(" + std::to_string(count) + ",)", std::string(count, '?'));
+    const std::string path = scratch.write("a.npy", both);
+    const std::string archive = scratch.write("a.npz", archive_of(both, true));
+    for (const Tensor& array : {read_npy(path), map_npy(path), read_npz(archive).at(0).second}) {
+      EXPECT_TRUE(holds(array, {1, 2, 3, 4, 5, 6}));
+    }
+  }
+}
+
 TEST(Npz, RefusesWhatIsCutShortOrInconsistent) {
   const Scratch scratch;
   const auto is_refused = [&](const std::string& bytes, const std::string& message) {

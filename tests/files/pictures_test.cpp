@@ -63,15 +63,15 @@ TEST_F(Pictures, BecomeRgbFromZeroToOne) {
       {"deep.png", {0.003906, 0.003906, 0.003906}},
       {"bit.png", {1, 1, 1}},
       {"cyan.jpg", {0, 1, 1}, 0.02},
-      {"clear.png", {1, 0.2, 0}},
-      {"palette.png", red_blue_green},
+      {"clear.png", {1, 1, 1}},
+      {"palette.png", {1, 0, 0, 1, 0, 1, 1, 1, 0}},  // Red is transparent.
       {"palette.bmp", red_blue_green},
       {"colour.bmp", red_blue_green},
   };
   for (const auto& row : cases) {
     EXPECT_TRUE(holds(read_image(path(row.name)), row.values, row.tolerance)) << row.name;
   }
-  EXPECT_TRUE(holds(read_image(path("palette.png"), {.channels = 1}), {0.299, 0.114, 0.587}));
+  EXPECT_TRUE(holds(read_image(path("palette.bmp"), {.channels = 1}), {0.299, 0.114, 0.587}));
 }
 
 TEST_F(Pictures, AreTurnedUpright) {
@@ -131,7 +131,7 @@ TEST_F(Pictures, AreRefusedIfTheyContradictThemselvesOrAreHuge) {
       {changed("colour.bmp", "BM", 19, "\x7f"), "cut short"},
       {changed("colour.bmp", "BM", 28, "\7"), "7 bits"},
       {"<html>", "looks like HTML"},
-      {"RIFF....WEBP", "WebP"},
+      {"....ftypheic", "HEIC or AVIF picture; convert it"},
   };
   for (const auto& row : cases) {
     const std::string file = scratch.write("a.jpg", row.bytes);
@@ -157,7 +157,7 @@ TEST_F(Pictures, InFoldersAreKnownByContentAndNotHidden) {
   const OpenedData data = open_data(scratch.folder(), {.test = scratch.folder()});
   EXPECT_EQ(data.preprocessing.classes, Names({"cat", "dog"}));
   EXPECT_EQ(names_of(data.train), Names({cat, dog}));
-  EXPECT_TRUE(holds(get_obs(data.train, {0, 1}).x, {0.2, 0.2, 0.2, 1, 0.2, 0}));
+  EXPECT_TRUE(holds(get_obs(data.train, {0, 1}).x, {0.2, 0.2, 0.2, 1, 1, 1}));
   EXPECT_TRUE(holds(get_obs(data.train, {0, 1}).y, {0, 1}));
 
   const std::string nameless = scratch.write("Zebra/deeper/photo", bytes("grey.jpg"));

@@ -36,23 +36,41 @@ def seeds() -> dict[str, list[bytes]]:
             "b": {"dtype": "BOOL", "shape": [], "data_offsets": [4, 5]},
         }
     ).encode()
+    tables += ("a,b,y\n1/31/2024,$5,x\nNA,(6),y\n", "a;b;y\nTrue;é;1\nno;;2\nTotal;;3\n")
     preprocessing = (
         b'{"kind":"table","shape":[1],"crop":1,"resizes":false,"from_bytes":false,"mean":[0.5],'
         b'"deviation":[2],"columns":["a"],"label":"y","decimal":",","classes":["cat"],'
         b'"target_mean":[],"target_deviation":[]}'
     )
-    pictures = members("pictures.npz")
+    # Each is an array of a file's bytes, after the line of its npy header.
+    pictures = {
+        name: npy.split(b"\n", 1)[1]
+        for name, npy in (members("pictures.npz") | members("picture_formats.npz")).items()
+        if name.count(".") > 1 and not name.endswith(" pixels.npy")
+    }
+    endings = {
+        "png": "png",
+        "bmp": "bmp",
+        "gif": "gif",
+        "webp": "webp",
+        "tiff": "tif",
+        "netpbm": "pnm",
+    }
     return {
         "npy": [*arrays, arrays[1].replace(b"<f4", b"<U1"), arrays[7].replace(b"|u1", b"|S1")],
         "npz": [archived(arrays[0], method) for method in (0, 8)]
         + [(FIXTURES / "compressed64.npz").read_bytes()],
         "csv": [(t + "\n" * n).encode(e) for t in tables for n in range(3) for e in ("u8", "u16")],
+        "date": [b"2024-01-31T23:59:01.5+05:30", b"Wed, Jan 31, 2024 1:05 PM", b"31.01.24"],
         "idx": [idx, gzip.compress(idx)],
         "safetensors": [struct.pack("<Q", len(header)) + header + b"12345"],
-        # Each is an array of a file's bytes, after the line of its npy header.
-        "picture": [
-            npy.split(b"\n", 1)[1] for name, npy in pictures.items() if name.count(".") > 1
-        ],
+        "shard_index": [b'{"metadata": {"total_size": 8}, "weight_map": {"a": "1", "b": "2"}}'],
+        "picture": list(pictures.values()),
+        **{
+            parser: [file for name, file in pictures.items() if name.endswith(f".{ending}.npy")]
+            for parser, ending in endings.items()
+        },
+        "names": ["a\tb\x1b[0m é \u2028 \U0001f408".encode()],
         "preprocessing": [preprocessing, preprocessing.replace(b"table", b"images")],
         "onnx": [path.read_bytes() for path in sorted(ONNX_CASES.glob("*/*/model.onnx"))],
     }

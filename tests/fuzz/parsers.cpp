@@ -1,5 +1,6 @@
 // libFuzzer's targets: one for each parser, chosen by FERRY_PARSER. A parser may refuse its input
-// with a FileError; anything else that it throws is a fault.
+// with a FileError; anything else that it throws is a fault. The targets named after a picture
+// format differ from `picture` only in their seeds.
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -7,13 +8,18 @@
 #include <cstdlib>
 #include <map>
 
+#include "../../ext/tiff/page.hpp"
+#include "base/printable.hpp"
 #include "data/rendering.hpp"
+#include "data/targets.hpp"
 #include "ferry/data_files.hpp"
 #include "ferry/onnx.hpp"
+#include "formats/csv_cells.hpp"
 #include "formats/csv_table.hpp"
 #include "formats/idx.hpp"
 #include "formats/npy.hpp"
 #include "formats/safetensors.hpp"
+#include "formats/shard_index.hpp"
 
 namespace ferry {
 namespace {
@@ -44,13 +50,40 @@ void npz(std::string_view bytes) {
 void csv(std::string_view bytes) {
   const TableRequest requests[] = {
       {.label = "y"}, {.has_label = false}, {.has_label = false, .columns = {"b", "a"}}};
-  const Table table = parse_table("input", bytes, requests[bytes.size() % std::size(requests)]);
-  if (table.values.size() != table.lines.size() * table.columns.size()) std::abort();
+  Table table = parse_table("input", bytes, requests[bytes.size() % std::size(requests)]);
+  if (table.label) (void)task_of(table_labels(table, {}, {}));
+  const Indices rows = all_rows(std::ssize(table.lines));
+  const std::unique_ptr<Inputs> inputs = table_inputs(std::move(table));
+  const Preprocessing found = inputs->describe(spread(std::ssize(rows), 9), {});
+  if (parse_preprocessing(to_string(found)) != found) std::abort();
+  if (inputs->prepared(found, {}).many(rows).x.size(1) != found.shape[0]) std::abort();
+}
+
+void date(std::string_view bytes) {
+  for (const bool day_first : {false, true}) (void)parse_date(bytes, day_first);
 }
 
 void idx(std::string_view bytes) { (void)read_idx(as_file(bytes)); }
 
 void safetensors(std::string_view bytes) { (void)read_safetensors_file(as_file(bytes)); }
+
+void shard_index(std::string_view bytes) { (void)parse_shard_index("input", bytes); }
+
+void names(std::string_view bytes) {
+  const std::string shown = core::printable(bytes);
+  if (shown.find_first_of("\t\n\r\x1b") != std::string::npos) std::abort();
+  if (core::printable(shown) != shown) std::abort();
+}
+
+/// Not through the module, which is not instrumented.
+void tiff(std::string_view bytes) {
+  const std::string source = "input";
+  const auto page = core::tiff::first_page(source, bytes);
+  const core::TiffHeader& header = page->header();
+  if (header.height * header.width > 1 << 20) return;
+  std::vector<char> pixels(header.height * header.width * header.pixel_bytes());
+  page->read(pixels);
+}
 
 void onnx_model(std::string_view bytes) { (void)load_onnx(std::as_bytes(std::span(bytes))); }
 
@@ -59,7 +92,8 @@ void picture(std::string_view bytes) {
   // Larger ones are valid, but only slow.
   if (size.height * size.width > 1 << 20) return;
   const DecodeOptions options = {.shrink = static_cast<double>(bytes.size() % 5),
-                                 .as_labels = bytes.size() % 7 == 0};
+                                 .as_labels = bytes.size() % 7 == 0,
+                                 .ignore_alpha = bytes.size() % 3 == 0};
   const Picture decoded = decode_picture("input", bytes, options);
   const Preprocessing look = {.shape = {bytes.size() % 2 == 0 ? 1 : 3, 5, 7}};
   (void)render(decoded, choose_window(decoded.height, decoded.width, {5, 7}, 0.9, {}), look);
@@ -80,9 +114,18 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
           {"npy", npy},
           {"npz", npz},
           {"csv", csv},
+          {"date", date},
           {"idx", idx},
           {"safetensors", safetensors},
+          {"shard_index", shard_index},
           {"picture", picture},
+          {"png", picture},
+          {"bmp", picture},
+          {"gif", picture},
+          {"webp", picture},
+          {"netpbm", picture},
+          {"tiff", tiff},
+          {"names", names},
           {"preprocessing", preprocessing},
           {"onnx", onnx_model},
       }

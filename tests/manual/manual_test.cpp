@@ -9,6 +9,7 @@
 #include <cassert>
 #include <ferry/ferry.hpp>
 #include <filesystem>
+#include <fstream>
 
 #include "support/scratch.hpp"
 
