@@ -21,13 +21,15 @@ Layer half_layer(Layer layer, double weight, double bias, const Target& on) {
   return to(f16(layer), on.device);
 }
 
+struct Case {
+  const char* name;
+  Tensor (*f)(T);
+  std::vector<float> x;
+  std::vector<double> expected;
+};
+
 TEST(Halves, AreRoundedBetweenFusedOperations) {
-  const struct {
-    const char* name;
-    Tensor (*f)(T);
-    std::vector<float> x;
-    std::vector<double> expected;
-  } cases[] = {
+  const Case cases[] = {
       {"sum", [](T x) { return f32(x + 1); }, {2048}, {2048}},
       {"overflow", [](T x) { return f32(x * x); }, {5000}, {inf}},
       {"argmax", [](T x) { return argmax(x + 2048); }, {0, 0.5}, {0}},
@@ -121,12 +123,7 @@ TEST(Halves, MeetIntegersThatTheyCannotHold) {
 }
 
 TEST(Halves, GradientsNeedOnlyFitInTheEnd) {
-  const struct {
-    const char* name;
-    Tensor (*f)(T);
-    std::vector<float> x;
-    std::vector<double> expected;
-  } cases[] = {
+  const Case cases[] = {
       {"an f32 gradient",
        [](T x) { return sum(x * f32(full_like(x, 0x1p-10))) * 0x1p20; },
        {1},
