@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstring>
@@ -67,7 +68,10 @@ std::mutex mutex;
 /// By their starts, the last first. Never destroyed, since static objects may hold mappings.
 std::map<const void*, Mapping*, std::greater<>>* mappings = nullptr;
 std::atomic<int64_t> mapping_count = 0;
-struct sigaction earlier_action;
+/// The actions for SIGBUS that ours has taken the place of, the latest last. They are a ring, of
+/// which the handler reads one without a lock.
+std::array<struct sigaction, 16> displaced;
+std::atomic<size_t> displaced_count = 0;
 
 Mapping::~Mapping() {
   if (was_forked_midway()) return;
@@ -96,27 +100,37 @@ bool fill_with_zeros(const void* address) {
                 -1, 0) != MAP_FAILED;
 }
 
-void on_bus_error(int number, siginfo_t* details, void* context) {
+/// Another's signal gets the displaced action back, and then happens again. If that action hands it
+/// on to the one that it found, which was ours, the next older has its turn.
+void on_bus_error(int number, siginfo_t* details, void*) {
   if (details->si_code == BUS_ADRERR && fill_with_zeros(details->si_addr)) return;
-  if (earlier_action.sa_handler == SIG_DFL || earlier_action.sa_handler == SIG_IGN) {
-    ::sigaction(number, &earlier_action, nullptr);
-    std::raise(number);
-  } else if ((earlier_action.sa_flags & SA_SIGINFO) != 0) {
-    earlier_action.sa_sigaction(number, details, context);
+  if (displaced_count == 0) {
+    std::signal(number, SIG_DFL);
   } else {
-    earlier_action.sa_handler(number);
+    ::sigaction(number, &displaced[--displaced_count % displaced.size()], nullptr);
   }
+  const bool recurs_on_return = details->si_code > 0 && details->si_code != BUS_MCEERR_AO;
+  if (!recurs_on_return) std::raise(number);
+}
+
+/// Libraries install crash handlers at any time: LLVM does when an OpenCL driver first compiles a
+/// kernel, and Python's faulthandler on request. The caller holds the mutex.
+void put_handler_first() {
+  struct sigaction found {};
+  ::sigaction(SIGBUS, nullptr, &found);
+  if (found.sa_sigaction == on_bus_error) return;
+  struct sigaction ours {};
+  ours.sa_sigaction = on_bus_error;
+  ours.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  displaced[displaced_count % displaced.size()] = found;
+  ++displaced_count;
+  ::sigaction(SIGBUS, &ours, nullptr);
 }
 
 void enlist(Mapping& mapping, void* start) {
   const Lock lock(mutex);
-  if (mappings == nullptr) {
-    mappings = new std::remove_pointer_t<decltype(mappings)>;
-    struct sigaction action {};
-    action.sa_sigaction = on_bus_error;
-    action.sa_flags = SA_SIGINFO | SA_ONSTACK;
-    ::sigaction(SIGBUS, &action, &earlier_action);
-  }
+  if (mappings == nullptr) mappings = new std::remove_pointer_t<decltype(mappings)>;
+  put_handler_first();
   mapping.start = static_cast<char*>(start);
   mappings->emplace(start, &mapping);
   ++mapping_count;
@@ -166,6 +180,12 @@ std::shared_ptr<const void> map_whole(const InputFile& file) {
 }
 
 bool is_mapped(const void* address) { return find_mapping(address) != nullptr; }
+
+void guard_mapping_at(const void* address) {
+  if (mapping_count == 0) return;
+  const Lock lock(mutex);
+  if (mapping_at(address) != nullptr) put_handler_first();
+}
 
 void check_mapping_at(const void* address) {
   if (const Mapping* mapping = find_mapping(address)) mapping->check();

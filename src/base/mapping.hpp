@@ -31,6 +31,9 @@ class FileVersion {
 std::shared_ptr<const void> map_whole(const InputFile& file);
 
 bool is_mapped(const void* address);
+/// For before reading what may have been mapped long ago: another library may since have replaced
+/// the handler of SIGBUS.
+void guard_mapping_at(const void* address);
 /// Throws a FileError if the address is in the mapping of a file that has changed since. A file
 /// that was renamed, removed or replaced by another has not.
 void check_mapping_at(const void* address);

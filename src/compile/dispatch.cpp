@@ -156,9 +156,10 @@ void run_primitive(Backend& device, const Primitive& primitive, std::span<const 
     choice = first_choice(device, problem(), frugal);
     workspace = workspace_for(device, *choice.runnable);
   }
+  const auto on_host = device.is_host() ? buffers : buffers.first(0);
+  for (const Buffer& buffer : on_host) guard_mapping_at(buffer.handle);
   choice.runnable->run(buffers, {workspace.get()});
-  if (!device.is_host()) return;
-  for (const Buffer& buffer : buffers) check_mapping_at(buffer.handle);
+  for (const Buffer& buffer : on_host) check_mapping_at(buffer.handle);
 }
 
 }  // namespace ferry::core

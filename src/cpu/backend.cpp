@@ -52,6 +52,7 @@ class HostBackend final : public Backend {
   void release(void* handle) noexcept override { std::free(handle); }
 
   void upload(Buffer to, const void* from, int64_t bytes) override {
+    guard_mapping_at(from);
     std::memcpy(to.address(), from, bytes);
     check_mapping_at(from);
   }

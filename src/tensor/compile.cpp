@@ -157,7 +157,10 @@ class Traced {
 
   void check_mapped_sources() const {
     if (!device_->is_host()) return;
-    for (const core::Buffer& source : sources_) core::check_mapping_at(source.handle);
+    for (const core::Buffer& source : sources_) {
+      core::guard_mapping_at(source.handle);
+      core::check_mapping_at(source.handle);
+    }
   }
 
   Tensor copy_out(const Result& result) const {

@@ -20,6 +20,7 @@ HostBytes::HostBytes(const Tensor& tensor) {
   owner_ = in_order(stop_gradient(tensor).to(Device()), core::row_major_order(tensor.rank()));
   bytes_ = {static_cast<const std::byte*>(Internals::data(owner_).first_element().address()),
             static_cast<size_t>(tensor.elements() * size_of(tensor.dtype()))};
+  core::guard_mapping_at(bytes_.data());
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape)

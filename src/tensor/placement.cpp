@@ -18,6 +18,7 @@ Tensor transferred(const Tensor& x, core::Backend& to) {
   const core::Operand moved{x.dtype(), {x.shape(), from.operand.layout.strides}};
   core::Memory memory = to.pool().allocate(moved.buffer_bytes());
   if (from.device->is_host()) {
+    core::guard_mapping_at(from.memory.get());
     to.upload({memory.get()}, from.first_element().address(), moved.buffer_bytes());
     core::check_mapping_at(from.memory.get());
   } else {

@@ -78,6 +78,23 @@ TEST_P(ChangingFiles, EveryUseOfAMappedTensorNamesItsFile) {
   EXPECT_EQ(scratch.names(), std::set<std::string>{"x.npy"});
 }
 
+TEST_P(ChangingFiles, ACrashHandlerThatComesLaterDoesNotEndTheProgram) {
+  const std::function<void(const Tensor&)> uses[] = {
+      [](const Tensor& x) { sum(x); },
+      [](const Tensor& x) { x.to_vector<float>(); },
+      [](const Tensor& x) { get_obs(Dataset(x), 200); },
+      [&](const Tensor& x) { write_npy(scratch.path("copy"), x); },
+      [](const Tensor& x) { (void)x.to(devices().back()).to_vector<float>(); },
+  };
+  for (const auto& use : uses) {
+    const std::string path = write("x.npy", ones({256, 256}));
+    const Tensor x = map_npy(path);
+    std::signal(SIGBUS, [](int) { std::abort(); });
+    GetParam()(path);
+    EXPECT_TRUE(names(path, [&] { use(x); })) << "use " << &use - uses;
+  }
+}
+
 TEST_P(ChangingFiles, ALargeTrainingSetNamesItsFile) {
   const std::string path = write("x.npy", zeros({1100, 1 << 16}, DType::u8));
   write("y.npy", arange(1100) < 500);
@@ -151,6 +168,22 @@ TEST(MappedFiles, TheProgramsOwnBusErrorsAreLeftToIt) {
   };
   EXPECT_EXIT(
       fault(), [](int status) { return status != 0; }, "");
+
+  // The later of two handlers hands the fault on, as crash reporters do, and the earlier gets it.
+  static struct sigaction found;
+  const auto fault_under_two_handlers = [&] {
+    std::signal(SIGBUS, [](int) { _exit(7); });
+    x.to_vector<float>();
+    struct sigaction reporter {};
+    reporter.sa_handler = [](int) {
+      std::fputs("reported", stderr);
+      sigaction(SIGBUS, &found, nullptr);
+    };
+    sigaction(SIGBUS, &reporter, &found);
+    x.to_vector<float>();
+    fault();
+  };
+  EXPECT_EXIT(fault_under_two_handlers(), ::testing::ExitedWithCode(7), "reported");
 }
 
 }  // namespace
