@@ -81,10 +81,20 @@ Term as_read(FormulaBuilder& builder, const Formula& formula) {
   return builder.expr().as_stored(builder.splice(formula)[0]);
 }
 
+bool gives_accumulator(const Node& node) {
+  if (!node.primitive) return false;
+  const auto* matmul = std::get_if<Matmul>(&*node.primitive);
+  const auto* convolution = std::get_if<Convolution>(&*node.primitive);
+  return (matmul != nullptr && matmul->is_wide) || (convolution != nullptr && convolution->is_wide);
+}
+
 class Inliner {
  public:
   explicit Inliner(const Graph& graph)
-      : graph_(graph), values_(graph.nodes().size()), is_stored_(graph.nodes().size()) {}
+      : graph_(graph),
+        values_(graph.nodes().size()),
+        is_stored_(graph.nodes().size()),
+        is_accumulator_(graph.nodes().size()) {}
 
   std::vector<Group> run() {
     const std::vector<Usage> usage = usage_of(graph_);
@@ -106,19 +116,25 @@ class Inliner {
 
   void visit(int number, const Usage& usage) {
     const Node& current = node(number);
+    const bool reads_accumulator =
+        std::ranges::any_of(current.inputs, [&](int input) { return is_accumulator_[input]; });
     if (!current.primitive) {
       mark_stored(number);
     } else if (is_view(*current.primitive)) {
       values_[number] = view_value(number);
     } else if (const auto* map = std::get_if<Map>(&*current.primitive)) {
       values_[number] = map_value(*map, current);
-      if (is_worth_storing(values_[number], current.result, usage)) store(number);
+      // Stored, the rounding becomes the product's epilogue, and the f32 never reaches memory.
+      const bool rounds = reads_accumulator && is_half(current.result.dtype);
+      if (rounds || is_worth_storing(values_[number], current.result, usage)) store(number);
     } else if (const auto* fold = std::get_if<Fold>(&*current.primitive);
                fold != nullptr && fold->gaps_are_ignored) {
       store_among_gaps(number, *fold);
     } else {
       add_anchor(number);
     }
+    is_accumulator_[number] = usage.users == 1 && (gives_accumulator(current) ||
+                                                   (reads_accumulator && !is_stored_[number]));
   }
 
   Formula view_value(int number) {
@@ -182,6 +198,8 @@ class Inliner {
   const Graph& graph_;
   std::vector<Formula> values_;
   std::vector<bool> is_stored_;
+  /// The f32 accumulator of a product of halves, or a formula of it, with one user all the way.
+  std::vector<bool> is_accumulator_;
   std::vector<Group> groups_;
 };
 

@@ -23,7 +23,8 @@ class GradientSum {
   void add(const Tensor& part) {
     dtype_ = part.dtype();
     const bool widens = core::is_half(dtype_) && expected_ > 2;
-    total_ = has_value() ? total_ + part : widens ? part.to(DType::f32) : part;
+    // Not before a second part comes: a use that leads nowhere sends none.
+    total_ = !has_value() ? part : (widens ? total_.to(DType::f32) : total_) + part;
   }
   /// Holds nothing if no part was added.
   Tensor take() { return has_value() ? std::exchange(total_, {}).to(dtype_) : Tensor(); }

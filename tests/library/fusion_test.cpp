@@ -72,6 +72,37 @@ TEST(Fusion, LeavesFewKernels) {
   }
 }
 
+TEST(Fusion, AnAccumulatorReachesMemoryRounded) {
+  const Dense layer = bf16(Dense(32, 32));
+  const auto step = [&](T x) {
+    const auto loss = [&](T z) { return sum(square(matmul(gelu(layer(z)), layer.weight))); };
+    return gradient(loss, x.to(DType::bf16));
+  };
+  for (const core::Group& group : groups_of(step, {64, 32}, {.is_for_gpu = true})) {
+    for (const core::Access& write : group.all_writes())
+      EXPECT_EQ(write.operand.dtype, DType::bf16);
+  }
+}
+
+TEST(Fusion, UsesThatSendNoGradientCostNothing) {
+  const auto work_with = [](int unused_views) {
+    const auto step = [&](T input) {
+      const Tensor x = input.to(DType::bf16);
+      const auto loss = [&](T z) {
+        const Tensor y = matmul(z, x);
+        for (int i = 0; i < unused_views; ++i) select(y, 0, i);
+        return sum(square(matmul(x, y)));
+      };
+      return gradient(loss, x);
+    };
+    size_t instructions = 0;
+    for (const core::Group& group : groups_of(step, {32, 32}))
+      instructions += group.store.expr.code.size();
+    return instructions;
+  };
+  EXPECT_EQ(work_with(3), work_with(0));
+}
+
 /// On every device, against eager f64. Those that compile slowly get only the first shape.
 void expect_agreement(const std::function<Tensor(T)>& f, const std::vector<Shape>& shapes,
                       double tolerance) {
