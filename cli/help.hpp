@@ -34,7 +34,11 @@ constexpr const char* train_examples = R"(  ferry train
   mpirun -np 2 ferry train pets/
 )";
 
-constexpr const char* predict_examples = R"(  ferry predict run photo.jpg more_photos/
+constexpr const char* evaluate_examples = R"(  ferry evaluate run more_pets/
+  ferry evaluate run sold_since.csv --json
+)";
+
+constexpr const char* predict_examples = R"(  ferry predict run photo.jpg more_photos/ --top 3
   ferry predict run new_homes.csv --json
 )";
 

@@ -2,18 +2,18 @@
 // reports a failure by throwing. Only this file includes CLI11, which is slow to compile.
 
 #include <CLI/CLI.hpp>
-#include <cerrno>
 #include <charconv>
 #include <cstdio>
-#include <cstring>
 #include <limits>
 
 #include "base/memory.hpp"
 #include "bench/bench.hpp"
-#include "descriptions/networks.hpp"
+#include "descriptions/training.hpp"
 #include "doctor.hpp"
+#include "evaluate.hpp"
 #include "ferry/error.hpp"
 #include "help.hpp"
+#include "output.hpp"
 #include "predict.hpp"
 #include "run.hpp"
 #include "runtime/extension.hpp"
@@ -84,12 +84,41 @@ void add_path(CLI::App& command, const char* name, std::string& path, const char
 }
 
 /// The items are separated by commas, so that the list does not swallow the argument after it.
-CLI::Option* add_list(CLI::App& command, const char* name, std::vector<std::string>& items,
+template <class T>
+CLI::Option* add_list(CLI::App& command, const char* name, std::vector<T>& items,
                       const char* help) {
   return command.add_option(name, items, help)
       ->delimiter(',')
       ->allow_extra_args(false)
       ->default_str("");
+}
+
+/// `usual` is the word that --help gives as the default.
+void add_word(CLI::App& command, const char* name, std::string& word, const char* help,
+              const char* usual = "") {
+  command.add_option(name, word, help)
+      ->check(CLI::IsMember(runs::words_for(name)))
+      ->default_str(usual);
+}
+
+/// It stays unset unless it is given.
+template <class T>
+CLI::Option* add_optional(CLI::App& command, const char* name, std::optional<T>& value,
+                          const char* help) {
+  return command.add_option_function<T>(
+      name, [&value](const T& given) { value = given; }, help);
+}
+
+void add_switch(CLI::App& command, const char* name, std::optional<bool>& value, bool meaning,
+                const char* help) {
+  command.add_flag_function(
+      name, [&value, meaning](int64_t count) { value = (count > 0) == meaning; }, help);
+}
+
+void add_reading(CLI::App& command, std::string& decimal, std::string& dates) {
+  command.add_option("--decimal", decimal, "A CSV file's decimal mark, . or , if it is in doubt")
+      ->check(CLI::IsMember(runs::words_for("--decimal")).description(""));
+  add_word(command, "--dates", dates, "How to read 01/02/2024, if it is in doubt");
 }
 
 void add_device(CLI::App& command, std::string& device) {
@@ -104,7 +133,7 @@ void declare_doctor(CLI::App& command, DoctorCommand& options) {
   command.add_flag("--json", options.json, "Print the result as one JSON object");
 }
 
-void declare_data(CLI::App& command, TrainOptions& options) {
+void declare_data(CLI::App& command, TrainRunOptions& options) {
   add_path(
       command, "DATA", options.data,
       "A folder of pictures or IDX files, or an npz, npy or CSV file; by default Fashion-MNIST");
@@ -114,47 +143,69 @@ void declare_data(CLI::App& command, TrainOptions& options) {
   add_list(command, "--ignore", options.ignore, "CSV columns that are not inputs");
   add_list(command, "--keep", options.keep,
            "CSV columns that are inputs though they look like ids");
-  command
-      .add_option("--decimal", options.decimal,
-                  "A CSV file's decimal mark, . or , if it is in doubt")
-      ->check(CLI::IsMember({".", ","}).description(""));
-  command.add_option("--dates", options.dates, "How to read 01/02/2024, if it is in doubt")
-      ->check(CLI::IsMember({"day-first", "month-first"}));
-  command.add_option("--task", options.task, "By default, what the targets suggest")
-      ->check(CLI::IsMember({"classification", "regression"}));
+  add_reading(command, options.decimal, options.dates);
+  add_word(command, "--task", options.task, "By default, what the targets suggest");
   add_count(command, "--size", options.size, "Resize images to this many pixels a side");
   add_list(command, "--augment", options.augment, "Random changes to the training images")
-      ->check(CLI::IsMember({"crop", "shift", "flip"}));
+      ->check(CLI::IsMember(runs::words_for("--augment")));
 }
 
-void declare_train(CLI::App& command, TrainOptions& options) {
-  declare_data(command, options);
-  command.add_option("--model", options.model, "The network; by default one that suits the data")
-      ->check(CLI::IsMember(models::network_names()));
+void declare_recipe(CLI::App& command, TrainRunOptions& options) {
+  add_word(command, "--model", options.model, "The network; by default one that suits the data");
+  add_list(command, "--hidden", options.hidden, "An mlp's layers, or 0 for a linear model")
+      ->check(accept("a whole number from 0", is_seed))
+      ->default_str("256,128");
   add_path(command, "--weights", options.weights, "A safetensors file to start from");
   add_count(command, "--epochs", options.epochs, "Passes over the training set, in all");
   add_count(command, "--batch", options.batch, "Samples in each step");
-  for (const char* name : {"--size", "--epochs", "--batch"}) {
+  add_word(command, "--optimiser", options.optimiser, "The rule for each step", "adamw");
+  const CLI::Validator is_finite = accept("a finite number from 0", is_rate);
+  add_optional(command, "--lr", options.lr, "The learning rate")
+      ->check(is_finite)
+      ->default_str("the optimiser's");
+  add_optional(command, "--weight-decay", options.weight_decay, "As in PyTorch's optimisers")
+      ->check(is_finite);
+  for (const char* name : {"--size", "--epochs", "--batch", "--weight-decay"}) {
     command.get_option(name)->default_str("from the data");
   }
-  command.add_option("--lr", options.lr, "Adam's learning rate")
-      ->check(accept("a finite number from 0", is_rate));
-  command.add_option("--dtype", options.dtype, "The precision of products; weights stay f32")
-      ->check(CLI::IsMember({"f32", "tf32", "bf16", "f16"}));
-  command.add_option("--seed", options.seed, "Decides the first weights and the samples' order")
-      ->check(accept("a whole number from 0", is_seed));
-  command.add_flag("--deterministic", options.deterministic, "Give the same bits on every run");
+  add_word(command, "--schedule", options.schedule, "How the rate changes over the epochs",
+           "constant");
+  add_switch(command, "--no-average", options.average, false,
+             "Take each epoch's last weights, not an average of the recent ones");
+  add_switch(command, "--no-validation", options.validation, false,
+             "Learn from all the training set, and choose the best epoch by that");
+  add_word(command, "--dtype", options.dtype, "The precision of products; weights stay f32", "f32");
+  add_optional(command, "--seed", options.seed, "Decides the first weights and the samples' order")
+      ->check(accept("a whole number from 0", is_seed))
+      ->default_str("0");
+  add_switch(command, "--deterministic", options.deterministic, true,
+             "Give the same bits on every run");
+}
+
+void declare_train(CLI::App& command, TrainCommand& train) {
+  TrainRunOptions& options = train.options;
+  declare_data(command, options);
+  declare_recipe(command, options);
   add_device(command, options.device);
   add_path(command, "--out", options.out, "The folder for the run; by default runs/MODEL-N");
   command.add_flag("--overwrite", options.overwrite, "Replace a run that is already in --out")
       ->needs("--out");
   command.add_flag("--resume", options.resume,
                    "Go on with the run in --out, or the latest in runs/");
-  command.add_flag("--json", options.json, "Print the result as one JSON object");
-  command.parse_complete_callback([&] {
-    for (const CLI::Option* option : command.parse_order())
-      options.given.insert(option->get_name());
-  });
+  command.add_flag("--json", train.json, "Print the result as one JSON object");
+}
+
+void declare_evaluate(CLI::App& command, EvaluateCommand& evaluate) {
+  EvaluateRunOptions& options = evaluate.options;
+  add_path(command, "RUN", evaluate.run, "The folder that ferry train saved, or the model in it");
+  add_path(command, "DATA", evaluate.data, "Labelled data, of any kind that ferry train takes");
+  for (const char* name : {"RUN", "DATA"}) command.get_option(name)->required();
+  command.add_option("--label", options.label,
+                     "The CSV column, or the npy file, of the targets; by default as in training");
+  add_reading(command, options.decimal, options.dates);
+  add_count(command, "--batch", options.batch, "Samples at a time");
+  add_device(command, options.device);
+  command.add_flag("--json", evaluate.json, "Print the result as one JSON object");
 }
 
 void declare_predict(CLI::App& command, PredictCommand& options) {
@@ -166,6 +217,8 @@ void declare_predict(CLI::App& command, PredictCommand& options) {
       ->type_name("PATH")
       ->default_str("")
       ->check(accept("a path", is_path));
+  add_count(command, "--top", options.top, "List this many of the likeliest classes");
+  command.get_option("--top")->default_str("");
   add_count(command, "--batch", options.batch, "Samples at a time");
   add_device(command, options.device);
   command.add_flag("--json", options.json, "Print the result as one JSON object");
@@ -220,6 +273,8 @@ int run(int argc, char** argv) {
   app.footer(general_help);
   add_command(app, "train", "Train a model on pictures, arrays or a table", train_examples,
               declare_train, train);
+  add_command(app, "evaluate", "Score a trained model on labelled data", evaluate_examples,
+              declare_evaluate, evaluate);
   add_command(app, "predict", "Apply a trained model to new data", predict_examples,
               declare_predict, predict);
   add_command(app, "run", "Run or describe an ONNX model", run_examples, declare_run, run_model);
@@ -259,9 +314,7 @@ int run_within_limits(int argc, char** argv) {
 int main(int argc, char** argv) {
   try {
     const int status = ferry::cli::run_within_limits(argc, argv);
-    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
-      throw ferry::FileError(std::string("Cannot write the result: ") + std::strerror(errno) + ".");
-    }
+    ferry::cli::finish_output();
     return status;
   } catch (const ferry::cli::Interrupted& stop) {
     std::fprintf(stderr, "ferry: %s\n", stop.what());

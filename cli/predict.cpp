@@ -5,9 +5,9 @@
 #include <cstdio>
 
 #include "base/faults.hpp"
+#include "descriptions/training.hpp"
 #include "ferry/predictor.hpp"
 #include "output.hpp"
-#include "training.hpp"
 
 namespace ferry::cli {
 namespace {
@@ -24,24 +24,30 @@ Json json_of(const Prediction& prediction) {
   } else {
     json["values"] = prediction.values;
   }
+  for (const auto& [label, probability] : prediction.top)
+    json["top"].push_back({{"label", label}, {"probability", probability}});
   return json;
 }
 
-void print_line(const Prediction& prediction) {
-  fmt::print("{}\t{}{}\n", core::printable(prediction.input), core::printable(label_of(prediction)),
-             prediction.values.empty() ? fmt::format("\t{:.4f}", prediction.probability) : "");
+std::string line_of(const Prediction& prediction) {
+  std::string line = core::printable(prediction.input);
+  if (!prediction.values.empty()) return line + "\t" + label_of(prediction);
+  const std::vector<RankedClass> likeliest = {{prediction.label, prediction.probability}};
+  for (const auto& [label, probability] : prediction.top.empty() ? likeliest : prediction.top)
+    line += fmt::format("\t{}\t{:.4f}", core::printable(label), probability);
+  return line;
 }
 
 }  // namespace
 
 void predict(const PredictCommand& options) {
-  const Device device = chosen_device(options.device);
+  const Device device = runs::chosen_device(options.device);
   std::vector<std::string> faults;
   const auto note = [&](const FileError& error) { faults.emplace_back(error.what()); };
   const std::vector<Prediction> predictions = Predictor(options.run, device)(
-      options.inputs, {.batch_size = options.batch, .on_error = note});
+      options.inputs, {.batch_size = options.batch, .on_error = note, .top = options.top});
   if (!options.json) {
-    for (const Prediction& prediction : predictions) print_line(prediction);
+    for (const Prediction& prediction : predictions) fmt::print("{}\n", line_of(prediction));
   } else if (!predictions.empty()) {
     Json list = Json::array();
     for (const Prediction& prediction : predictions) list.push_back(json_of(prediction));

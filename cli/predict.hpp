@@ -9,7 +9,7 @@ namespace ferry::cli {
 struct PredictCommand {
   std::string run;
   std::vector<std::string> inputs;
-  int64_t batch = 64;
+  int64_t batch = 64, top = 0;
   std::string device = "auto";
   bool json = false;
 };

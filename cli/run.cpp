@@ -5,9 +5,10 @@
 #include "base/files.hpp"
 #include "base/format.hpp"
 #include "descriptions/ports.hpp"
+#include "descriptions/training.hpp"
+#include "ferry/ferry.hpp"
 #include "output.hpp"
 #include "timing.hpp"
-#include "training.hpp"
 
 namespace ferry::cli {
 namespace {
@@ -86,7 +87,7 @@ void run_model(const RunOptions& options) {
   if (options.inputs.empty() && options.out.empty() && !options.time) {
     return describe(model, options.json);
   }
-  const Device device = chosen_device(options.device);
+  const Device device = runs::chosen_device(options.device);
   model = to(model, device);
   const NamedTensors inputs = read_inputs(options, model, device);
 

@@ -4,10 +4,11 @@
 
 #include "agreement.hpp"
 
+#include "descriptions/training.hpp"
+#include "ferry/ferry.hpp"
 #include "output.hpp"
 #include "profile.hpp"
 #include "timing.hpp"
-#include "training.hpp"
 
 namespace ferry::cli {
 
@@ -22,7 +23,7 @@ void time_workload(const TimeOptions& options) {
       workloads(), [&](const Workload& w) { return w.name == options.workload; });
   if (options.batch > 0) work.input[0] = options.batch;
   const Ranks ranks;
-  const Device device = chosen_device(options.device);
+  const Device device = runs::chosen_device(options.device);
   const bool allow_tf32 = device != Device();
   set_allow_tf32(allow_tf32);
   const DType dtype = device != Device() ? work.gpu_dtype : DType::f32;

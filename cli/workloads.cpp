@@ -1,6 +1,7 @@
 #include "workloads.hpp"
 
-#include "training.hpp"
+#include "descriptions/training.hpp"
+#include "ferry/ferry.hpp"
 
 namespace ferry::cli {
 namespace {
@@ -57,7 +58,7 @@ Trial::Trial(const Workload& work, const Chain& initial, const Device& device, D
   const Tensor labels = floor(work.classes * rand({work.input[0]})).to(device, DType::i64);
   const auto learn = [model, averaging = ranks.distribute(*optimiser, model)](const Tensor& x,
                                                                               const Tensor& y) {
-    return train_on_batch(model, averaging, x, y);
+    return runs::train_on_batch(model, averaging, x, y);
   };
   step = step_of(learn, eager, random_input(work.input, device, DType::f32), labels);
 }

@@ -63,8 +63,9 @@ Metadata load_checkpoint(Model& model, Optimiser& optimiser, const std::string& 
 /// Reads only the notes, which may say what model to make.
 Metadata read_checkpoint_notes(const std::string& path);
 
-/// While one exists, SIGINT and SIGTERM are noted instead of ending the process, so that a loop
-/// can finish its step and save. Another SIGINT, a second or more later, does end it.
+/// While one exists, SIGINT, SIGTERM and SIGHUP are noted instead of ending the process, so that a
+/// loop can finish its step and save. Another SIGINT, a second or more later, does end it. Under
+/// nohup, SIGHUP is still ignored.
 class StopSignals {
  public:
   StopSignals();

@@ -47,6 +47,7 @@
 #include "ferry/resampling.hpp"
 #include "ferry/rule.hpp"
 #include "ferry/rules.hpp"
+#include "ferry/runs.hpp"
 #include "ferry/saving.hpp"
 #include "ferry/schedules.hpp"
 #include "ferry/settings.hpp"

@@ -12,12 +12,18 @@
 #pragma GCC visibility push(default)
 namespace ferry {
 
+struct RankedClass {
+  std::string label;
+  double probability = 0;
+};
+
 struct Prediction {
   std::string input;  ///< Where the sample is from, as `obs_name` says it.
   std::string label;  ///< The likeliest class. Empty for a regression.
   double probability = 0;
   /// A regression's outputs, in the units of its training data. Empty for a classifier.
   std::vector<double> values = {};
+  std::vector<RankedClass> top = {};  ///< As many as `top` asks for, the likeliest first.
 };
 
 struct PredictOptions {
@@ -25,6 +31,8 @@ struct PredictOptions {
   /// If it is set, it is given each fault and none is thrown. The other pictures and rows still get
   /// their predictions, unless a whole folder, table or array cannot be opened.
   std::function<void(const FileError&)> on_error = {};
+  /// How many of a classifier's likeliest classes to list. All, if it has fewer.
+  int64_t top = 0;
 };
 
 /// A model, with the preprocessing that it was trained with.

@@ -13,4 +13,7 @@ inline std::string to_text(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+/// With U+FFFD for each byte that is not UTF-8, as those of a file's name need not be.
+inline std::string as_utf8(const std::string& text) { return Json::parse(to_text(text)); }
+
 }  // namespace ferry::core

@@ -160,6 +160,11 @@ class ArrayInputs final : public Inputs {
     return samples;
   }
 
+  Fingerprints fingerprints(const Preprocessing& preprocessing) const override {
+    // A table's numbers may differ only in digits that a float has once they are centred.
+    return row_fingerprints(fitted(preprocessing).array, column_means(preprocessing));
+  }
+
  private:
   const StoredArray& array() const { return rows_.array; }
 

@@ -62,8 +62,18 @@ Shape given_shape(const Preprocessing& preprocessing) {
                                                 : preprocessing.shape;
 }
 
+std::vector<double> column_means(const Preprocessing& preprocessing) {
+  std::vector<double> means;
+  if (preprocessing.kind != InputKind::table || preprocessing.mean.empty()) return means;
+  for (size_t column = 0, feature = 0; column < preprocessing.columns.size(); ++column) {
+    means.push_back(preprocessing.mean[feature]);
+    feature += feature_count(encoding_of(preprocessing, column));
+  }
+  return means;
+}
+
 Tensor table_features(const Tensor& rows, const Preprocessing& preprocessing) {
-  check_table_shape(preprocessing);
+  check_feature_counts(preprocessing);
   // A table's numbers may differ only in digits that a float does not have.
   const std::vector<double> values = rows.to_vector<double>();
   const size_t columns = preprocessing.columns.size();

@@ -1,7 +1,7 @@
 #include <unistd.h>
 
 #include "base/format.hpp"
-#include "data/sources.hpp"
+#include "data/labelled_files.hpp"
 #include "formats/idx.hpp"
 
 namespace ferry {
@@ -9,8 +9,8 @@ namespace {
 
 OpenedData read_images(const IdxPaths& train_paths, const IdxPaths& test_paths) {
   const DataOptions options = {.task = TaskKind::classification};
-  const Part train = open_idx_part(train_paths, options.task);
-  return assemble(train, open_idx_part(test_paths, options.task), options);
+  Part train = open_idx_part(train_paths, options.task);
+  return LabelledFiles(std::move(train), open_idx_part(test_paths, options.task), options).opened();
 }
 
 }  // namespace

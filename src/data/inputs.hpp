@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "data/fingerprints.hpp"
 #include "ferry/data_files.hpp"
 #include "formats/csv_table.hpp"
 #include "formats/stored_array.hpp"
@@ -23,6 +24,8 @@ class Inputs {
   /// Without targets. Throws FileError if they cannot be given that form.
   virtual detail::Samples prepared(const Preprocessing& preprocessing,
                                    const Augmentation& changes) const = 0;
+  /// Of what that preprocessing reads of each sample, before it is scaled or resized.
+  virtual Fingerprints fingerprints(const Preprocessing& preprocessing) const = 0;
   virtual std::vector<std::string> picture_files() const { return {}; }
 };
 
@@ -39,8 +42,8 @@ Preprocessing describe_images(const Shape& own, const DataOptions& options);
 
 /// Throws if it contradicts itself.
 void check_preprocessing(const Preprocessing& preprocessing);
-/// The part of that which says that a table's columns give as many features as it has room for.
-void check_table_shape(const Preprocessing& preprocessing);
+/// The part of that which says that the columns, means and deviations fit its shape.
+void check_feature_counts(const Preprocessing& preprocessing);
 
 inline bool is_whole(double number) { return number == std::floor(number); }
 

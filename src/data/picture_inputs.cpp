@@ -18,8 +18,8 @@ class PictureInputs final : public Inputs {
 
   std::vector<std::string> picture_files() const override { return *paths_; }
 
-  Preprocessing describe(const Indices& /*training*/, const DataOptions& options) const override {
-    const std::vector<PictureSize> sizes = some_sizes();
+  Preprocessing describe(const Indices& training, const DataOptions& options) const override {
+    const std::vector<PictureSize> sizes = some_sizes(training);
     const int channels = std::ranges::max(sizes, {}, &PictureSize::channels).channels;
     const Shape size = usual_size(sizes);
     Preprocessing preprocessing = describe_images({channels, size[0], size[1]}, options);
@@ -46,12 +46,16 @@ class PictureInputs final : public Inputs {
             .work = detail::Work::decoding};
   }
 
+  Fingerprints fingerprints(const Preprocessing& /*preprocessing*/) const override {
+    return file_fingerprints(*paths_);
+  }
+
  private:
   /// A broken picture is left to the error that names them all.
-  std::vector<PictureSize> some_sizes() const {
+  std::vector<PictureSize> some_sizes(const Indices& training) const {
     std::vector<PictureSize> sizes;
-    for (const int64_t index : spread(std::ssize(*paths_), most_inspected)) {
-      const std::string& path = (*paths_)[index];
+    for (const int64_t index : spread(std::ssize(training), most_inspected)) {
+      const std::string& path = (*paths_)[training[index]];
       try {
         sizes.push_back(inspect_picture(path, map_file(path).view));
       } catch (const FileError&) {

@@ -93,7 +93,7 @@ Preprocessing from_json(const Json& json) {
 
 }  // namespace
 
-void check_table_shape(const Preprocessing& p) {
+void check_feature_counts(const Preprocessing& p) {
   require(p.encodings.empty() || p.encodings.size() == p.columns.size(),
           "an encoding for each column, or none");
   int64_t features = 0;
@@ -115,7 +115,7 @@ void check_preprocessing(const Preprocessing& p) {
   } else {
     require(p.crop == 1 && !p.resizes, "only images to be cropped or resized");
   }
-  check_table_shape(p);
+  check_feature_counts(p);
   for (const ColumnEncoding& encoding : p.encodings) {
     require(encoding.categories.empty() == (encoding.kind != ColumnKind::category),
             "categories for each column of them, and none otherwise");

@@ -31,8 +31,6 @@ struct PartRequest {
 /// Nothing, if the path holds none of those splits.
 std::optional<Part> open_part(const std::string& path, const PartRequest& request);
 Part open_idx_part(const IdxPaths& paths, std::optional<TaskKind> task);
-/// Without a test set, some of the training set is held out.
-OpenedData assemble(const Part& train, const std::optional<Part>& test, const DataOptions& options);
 
 /// The samples in a file or folder, without their targets.
 std::unique_ptr<Inputs> open_unlabelled(const std::string& path, const TableRequest& request);

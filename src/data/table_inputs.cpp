@@ -78,6 +78,16 @@ class TableInputs final : public Inputs {
 
   detail::Samples prepared(const Preprocessing& preprocessing,
                            const Augmentation& changes) const override {
+    return as_array(preprocessing)->prepared(preprocessing, changes);
+  }
+
+  Fingerprints fingerprints(const Preprocessing& preprocessing) const override {
+    return as_array(preprocessing)->fingerprints(preprocessing);
+  }
+
+ private:
+  /// One number for each row and column.
+  std::unique_ptr<Inputs> as_array(const Preprocessing& preprocessing) const {
     const bool is_by_name = preprocessing.kind == InputKind::table;
     const size_t columns = is_by_name ? preprocessing.columns.size() : table_.columns.size();
     const size_t rows = table_.lines.size();
@@ -108,14 +118,12 @@ class TableInputs final : public Inputs {
                                  values->size() * sizeof(double));
     const auto lines = std::make_shared<const std::vector<int64_t>>(table_.lines);
     return array_inputs(
-               {table_.path, ElementType::of(DType::f64), {rows, columns}, false, {bytes, values}},
-               [path = table_.path, lines](int64_t row) {
-                 return fmt::format("{}:{}", path, (*lines)[row]);
-               })
-        ->prepared(preprocessing, changes);
+        {table_.path, ElementType::of(DType::f64), {rows, columns}, false, {bytes, values}},
+        [path = table_.path, lines](int64_t row) {
+          return fmt::format("{}:{}", path, (*lines)[row]);
+        });
   }
 
- private:
   std::vector<bool> kept_columns(const std::vector<std::string>& names) const {
     std::vector<bool> is_kept(table_.columns.size());
     for (const std::string& name : names) {

@@ -142,6 +142,39 @@ bool are_same_classes(const std::vector<std::string>& classes,
   return names == std::set(classes.begin(), classes.end());
 }
 
+std::vector<std::string> with_other_classes(std::vector<std::string> known, const Labels& labels) {
+  const size_t count = known.size();
+  std::set<std::string> names;
+  for (const std::string& name : known) names.insert(composed(name));
+  const Indices firsts = first_alike(labels);
+  for (int64_t sample = 0; sample < labels.count(); ++sample) {
+    if (firsts[sample] != sample) continue;
+    const std::string name = composed(class_name(labels, sample));
+    if (names.insert(name).second) known.push_back(name);
+  }
+  if (known.size() > count) {
+    core::warn_once(fmt::format(
+        "{} holds classes that the model does not have, such as {}. Their samples count as wrong.",
+        labels.source, excerpt(known[count])));
+  }
+  return known;
+}
+
+std::vector<uint64_t> label_fingerprints(const Labels& labels) {
+  std::vector<uint64_t> hashes(labels.count());
+  for (int64_t sample = 0; sample < labels.count(); ++sample) {
+    if (!labels.names.empty()) {
+      hashes[sample] = hash_bytes(composed(labels.names[sample]));
+      continue;
+    }
+    std::string bytes;
+    for (int64_t i = 0; i < labels.width; ++i)
+      append_number<float>(bytes, labels.numbers[sample * labels.width + i] + 0.0);
+    hashes[sample] = hash_bytes(bytes);
+  }
+  return hashes;
+}
+
 Indices class_indices(const Labels& labels, const std::vector<std::string>& classes) {
   // An earlier run's classes need not be composed, and may hold a name in both forms.
   std::map<std::string, int64_t> index_of;

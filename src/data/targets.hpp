@@ -45,6 +45,10 @@ std::vector<std::string> classes_of(const Labels& train, const Labels* test);
 /// Are they the same but for their order and Unicode's ways to write a letter?
 bool are_same_classes(const std::vector<std::string>& classes,
                       const std::vector<std::string>& earlier);
+/// `known`, and then the labels' other classes, with a warning if there are any.
+std::vector<std::string> with_other_classes(std::vector<std::string> known, const Labels& labels);
+/// The same for equal targets, however they were written.
+std::vector<uint64_t> label_fingerprints(const Labels& labels);
 Indices class_indices(const Labels& labels, const std::vector<std::string>& classes);
 /// f32 [n, outputs]
 Tensor standardised_targets(const Labels& labels, const Preprocessing& preprocessing);

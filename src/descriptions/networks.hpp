@@ -13,9 +13,11 @@
 
 namespace ferry::models {
 
+struct Blueprint;
+
 struct Network {
   const char* name;
-  Chain (*make)(const Shape& sample, int64_t outputs);
+  Chain (*make)(const Blueprint& blueprint);
   /// The name of its first weight, if weights for ImageNet are published for it.
   const char* stem = nullptr;
   /// Can it shrink an image to one pixel, where batch norm has no statistics for a lone sample?
@@ -29,6 +31,8 @@ const Network& network_named(const std::string& name);
 struct Blueprint {
   std::string network;
   Preprocessing preprocessing;
+  /// An mlp's sizes, or {0} for none. Empty for the usual ones.
+  std::vector<int64_t> hidden = {};
 
   /// With new weights.
   Chain make() const;

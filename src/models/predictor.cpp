@@ -1,6 +1,7 @@
 #include "ferry/predictor.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 
 #include "base/faults.hpp"
@@ -13,7 +14,6 @@
 #include "ferry/compile.hpp"
 #include "ferry/data_loader.hpp"
 #include "ferry/elementwise.hpp"
-#include "ferry/labels.hpp"
 #include "ferry/parameters.hpp"
 #include "ferry/reductions.hpp"
 #include "formats/safetensors.hpp"
@@ -76,8 +76,23 @@ void check_outputs(const Tensor& y, int64_t samples, const Preprocessing& prepro
       fmt::format("Predictor: expected the model to give {}, found {}.", expected, y.shape()));
 }
 
+/// Of equally likely classes the first comes first.
+std::vector<RankedClass> likeliest(std::span<const double> probabilities,
+                                   const std::vector<std::string>& classes, int64_t count) {
+  std::vector<std::pair<double, size_t>> order;
+  for (size_t i = 0; i < classes.size(); ++i)
+    order.emplace_back(std::isnan(probabilities[i]) ? 0 : -probabilities[i], i);
+  const auto end = order.begin() + std::min(count, std::ssize(order));
+  std::ranges::partial_sort(order, end);
+  std::vector<RankedClass> ranked;
+  for (auto next = order.begin(); next != end; ++next)
+    ranked.push_back({classes[next->second], probabilities[next->second]});
+  return ranked;
+}
+
 /// `outputs`: [n, outputs], on the CPU.
-std::vector<Prediction> interpret(const Tensor& outputs, const Preprocessing& preprocessing) {
+std::vector<Prediction> interpret(const Tensor& outputs, const Preprocessing& preprocessing,
+                                  int64_t top) {
   std::vector<Prediction> predictions(outputs.size(0));
   if (preprocessing.task() == TaskKind::regression) {
     const auto values = original_targets(outputs, preprocessing).to_vector<double>();
@@ -86,10 +101,14 @@ std::vector<Prediction> interpret(const Tensor& outputs, const Preprocessing& pr
     }
     return predictions;
   }
-  const std::vector<std::string> labels = one_cold(outputs, preprocessing.classes);
-  const auto probabilities = max(softmax(f64(outputs)), {.axis = 1}).to_vector<double>();
+  const std::vector<std::string>& classes = preprocessing.classes;
+  const auto probabilities = softmax(f64(outputs)).to_vector<double>();
   for (size_t i = 0; i < predictions.size(); ++i) {
-    predictions[i] = {.label = labels[i], .probability = probabilities[i]};
+    std::vector<RankedClass> ranked =
+        likeliest(std::span(probabilities).subspan(i * classes.size(), classes.size()), classes,
+                  std::max<int64_t>(top, 1));
+    predictions[i] = {.label = ranked[0].label, .probability = ranked[0].probability};
+    if (top > 0) predictions[i].top = std::move(ranked);
   }
   return predictions;
 }
@@ -121,6 +140,10 @@ Tensor Predictor::outputs(const Tensor& samples) const {
 
 std::vector<Prediction> Predictor::operator()(const std::vector<std::string>& paths,
                                               const PredictOptions& options) const {
+  if (options.top < 0)
+    throw Error(fmt::format("Predictor: expected a top of 0 or more, found {}.", options.top));
+  if (options.top > 0 && preprocessing_.task() == TaskKind::regression)
+    throw Error("This model is a regression, so it has no classes to rank. Leave out --top.");
   const ReadableInputs readable(paths, preprocessing_);
   std::vector<std::string> faults = readable.faults_of_paths();
   if (!readable.dataset()) {
@@ -135,7 +158,7 @@ std::vector<Prediction> Predictor::operator()(const std::vector<std::string>& pa
     const Tensor outputs = cpu(compiled_(batch.x));
     check_outputs(outputs, batch.x.size(0), preprocessing_);
     const auto finite = sum(isfinite(outputs), {.axis = 1}).to_vector<int64_t>();
-    std::vector<Prediction> fresh = interpret(outputs, preprocessing_);
+    std::vector<Prediction> fresh = interpret(outputs, preprocessing_, options.top);
     for (size_t i = 0; i < fresh.size(); ++i, ++index) {
       fresh[i].input = obs_name(inputs, index);
       if (const std::optional<std::string> fault = readable.fault_of(index)) {

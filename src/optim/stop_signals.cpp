@@ -8,7 +8,7 @@
 namespace ferry {
 namespace {
 
-constexpr int stop_signals[] = {SIGINT, SIGTERM};
+constexpr int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 /// `timeout` and job launchers signal a process and its group, so one request can arrive twice.
 constexpr int64_t echo_ms = 1000;
 
@@ -47,7 +47,10 @@ StopSignals::StopSignals() {
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;
   for (size_t i = 0; i < std::size(stop_signals); ++i) {
-    ::sigaction(stop_signals[i], &action, &earlier_actions[i]);
+    ::sigaction(stop_signals[i], nullptr, &earlier_actions[i]);
+    // Under nohup, the end of the terminal is no reason to stop.
+    if (stop_signals[i] == SIGHUP && earlier_actions[i].sa_handler == SIG_IGN) continue;
+    ::sigaction(stop_signals[i], &action, nullptr);
   }
 }
 

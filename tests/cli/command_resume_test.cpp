@@ -85,7 +85,7 @@ class Resume : public Command {
 };
 
 TEST_F(Resume, SavesOnASignalAndEndsWithTheSameBits) {
-  for (const int signal : {SIGTERM, SIGINT}) {
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) {
     const std::string folder = "stopped-" + std::to_string(signal);
     const Outcome stopped = interrupted(endless + "--out " += folder, signal, signal);
     ASSERT_EQ(stopped.status, 128 + signal) << stopped.err;

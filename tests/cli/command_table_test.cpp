@@ -27,6 +27,21 @@ class Tables : public Command {
     }
     scratch.write(name, text);
   }
+
+  void write_ages(int offset, const std::string& name = "t.csv") const {
+    std::string text = "id,x,age\n";
+    for (int i = 0; i < 210; ++i)
+      text += fmt::format("{},{}.5,{}\n", i + 1, i % 21 + offset, 20 + i % 21);
+    scratch.write(name, text);
+  }
+
+  void copy_run(const std::string& fixture) const {
+    for (const char* name : {"model", "checkpoint"}) {
+      scratch.write(
+          fmt::format("run/{}.safetensors", name),
+          contents_of(beside_program(fmt::format("fixtures/{}_{}.safetensors", fixture, name))));
+    }
+  }
 };
 
 TEST_F(Tables, AreDescribedTrainedOnAndPredicted) {
@@ -47,7 +62,7 @@ TEST_F(Tables, AreDescribedTrainedOnAndPredicted) {
   write_table("turned.csv", "{4},{3},{2},{1},{0}\n");
   const Json again =
       json_of("train turned.csv --weights run/model.safetensors --device cpu --lr 0 --epochs 1");
-  EXPECT_EQ(again["epochs"][0]["test_loss"], outcome.json()["epochs"].back()["test_loss"]);
+  EXPECT_EQ(again["epochs"][0]["test_loss"], outcome.json()["test_loss"]);
 }
 
 TEST_F(Tables, ResumeWithTheSameBitsInAnyOrderOfColumnsButNotOfRows) {
@@ -57,7 +72,7 @@ TEST_F(Tables, ResumeWithTheSameBitsInAnyOrderOfColumnsButNotOfRows) {
   json_of(options + "--epochs 1 --out run");
   write_table("reversed.csv", "{},{},{},{},{}\n", true);
   EXPECT_THAT(ferry("train reversed.csv --resume --out run --epochs 2").err,
-              HasSubstr("the rows or their order differ"));
+              HasSubstr("the samples or their order differ"));
   write_table("turned.csv", "{4},{3},{2},{1},{0}\n");
   json_of("train turned.csv --resume --out run --epochs 2 --device cpu");
   EXPECT_TRUE(model_in("run") == model_in("whole"));
@@ -67,27 +82,46 @@ TEST_F(Tables, ResumeWithTheSameBitsInAnyOrderOfColumnsButNotOfRows) {
 // `ferry train t.csv --label age --epochs 1 --deterministic --device cpu`, and the figures are that
 // release's.
 TEST_F(Tables, OfAnEarlierReleasePredictAndResumeAsTheyDid) {
-  const auto write = [&](int offset) {
-    std::string text = "id,x,age\n";
-    for (int i = 0; i < 210; ++i)
-      text += fmt::format("{},{}.5,{}\n", i + 1, i % 21 + offset, 20 + i % 21);
-    scratch.write("t.csv", text);
-  };
-  for (const std::string name : {"model", "checkpoint"}) {
-    scratch.write(
-        "run/" + name + ".safetensors",
-        contents_of(beside_program("fixtures/release_0.1/table_" + name + ".safetensors")));
-  }
-  write(1);
+  copy_run("release_0.1/table");
+  write_ages(1);
   const std::string resume = "train t.csv --resume --out run --epochs 2 --device cpu";
   EXPECT_THAT(ferry(resume).err, HasSubstr("other data"));
-  write(0);
+  write_ages(0);
   const Json first = json_of("predict run t.csv --device cpu")["predictions"][0];
   EXPECT_EQ(first["label"], "25");
   EXPECT_NEAR(first["probability"].get<double>(), 0.07454405, 1e-6);
   const Json last = json_of(resume)["epochs"].at(1);
   EXPECT_NEAR(last["loss"].get<double>(), 2.9455111, 1e-5);
   EXPECT_NEAR(last["test_loss"].get<double>(), 2.9055654, 1e-5);
+}
+
+// Such a model does not list its samples, so they have to come from its checkpoint.
+TEST_F(Tables, OfAnEarlierReleaseAreNotTestedOnWhatTheyLearnt) {
+  copy_run("release_0.1/table");
+  write_ages(0);
+  const std::string go_on = "train t.csv --weights run/model.safetensors --device cpu --epochs 1 ";
+  const Json then = json_of("train t.csv --resume --out run --epochs 1 --device cpu")["epochs"][0];
+  copy_run("release_0.1/table");
+  EXPECT_NEAR(json_of(go_on + "--lr 0 --seed 5")["test_loss"].get<double>(),
+              then["test_loss"].get<double>(), 1e-5);
+
+  std::filesystem::remove(scratch.path("run/checkpoint.safetensors"));
+  EXPECT_THAT(ferry(go_on).err, HasSubstr("Name samples that it has never seen with --test"));
+  write_ages(3, "new.csv");
+  EXPECT_EQ(json_of(go_on + "--test new.csv")["test_samples"], 210);
+}
+
+// The fixture is from `ferry train t.csv --label y --hidden 4 --lr 0.05 --epochs 2
+// --deterministic`.
+TEST_F(Tables, OfThisReleaseKeepTheirModelsAndTheirSamples) {
+  copy_run("release_0.2/table");
+  write_table("t.csv", "{},{},{},{},{}\n");
+  const Json score = json_of("evaluate run t.csv --device cpu");
+  EXPECT_NEAR(score["loss"].get<double>(), 0.0865636, 1e-5);
+  EXPECT_EQ(score["unseen"]["samples"], 20);
+  EXPECT_NEAR(score["unseen"]["loss"].get<double>(), 0.0901014, 1e-5);
+  const Json resumed = json_of("train t.csv --resume --out run --epochs 3 --device cpu");
+  EXPECT_NEAR(resumed["epochs"].at(2)["validation_error"].get<double>(), 0.0049753, 1e-5);
 }
 
 }  // namespace

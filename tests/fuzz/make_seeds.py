@@ -1,5 +1,6 @@
 """Writes a folder of valid inputs for each parser: python3 make_seeds.py FOLDER"""
 
+import base64
 import gzip
 import io
 import json
@@ -72,6 +73,8 @@ def seeds() -> dict[str, list[bytes]]:
         },
         "names": ["a\tb\x1b[0m é \u2028 \U0001f408".encode()],
         "preprocessing": [preprocessing, preprocessing.replace(b"table", b"images")],
+        "ledger": [base64.b64encode(struct.pack("<3Q", 2**64 - 1, 4098, 8192))],
+        "roles": [base64.b64encode(struct.pack("<QH", 7, 0x1B24))],
         "onnx": [path.read_bytes() for path in sorted(ONNX_CASES.glob("*/*/model.onnx"))],
     }
 

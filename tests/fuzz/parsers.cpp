@@ -20,6 +20,7 @@
 #include "formats/npy.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/shard_index.hpp"
+#include "train/ledger.hpp"
 
 namespace ferry {
 namespace {
@@ -104,6 +105,18 @@ void preprocessing(std::string_view bytes) {
   if (parse_preprocessing(to_string(parsed)) != parsed) std::abort();
 }
 
+void ledger(std::string_view bytes) {
+  const runs::Ledger parsed =
+      runs::Ledger::from({{"ferry.samples", std::string(bytes)}}, "input").value();
+  if (runs::Ledger::from(parsed.to_metadata(), "input").value().entries != parsed.entries)
+    std::abort();
+}
+
+void roles(std::string_view bytes) {
+  const std::vector<runs::Role> parsed = runs::parse_roles(std::string(bytes), "input");
+  if (runs::parse_roles(runs::roles_text(parsed), "input") != parsed) std::abort();
+}
+
 }  // namespace
 }  // namespace ferry
 
@@ -127,6 +140,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
           {"tiff", tiff},
           {"names", names},
           {"preprocessing", preprocessing},
+          {"ledger", ledger},
+          {"roles", roles},
           {"onnx", onnx_model},
       }
           .at(std::getenv("FERRY_PARSER"));

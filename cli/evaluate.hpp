@@ -1,0 +1,16 @@
+#pragma once
+
+#include "ferry/runs.hpp"
+
+namespace ferry::cli {
+
+struct EvaluateCommand {
+  std::string run, data;
+  EvaluateRunOptions options;
+  bool json = false;
+};
+
+/// Prints a trained model's score on labelled data.
+void evaluate(const EvaluateCommand& command);
+
+}  // namespace ferry::cli

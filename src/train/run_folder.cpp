@@ -1,0 +1,159 @@
+#include "train/run_folder.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <fnmatch.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <map>
+
+#include "base/files.hpp"
+#include "ferry/error.hpp"
+
+namespace ferry::runs {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* runs = "runs";
+constexpr const char* lock_file = ".ferry.lock";
+
+FileError unusable(const std::string& folder, const std::string& reason) {
+  return FileError(fmt::format("Cannot save the run in {}: {}. Name another folder with --out.",
+                               folder, reason));
+}
+
+/// Is there anything of that name, even a broken link?
+bool is_taken(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path, error));
+}
+
+bool matches(const fs::path& path, const std::string& pattern) {
+  return ::fnmatch(pattern.c_str(), path.filename().c_str(), 0) == 0;
+}
+
+/// The folder and its parents, as far as they do not exist.
+std::vector<std::string> missing_folders(const fs::path& folder) {
+  std::vector<std::string> missing;
+  for (fs::path path = folder; !path.empty() && !is_taken(path); path = path.parent_path()) {
+    missing.push_back(path);
+  }
+  return missing;
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const std::string& folder, Earlier earlier)
+    : RunFolder(folder, missing_folders(folder)) {
+  std::error_code error;
+  fs::create_directories(folder_, error);
+  if (error) throw unusable(folder_, error.message());
+  lock();
+  check(earlier);
+}
+
+RunFolder::~RunFolder() {
+  if (has_started_) ::unlink(path(started).c_str());
+  if (lock_ >= 0) {
+    ::unlink(path(lock_file).c_str());
+    ::close(lock_);
+  }
+  // This fails, as it should, for a folder that holds anything.
+  for (const std::string& folder : made_) ::rmdir(folder.c_str());
+}
+
+std::unique_ptr<RunFolder> RunFolder::numbered(const std::string& name) {
+  for (int number = 1;; ++number) {
+    const std::string folder = fmt::format("{}/{}-{}", runs, name, number);
+    std::vector<std::string> missing = missing_folders(folder);
+    // Making the folder is what claims it, so runs that start together get different ones.
+    std::error_code error;
+    if (missing.empty() || (!fs::create_directories(folder, error) && !error)) continue;
+    if (error) throw unusable(folder, error.message());
+    auto claimed = std::make_unique<RunFolder>(folder, Earlier::refuse);
+    claimed->made_ = std::move(missing);
+    return claimed;
+  }
+}
+
+std::vector<std::string> RunFolder::latest_first(const std::string& name) {
+  std::multimap<fs::file_time_type, std::string, std::greater<>> by_time;
+  std::error_code error;
+  for (const fs::path& folder : fs::directory_iterator(runs, error)) {
+    if (!matches(folder, (name.empty() ? "*" : name) + "-[1-9]*")) continue;
+    if (!is_taken(folder / checkpoint) && !is_taken(folder / started)) continue;
+    // A file that is not there has the earliest time.
+    const auto written = [&](const char* file) {
+      return fs::last_write_time(folder / file, error);
+    };
+    by_time.emplace(std::max({written(checkpoint), written(started), written(lock_file)}), folder);
+  }
+  if (by_time.empty()) {
+    throw FileError(
+        fmt::format("There is no run to resume in {}/. Name its folder with --out.", runs));
+  }
+  std::vector<std::string> folders;
+  folders.reserve(by_time.size());
+  for (const auto& [time, folder] : by_time) folders.push_back(folder);
+  return folders;
+}
+
+void RunFolder::start(const std::string& settings) {
+  write(started, settings);
+  has_started_ = true;
+}
+
+std::string RunFolder::path(const char* file) const { return fs::path(folder_) / file; }
+
+bool RunFolder::has(const char* file) const { return is_taken(path(file)); }
+
+void RunFolder::write(const char* file, const std::string& text) const {
+  core::replace_file(path(file),
+                     [&](const core::WriteBytes& write) { write(std::as_bytes(std::span(text))); });
+}
+
+void RunFolder::remove(const char* file) const { fs::remove(path(file)); }
+
+// The system drops the lock when the process ends, however it ends. A cluster's file system may
+// have no locks, which is no reason not to train.
+void RunFolder::lock() {
+  const int file = ::open(path(lock_file).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (file < 0) throw unusable(folder_, std::strerror(errno));
+  const bool is_held = ::flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  struct stat status {};
+  const bool was_just_held = ::fstat(file, &status) == 0 && status.st_nlink == 0;
+  if (is_held || was_just_held) {
+    ::close(file);
+    throw unusable(folder_, "another run is using it");
+  }
+  lock_ = file;
+}
+
+void RunFolder::check(Earlier earlier) const {
+  if (earlier == Earlier::resume && !has(checkpoint) && !has(started)) {
+    throw FileError(fmt::format("There is no run to resume: {} does not exist.", path(checkpoint)));
+  }
+  for (const char* file : {model, checkpoint, metrics, report}) {
+    if (!has(file)) continue;
+    if (!fs::is_regular_file(path(file))) {
+      throw unusable(folder_, fmt::format("its {} is not a file", file));
+    }
+    if (earlier != Earlier::refuse) {
+      // Otherwise it would be found after an epoch's work, with some of the files replaced.
+      if (!core::is_read_only(path(file))) continue;
+      throw unusable(folder_, fmt::format("its {} is read-only", file));
+    }
+    throw FileError(fmt::format(
+        "{} exists already. Name another folder with --out, {}or replace it with --overwrite.",
+        path(file), has(checkpoint) ? "continue that run with --resume, " : ""));
+  }
+}
+
+}  // namespace ferry::runs
