@@ -84,9 +84,10 @@ def gpt2() -> Case:
 
 
 def t5() -> Case:
-    config = transformers.T5Config(
-        vocab_size=VOCABULARY, d_model=64, d_kv=16, d_ff=128, num_layers=2, num_heads=4
-    )
+    """Version 1.1. Of version 1.0's million relus, one may round to the other side of 0 in f32,
+    and that alone moves the gradient by 3e-4."""
+    sizes = {"d_model": 64, "d_kv": 16, "d_ff": 128, "num_layers": 2, "num_heads": 4}
+    config = transformers.T5Config(vocab_size=VOCABULARY, feed_forward_proj="gated-gelu", **sizes)
     # The newer exporter fails on T5's call of scaled_dot_product_attention.
     config.use_cache, config._attn_implementation = False, "eager"
     inputs = padded(2, LENGTH, "right")

@@ -161,8 +161,10 @@ class ArrayInputs final : public Inputs {
   }
 
   Fingerprints fingerprints(const Preprocessing& preprocessing) const override {
-    // A table's numbers may differ only in digits that a float has once they are centred.
-    return row_fingerprints(fitted(preprocessing).array, column_means(preprocessing));
+    const Rows rows = fitted(preprocessing);
+    return row_fingerprints({rows.array.shape[0], rows.sample.elements(),
+                             [&](const Indices& indices) { return rows.read(indices); }},
+                            column_offsets(preprocessing));
   }
 
  private:

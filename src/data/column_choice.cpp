@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <unordered_map>
 
 #include "data/column_names.hpp"
@@ -14,6 +15,9 @@ namespace {
 
 /// Each is a row of the first layer's weights. Rarer ones count as unseen.
 constexpr size_t most_categories = 10'000;
+
+/// In fewer rows, a real input may well go up in each.
+constexpr int64_t fewest_numbered = 50;
 
 /// How often each text occurs.
 using Counts = std::unordered_map<std::string, int64_t>;
@@ -130,10 +134,21 @@ class Chooser {
   bool are_ids(const std::vector<double>& values) const {
     const std::string& name = column_.name();
     if (!std::ranges::all_of(values, is_whole)) return false;
-    if (names_an_id(name))
-      return values.size() > 1 && 10 * count_different(values) > 9 * values.size();
+    if (names_an_id(name)) {
+      // A subject may have a few rows. An id with many, as a shop's has, is a category.
+      constexpr size_t few = 10, most_codes = 20;
+      const size_t different = count_different(values);
+      return different > most_codes ? few * different >= values.size()
+                                    : different > 1 && 10 * different > 9 * values.size();
+    }
     // Years, and a curve's x, also go up by one in each row.
     if (name == "x" || name == "t" || names_a_quantity(name)) return false;
+    // However they were spaced, such numbers would give the class away.
+    if (hints_.is_sorted_by_class && std::ssize(values) >= fewest_numbered &&
+        (std::ranges::adjacent_find(values, std::greater_equal()) == values.end() ||
+         std::ranges::adjacent_find(values, std::less_equal()) == values.end())) {
+      return true;
+    }
     return number_the_rows(values, column_.size()) &&
            (!hints_.is_regression || std::ranges::max(values) <= 1.25 * column_.size());
   }
@@ -221,9 +236,7 @@ std::string usual_unit(const TextColumn& column, const Indices& rows, char decim
 }
 
 bool number_the_rows(std::vector<double> values, int64_t rows) {
-  // In fewer rows, a real input may well go up by one.
-  constexpr int64_t fewest_rows = 50;
-  if (rows < fewest_rows || 2 * std::ssize(values) < rows) return false;
+  if (rows < fewest_numbered || 2 * std::ssize(values) < rows) return false;
   const auto [least, most] = std::ranges::minmax(values);
   const size_t count = values.size();
   // Some rows may have been deleted since they were numbered.

@@ -15,6 +15,7 @@ struct ColumnHints {
   char decimal = '.';
   bool is_regression = false;
   bool is_kept = false;  ///< It is an input even if it looks like ids.
+  bool is_sorted_by_class = false;
 };
 
 ColumnChoice choose_encoding(const TextColumn& column, const Indices& training,

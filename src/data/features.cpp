@@ -62,11 +62,13 @@ Shape given_shape(const Preprocessing& preprocessing) {
                                                 : preprocessing.shape;
 }
 
-std::vector<double> column_means(const Preprocessing& preprocessing) {
+std::vector<double> column_offsets(const Preprocessing& preprocessing) {
+  constexpr double far = 1e4;
   std::vector<double> means;
   if (preprocessing.kind != InputKind::table || preprocessing.mean.empty()) return means;
   for (size_t column = 0, feature = 0; column < preprocessing.columns.size(); ++column) {
-    means.push_back(preprocessing.mean[feature]);
+    const double mean = preprocessing.mean[feature];
+    means.push_back(std::abs(mean) > far * preprocessing.deviation[feature] ? mean : 0);
     feature += feature_count(encoding_of(preprocessing, column));
   }
   return means;

@@ -18,8 +18,9 @@ const ColumnEncoding& encoding_of(const Preprocessing& preprocessing, size_t col
 /// The shape of a sample as an array holds it, which for a table is [columns].
 Shape given_shape(const Preprocessing& preprocessing);
 
-/// The mean of each column's own number. Empty unless it is a table that is standardised.
-std::vector<double> column_means(const Preprocessing& preprocessing);
+/// What to take from each column so that f32 tells its values apart: its mean if they all lie far
+/// from 0, and else 0. Empty unless it is a table that is standardised.
+std::vector<double> column_offsets(const Preprocessing& preprocessing);
 
 /// From [n, columns] on any device to f32 [n, features] on the CPU, standardised.
 Tensor table_features(const Tensor& rows, const Preprocessing& preprocessing);

@@ -22,9 +22,7 @@ std::string_view bytes_of(std::span<const T> values) {
 }
 
 /// All zeros have the same bits, and so have all NaNs.
-std::vector<float> canonical_rows(const StoredArray& array, const Indices& rows,
-                                  std::span<const double> offsets) {
-  const Tensor stored = array.rows(rows);
+std::vector<float> canonical_rows(const Tensor& stored, std::span<const double> offsets) {
   std::vector<float> values;
   if (offsets.empty()) {
     values = stored.to_vector<float>();
@@ -53,11 +51,12 @@ uint64_t hash_values(std::span<const float> row) {
 }
 
 /// From up to a thousand rows.
-double coincidence_in(const StoredArray& array, std::span<const double> offsets, int64_t length) {
+double coincidence_in(const RowSource& source, std::span<const double> offsets) {
+  const int64_t length = source.length;
   const Indices rows =
-      spread(array.shape[0], std::clamp<int64_t>(values_at_a_time / length, 2, 1000));
+      spread(source.count, std::clamp<int64_t>(values_at_a_time / length, 2, 1000));
   if (rows.size() < 2) return 0;
-  const std::vector<float> values = canonical_rows(array, rows, offsets);
+  const std::vector<float> values = canonical_rows(source.read(rows), offsets);
   std::vector<uint32_t> column(rows.size());
   double chance = 1;
   for (int64_t feature = 0; feature < length && chance > 0; ++feature) {
@@ -74,6 +73,21 @@ double coincidence_in(const StoredArray& array, std::span<const double> offsets,
   return chance;
 }
 
+uint64_t hash_picture(const std::string& path) {
+  constexpr int64_t most_decoded = 1 << 16;
+  const Bytes file = read_picture_file(path);
+  const PictureSize size = inspect_picture(path, file.view);
+  if (size.height * size.width > most_decoded) return hash_bytes(file.view);
+  const Picture picture = decode_picture(path, file.view);
+  const std::string_view pixels = picture.pixels.view;
+  const size_t planes = static_cast<size_t>(picture.channels) * picture.sample_bytes;
+  std::string planar;
+  for (size_t plane = 0; plane < planes; ++plane) {
+    for (size_t at = plane; at < pixels.size(); at += planes) planar += pixels[at];
+  }
+  return hash_bytes(planar);
+}
+
 }  // namespace
 
 uint64_t hash_bytes(std::string_view bytes) {
@@ -85,33 +99,34 @@ uint64_t hash_bytes(std::string_view bytes) {
   return core::mix_bits(hash ^ rest);
 }
 
-Fingerprints row_fingerprints(const StoredArray& array, std::span<const double> offsets) {
-  const int64_t count = array.shape[0], length = array.shape.elements() / count;
+Fingerprints row_fingerprints(const RowSource& source, std::span<const double> offsets) {
+  const int64_t count = source.count, length = source.length;
   const int64_t at_a_time = std::max<int64_t>(values_at_a_time / length, 1);
   std::vector<uint64_t> hashes(count);
   const auto hash_part = [&](size_t part) {
     const int64_t first = static_cast<int64_t>(part) * at_a_time;
     Indices rows = all_rows(std::min(at_a_time, count - first));
     for (int64_t& row : rows) row += first;
-    if (array.dtype() == DType::u8 && offsets.empty() && !array.is_column_major) {
-      const HostBytes levels(array.rows(rows));
+    const Tensor stored = source.read(rows);
+    if (stored.dtype() == DType::u8 && offsets.empty()) {
+      const HostBytes levels(stored);
       for (const int64_t row : rows)
         hashes[row] = hash_bytes(bytes_of(levels.bytes().subspan((row - first) * length, length)));
       return;
     }
-    const std::vector<float> values = canonical_rows(array, rows, offsets);
+    const std::vector<float> values = canonical_rows(stored, offsets);
     for (const int64_t row : rows)
       hashes[row] = hash_values(std::span(values).subspan((row - first) * length, length));
   };
   core::for_each_on_threads(core::ceil_div(count, at_a_time), core::thread_count(), hash_part);
-  return {std::move(hashes), coincidence_in(array, offsets, length)};
+  return {std::move(hashes), coincidence_in(source, offsets)};
 }
 
-Fingerprints file_fingerprints(const std::vector<std::string>& paths) {
+Fingerprints picture_fingerprints(const std::vector<std::string>& paths) {
   std::vector<uint64_t> hashes(paths.size());
   core::for_each_on_threads(paths.size(), core::thread_count(), [&](size_t i) {
     try {
-      hashes[i] = hash_bytes(read_picture_file(paths[i]).view);
+      hashes[i] = hash_picture(paths[i]);
     } catch (const FileError&) {
       // It is named, with all the other broken ones, when it is read as a sample.
       hashes[i] = hash_bytes(paths[i]);

@@ -47,7 +47,7 @@ class PictureInputs final : public Inputs {
   }
 
   Fingerprints fingerprints(const Preprocessing& /*preprocessing*/) const override {
-    return file_fingerprints(*paths_);
+    return picture_fingerprints(*paths_);
   }
 
  private:

@@ -66,6 +66,7 @@ struct Shelf {
 
 Shelf npz_shelf(const std::string& path, const Bytes& file) {
   const std::vector<ZipMember> members = npz_members(path, file);
+  if (members.empty()) throw FileError(path + " is a ZIP file without arrays. Unpack it first.");
   Shelf shelf = {path};
   for (const ZipMember& member : members) shelf.names.push_back(member.name);
   shelf.open = [path, members](size_t i) {

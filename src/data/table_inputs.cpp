@@ -49,12 +49,13 @@ class TableInputs final : public Inputs {
       return result;
     }
     const std::vector<bool> is_kept = kept_columns(options.keep);
+    const bool is_regression = options.task == TaskKind::regression;
     ColumnNote left_out;
     for (size_t i = 0; i < table_.columns.size(); ++i) {
       const TextColumn& column = table_.columns[i];
-      ColumnChoice choice = choose_encoding(
-          column, training,
-          {table_.decimal_or_point(), options.task == TaskKind::regression, is_kept[i]});
+      ColumnChoice choice = choose_encoding(column, training,
+                                            {table_.decimal_or_point(), is_regression, is_kept[i],
+                                             !is_regression && table_.is_sorted_by_label});
       if (!choice.left_out.empty()) {
         left_out.add(column.name(), choice.left_out);
         result.left_out[column.name()] = choice.left_out;

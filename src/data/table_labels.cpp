@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -29,6 +30,37 @@ std::vector<std::string> spellings_of(std::vector<std::string> cells,
     if (!is_code(cells[i], numbers[i])) cells[i] = number_name(numbers[i]);
   }
   return cells;
+}
+
+/// Do equal labels mostly follow each other, far beyond chance?
+bool come_in_blocks(const std::vector<std::string>& labels) {
+  constexpr size_t most_for_a_label = 3;
+  std::set<std::string_view> different;
+  size_t blocks = 0;
+  for (size_t i = 0; i < labels.size(); ++i) {
+    if (i > 0 && labels[i] == labels[i - 1]) continue;
+    different.insert(labels[i]);
+    ++blocks;
+  }
+  return different.size() > 1 && blocks <= most_for_a_label * different.size();
+}
+
+/// A spreadsheet saves True as TRUE. A label takes the spelling of the one class that it differs
+/// from only in such a way, unless the file has that spelling too.
+std::vector<std::string> spelt_as(const std::vector<std::string>& classes,
+                                  std::vector<std::string> labels) {
+  if (classes.empty()) return labels;
+  std::map<std::string, std::string> spellings;
+  for (const std::string& label : labels) spellings.try_emplace(label, label);
+  std::multimap<std::string, std::string> by_form;
+  for (const std::string& name : classes) by_form.emplace(plainest_form(name), name);
+  for (auto& [label, spelling] : spellings) {
+    const std::string form = plainest_form(label);
+    if (by_form.count(form) == 1 && !spellings.contains(by_form.find(form)->second))
+      spelling = by_form.find(form)->second;
+  }
+  for (std::string& label : labels) label = spellings.at(label);
+  return labels;
 }
 
 class LabelReader {
@@ -152,8 +184,9 @@ Labels table_labels(Table& table, std::optional<TaskKind> task,
                                 line_list(unlabelled_lines, 10)));
     table.keep(labelled);
   }
+  table.is_sorted_by_label = come_in_blocks(cells);
   if (!reader.are_numbers()) {
-    labels.names = std::move(cells);
+    labels.names = spelt_as(classes, std::move(cells));
   } else if (task != TaskKind::regression) {
     labels.spellings = spellings_of(std::move(cells), labels.numbers);
   }

@@ -96,6 +96,14 @@ bool holds_numbers(const std::vector<std::string>& row) {
   return !counts_from(0, row) && std::ranges::all_of(row, is_value);
 }
 
+bool has_spaced_numbers(CsvHeader header) {
+  if (CsvRows rows(header.body); !rows.next() || rows.fields().size() > 1) return false;
+  header.body.delimiter = ' ';
+  CsvRows rows(header.body);
+  return rows.next() && rows.fields().size() == header.names.size() && header.names.size() > 1 &&
+         std::ranges::all_of(rows.fields(), is_number);
+}
+
 CsvHeader by_position(CsvHeader first_row, std::string_view text) {
   for (int64_t line = 1; line < first_row.line; ++line) take_line(text);
   first_row.body = {text, first_row.line, first_row.body.delimiter};
@@ -145,6 +153,8 @@ CsvHeader find_header(const std::string& path, std::string_view text, const std:
                                "header, columns are named by their positions, from 1.",
                                excerpt(name)));
   }
+  // NumPy puts spaces between the numbers, whatever its caller put between the names.
+  if (has_spaced_numbers(header)) header.body.delimiter = ' ';
   if (has_row_names(header)) header.names.emplace(header.names.begin());
   return header;
 }

@@ -20,8 +20,8 @@ namespace {
 /// The text twice, and a position and a double for each two of its bytes.
 constexpr int64_t memory_per_byte = 10;
 
-/// pandas gives a name to the row numbers that it wrote without one.
-bool is_unnamed(const std::string& name) { return name.empty() || name == "Unnamed: 0"; }
+/// pandas gives a name to a column that it read without one, such as its own row numbers.
+bool is_unnamed(const std::string& name) { return name.empty() || name.starts_with("Unnamed: "); }
 
 /// Do most of its first values look like numbers? Other text says nothing of the decimal mark.
 bool holds_amounts(const TextColumn& column) {
@@ -165,6 +165,8 @@ class TableReader {
     }
     const std::vector<std::string>& fields = rows.fields();
     const size_t expected = header_.names.size();
+    // NumPy's footer, which spaces cut into fields.
+    if (header_.body.delimiter == ' ' && fields[0] == "#") return false;
     if (fields.size() < expected ||
         !std::all_of(fields.begin() + expected, fields.end(), std::mem_fn(&std::string::empty))) {
       // NumPy's footer, or a note between rows.
@@ -182,15 +184,17 @@ class TableReader {
   }
 
   void add_row(const std::vector<std::string>& fields, int64_t line) {
-    for (const size_t column : unnamed_) {
+    for (size_t i = 0; i < unnamed_.size(); ++i) {
+      const size_t column = unnamed_[i];
       if (fields[column].empty()) continue;
-      if (column > 0) {
+      // An index of several levels has that many columns, which come first.
+      if (column > i && header_.names[column].empty()) {
         table_.faults.add(line, fmt::format("column {}", column + 1),
                           fmt::format("column {} has a value, but no name on line {}.", column + 1,
                                       header_.line));
       } else if (table_.lines.empty()) {
-        core::warn_once(table_.path +
-                        ": the first column has no name, so it is taken to number the rows.");
+        core::warn_once(fmt::format("{}: column {} has no name, so it is taken to number the rows.",
+                                    table_.path, column + 1));
       }
     }
     for (size_t i = 0; i < inputs_.size(); ++i) table_.columns[i].push_back(fields[inputs_[i]]);

@@ -50,6 +50,7 @@ struct Table {
   std::vector<int64_t> lines = {};        ///< For each row.
   std::vector<std::string> unasked = {};  ///< Columns besides those that the request names.
   char decimal = 0;                       ///< Zero if no number has a mark.
+  bool is_sorted_by_label = false;        ///< Whoever takes the labels sets it.
 
   char decimal_or_point() const { return decimal == 0 ? '.' : decimal; }
   std::vector<std::string> names() const;

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "base/environment.hpp"
 #include "base/faults.hpp"
@@ -62,8 +61,7 @@ RunEvaluation evaluate_run(const std::string& run, const std::string& data,
   const TaskKind task = files.preprocessing.task();
   RunEvaluation result = {.all = runs::score_of(verdicts, task), .task = task, .device = device};
 
-  const std::filesystem::path path = run;
-  const std::string model = is_directory(path) ? path / runs::RunFolder::model : path;
+  const std::string model = runs::RunFolder::model_at(run);
   const auto ledger = runs::Ledger::from(read_safetensors_metadata(model), model);
   if (!ledger || ledger->cutoff == 0) return result;
   const std::vector<Role> roles = runs::assign_roles(

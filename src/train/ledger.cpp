@@ -8,7 +8,7 @@
 namespace ferry::runs {
 namespace {
 
-/// Base64 of little-endian 64-bit numbers: the cutoff, and then the entries.
+/// Base64 of little-endian 64-bit numbers: the cutoff, `latest`, and then the entries.
 constexpr const char* ledger_key = "ferry.samples";
 constexpr size_t roles_in_a_byte = 4;
 
@@ -19,14 +19,18 @@ FileError corrupt(const std::string& path) {
 }  // namespace
 
 void Ledger::trim(size_t most) {
-  std::ranges::sort(entries);
-  if (entries.size() > most) cutoff = std::min(cutoff, mark_of(entries[most]).inputs());
-  std::erase_if(entries, [&](uint64_t entry) { return mark_of(entry).inputs() >= cutoff; });
+  if (entries.size() > most) {
+    std::ranges::sort(entries);
+    cutoff = std::min(cutoff, mark_of(entries[most]).inputs());
+  }
+  const auto is_unlisted = [&](uint64_t entry) { return mark_of(entry).inputs() >= cutoff; };
+  if (std::erase_if(entries, is_unlisted) > 0) latest = 0;
 }
 
 Metadata Ledger::to_metadata() const {
   std::string bytes;
   append_number<uint64_t>(bytes, cutoff);
+  append_number<uint64_t>(bytes, latest);
   for (const uint64_t entry : entries) append_number<uint64_t>(bytes, entry);
   return {{ledger_key, core::to_base64(bytes)}};
 }
@@ -34,10 +38,12 @@ Metadata Ledger::to_metadata() const {
 std::optional<Ledger> Ledger::from(const Metadata& metadata, const std::string& path) {
   if (!metadata.contains(ledger_key)) return {};
   const std::optional<std::string> bytes = core::from_base64(metadata.at(ledger_key));
-  if (!bytes || bytes->empty() || bytes->size() % sizeof(uint64_t) != 0) throw corrupt(path);
-  Ledger ledger = {.entries = {}, .cutoff = number_at<uint64_t>(*bytes, 0)};
-  for (int64_t at = sizeof(uint64_t); at < std::ssize(*bytes); at += sizeof(uint64_t))
+  constexpr int64_t each = sizeof(uint64_t);
+  if (!bytes || bytes->size() < 2 * each || bytes->size() % each != 0) throw corrupt(path);
+  Ledger ledger = {{}, number_at<uint64_t>(*bytes, 0), number_at<uint64_t>(*bytes, each)};
+  for (int64_t at = 2 * each; at < std::ssize(*bytes); at += each)
     ledger.entries.push_back(number_at<uint64_t>(*bytes, at));
+  if (ledger.latest > ledger.entries.size()) throw corrupt(path);
   return ledger;
 }
 

@@ -23,6 +23,7 @@ class SampleMark {
   uint64_t with(Role role) const { return bits_ | static_cast<uint64_t>(role); }
   /// Corrected labels and renamed classes leave this as it was.
   uint64_t inputs() const { return bits_ >> 12; }
+  uint64_t label() const { return bits_ >> 2 & 0x3ff; }
   SampleMark without_label() const { return {bits_, 0}; }
 
  private:
@@ -35,11 +36,13 @@ struct Ledger {
   /// Of a huge dataset only the samples whose `inputs()` is below this are listed. Any other may
   /// have been learnt.
   uint64_t cutoff = UINT64_MAX;
+  /// So many at the end are the samples of the latest run's training set, in their order.
+  uint64_t latest = 0;
 
   static SampleMark mark_of(uint64_t entry) { return {entry, entry}; }
   static Role role_of(uint64_t entry) { return static_cast<Role>(entry & 3); }
 
-  /// Sorts the entries, and lowers the cutoff until there are at most `most`.
+  /// Lowers the cutoff until there are at most `most` entries.
   void trim(size_t most = size_t{1} << 21);
   Metadata to_metadata() const;
   /// Nothing if the metadata holds none. `path` is for errors.

@@ -8,6 +8,7 @@
 
 #include "base/environment.hpp"
 #include "descriptions/training.hpp"
+#include "ferry/models.hpp"
 #include "train/noise.hpp"
 #include "train/run_folder.hpp"
 #include "train/settings.hpp"
@@ -202,7 +203,7 @@ double suitable_decay(const Recipe& recipe) {
   constexpr double strength = 6000, most = 12, most_in_a_step = 0.1;
   const TrainRunOptions& options = recipe.options;
   const RunData& data = recipe.data;
-  if (options.optimiser != "adamw" || options.model != "mlp" || !options.hidden.empty() ||
+  if (options.optimiser != "adamw" || options.hidden != models::MlpOptions().hidden ||
       data.preprocessing.shape.rank() > 1) {
     return 0;
   }
@@ -226,6 +227,8 @@ Recipe make_recipe(TrainRunOptions options, const EarlierRun* resumed) {
   Recipe recipe =
       resumed != nullptr ? with_same_data(options, *resumed) : with_new_data(options, earlier);
   if (options.model.empty()) recipe.options.model = suitable_network(recipe.data.preprocessing);
+  if (recipe.options.model == "mlp" && options.hidden.empty())
+    recipe.options.hidden = models::MlpOptions().hidden;
   choose_duration(recipe.options, recipe.data.train_samples());
   if (!options.weight_decay) recipe.options.weight_decay = suitable_decay(recipe);
   return recipe;

@@ -1,11 +1,14 @@
 #include "train/roles.hpp"
 
 #include <algorithm>
+#include <queue>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/arithmetic.hpp"
 #include "data/dataset_internals.hpp"
 #include "data/hold_out.hpp"
+#include "train/equals.hpp"
 
 namespace ferry::runs {
 namespace {
@@ -16,45 +19,6 @@ using enum Role;
 constexpr size_t fewest_to_validate = 100;
 /// More would not choose better. It is a whole number of the usual batches.
 constexpr size_t most_validated = 2048;
-
-/// Samples with equal inputs. They are copies of one sample if chance cannot explain them, as when
-/// a file was appended twice or a class was oversampled. Otherwise they are samples in their own
-/// right.
-class Equals {
- public:
-  explicit Equals(const MarkedSamples& samples) : first_(samples.marks.size()), size_(first_) {
-    std::unordered_map<uint64_t, int64_t> firsts;
-    for (size_t i = 0; i < first_.size(); ++i) {
-      first_[i] = firsts.try_emplace(samples.marks[i].inputs(), i).first->second;
-      ++size_[first_[i]];
-    }
-    const auto count = std::ssize(first_), different = std::ssize(firsts);
-    // So common a row, as one of all zeros can be, belongs in every set.
-    commonest_copy_ = std::max<int64_t>(20, count / 20);
-    double pairs = 0;
-    for (const int64_t size : size_) pairs += size <= commonest_copy_ ? 0.5 * size * (size - 1) : 0;
-    // Features that depend on each other make equal rows likelier, by some such factor.
-    constexpr double margin = 20;
-    const bool has_few_kinds = different < 100 && count >= 5 * different;
-    are_copies_ = !has_few_kinds && pairs > margin * samples.coincidence * 0.5 * count * count;
-    mostly_repeat_ = !are_copies_ && count >= 2 * different;
-  }
-
-  /// The first of the sample's copies, which may be itself.
-  int64_t original(int64_t sample) const { return is_one(sample) ? first_[sample] : sample; }
-  /// Is any sample with the same inputs the same sample?
-  bool is_one(int64_t sample) const {
-    const int64_t size = size_[first_[sample]];
-    return size == 1 || (are_copies_ && size <= commonest_copy_);
-  }
-  /// Then a sample that has never been met is still likely to equal one that has.
-  bool mostly_repeat() const { return mostly_repeat_; }
-
- private:
-  Indices first_, size_;
-  int64_t commonest_copy_;
-  bool are_copies_, mostly_repeat_;
-};
 
 /// A ledger's entries, each of which can be claimed by one sample.
 class Claims {
@@ -101,7 +65,10 @@ class Claims {
 
   std::vector<uint64_t> unclaimed() const {
     std::vector<uint64_t> entries;
-    for (const auto& [entry, count] : left_) entries.insert(entries.end(), count, entry);
+    for (const auto& [entry, count] : left_) {
+      if (Ledger::role_of(entry) != unused) entries.insert(entries.end(), count, entry);
+    }
+    std::ranges::sort(entries);
     return entries;
   }
 
@@ -111,6 +78,36 @@ class Claims {
   std::unordered_map<uint64_t, Role> most_owed_;
 };
 
+/// Samples that were rescaled, rounded or filled in have other fingerprints, but mostly keep their
+/// order. So if the unknown samples can account for all that the latest run had and this one lacks,
+/// the nth of each label takes the nth's role. For samples that are really new it is as good a
+/// split as any. The others get `unused`.
+std::vector<Role> roles_by_place(const MarkedSamples& samples, const Ledger& ledger) {
+  std::unordered_set<uint64_t> known, present;
+  for (const uint64_t entry : ledger.entries) known.insert(Ledger::mark_of(entry).inputs());
+  std::unordered_map<uint64_t, std::queue<int64_t>> unknown;
+  for (int64_t i = 0; i < std::ssize(samples.marks) && ledger.latest > 0; ++i) {
+    const SampleMark& mark = samples.marks[i];
+    present.insert(mark.inputs());
+    if (i < samples.in_training_set && !known.contains(mark.inputs()))
+      unknown[mark.label()].push(i);
+  }
+  const std::vector<Role> none(samples.in_training_set, unused);
+  std::vector<Role> roles = none;
+  // After a run with a test set of its own, new samples would otherwise all be taken for learnt.
+  bool is_safe = false;
+  for (const uint64_t entry : std::span(ledger.entries).last(ledger.latest)) {
+    const SampleMark mark = Ledger::mark_of(entry);
+    is_safe |= present.contains(mark.inputs()) || Ledger::role_of(entry) == tested;
+    if (present.contains(mark.inputs())) continue;
+    std::queue<int64_t>& heirs = unknown[mark.label()];
+    if (heirs.empty()) return none;
+    roles[heirs.front()] = Ledger::role_of(entry);
+    heirs.pop();
+  }
+  return is_safe ? roles : none;
+}
+
 class Assigner {
  public:
   Assigner(const MarkedSamples& samples, const Ledger& earlier, const RoleOptions& options)
@@ -119,7 +116,13 @@ class Assigner {
         cutoff_(earlier.cutoff),
         equals_(samples),
         claims_(earlier, samples),
-        roles_(samples.marks.size(), unused) {}
+        by_place_(roles_by_place(samples, earlier)),
+        roles_(samples.marks.size(), unused) {
+    for (int64_t i = 0; i < samples.in_training_set; ++i) {
+      Role& of_original = by_place_[equals_.original(i)];
+      of_original = std::min(of_original, by_place_[i]);
+    }
+  }
 
   std::vector<Role> run() {
     const bool has_test_set = samples_.in_training_set < std::ssize(roles_);
@@ -152,8 +155,9 @@ class Assigner {
   bool is_listed(int64_t sample) const { return samples_.marks[sample].inputs() < cutoff_; }
 
   Role earlier_role(int64_t sample) const {
-    return equals_.is_one(sample) ? claims_.most_owed(samples_.marks[sample])
-                                  : claims_.role_of(sample);
+    const Role claimed = equals_.is_one(sample) ? claims_.most_owed(samples_.marks[sample])
+                                                : claims_.role_of(sample);
+    return std::min(claimed, by_place_[sample]);
   }
 
   /// Gives the samples of the training set that have a copy among those that it admits.
@@ -199,7 +203,7 @@ class Assigner {
   uint64_t cutoff_;
   Equals equals_;
   Claims claims_;
-  std::vector<Role> roles_;
+  std::vector<Role> by_place_, roles_;
   Indices fresh_;  ///< The originals that have no role yet.
 };
 
@@ -238,11 +242,10 @@ std::vector<Role> assign_roles(const MarkedSamples& samples, const Ledger& earli
 Ledger ledger_after(const MarkedSamples& samples, const std::vector<Role>& roles,
                     const Ledger& earlier) {
   const Claims claims(earlier, samples);
-  Ledger ledger = {claims.unclaimed(), earlier.cutoff};
-  for (int64_t i = 0; i < samples.in_training_set; ++i) {
-    const Role role = std::min(roles[i], claims.role_of(i));
-    if (role != unused) ledger.entries.push_back(samples.marks[i].with(role));
-  }
+  Ledger ledger = {claims.unclaimed(), earlier.cutoff,
+                   static_cast<uint64_t>(samples.in_training_set)};
+  for (int64_t i = 0; i < samples.in_training_set; ++i)
+    ledger.entries.push_back(samples.marks[i].with(std::min(roles[i], claims.role_of(i))));
   ledger.trim();
   return ledger;
 }

@@ -105,6 +105,11 @@ std::vector<std::string> RunFolder::latest_first(const std::string& name) {
   return folders;
 }
 
+std::string RunFolder::model_at(const std::string& path) {
+  const fs::path inside = fs::path(path) / model;
+  return !path.empty() && is_taken(inside) ? inside.string() : path;
+}
+
 void RunFolder::start(const std::string& settings) {
   write(started, settings);
   has_started_ = true;

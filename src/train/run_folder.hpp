@@ -32,6 +32,9 @@ class RunFolder {
   /// Throws if there are none.
   static std::vector<std::string> latest_first(const std::string& name);
 
+  /// The model in a run's folder. Any other path stays as it is.
+  static std::string model_at(const std::string& path);
+
   /// Writes `started`, which only a process that is killed leaves behind.
   void start(const std::string& settings);
 

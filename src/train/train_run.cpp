@@ -68,8 +68,9 @@ class RunSettings {
   core::Demands before_;
 };
 
-RunSummary train_with(const Crew& crew, const TrainRunOptions& given) {
+RunSummary train_with(const Crew& crew, TrainRunOptions given) {
   check_options(given);
+  given.weights = RunFolder::model_at(given.weights);
   std::unique_ptr<RunFolder> folder = crew.is_leader() ? chosen_folder(given) : nullptr;
   std::optional<EarlierRun> earlier;
   const TrainRunOptions options =

@@ -72,7 +72,7 @@ TEST(Settings, AHandlerGetsEachWarningOnceAndNothingIsPrinted) {
   ferry_set_warning_handler(nullptr, nullptr);
   warn_about("printed.csv");
   const std::string printed = ::testing::internal::GetCapturedStderr();
-  EXPECT_THAT(warnings, ElementsAre(HasSubstr("handled.csv: the first column has no name")));
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("handled.csv: column 1 has no name")));
   EXPECT_THAT(printed, ::testing::AllOf(HasSubstr("printed.csv"), Not(HasSubstr("handled.csv"))));
 }
 

@@ -69,8 +69,7 @@ class HonestScore : public Command, public ::testing::WithParamInterface<std::st
 
   /// As a run that starts from those weights reports it.
   Json score_of(const std::string& run, const std::string& data, const std::string& options) const {
-    return json_of(command(data) + "--lr 0 --epochs 1 --weights " + run + "/model.safetensors " +
-                   options);
+    return json_of(command(data) + "--lr 0 --epochs 1 --weights " + run + " " + options);
   }
 };
 

@@ -110,6 +110,25 @@ TEST_F(Columns, IdsAndFreeTextAreLeftOut) {
   }
 }
 
+TEST_F(Columns, NumbersThatOnlyRiseAreIdsIfTheRowsAreSortedByClass) {
+  for (const bool is_sorted : {true, false}) {
+    const std::string path = table("specimen,subject_id,shop_id,size,y", 600, [&](int i) {
+      return fmt::format("{},{},{},{},{}", 10 * i + i % 3, i / 2, i % 25, i % 7,
+                         is_sorted ? i / 200 : i % 3);
+    });
+    EXPECT_EQ(open_data(path, {.label = "y"}).preprocessing.columns,
+              is_sorted ? Names({"shop_id", "size"}) : Names({"specimen", "shop_id", "size"}));
+  }
+}
+
+TEST_F(Columns, ATestSetsLabelsMayBeInAnotherLetterCase) {
+  const std::string path = scratch.write("t.csv", "a,y\n1,True\n2,False\n");
+  const OpenedData data =
+      open_data(path, {.test = scratch.write("u.csv", "a,y\n1,TRUE\n2,FALSE\n"), .label = "y"});
+  EXPECT_EQ(data.preprocessing.classes, Names({"False", "True"}));
+  EXPECT_TRUE(holds(get_obs(data.test, {0, 1}).y, {1, 0}));
+}
+
 TEST_F(Columns, ManyWholeNumbersAreClassesOnlyIfTheyLookLikeThem) {
   const auto classes = [&](const std::string& name, const std::function<int(int)>& label) {
     const std::string path =

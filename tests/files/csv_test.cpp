@@ -43,7 +43,8 @@ TEST(Csv, IsTheSameHoweverASpreadsheetSavesIt) {
       "a , KIND , b\n +1.5 , cat , \u22122 \n1234\u00a0,\"dog \",0.25\n",
       ",a,kind,b\n0,1.5,cat,-2\n1,1234,dog,0.25\n",
       "# a,kind,b\n1.5e+00,cat,-2.0e+00\n1.234e+03,dog,2.5e-01\n# The end\n",
-      "# a kind b\n  1.5  cat -2\n1234   dog 0.25\n",
+      "# a kind b\n  1.5  cat -2\n1234   dog 0.25\n# The end\n",
+      ",,Unnamed: 0.1,a,kind,b,Unnamed: 0\n0,0,5,1.5,cat,-2,7\n0,1,6,1234,dog,0.25,8\n",
       "\"a\" \"kind\" \"b\"\n\"1\" 1.5 \"cat\" -2\n\"2\" 1234 \"dog\" 0.25\n",
       "a\tkind\tb\n1\t1.5\tcat\t-2\n2\t1234\tdog\t0.25\n",
       "a,kind,b\n1.5,cat,-2\na,kind,b\n1234,dog,0.25\n",
@@ -61,6 +62,11 @@ TEST(Csv, IsTheSameHoweverASpreadsheetSavesIt) {
   const Table quoted = parse_table("t.csv", "a,y\n1,\"b,\n\"\"c\"\"\"\n2,d\n", {.label = "y"});
   EXPECT_EQ(cells_of(quoted.label.value()), Names({"b,\n\"c\"", "d"}));
   EXPECT_EQ(quoted.lines, std::vector<int64_t>({2, 4}));
+}
+
+TEST(Csv, TakesNumPysSpacesUnderAHeaderWithCommas) {
+  const Table table = parse_table("t.txt", "# a,b,y\n1.5e+00 2 0\n3 4 1\n", {.label = "y"});
+  EXPECT_EQ(numbers_of(table), std::vector({1.5, 2.0, 3.0, 4.0}));
 }
 
 TEST(Csv, TakesNoRowForTheHeaderOverRowNames) {

@@ -73,7 +73,7 @@ def seeds() -> dict[str, list[bytes]]:
         },
         "names": ["a\tb\x1b[0m é \u2028 \U0001f408".encode()],
         "preprocessing": [preprocessing, preprocessing.replace(b"table", b"images")],
-        "ledger": [base64.b64encode(struct.pack("<3Q", 2**64 - 1, 4098, 8192))],
+        "ledger": [base64.b64encode(struct.pack("<4Q", 2**64 - 1, 1, 4098, 8192))],
         "roles": [base64.b64encode(struct.pack("<QH", 7, 0x1B24))],
         "onnx": [path.read_bytes() for path in sorted(ONNX_CASES.glob("*/*/model.onnx"))],
     }
