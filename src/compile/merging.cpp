@@ -12,6 +12,8 @@ constexpr size_t most_buffers = 40;
 constexpr size_t most_instructions = 400;
 constexpr size_t most_reducers = 6;
 constexpr int64_t longest_row = 16384;
+/// For a side reduction to add to a product's reads, as a multiple of the result's bytes.
+constexpr int64_t too_many_reads = 4;
 
 /// The group with its store over another shape of as many elements.
 std::optional<Group> reshaped(Group group, const Shape& shape) {
@@ -91,6 +93,10 @@ bool reduces_rows(const Group& group) {
          input->shape()[axes[0]] <= longest_row;
 }
 
+int64_t bytes_of(const Access& access) {
+  return distinct_elements(access.operand.layout) * size_of(access.operand.dtype);
+}
+
 bool reads_buffer(const Formula& formula, int buffer) {
   return std::any_of(formula.reads.begin(), formula.reads.end(),
                      [&](const Access& read) { return read.buffer == buffer; });
@@ -164,6 +170,7 @@ std::optional<Group> with_side_reduction(Group product, Group reduction) {
     return std::find(accesses.begin(), accesses.end(), access) - accesses.begin();
   };
   Expr elements = reduction.loads[0].expr;
+  int64_t added_bytes = 0;
   for (Instruction& leaf : elements.code) {
     if (leaf.op != ScalarOp::input) continue;
     const Access& read = reduction.loads[0].reads[leaf.payload];
@@ -173,8 +180,13 @@ std::optional<Group> with_side_reduction(Group product, Group reduction) {
       continue;
     }
     leaf.payload = place_in(product.store.reads, read);
-    if (leaf.payload == std::ssize(product.store.reads)) product.store.reads.push_back(read);
+    if (leaf.payload < std::ssize(product.store.reads)) continue;
+    product.store.reads.push_back(read);
+    added_bytes += bytes_of(read);
   }
+  // The tensor cores idle while an epilogue loads, so a reduction that mostly reads other tensors
+  // is faster in a kernel of its own.
+  if (added_bytes >= too_many_reads * bytes_of(product.writes[0])) return std::nullopt;
   if (clobbers_its_input(product)) return std::nullopt;
   product.side = {elements, *anchor, reduction.store, reduction.writes};
   if (product.bindings().size() > most_buffers) return std::nullopt;

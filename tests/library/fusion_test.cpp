@@ -72,6 +72,18 @@ TEST(Fusion, LeavesFewKernels) {
   }
 }
 
+TEST(Fusion, AReductionThatMostlyReadsOtherTensorsStaysOutOfTheEpilogue) {
+  for (const int others : {1, 4}) {
+    const auto f = [&](T x) {
+      Tensor terms = matmul(x, x);
+      for (int i = 0; i < others; ++i)
+        terms = terms * Tensor(std::vector<float>(64 * 64, i), x.shape());
+      return sum(terms, {.axis = 0});
+    };
+    EXPECT_EQ(groups_of(f, {64, 64}, {.is_for_gpu = true}).size(), others == 1 ? 1 : 2);
+  }
+}
+
 TEST(Fusion, AnAccumulatorReachesMemoryRounded) {
   const Dense layer = bf16(Dense(32, 32));
   const auto step = [&](T x) {
