@@ -6,18 +6,18 @@
 #include <cstdio>
 #include <limits>
 
-#include "base/memory.hpp"
 #include "bench/bench.hpp"
 #include "descriptions/training.hpp"
-#include "doctor.hpp"
-#include "evaluate.hpp"
+#include "doctor/doctor.hpp"
+#include "evaluate/evaluate.hpp"
 #include "ferry/error.hpp"
 #include "help.hpp"
 #include "output.hpp"
-#include "predict.hpp"
-#include "run.hpp"
-#include "runtime/extension.hpp"
-#include "time.hpp"
+#include "platform/limits/memory.hpp"
+#include "plugins/extension.hpp"
+#include "predict/predict.hpp"
+#include "run/run.hpp"
+#include "time/time.hpp"
 #include "train/train.hpp"
 
 namespace ferry::cli {

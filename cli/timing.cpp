@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "base/stopwatch.hpp"
 #include "ferry/distributed.hpp"
+#include "platform/stopwatch.hpp"
 
 namespace ferry::cli {
 

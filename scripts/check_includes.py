@@ -29,14 +29,18 @@ def visible_from(file: Path, order: list[str]) -> list[str]:
         case "include" | "examples":
             return ["ferry/"]
         case "ext":
-            return down_to("runtime")
+            return down_to("autotune")
+        case "bindings":
+            return down_to(order[-1])
         case "cli":
             return [*down_to("compile"), "descriptions/", "ferry/"]
-    for folder in order:
+    for folder in sorted(order, key=len, reverse=True):
         if file.is_relative_to(f"src/{folder}"):
             # The command compiles this one too, and has only what libferry exports.
             return (
-                ["base/", f"{folder}/", "ferry/"] if folder == "descriptions" else down_to(folder)
+                [*down_to("base"), f"{folder}/", "ferry/"]
+                if folder == "descriptions"
+                else down_to(folder)
             )
     sys.exit(f"{file}: docs/architecture.md does not list its folder")
 
@@ -52,7 +56,7 @@ def faults_in(file: Path, order: list[str]) -> list[str]:
             allowed = file.parts[0] != "include" or re.fullmatch(r"\w+|std\w+\.h", path) is not None
         else:
             beside = (ROOT / file).parent / path
-            is_own = file.parts[0] in ("cli", "ext") and beside.exists()
+            is_own = file.parts[0] in ("bindings", "cli", "ext") and beside.exists()
             allowed = path.startswith(visible) or (is_own and stays_inside(file, beside))
         if not allowed:
             faults.append(f"{file}:{number}: this folder may not include {path}")
@@ -69,7 +73,7 @@ def main() -> None:
     order = folders_in_order()
     files = [
         file.relative_to(ROOT)
-        for top in ("include", "src", "ext", "cli", "examples")
+        for top in ("include", "src", "bindings", "ext", "cli", "examples")
         for file in sorted((ROOT / top).rglob("*"))
         if file.suffix in (".h", ".hpp", ".cpp")
     ]

@@ -1,4 +1,4 @@
-ferry_sources(core_sources base ops reference runtime cpu gpu compile)
+ferry_sources(core_sources platform base ir reference device plugins autotune backends compile)
 add_library(ferry_core SHARED ${core_sources})
 target_include_directories(ferry_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(ferry_core PUBLIC
@@ -15,7 +15,7 @@ target_link_libraries(ferry_core
 # The CPU's inner loops are built for AVX-512, AVX2 and the baseline. They read one type's bits as
 # another's, and must round alike in vectors and in the scalar code that ends them. Only GCC needs
 # to be told to unroll a block; Clang and clang-tidy ignore that flag.
-ferry_sources(simd_sources cpu/simd)
+ferry_sources(simd_sources backends/cpu/simd)
 set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
 set_property(SOURCE ${simd_sources} PROPERTY
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused_targets})")
@@ -30,7 +30,7 @@ set_target_properties(ferry_core PROPERTIES
   SOVERSION ${ferry_soversion})
 
 # libferry's code, for the tests that reach what libferry does not export.
-ferry_sources(library_sources tensor nn optim formats data onnx descriptions models distributed
+ferry_sources(library_sources tensor io nn optim saving data distributed onnx descriptions models
   train doctor)
 add_library(ferry_parts STATIC ${library_sources})
 target_compile_options(ferry_parts PRIVATE -fno-semantic-interposition -fopenmp-simd)
@@ -46,7 +46,7 @@ ferry_credit_header(dlpack/dlpack.h)
 ferry_credit_header(nlohmann/json.hpp)
 ferry_precompile(ferry_parts)
 
-ferry_sources(c_sources c)
+ferry_sources(c_sources ${PROJECT_SOURCE_DIR}/bindings/c)
 add_library(ferry SHARED ${c_sources})
 add_library(ferry::ferry ALIAS ferry)
 target_compile_features(ferry PUBLIC cxx_std_20)

@@ -6,10 +6,10 @@
 #include <future>
 
 #include "arguments.hpp"
-#include "base/stopwatch.hpp"
+#include "autotune/tuner.hpp"
 #include "engine.hpp"
+#include "platform/stopwatch.hpp"
 #include "report.hpp"
-#include "runtime/tuner.hpp"
 #include "text.hpp"
 
 namespace ferry::cli::bench {

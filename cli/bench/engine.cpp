@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "base/memory.hpp"
+#include "backends/cpu/cpu.hpp"
 #include "compile/dispatch.hpp"
-#include "cpu/cpu.hpp"
 #include "ferry/device.hpp"
-#include "runtime/extension.hpp"
+#include "platform/limits/memory.hpp"
+#include "plugins/extension.hpp"
 #include "text.hpp"
 
 namespace ferry::cli::bench {

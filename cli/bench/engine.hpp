@@ -3,7 +3,7 @@
 // The device that a case runs on, and the candidates that it may use there.
 
 #include "case.hpp"
-#include "runtime/candidate.hpp"
+#include "device/candidate.hpp"
 
 namespace ferry::cli::bench {
 

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/environment.hpp"
+#include "autotune/tuner.hpp"
+#include "autotune/winners.hpp"
 #include "base/format.hpp"
-#include "base/stopwatch.hpp"
-#include "base/threads.hpp"
 #include "compile/dispatch.hpp"
 #include "engine.hpp"
+#include "platform/environment.hpp"
+#include "platform/stopwatch.hpp"
+#include "platform/threads/threads.hpp"
+#include "plugins/extension.hpp"
 #include "problems.hpp"
-#include "runtime/extension.hpp"
-#include "runtime/tuner.hpp"
-#include "runtime/winners.hpp"
 
 namespace ferry::cli::bench {
 namespace {

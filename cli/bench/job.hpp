@@ -1,7 +1,7 @@
 #pragma once
 
+#include "autotune/measuring.hpp"
 #include "case.hpp"
-#include "runtime/race.hpp"
 
 namespace ferry::cli::bench {
 

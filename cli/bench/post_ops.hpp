@@ -2,7 +2,7 @@
 
 // What follows a convolution, as a store stage: scales, the bias, and post-ops.
 
-#include "ops/problem.hpp"
+#include "ir/problem.hpp"
 
 namespace ferry::cli::bench {
 

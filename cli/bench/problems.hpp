@@ -1,7 +1,7 @@
 #pragma once
 
 #include "case.hpp"
-#include "ops/problem.hpp"
+#include "ir/problem.hpp"
 
 namespace ferry::cli::bench {
 

@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "base/environment.hpp"
+#include "platform/environment.hpp"
 
 namespace ferry::cli {
 namespace {

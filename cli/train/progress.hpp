@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "base/stopwatch.hpp"
+#include "platform/stopwatch.hpp"
 
 namespace ferry::cli {
 

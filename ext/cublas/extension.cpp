@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "matmul.hpp"
-#include "runtime/discovery.hpp"
+#include "plugins/discovery.hpp"
 
 namespace ferry::core::cublas {
 namespace {

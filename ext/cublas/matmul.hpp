@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api.hpp"
-#include "runtime/cuda_library.hpp"
+#include "plugins/cuda_library.hpp"
 
 namespace ferry::core::cublas {
 

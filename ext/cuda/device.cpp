@@ -3,9 +3,9 @@
 #include <atomic>
 
 #include "base/format.hpp"
+#include "device/making_room.hpp"
+#include "plugins/hardware.hpp"
 #include "program.hpp"
-#include "runtime/hardware.hpp"
-#include "runtime/making_room.hpp"
 #include "side_stream.hpp"
 #include "staging.hpp"
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "api.hpp"
-#include "runtime/cuda_backend.hpp"
+#include "device/cuda/cuda_backend.hpp"
 
 namespace ferry::core::cuda {
 

@@ -1,11 +1,11 @@
-#include "runtime/extension.hpp"
+#include "plugins/extension.hpp"
 
 #include <fmt/format.h>
 
 #include "device.hpp"
-#include "runtime/discovery.hpp"
-#include "runtime/probe.hpp"
-#include "runtime/trial.hpp"
+#include "plugins/discovery.hpp"
+#include "plugins/probe.hpp"
+#include "plugins/smoke_test.hpp"
 
 namespace ferry::core::cuda {
 namespace {

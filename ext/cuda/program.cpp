@@ -5,9 +5,9 @@
 #include <limits>
 
 #include "base/disk_cache.hpp"
-#include "base/environment.hpp"
+#include "device/making_room.hpp"
 #include "ferry/error.hpp"
-#include "runtime/making_room.hpp"
+#include "platform/environment.hpp"
 #include "tensor_map.hpp"
 
 namespace ferry::core::cuda {

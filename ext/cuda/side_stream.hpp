@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api.hpp"
-#include "runtime/side_stream.hpp"
+#include "device/cuda/side_stream.hpp"
 
 namespace ferry::core::cuda {
 

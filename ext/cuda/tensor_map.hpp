@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api.hpp"
-#include "runtime/backend.hpp"
+#include "device/backend.hpp"
 
 namespace ferry::core::cuda {
 

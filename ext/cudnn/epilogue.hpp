@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ops/problem.hpp"
+#include "ir/problem.hpp"
 
 namespace ferry::core::cudnn {
 

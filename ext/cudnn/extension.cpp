@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
-#include "base/environment.hpp"
 #include "convolution.hpp"
 #include "epilogue.hpp"
 #include "install.hpp"
+#include "platform/environment.hpp"
 
 namespace ferry::core::cudnn {
 namespace {

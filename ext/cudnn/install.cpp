@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "api.hpp"
-#include "base/environment.hpp"
-#include "runtime/discovery.hpp"
+#include "platform/environment.hpp"
+#include "plugins/discovery.hpp"
 
 namespace ferry::core::cudnn {
 namespace {

@@ -2,8 +2,8 @@
 
 // Finding a cuDNN, and loading all its parts from one folder.
 
-#include "base/shared_library.hpp"
-#include "runtime/probe.hpp"
+#include "platform/shared_library.hpp"
+#include "plugins/probe.hpp"
 
 namespace ferry::core::cudnn {
 

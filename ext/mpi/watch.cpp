@@ -5,7 +5,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "base/environment.hpp"
+#include "platform/environment.hpp"
 
 namespace ferry::core::mpi {
 namespace {

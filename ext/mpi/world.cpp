@@ -16,7 +16,7 @@
 #include <list>
 #include <thread>
 
-#include "runtime/watchdog.hpp"
+#include "plugins/watchdog.hpp"
 #include "watch.hpp"
 
 namespace ferry::core::mpi {

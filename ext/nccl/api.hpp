@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-#include "runtime/vendor.hpp"
+#include "device/vendor.hpp"
 
 namespace ferry::core::nccl {
 

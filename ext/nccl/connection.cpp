@@ -6,8 +6,8 @@
 #include <atomic>
 #include <utility>
 
-#include "runtime/side_stream.hpp"
-#include "runtime/watchdog.hpp"
+#include "device/cuda/side_stream.hpp"
+#include "plugins/watchdog.hpp"
 
 namespace ferry::core::nccl {
 namespace {

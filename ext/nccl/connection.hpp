@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api.hpp"
-#include "runtime/communicator.hpp"
+#include "plugins/communicator.hpp"
 
 namespace ferry::core::nccl {
 

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include "connection.hpp"
-#include "runtime/discovery.hpp"
-#include "runtime/trial.hpp"
+#include "plugins/discovery.hpp"
+#include "plugins/smoke_test.hpp"
 
 namespace ferry::core::nccl {
 namespace {

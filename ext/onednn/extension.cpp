@@ -1,4 +1,4 @@
-#include "runtime/extension.hpp"
+#include "plugins/extension.hpp"
 
 #include <dlfcn.h>
 #include <oneapi/dnnl/dnnl.h>

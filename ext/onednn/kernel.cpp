@@ -5,10 +5,10 @@
 
 #include "base/arithmetic.hpp"
 #include "base/format.hpp"
-#include "base/memory.hpp"
 #include "base/parallel.hpp"
-#include "base/team.hpp"
 #include "operation.hpp"
+#include "platform/limits/memory.hpp"
+#include "platform/threads/team.hpp"
 
 namespace ferry::core::onednn {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/candidate.hpp"
+#include "device/candidate.hpp"
 
 namespace ferry::core::onednn {
 

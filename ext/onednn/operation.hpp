@@ -5,7 +5,7 @@
 #include <array>
 #include <oneapi/dnnl/dnnl.hpp>
 
-#include "ops/problem.hpp"
+#include "ir/problem.hpp"
 
 namespace ferry::core::onednn {
 

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "runtime/vendor.hpp"
+#include "device/vendor.hpp"
 
 namespace ferry::core::opencl {
 

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "base/format.hpp"
-#include "runtime/making_room.hpp"
+#include "device/making_room.hpp"
 
 namespace ferry::core::opencl {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "device/backend.hpp"
 #include "drivers.hpp"
-#include "runtime/backend.hpp"
 
 namespace ferry::core::opencl {
 

@@ -6,9 +6,9 @@
 #include <cstdio>
 #include <fstream>
 
-#include "base/environment.hpp"
-#include "runtime/discovery.hpp"
-#include "runtime/probe.hpp"
+#include "platform/environment.hpp"
+#include "plugins/discovery.hpp"
+#include "plugins/probe.hpp"
 
 namespace ferry::core::opencl {
 namespace {

@@ -1,13 +1,13 @@
-#include "runtime/extension.hpp"
+#include "plugins/extension.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "base/environment.hpp"
 #include "device.hpp"
-#include "runtime/probe.hpp"
-#include "runtime/trial.hpp"
+#include "platform/environment.hpp"
+#include "plugins/probe.hpp"
+#include "plugins/smoke_test.hpp"
 
 namespace ferry::core::opencl {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "base/memory.hpp"
+#include "platform/limits/memory.hpp"
 
 namespace ferry::core::tiff {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/tiff_library.hpp"
+#include "plugins/tiff_library.hpp"
 
 namespace ferry::core::tiff {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "base/forks.hpp"
+#include "platform/forks.hpp"
 
 namespace ferry::core {
 

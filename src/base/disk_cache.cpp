@@ -10,10 +10,10 @@
 #include <tuple>
 #include <vector>
 
-#include "base/environment.hpp"
-#include "base/files.hpp"
-#include "base/forks.hpp"
 #include "ferry/error.hpp"
+#include "platform/environment.hpp"
+#include "platform/files.hpp"
+#include "platform/forks.hpp"
 
 namespace ferry::core {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "ferry/dtype.hpp"
 #include "ferry/shape.hpp"
+#include "platform/limits/format_bytes.hpp"
 
 namespace ferry::core {
 
@@ -15,9 +16,6 @@ struct ToStringFormatter : fmt::formatter<fmt::string_view> {
     return fmt::formatter<fmt::string_view>::format(to_string(value), context);
   }
 };
-
-/// "512 B", "3.2 MB"
-std::string format_bytes(int64_t bytes);
 
 }  // namespace ferry::core
 

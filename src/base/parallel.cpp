@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <exception>
 
-#include "base/cores.hpp"
-#include "base/team.hpp"
+#include "platform/limits/cores.hpp"
+#include "platform/threads/team.hpp"
 
 namespace ferry::core {
 namespace {

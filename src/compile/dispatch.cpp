@@ -1,17 +1,17 @@
 #include "compile/dispatch.hpp"
 
+#include "autotune/tuner.hpp"
+#include "backends/cpu/cpu.hpp"
+#include "backends/gpu/candidates.hpp"
+#include "backends/gpu/elementwise/multi_tensor.hpp"
 #include "base/bounded_cache.hpp"
-#include "base/forks.hpp"
 #include "base/lists.hpp"
-#include "base/mapping.hpp"
-#include "base/threads.hpp"
-#include "cpu/cpu.hpp"
-#include "gpu/kernels/batches.hpp"
-#include "gpu/kernels/candidates.hpp"
-#include "runtime/collective.hpp"
-#include "runtime/concatenation.hpp"
-#include "runtime/extension.hpp"
-#include "runtime/tuner.hpp"
+#include "device/collective.hpp"
+#include "device/concatenation.hpp"
+#include "platform/forks.hpp"
+#include "platform/mapping.hpp"
+#include "platform/threads/threads.hpp"
+#include "plugins/extension.hpp"
 
 namespace ferry::core {
 namespace {

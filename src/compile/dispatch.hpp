@@ -2,7 +2,7 @@
 
 // Where a problem meets a device's candidates.
 
-#include "runtime/selector.hpp"
+#include "device/selector.hpp"
 
 namespace ferry::core {
 

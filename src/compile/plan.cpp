@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "compile/arena.hpp"
-#include "compile/batching.hpp"
 #include "compile/dispatch.hpp"
-#include "compile/fusion.hpp"
-#include "compile/inlining.hpp"
-#include "compile/overlap.hpp"
+#include "compile/passes/fusion.hpp"
+#include "compile/passes/horizontal_fusion.hpp"
+#include "compile/passes/inlining.hpp"
+#include "compile/passes/overlap.hpp"
 #include "compile/profile.hpp"
 
 namespace ferry::core {

@@ -4,9 +4,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "compile/graph.hpp"
-#include "compile/group.hpp"
-#include "runtime/candidate.hpp"
+#include "compile/passes/group.hpp"
+#include "device/candidate.hpp"
+#include "ir/graph.hpp"
 
 namespace ferry::core {
 

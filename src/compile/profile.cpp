@@ -4,8 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "base/stopwatch.hpp"
-#include "ops/contraction.hpp"
+#include "ir/contraction.hpp"
+#include "platform/stopwatch.hpp"
 
 namespace ferry::core {
 namespace {

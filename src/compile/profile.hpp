@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/candidate.hpp"
+#include "device/candidate.hpp"
 
 namespace ferry::core {
 

@@ -6,7 +6,7 @@
 #include "data/dataset_internals.hpp"
 #include "ferry/observations.hpp"
 #include "ferry/views.hpp"
-#include "formats/prefetch.hpp"
+#include "io/prefetch.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/host.hpp"
 

@@ -7,7 +7,7 @@
 #include "data/dataset_internals.hpp"
 #include "data/rendering.hpp"
 #include "ferry/views.hpp"
-#include "formats/stored_array.hpp"
+#include "io/arrays/stored_array.hpp"
 
 namespace ferry {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/memory.hpp"
 #include "base/parallel.hpp"
+#include "platform/limits/memory.hpp"
 
 namespace ferry {
 namespace {

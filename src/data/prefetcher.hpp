@@ -5,8 +5,8 @@
 #include <exception>
 #include <thread>
 
-#include "base/forks.hpp"
 #include "data/batch_job.hpp"
+#include "platform/forks.hpp"
 
 namespace ferry {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "formats/transparency.hpp"
+#include "io/images/transparency.hpp"
 #include "tensor/host.hpp"
 
 namespace ferry {

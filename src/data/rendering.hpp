@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ferry/data_files.hpp"
-#include "formats/picture.hpp"
+#include "io/images/picture.hpp"
 
 namespace ferry {
 

@@ -7,7 +7,7 @@
 #include <fstream>
 #include <vector>
 
-#include "base/environment.hpp"
+#include "platform/environment.hpp"
 
 namespace ferry {
 namespace {

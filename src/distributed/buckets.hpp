@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ferry/tensor.hpp"
-#include "ops/layout.hpp"
+#include "ir/layout.hpp"
 
 namespace ferry {
 

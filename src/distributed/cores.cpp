@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "base/cores.hpp"
-#include "base/environment.hpp"
 #include "base/parallel.hpp"
 #include "distributed/binding.hpp"
+#include "platform/environment.hpp"
+#include "platform/limits/cores.hpp"
 
 namespace ferry {
 namespace {

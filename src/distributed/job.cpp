@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "base/environment.hpp"
 #include "base/format.hpp"
 #include "distributed/cores.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/views.hpp"
+#include "platform/environment.hpp"
 #include "tensor/apply.hpp"
+#include "tensor/jit/trace.hpp"
 #include "tensor/placement.hpp"
-#include "tensor/trace.hpp"
 
 namespace ferry {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <charconv>
 
-#include "base/environment.hpp"
+#include "platform/environment.hpp"
 
 namespace ferry {
 namespace {

@@ -11,7 +11,7 @@
 #include "ferry/random.hpp"
 #include "ferry/views.hpp"
 #include "tensor/data.hpp"
-#include "tensor/random.hpp"
+#include "tensor/ops/random.hpp"
 
 namespace ferry {
 namespace {

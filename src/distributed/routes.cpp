@@ -5,9 +5,9 @@
 #include <set>
 #include <utility>
 
-#include "base/environment.hpp"
-#include "cpu/cpu.hpp"
-#include "runtime/side_stream.hpp"
+#include "backends/cpu/cpu.hpp"
+#include "device/cuda/side_stream.hpp"
+#include "platform/environment.hpp"
 
 namespace ferry {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/communicator.hpp"
+#include "plugins/communicator.hpp"
 
 namespace ferry {
 

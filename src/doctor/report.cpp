@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 #include <sys/utsname.h>
 
-#include "base/environment.hpp"
 #include "base/json.hpp"
 #include "ferry/device.hpp"
+#include "platform/environment.hpp"
 
-#include "runtime/hardware.hpp"
-#include "runtime/probe.hpp"
+#include "plugins/hardware.hpp"
+#include "plugins/probe.hpp"
 
 namespace ferry {
 namespace {

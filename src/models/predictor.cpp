@@ -6,9 +6,9 @@
 
 #include "base/faults.hpp"
 #include "base/format.hpp"
-#include "data/features.hpp"
-#include "data/pixel_scale.hpp"
-#include "data/readable_inputs.hpp"
+#include "data/files/readable_inputs.hpp"
+#include "data/inputs/pixel_scale.hpp"
+#include "data/tables/features.hpp"
 #include "descriptions/networks.hpp"
 #include "ferry/activations.hpp"
 #include "ferry/compile.hpp"
@@ -16,8 +16,8 @@
 #include "ferry/elementwise.hpp"
 #include "ferry/parameters.hpp"
 #include "ferry/reductions.hpp"
-#include "formats/safetensors.hpp"
-#include "formats/saving.hpp"
+#include "io/weights/safetensors.hpp"
+#include "saving/saving.hpp"
 
 namespace ferry {
 namespace {

@@ -6,8 +6,8 @@
 #include "ferry/normalisation.hpp"
 #include "ferry/parameters.hpp"
 #include "ferry/reductions.hpp"
+#include "ir/expr.hpp"
 #include "nn/precision.hpp"
-#include "ops/expr.hpp"
 #include "tensor/converting.hpp"
 
 namespace ferry {

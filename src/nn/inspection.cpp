@@ -8,8 +8,8 @@
 #include "ferry/elementwise.hpp"
 #include "ferry/reductions.hpp"
 #include "tensor/apply.hpp"
-#include "tensor/tape.hpp"
-#include "tensor/trace.hpp"
+#include "tensor/autodiff/tape.hpp"
+#include "tensor/jit/trace.hpp"
 
 namespace ferry {
 namespace {

@@ -5,7 +5,7 @@
 #include "ferry/autocast.hpp"
 #include "ferry/views.hpp"
 #include "tensor/apply.hpp"
-#include "tensor/products.hpp"
+#include "tensor/ops/products.hpp"
 
 namespace ferry {
 

@@ -7,8 +7,8 @@
 #include "ferry/indexing.hpp"
 #include "ferry/views.hpp"
 #include "tensor/apply.hpp"
+#include "tensor/autodiff/tape.hpp"
 #include "tensor/converting.hpp"
-#include "tensor/tape.hpp"
 
 namespace ferry {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "base/format.hpp"
 #include "ferry/autocast.hpp"
-#include "onnx/precision.hpp"
+#include "onnx/passes/precision.hpp"
 
 namespace ferry::onnx {
 namespace {

@@ -1,7 +1,7 @@
 #include "onnx/loading.hpp"
 
 #include "base/format.hpp"
-#include "formats/wrong_format.hpp"
+#include "io/wrong_format.hpp"
 
 namespace ferry {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "onnx/file/source.hpp"
 #include "onnx/graph.hpp"
-#include "onnx/source.hpp"
 
 namespace ferry::onnx {
 

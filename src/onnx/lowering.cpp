@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "nn/attention.hpp"
+#include "nn/functions/attention.hpp"
 
 namespace ferry::onnx {
 

@@ -11,7 +11,7 @@
 #include "nn/precision.hpp"
 #include "onnx/operator.hpp"
 #include "tensor/data.hpp"
-#include "tensor/products.hpp"
+#include "tensor/ops/products.hpp"
 
 namespace ferry::onnx {
 

@@ -6,8 +6,8 @@
 
 #include "base/format.hpp"
 #include "ferry/autocast.hpp"
+#include "ir/expr.hpp"
 #include "onnx/graph.hpp"
-#include "ops/expr.hpp"
 
 namespace ferry {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "onnx/attributes.hpp"
+#include "onnx/file/attributes.hpp"
 
 namespace ferry::onnx {
 

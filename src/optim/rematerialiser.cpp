@@ -1,6 +1,6 @@
 #include "optim/rematerialiser.hpp"
 
-#include "tensor/trace.hpp"
+#include "tensor/jit/trace.hpp"
 
 namespace ferry {
 

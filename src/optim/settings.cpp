@@ -1,6 +1,6 @@
 #include "optim/settings.hpp"
 
-#include "base/forks.hpp"
+#include "platform/forks.hpp"
 #include "tensor/data.hpp"
 
 namespace ferry {

@@ -1,7 +1,7 @@
 #include "optim/unison.hpp"
 
 #include "ferry/device.hpp"
-#include "tensor/varying.hpp"
+#include "tensor/jit/varying.hpp"
 
 namespace ferry {
 

@@ -5,7 +5,6 @@
 #include <unordered_set>
 #include <utility>
 
-#include "base/environment.hpp"
 #include "base/format.hpp"
 #include "ferry/autocast.hpp"
 #include "ferry/elementwise.hpp"
@@ -16,7 +15,8 @@
 #include "optim/optimiser_data.hpp"
 #include "optim/rematerialiser.hpp"
 #include "optim/soundness.hpp"
-#include "tensor/trace.hpp"
+#include "platform/environment.hpp"
+#include "tensor/jit/trace.hpp"
 
 namespace ferry {
 namespace {

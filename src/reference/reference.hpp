@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "ops/problem.hpp"
+#include "ir/problem.hpp"
 #include "reference/scalar.hpp"
 
 namespace ferry::core::reference {

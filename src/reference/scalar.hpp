@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "ops/expr.hpp"
+#include "ir/expr.hpp"
 
 namespace ferry::core::reference {
 

@@ -2,11 +2,11 @@
 
 #include "base/format.hpp"
 #include "compile/dispatch.hpp"
-#include "tensor/pullback.hpp"
-#include "tensor/recomputation.hpp"
-#include "tensor/tape.hpp"
-#include "tensor/trace.hpp"
-#include "tensor/varying.hpp"
+#include "tensor/autodiff/pullback.hpp"
+#include "tensor/autodiff/recomputation.hpp"
+#include "tensor/autodiff/tape.hpp"
+#include "tensor/jit/trace.hpp"
+#include "tensor/jit/varying.hpp"
 
 namespace ferry {
 namespace {

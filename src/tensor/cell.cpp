@@ -1,10 +1,10 @@
 #include "ferry/cell.hpp"
 
-#include "base/forks.hpp"
 #include "base/format.hpp"
+#include "platform/forks.hpp"
 #include "tensor/apply.hpp"
-#include "tensor/tape.hpp"
-#include "tensor/trace.hpp"
+#include "tensor/autodiff/tape.hpp"
+#include "tensor/jit/trace.hpp"
 
 namespace ferry {
 namespace {

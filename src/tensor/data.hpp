@@ -6,10 +6,10 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "device/candidate.hpp"
 #include "ferry/cell.hpp"
 #include "ferry/gradient.hpp"
-#include "ops/primitive.hpp"
-#include "runtime/candidate.hpp"
+#include "ir/primitive.hpp"
 
 namespace ferry {
 

@@ -1,10 +1,10 @@
 #include "ferry/device.hpp"
 
-#include "base/environment.hpp"
+#include "backends/cpu/cpu.hpp"
 #include "base/format.hpp"
-#include "cpu/cpu.hpp"
 #include "ferry/moving.hpp"
-#include "runtime/extension.hpp"
+#include "platform/environment.hpp"
+#include "plugins/extension.hpp"
 #include "tensor/data.hpp"
 #include "tensor/placement.hpp"
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/format.hpp"
-#include "base/mapping.hpp"
+#include "platform/mapping.hpp"
 #include "tensor/apply.hpp"
 
 namespace ferry {

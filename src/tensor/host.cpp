@@ -1,7 +1,7 @@
 #include "tensor/host.hpp"
 
-#include "base/mapping.hpp"
-#include "cpu/cpu.hpp"
+#include "backends/cpu/cpu.hpp"
+#include "platform/mapping.hpp"
 #include "tensor/apply.hpp"
 
 namespace ferry {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "tensor/tape.hpp"
-#include "tensor/trace.hpp"
+#include "tensor/autodiff/tape.hpp"
+#include "tensor/jit/trace.hpp"
 
 namespace ferry {
 namespace {

@@ -1,8 +1,8 @@
 #include "tensor/placement.hpp"
 
-#include "base/mapping.hpp"
+#include "platform/mapping.hpp"
 #include "tensor/apply.hpp"
-#include "tensor/tape.hpp"
+#include "tensor/autodiff/tape.hpp"
 
 namespace ferry {
 namespace {

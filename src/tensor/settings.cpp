@@ -1,9 +1,9 @@
 #include "ferry/settings.hpp"
 
 #include "base/disk_cache.hpp"
-#include "base/environment.hpp"
 #include "base/format.hpp"
 #include "base/parallel.hpp"
+#include "platform/environment.hpp"
 #include "tensor/data.hpp"
 
 namespace ferry {

@@ -2,9 +2,9 @@
 
 #include <cstring>
 
+#include "backends/cpu/cpu.hpp"
+#include "backends/cpu/host_memory.hpp"
 #include "base/format.hpp"
-#include "cpu/cpu.hpp"
-#include "cpu/host_memory.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/host.hpp"
 

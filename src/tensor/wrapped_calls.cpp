@@ -1,8 +1,8 @@
 // The linker sends libferry's own calls of these parts of the C++ runtime here (--wrap), so that no
 // call site can be forgotten. The program's calls, and other libraries', are not affected.
 
-#include "base/forks.hpp"
-#include "cpu/host_memory.hpp"
+#include "backends/cpu/host_memory.hpp"
+#include "platform/forks.hpp"
 
 extern "C" {
 

@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "base/environment.hpp"
+#include "platform/environment.hpp"
 
 namespace ferry::runs {
 namespace {

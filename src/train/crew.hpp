@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "train/evaluation.hpp"
+#include "train/scoring/evaluation.hpp"
 
 namespace ferry::runs {
 

@@ -6,8 +6,8 @@
 #include "base/format.hpp"
 #include "descriptions/training.hpp"
 #include "ferry/checkpoint.hpp"
-#include "train/metrics.hpp"
-#include "train/tester.hpp"
+#include "train/scoring/metrics.hpp"
+#include "train/scoring/tester.hpp"
 
 namespace ferry::runs {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "descriptions/networks.hpp"
 #include "ferry/runs.hpp"
-#include "train/run_data.hpp"
+#include "train/split/run_data.hpp"
 
 namespace ferry::runs {
 

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "data/inputs.hpp"
+#include "data/inputs/inputs.hpp"
 #include "ferry/observations.hpp"
 
 namespace ferry::runs {

@@ -6,9 +6,9 @@
 #include <cmath>
 #include <filesystem>
 
-#include "base/environment.hpp"
 #include "descriptions/training.hpp"
 #include "ferry/models.hpp"
+#include "platform/environment.hpp"
 #include "train/noise.hpp"
 #include "train/run_folder.hpp"
 #include "train/settings.hpp"

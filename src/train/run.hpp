@@ -1,7 +1,7 @@
 #pragma once
 
 #include "train/run_files.hpp"
-#include "train/tester.hpp"
+#include "train/scoring/tester.hpp"
 
 namespace ferry::runs {
 

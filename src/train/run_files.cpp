@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "base/files.hpp"
 #include "base/format.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/inspection.hpp"
 #include "ferry/parameters.hpp"
-#include "train/report.hpp"
+#include "platform/files.hpp"
+#include "train/report/report.hpp"
 #include "train/settings.hpp"
 
 namespace ferry::runs {

@@ -2,8 +2,8 @@
 
 // What a run keeps in its folder.
 
-#include "train/metrics.hpp"
 #include "train/run_folder.hpp"
+#include "train/scoring/metrics.hpp"
 #include "train/trainer.hpp"
 
 namespace ferry::runs {

@@ -13,8 +13,8 @@
 #include <filesystem>
 #include <map>
 
-#include "base/files.hpp"
 #include "ferry/error.hpp"
+#include "platform/files.hpp"
 
 namespace ferry::runs {
 namespace {

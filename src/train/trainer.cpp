@@ -11,7 +11,7 @@
 #include "ferry/elementwise.hpp"
 #include "ferry/parameters.hpp"
 #include "ferry/rules.hpp"
-#include "train/tester.hpp"
+#include "train/scoring/tester.hpp"
 
 namespace ferry::runs {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "base/stopwatch.hpp"
+#include "platform/stopwatch.hpp"
 #include "train/kept_models.hpp"
 #include "train/recipe.hpp"
 

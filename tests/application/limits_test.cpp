@@ -5,9 +5,9 @@
 #include <cmath>
 #include <thread>
 
-#include "base/cgroups.hpp"
-#include "base/crowding.hpp"
 #include "cli/command.hpp"
+#include "platform/limits/cgroups.hpp"
+#include "platform/threads/crowding.hpp"
 #include "support/model_checks.hpp"
 #include "support/processes.hpp"
 

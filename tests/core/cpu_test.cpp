@@ -1,4 +1,4 @@
-#include "cpu/cpu.hpp"
+#include "backends/cpu/cpu.hpp"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -13,7 +13,7 @@
 #include <thread>
 
 #include "compile/dispatch.hpp"
-#include "runtime/extension.hpp"
+#include "plugins/extension.hpp"
 #include "support/problems.hpp"
 
 namespace ferry::core::problems {

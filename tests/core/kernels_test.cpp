@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <thread>
 
-#include "base/threads.hpp"
+#include "backends/cpu/cpu.hpp"
+#include "backends/gpu/candidates.hpp"
 #include "compile/dispatch.hpp"
-#include "cpu/cpu.hpp"
-#include "gpu/kernels/candidates.hpp"
-#include "runtime/extension.hpp"
+#include "platform/threads/threads.hpp"
+#include "plugins/extension.hpp"
 #include "support/problems.hpp"
 #include "support/stand_in_gpu.hpp"
 

@@ -1,4 +1,4 @@
-#include "ops/layout.hpp"
+#include "ir/layout.hpp"
 
 #include <gtest/gtest.h>
 

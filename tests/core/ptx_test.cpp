@@ -6,9 +6,9 @@
 #include <filesystem>
 #include <fstream>
 
+#include "backends/cpu/cpu.hpp"
+#include "backends/gpu/candidates.hpp"
 #include "base/format.hpp"
-#include "cpu/cpu.hpp"
-#include "gpu/kernels/candidates.hpp"
 #include "support/problems.hpp"
 #include "support/stand_in_gpu.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/stopwatch.hpp"
 #include "extensions/machine.hpp"
+#include "platform/stopwatch.hpp"
 
 namespace ferry::core {
 

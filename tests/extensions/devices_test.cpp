@@ -5,9 +5,9 @@
 #include <thread>
 #include <utility>
 
-#include "base/shared_library.hpp"
 #include "ferry/error.hpp"
 #include "machine.hpp"
+#include "platform/shared_library.hpp"
 
 namespace ferry::core {
 namespace {

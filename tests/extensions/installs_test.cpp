@@ -6,7 +6,7 @@
 
 #include "ferry/device.hpp"
 #include "machine.hpp"
-#include "runtime/discovery.hpp"
+#include "plugins/discovery.hpp"
 
 namespace ferry::core {
 namespace {

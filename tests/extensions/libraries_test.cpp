@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <thread>
 
+#include "device/selector.hpp"
 #include "machine.hpp"
-#include "runtime/selector.hpp"
-#include "runtime/trial.hpp"
+#include "plugins/smoke_test.hpp"
 
 namespace ferry::core {
 namespace {

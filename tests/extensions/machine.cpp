@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "ferry/error.hpp"
-#include "runtime/discovery.hpp"
+#include "plugins/discovery.hpp"
 
 namespace ferry::core {
 namespace {

@@ -7,7 +7,7 @@
 #include <map>
 #include <string>
 
-#include "runtime/extension.hpp"
+#include "plugins/extension.hpp"
 
 namespace ferry::core {
 

@@ -7,7 +7,7 @@
 
 #include "ferry/ferry.hpp"
 #include "machine.hpp"
-#include "runtime/hardware.hpp"
+#include "plugins/hardware.hpp"
 
 namespace ferry::core {
 namespace {

@@ -3,7 +3,7 @@
 // Settings: major, minor.
 
 #include "fake.hpp"
-#include "runtime/extension.hpp"
+#include "plugins/extension.hpp"
 
 namespace {
 

@@ -1,4 +1,4 @@
-#include "formats/picture.hpp"
+#include "io/images/picture.hpp"
 #include "support/model_checks.hpp"
 
 namespace ferry::testing {

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "formats/csv_cells.hpp"
+#include "io/tables/csv_cells.hpp"
 
 namespace ferry::testing {
 namespace {

@@ -4,9 +4,9 @@
 #include <csignal>
 #include <ferry/dlpack.hpp>
 
-#include "base/mapping.hpp"
-#include "formats/csv_rows.hpp"
+#include "io/tables/csv_rows.hpp"
 #include "onnx/loading.hpp"
+#include "platform/mapping.hpp"
 #include "support/model_checks.hpp"
 #include "support/processes.hpp"
 

@@ -1,5 +1,5 @@
-#include "formats/csv_cells.hpp"
-#include "formats/csv_table.hpp"
+#include "io/tables/csv_cells.hpp"
+#include "io/tables/csv_table.hpp"
 #include "support/model_checks.hpp"
 #include "support/scratch.hpp"
 

@@ -8,7 +8,7 @@
 #include <csignal>
 #include <thread>
 
-#include "base/files.hpp"
+#include "platform/files.hpp"
 #include "support/model_checks.hpp"
 #include "support/scratch.hpp"
 

@@ -1,4 +1,4 @@
-#include "formats/idx.hpp"
+#include "io/arrays/idx.hpp"
 
 #include "support/model_checks.hpp"
 #include "support/scratch.hpp"

@@ -1,5 +1,5 @@
 #include "files/raw_files.hpp"
-#include "formats/npy.hpp"
+#include "io/arrays/npy.hpp"
 #include "support/model_checks.hpp"
 #include "support/scratch.hpp"
 

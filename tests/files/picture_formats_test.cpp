@@ -1,6 +1,6 @@
 #include <map>
 
-#include "formats/picture.hpp"
+#include "io/images/picture.hpp"
 #include "support/model_checks.hpp"
 #include "support/scratch.hpp"
 

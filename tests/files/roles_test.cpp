@@ -1,6 +1,6 @@
 // Sharing samples out among training, validation and testing, and the ledger that remembers it.
 
-#include "train/roles.hpp"
+#include "train/split/roles.hpp"
 
 #include <gmock/gmock.h>
 

@@ -1,5 +1,5 @@
-#include "base/files.hpp"
-#include "formats/safetensors.hpp"
+#include "io/weights/safetensors.hpp"
+#include "platform/files.hpp"
 #include "support/model_checks.hpp"
 #include "support/scratch.hpp"
 

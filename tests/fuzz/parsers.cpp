@@ -10,17 +10,17 @@
 
 #include "../../ext/tiff/page.hpp"
 #include "base/printable.hpp"
+#include "data/inputs/targets.hpp"
 #include "data/rendering.hpp"
-#include "data/targets.hpp"
 #include "ferry/data_files.hpp"
 #include "ferry/onnx.hpp"
-#include "formats/csv_cells.hpp"
-#include "formats/csv_table.hpp"
-#include "formats/idx.hpp"
-#include "formats/npy.hpp"
-#include "formats/safetensors.hpp"
-#include "formats/shard_index.hpp"
-#include "train/ledger.hpp"
+#include "io/arrays/idx.hpp"
+#include "io/arrays/npy.hpp"
+#include "io/tables/csv_cells.hpp"
+#include "io/tables/csv_table.hpp"
+#include "io/weights/safetensors.hpp"
+#include "io/weights/shard_index.hpp"
+#include "train/split/ledger.hpp"
 
 namespace ferry {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <set>
 
-#include "formats/safetensors.hpp"
+#include "io/weights/safetensors.hpp"
 #include "support/comparing.hpp"
 
 namespace ferry::testing {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "formats/safetensors.hpp"
+#include "io/weights/safetensors.hpp"
 #include "support/comparing.hpp"
 
 namespace ferry::testing {

@@ -1,4 +1,4 @@
-#include "tensor/attention.hpp"
+#include "tensor/ops/attention.hpp"
 
 #include "support/comparing.hpp"
 

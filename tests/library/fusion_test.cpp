@@ -1,11 +1,11 @@
 // What plans save beyond joining elementwise work: passes over memory, and work on unchanged
 // weights.
 
-#include "compile/fusion.hpp"
+#include "compile/passes/fusion.hpp"
 
 #include "compile/profile.hpp"
 #include "support/comparing.hpp"
-#include "tensor/trace.hpp"
+#include "tensor/jit/trace.hpp"
 
 namespace ferry::testing {
 namespace {

@@ -2,8 +2,8 @@
 
 // Small ONNX files for tests. The numbers are onnx.proto's.
 
-#include "formats/bytes.hpp"
-#include "onnx/wire.hpp"
+#include "io/bytes.hpp"
+#include "onnx/file/wire.hpp"
 #include "support/comparing.hpp"
 #include "tensor/host.hpp"
 

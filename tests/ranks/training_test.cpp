@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compile/fusion.hpp"
-#include "compile/overlap.hpp"
+#include "compile/passes/fusion.hpp"
+#include "compile/passes/overlap.hpp"
 #include "ranks.hpp"
-#include "tensor/trace.hpp"
+#include "tensor/jit/trace.hpp"
 
 namespace ferry::testing {
 namespace {

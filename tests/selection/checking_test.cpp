@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "autotune/measuring.hpp"
 #include "compile/dispatch.hpp"
-#include "runtime/race.hpp"
 #include "selection/fakes.hpp"
 
 namespace ferry::core {

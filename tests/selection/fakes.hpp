@@ -4,8 +4,8 @@
 
 #include <atomic>
 
-#include "cpu/cpu.hpp"
-#include "runtime/selector.hpp"
+#include "backends/cpu/cpu.hpp"
+#include "device/selector.hpp"
 
 namespace ferry::core {
 

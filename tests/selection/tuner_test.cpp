@@ -1,12 +1,12 @@
 // The choice among candidates, checked with fakes that are slow, greedy, wrong or unwilling.
 
-#include "runtime/tuner.hpp"
+#include "autotune/tuner.hpp"
 
 #include <gmock/gmock.h>
 
 #include "base/disk_cache.hpp"
-#include "base/threads.hpp"
 #include "compile/dispatch.hpp"
+#include "platform/threads/threads.hpp"
 #include "selection/fakes.hpp"
 #include "support/scratch.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/cpu.hpp"
+#include "backends/cpu/cpu.hpp"
 #include "support/model_checks.hpp"
 #include "tensor/data.hpp"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/candidate.hpp"
+#include "device/candidate.hpp"
 
 namespace ferry::core::problems {
 

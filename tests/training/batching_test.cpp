@@ -1,9 +1,9 @@
 // What an optimiser's step becomes on a GPU.
 
-#include "compile/batching.hpp"
+#include "compile/passes/horizontal_fusion.hpp"
 
-#include "compile/fusion.hpp"
-#include "tensor/trace.hpp"
+#include "compile/passes/fusion.hpp"
+#include "tensor/jit/trace.hpp"
 #include "training/checks.hpp"
 
 namespace ferry::testing {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/safetensors.hpp"
+#include "io/weights/safetensors.hpp"
 #include "support/comparing.hpp"
 #include "support/scratch.hpp"
 

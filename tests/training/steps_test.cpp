@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "compile/fusion.hpp"
-#include "tensor/trace.hpp"
+#include "compile/passes/fusion.hpp"
+#include "tensor/jit/trace.hpp"
 #include "training/checks.hpp"
 
 namespace ferry::testing {

@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "onnx/lowering.hpp"
-#include "tensor/tape.hpp"
+#include "tensor/autodiff/tape.hpp"
 
 namespace ferry::onnx {
 namespace {

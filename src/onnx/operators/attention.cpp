@@ -2,7 +2,7 @@
 
 #include "ferry/padding.hpp"
 #include "onnx/lowering.hpp"
-#include "tensor/attention.hpp"
+#include "tensor/ops/attention.hpp"
 
 namespace ferry::onnx {
 namespace {

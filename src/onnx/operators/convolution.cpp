@@ -4,7 +4,7 @@
 
 #include "base/arithmetic.hpp"
 #include "onnx/lowering.hpp"
-#include "tensor/pooling.hpp"
+#include "tensor/ops/pooling.hpp"
 
 namespace ferry::onnx {
 namespace {

@@ -1,0 +1,177 @@
+// LineWork on plain buffers.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backends/cpu/kernels/kernels.hpp"
+#include "base/half.hpp"
+#include "base/parallel.hpp"
+
+namespace ferry::core::cpu {
+namespace {
+
+/// How elements that are stored as `T` are read into, and written from, `Wide`.
+template <class T>
+struct Plain {
+  using Stored = T;
+  using Wide = std::conditional_t<std::is_floating_point_v<T>, double, int64_t>;
+  static Wide widen(T x) { return x; }
+  static T narrow(Wide x) { return static_cast<T>(x); }
+};
+
+template <float (*to_float)(uint16_t), uint16_t (*from_float)(float)>
+struct Half {
+  using Stored = uint16_t;
+  using Wide = double;
+  static double widen(uint16_t bits) { return to_float(bits); }
+  static uint16_t narrow(double x) { return from_float(static_cast<float>(x)); }
+};
+
+template <class T>
+class Cube {
+ public:
+  Cube(const Buffer& buffer, const Operand& operand)
+      : first_(static_cast<T*>(buffer.address()) + operand.layout.offset),
+        strides_(operand.layout.strides) {}
+
+  T& operator()(int64_t outer, int64_t along, int64_t inner) const {
+    return first_[outer * strides_[0] + along * strides_[1] + inner * strides_[2]];
+  }
+
+ private:
+  T* first_;
+  Strides strides_;
+};
+
+template <class Wide>
+void sort_line(std::vector<std::pair<Wide, int64_t>>& line, bool descending) {
+  std::stable_sort(line.begin(), line.end(), [&](const auto& first, const auto& second) {
+    const Wide low = descending ? second.first : first.first;
+    const Wide high = descending ? first.first : second.first;
+    return low < high || (std::isnan(high) && !std::isnan(low));
+  });
+}
+
+template <class Wide>
+Wide combined(Reducer reducer, Wide total, Wide next) {
+  if (reducer != Reducer::sum) {
+    return std::isnan(next) || (reducer == Reducer::max ? total < next : next < total) ? next
+                                                                                       : total;
+  }
+  using Wrapping = std::conditional_t<std::is_integral_v<Wide>, uint64_t, Wide>;
+  return static_cast<Wide>(static_cast<Wrapping>(total) + static_cast<Wrapping>(next));
+}
+
+template <class Format>
+class Lines final : public Runnable {
+  using Stored = typename Format::Stored;
+  using Wide = typename Format::Wide;
+
+ public:
+  explicit Lines(const Problem& problem)
+      : work_(std::get<LineWork>(problem.anchor)),
+        operands_(problem.operands()),
+        shape_(operands_[0].shape()) {}
+
+  void run(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
+    const Cube<const Stored> values(buffers[0], operands_[0]);
+    const Cube<const int64_t> positions(buffers[1], operands_[1]);
+    const Cube<Stored> results(buffers.back(), operands_.back());
+    switch (work_.kind) {
+      case LineWork::Kind::gather: return gather(values, positions, results);
+      case LineWork::Kind::segments: return reduce_segments(values, positions, results);
+      case LineWork::Kind::running_sum: return sum_up(values, results);
+      case LineWork::Kind::argsort: return sort(values, {buffers.back(), operands_.back()});
+    }
+  }
+
+ private:
+  /// Calls `body` with each outer index and each number below `count`, on all threads.
+  template <class Body>
+  void for_each(int64_t count, const Body& body) const {
+    const double cycles = 4.0 * shape_[0] * std::max(shape_[1], work_.length) * shape_[2];
+    parallel_for(shape_[0] * count, cycles, [&](int64_t first, int64_t last) {
+      for (int64_t task = first; task < last; ++task) body(task / count, task % count);
+    });
+  }
+
+  void gather(const Cube<const Stored>& values, const Cube<const int64_t>& positions,
+              const Cube<Stored>& results) const {
+    for_each(work_.length, [&](int64_t outer, int64_t along) {
+      for (int64_t inner = 0; inner < shape_[2]; ++inner) {
+        const int64_t at = positions(outer, along, inner);
+        results(outer, along, inner) = at >= 0 && at < shape_[1] ? values(outer, at, inner) : 0;
+      }
+    });
+  }
+
+  void reduce_segments(const Cube<const Stored>& values, const Cube<const int64_t>& positions,
+                       const Cube<Stored>& results) const {
+    const bool lines_share_positions = operands_[1].layout.strides[2] == 0;
+    for_each(work_.length, [&](int64_t outer, int64_t place) {
+      int64_t first = 0;
+      for (int64_t inner = 0; inner < shape_[2]; ++inner) {
+        if (inner == 0 || !lines_share_positions) {
+          first = 0;
+          for (int64_t last = shape_[1]; first < last;) {
+            const int64_t middle = std::midpoint(first, last);
+            if (positions(outer, middle, inner) < place) {
+              first = middle + 1;
+            } else {
+              last = middle;
+            }
+          }
+        }
+        Wide total = 0;
+        for (int64_t at = first; at < shape_[1] && positions(outer, at, inner) == place; ++at) {
+          const Wide next = Format::widen(values(outer, at, inner));
+          total = at == first ? next : combined(work_.reducer, total, next);
+        }
+        results(outer, place, inner) = Format::narrow(total);
+      }
+    });
+  }
+
+  void sum_up(const Cube<const Stored>& values, const Cube<Stored>& results) const {
+    for_each(shape_[2], [&](int64_t outer, int64_t inner) {
+      Wide total = 0;
+      for (int64_t at = 0; at < shape_[1]; ++at) {
+        total = combined(Reducer::sum, total, Format::widen(values(outer, at, inner)));
+        results(outer, at, inner) = Format::narrow(total);
+      }
+    });
+  }
+
+  void sort(const Cube<const Stored>& values, const Cube<int64_t>& results) const {
+    for_each(shape_[2], [&](int64_t outer, int64_t inner) {
+      std::vector<std::pair<Wide, int64_t>> line(shape_[1]);
+      for (int64_t at = 0; at < shape_[1]; ++at)
+        line[at] = {Format::widen(values(outer, at, inner)), at};
+      sort_line(line, work_.descending);
+      for (int64_t at = 0; at < shape_[1]; ++at) results(outer, at, inner) = line[at].second;
+    });
+  }
+
+  LineWork work_;
+  std::vector<Operand> operands_;
+  Shape shape_;
+};
+
+}  // namespace
+
+RunnablePtr line_kernel(const Problem& problem) {
+  switch (problem.loads[0].expr.dtype()) {
+    case DType::f64: return std::make_shared<Lines<Plain<double>>>(problem);
+    case DType::f32: return std::make_shared<Lines<Plain<float>>>(problem);
+    case DType::f16: return std::make_shared<Lines<Half<f16_to_float, float_to_f16>>>(problem);
+    case DType::bf16: return std::make_shared<Lines<Half<bf16_to_float, float_to_bf16>>>(problem);
+    case DType::i64: return std::make_shared<Lines<Plain<int64_t>>>(problem);
+    case DType::i32: return std::make_shared<Lines<Plain<int32_t>>>(problem);
+    case DType::i16: return std::make_shared<Lines<Plain<int16_t>>>(problem);
+    case DType::i8: return std::make_shared<Lines<Plain<int8_t>>>(problem);
+    default: return std::make_shared<Lines<Plain<uint8_t>>>(problem);
+  }
+}
+
+}  // namespace ferry::core::cpu

@@ -1,0 +1,84 @@
+#include "backends/cpu/kernels/matrix_view.hpp"
+
+#include <algorithm>
+
+namespace ferry::core::cpu {
+namespace {
+
+void advance(simd::Place& place, const simd::Place& step, int64_t times) {
+  place.position += step.position * times;
+  for (int i = 0; i < simd::most_bounds; ++i) place.coordinates[i] += step.coordinates[i] * times;
+}
+
+}  // namespace
+
+MatrixView::MatrixView(const Contraction& contraction, const std::vector<Coordinate>& coordinates,
+                       const Layout& layout) {
+  std::vector<simd::Place> steps;
+  for (const int64_t stride : loop_strides(coordinates, layout)) steps.push_back({stride});
+  origin_.position = layout.offset;
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    const Coordinate& coordinate = coordinates[axis];
+    origin_.position += coordinate.start * layout.strides[axis];
+    if (!coordinate.can_leave) continue;
+    origin_.coordinates[bounds_.size()] = coordinate.start;
+    for (size_t loop = 0; loop < steps.size(); ++loop) {
+      steps[loop].coordinates[bounds_.size()] = coordinate.steps[loop];
+    }
+    bounds_.push_back(layout.shape[axis]);
+  }
+
+  for (size_t loop = steps.size(); loop-- > 0;) {
+    const auto [role, size] = contraction.loops[loop];
+    if (size <= 1) continue;
+    Strides& list = strides_[static_cast<int>(role)];
+    if (!list.empty()) {
+      simd::Place gap = steps[loop];
+      advance(gap, list.back().step, -list.back().size);
+      if (gap.position == 0 && gap.coordinates == simd::Place{}.coordinates) {
+        list.back().size *= size;
+        continue;
+      }
+    }
+    list.push_back({size, steps[loop]});
+  }
+  for (Strides& list : strides_) {
+    if (list.empty()) list.push_back({1, {}});
+  }
+}
+
+simd::Place MatrixView::place(Role role, int64_t index, simd::Place origin) const {
+  for (const Stride& stride : strides(role)) {
+    if (index == 0) break;
+    advance(origin, stride.step, index % stride.size);
+    index /= stride.size;
+  }
+  return origin;
+}
+
+void MatrixView::list_runs(Role role, Span span, const simd::Place& origin,
+                           std::vector<simd::Run>& runs) const {
+  const int64_t longest = strides(role)[0].size;
+  const int64_t end = span.first + span.count;
+  runs.clear();
+  for (int64_t index = span.first; index < end; index += runs.back().length) {
+    runs.push_back({place(role, index, origin), std::min(longest - index % longest, end - index)});
+  }
+}
+
+simd::Block MatrixView::block(int64_t batch, Role line_role, Span lines, Role run_role,
+                              Span elements, BlockTables& tables) const {
+  list_runs(line_role, lines, place(Role::batch, batch, origin_), tables.lines);
+  list_runs(run_role, elements, {}, tables.runs);
+  return {tables.lines, strides(line_role)[0].step, tables.runs, strides(run_role)[0].step,
+          bounds_};
+}
+
+double MatrixView::copy_cycles(Role run_role) const {
+  constexpr double cycles_per_run = 12;
+  const Stride& fastest = strides(run_role)[0];
+  return cycles_per_run / static_cast<double>(fastest.size) +
+         (fastest.step.position == 1 ? 0.2 : 1.5);
+}
+
+}  // namespace ferry::core::cpu

@@ -1,0 +1,53 @@
+#pragma once
+
+// One side of a Contraction, seen as a batch of matrices.
+
+#include <vector>
+
+#include "backends/cpu/simd/gemm.hpp"
+#include "ir/contraction.hpp"
+
+namespace ferry::core::cpu {
+
+/// The indices from `first` on, of one role.
+struct Span {
+  int64_t first = 0, count = 0;
+  bool operator==(const Span&) const = default;
+};
+
+/// The lists behind a simd::Block, kept from one block to the next to save allocations.
+struct BlockTables {
+  std::vector<simd::Run> lines, runs;
+};
+
+class MatrixView {
+ public:
+  MatrixView(const Contraction& contraction, const std::vector<Coordinate>& coordinates,
+             const Layout& layout);
+
+  /// The block with a line for each index of `lines`. It lasts until `tables` is used again.
+  simd::Block block(int64_t batch, Role line_role, Span lines, Role run_role, Span elements,
+                    BlockTables& tables) const;
+
+  /// About how many cycles an element takes to copy when runs go along this role.
+  double copy_cycles(Role run_role) const;
+
+ private:
+  struct Stride {
+    int64_t size;
+    simd::Place step;
+  };
+  /// A role's loops, the fastest first, merged where they can be. There is at least one.
+  using Strides = std::vector<Stride>;
+
+  const Strides& strides(Role role) const { return strides_[static_cast<int>(role)]; }
+  simd::Place place(Role role, int64_t index, simd::Place origin) const;
+  void list_runs(Role role, Span span, const simd::Place& origin,
+                 std::vector<simd::Run>& runs) const;
+
+  simd::Place origin_;
+  std::vector<int64_t> bounds_;
+  std::array<Strides, 4> strides_;
+};
+
+}  // namespace ferry::core::cpu

@@ -1,0 +1,119 @@
+// What the inner loops share. Highway includes it again for each instruction set.
+
+#if defined(FERRY_CPU_SIMD_LOOPS) == defined(HWY_TARGET_TOGGLE)
+#ifdef FERRY_CPU_SIMD_LOOPS
+#undef FERRY_CPU_SIMD_LOOPS
+#else
+#define FERRY_CPU_SIMD_LOOPS
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <type_traits>
+
+#include "backends/cpu/simd/simd.hpp"
+#include "base/half.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ferry::core::cpu::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// Calls `visit(first, i)` for each element first + i below `count`, where the elements that share
+/// a `first` lie in one block. The compiler turns the inner loops into vector instructions.
+template <class Visit>
+HWY_INLINE void for_each_lane(int64_t count, const Visit& visit) {
+  constexpr int64_t short_block = 8;
+  int64_t first = 0;
+  for (; first + block <= count; first += block) {
+#pragma omp simd
+    for (int64_t i = 0; i < block; ++i) visit(first, i);
+  }
+  for (; first + short_block <= count; first += short_block) {
+#pragma omp simd
+    for (int64_t i = 0; i < short_block; ++i) visit(first, i);
+  }
+  for (int64_t i = 0; i < count - first; ++i) visit(first, i);
+}
+
+template <class Visit>
+HWY_INLINE void for_each_index(int64_t count, const Visit& visit) {
+  for_each_lane(count, [&](int64_t first, int64_t i) { visit(first + i); });
+}
+
+template <class T>
+HWY_INLINE T lane(Lanes lanes, int64_t first, int64_t i) {
+  return (static_cast<const T*>(lanes.data) + (first & lanes.mask))[i];
+}
+
+/// How a dtype's elements are held in memory, and computed with.
+template <class StoredType, class ValueType>
+struct Plain {
+  using Stored = StoredType;
+  using Value = ValueType;
+  static HWY_INLINE Value read(Stored stored) { return stored; }
+  static HWY_INLINE Stored write(Value value) { return static_cast<Stored>(value); }
+};
+
+template <float (*widen)(uint16_t), uint16_t (*narrow)(float)>
+struct Half {
+  using Stored = uint16_t;
+  using Value = float;
+  static HWY_INLINE Value read(Stored stored) { return widen(stored); }
+  static HWY_INLINE Stored write(Value value) { return narrow(value); }
+};
+
+/// Calls `choose` with the Plain or Half of a floating dtype.
+template <class Choose>
+auto with_float_format(DType dtype, const Choose& choose) {
+  switch (dtype) {
+    case DType::f64: return choose(Plain<double, double>{});
+    case DType::f32: return choose(Plain<float, float>{});
+    case DType::f16: return choose(Half<f16_to_float, float_to_f16>{});
+    default: return choose(Half<bf16_to_float, float_to_bf16>{});
+  }
+}
+
+template <class Choose>
+auto with_format(DType dtype, const Choose& choose) {
+  if (is_floating(dtype)) return with_float_format(dtype, choose);
+  switch (dtype) {
+    case DType::i64: return choose(Plain<int64_t, int64_t>{});
+    case DType::i32: return choose(Plain<int32_t, int32_t>{});
+    case DType::i16: return choose(Plain<int16_t, int32_t>{});
+    case DType::i8: return choose(Plain<int8_t, int32_t>{});
+    default: return choose(Plain<uint8_t, int32_t>{});
+  }
+}
+
+/// Calls `choose` with a value of the compute type.
+template <class Choose>
+auto with_type(DType type, const Choose& choose) {
+  return with_format(type, [&](auto format) { return choose(typename decltype(format)::Value{}); });
+}
+
+/// The type in which sums and products of a T wrap instead of overflowing.
+template <class T>
+using Wrapping = std::conditional_t<std::is_integral_v<T>, hwy::MakeUnsigned<T>, T>;
+
+template <class T>
+HWY_INLINE bool is_nan(T x) {
+  if constexpr (std::is_integral_v<T>) {
+    return false;
+  } else {
+    return __builtin_isnan(x);
+  }
+}
+
+/// The larger, or with `largest` false the smaller; NaN if either is.
+template <bool largest, class T>
+HWY_INLINE T extreme(T a, T b) {
+  const T ordinary = (largest ? a < b : b < a) ? b : a;
+  return is_nan(b) ? b : ordinary;
+}
+
+}  // namespace ferry::core::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,182 @@
+#include "backends/gpu/candidates.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "backends/gpu/attention/flash_attention.hpp"
+#include "backends/gpu/conv/channel_padding.hpp"
+#include "backends/gpu/conv/depthwise.hpp"
+#include "backends/gpu/elementwise/streaming.hpp"
+#include "backends/gpu/gemm/methods.hpp"
+#include "backends/gpu/indexing/indexing.hpp"
+#include "backends/gpu/reduce/row_wise.hpp"
+
+namespace ferry::core::gpu {
+namespace {
+
+/// Of a method's estimate to the best one.
+constexpr double hopeless_ratio = 2;
+
+using AddKernels = std::function<void(Assembly&, const Problem&)>;
+
+Candidate candidate(GpuBackend& device, const std::string& name, const AddKernels& add) {
+  const auto prepare = [&device, add](const Problem& problem, const Demands& demands) -> Prepared {
+    Assembly assembly(device, {&problem, 1}, demands);
+    add(assembly, problem);
+    return assembly.finish();
+  };
+  return {"ferry:" + name, prepare, true};
+}
+
+/// The candidate, refusing the demands that its method does not suit.
+Candidate restricted(Candidate candidate, const ProductMethod& method, bool is_worth_a_trial) {
+  candidate.prepare = [prepare = candidate.prepare, method, is_worth_a_trial](
+                          const Problem& problem, const Demands& demands) -> Prepared {
+    if (method.rounds_to_tf32 && !demands.allow_tf32)
+      return Refusal{"it needs TF32, which is not allowed"};
+    if (!method.is_versatile && !demands.recurs)
+      return Refusal{"it needs the problem to recur, to be worth compiling"};
+    if (!is_worth_a_trial && demands.recurs)
+      return Refusal{"it needs a problem seen only once, as others are far ahead of it"};
+    return prepare(problem, demands);
+  };
+  candidate.gathers_side = method.gathers_side;
+  return candidate;
+}
+
+/// With the columns along the result's memory, so that a thread's results are written together.
+std::vector<Product> products_of(const Problem& problem) {
+  std::vector<Product> products;
+  for (const Contraction& contraction : contractions_of(problem)) {
+    Product& product = products.emplace_back(problem, contraction);
+    const auto pace = [&](Role role) { return product.store.pace(product.loops_of(role).back()); };
+    if (pace(Role::row) < pace(Role::column) && product.size(Role::column) > 1) product.transpose();
+  }
+  return products;
+}
+
+void add_products(Assembly& assembly, const Problem& problem, const std::vector<Product>& products,
+                  const ProductMethod& method) {
+  std::optional<SideReducer> side;
+  if (problem.side) side.emplace(assembly, problem);
+  for (const Product& product : products) {
+    if (product.size(Role::depth) > 0) {
+      method.add(assembly, product, side ? &*side : nullptr);
+    } else if (side) {
+      add_stencil(assembly, product, {8, 1, 4}, &*side);
+    } else {
+      add_direct_product(assembly, product, false);
+    }
+  }
+  if (side) side->add_last_kernel();
+}
+
+AddKernels for_each_product(const ProductMethod& method) {
+  return [method](Assembly& assembly, const Problem& problem) {
+    const std::vector<Product> products = products_of(problem);
+    // A large stride makes hundreds, which can share a few kernels.
+    if (products.size() > 8) assembly.stop_specialising();
+    add_products(assembly, problem, products, method);
+  };
+}
+
+AddKernels with_widening(const ProductMethod& method) {
+  return [method](Assembly& assembly, const Problem& problem) {
+    const Widening widening = *Widening::of(problem);
+    add_products(assembly, problem, {widening.add_copies(assembly)}, method);
+  };
+}
+
+std::vector<Candidate> product_candidates(GpuBackend& device, const Problem& problem,
+                                          size_t most_methods) {
+  struct Offer {
+    ProductMethod method;
+    bool widens;
+  };
+  std::vector<Offer> offers;
+  const std::vector<Product> products = products_of(problem);
+  const auto shallower = [](const Product& a, const Product& b) {
+    return a.size(Role::depth) < b.size(Role::depth);
+  };
+  const Product& deepest = *std::max_element(products.begin(), products.end(), shallower);
+  for (ProductMethod& method : product_methods(device.traits(), deepest)) {
+    method.gathers_side =
+        method.gathers_side &&
+        std::all_of(products.begin(), products.end(),
+                    [&](const Product& product) { return product.side_role == deepest.side_role; });
+    offers.push_back({std::move(method), false});
+  }
+  if (const std::optional<Widening> widening = Widening::of(problem)) {
+    for (ProductMethod& method : product_methods(device.traits(), widening->product())) {
+      if (method.name.starts_with("direct")) continue;
+      method.name += "-widened";
+      method.estimate += copy_estimate(device.traits(), widening->copied_bytes());
+      offers.push_back({std::move(method), true});
+    }
+  }
+  std::stable_sort(offers.begin(), offers.end(), [](const Offer& a, const Offer& b) {
+    return a.method.estimate < b.method.estimate;
+  });
+
+  std::vector<Candidate> result;
+  // The list cannot know whether TF32 will be allowed, so it has the best methods of both kinds.
+  struct Shortlist {
+    double best = INFINITY;
+    size_t length = 0;
+    bool has_versatile = false;
+    std::set<std::string> families;
+  } shortlists[2];
+
+  const size_t most = device.traits().is_really_cpu ? 1 : most_methods;
+  for (const auto& [method, widens] : offers) {
+    Shortlist& list = shortlists[method.rounds_to_tf32];
+    list.best = std::min(list.best, method.estimate);
+    const bool is_first_versatile = method.is_versatile && !std::exchange(list.has_versatile, true);
+    const bool leads_family = list.families.insert(method.family).second && most > 1;
+    const bool is_among_best = list.length++ < most || leads_family || is_first_versatile;
+    const bool is_emulated = std::isinf(method.estimate);
+    const bool is_worth_a_trial = most == SIZE_MAX || is_emulated ||
+                                  (is_among_best && method.estimate <= hopeless_ratio * list.best);
+    if (!is_worth_a_trial && !is_first_versatile) continue;
+    const AddKernels add = widens ? with_widening(method) : for_each_product(method);
+    result.push_back(restricted(candidate(device, method.name, add), method, is_worth_a_trial));
+  }
+  const auto direct = [](Assembly& assembly, const Product& product, SideReducer*) {
+    add_direct_product(assembly, product, false);
+  };
+  result.push_back(candidate(device, "direct", for_each_product({.add = direct})));
+  return result;
+}
+
+}  // namespace
+
+std::vector<Candidate> candidates(GpuBackend& device, const Problem& problem, size_t most_methods) {
+  if (std::holds_alternative<Elementwise>(problem.anchor))
+    return {candidate(device, "elementwise", add_elementwise)};
+  if (std::holds_alternative<Fold>(problem.anchor)) return {candidate(device, "fold", add_fold)};
+  if (std::holds_alternative<LineWork>(problem.anchor))
+    return {candidate(device, "lines", add_line_work)};
+  if (std::holds_alternative<Attend>(problem.anchor))
+    return {candidate(device, "attention", add_attention)};
+  if (problem.multiplies()) return product_candidates(device, problem, most_methods);
+  const auto reduction = [&](const char* name, bool may_split) {
+    return candidate(device, name, [may_split](Assembly& assembly, const Problem& given) {
+      add_reduction(assembly, given, may_split);
+    });
+  };
+  return {reduction("reduction-split", true), reduction("reduction", false)};
+}
+
+Candidate row_candidate(GpuBackend& device, std::span<const Problem> chain) {
+  const auto prepare = [&device, chain](const Problem& /*first*/,
+                                        const Demands& demands) -> Prepared {
+    Assembly assembly(device, chain, demands);
+    add_rows(assembly, chain);
+    return assembly.finish();
+  };
+  return {"ferry:rows", prepare, true};
+}
+
+}  // namespace ferry::core::gpu

@@ -1,0 +1,128 @@
+#include "backends/gpu/codegen/assembly.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/arithmetic.hpp"
+#include "base/bounded_cache.hpp"
+#include "base/format.hpp"
+
+namespace ferry::core::gpu {
+namespace {
+
+// Indices run past the data by up to a grid's worth before their guards stop them.
+constexpr int64_t largest_narrow_index = INT32_MAX - (1 << 26);
+
+class Launch final : public Runnable {
+ public:
+  Launch(std::shared_ptr<const GpuProgram> program, int64_t blocks, const Kernel& kernel)
+      : program_(std::move(program)),
+        blocks_(blocks),
+        scalars_(kernel.scalar_arguments()),
+        maps_(kernel.maps()) {}
+
+  void run(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
+    program_->launch(blocks_, buffers, scalars_, maps_);
+  }
+
+ private:
+  std::shared_ptr<const GpuProgram> program_;
+  int64_t blocks_;
+  std::vector<int64_t> scalars_;
+  std::vector<TensorMap> maps_;
+};
+
+std::shared_ptr<const GpuProgram> program_for(GpuBackend& device, const KernelSource& source) {
+  static auto& built = *new BoundedCache<std::shared_ptr<const GpuProgram>>(512);
+  const std::string key =
+      Key().add(static_cast<void*>(&device), source.dynamic_shared_bytes).bytes() + source.text;
+  std::shared_ptr<const GpuProgram> program = built.find(key);
+  if (!program) {
+    program = device.build(source);
+    built.insert(key, program);
+  }
+  return program;
+}
+
+bool uses_f64(const Stage& stage) {
+  const auto& code = stage.expr.code;
+  return std::any_of(code.begin(), code.end(), [](const Instruction& instruction) {
+    return instruction.dtype == DType::f64;
+  });
+}
+
+}  // namespace
+
+Assembly::Assembly(GpuBackend& device, std::span<const Problem> problems, const Demands& demands)
+    : device_(device),
+      problem_(problems[0]),
+      recurs_(demands.recurs),
+      specialises_(demands.recurs) {
+  for (const Problem& problem : problems) take_in(problem);
+}
+
+void Assembly::take_in(const Problem& problem) {
+  own_buffers_ += static_cast<int>(problem.operands().size());
+  if (!traits().has_f64 && (uses_f64(problem.store) ||
+                            std::any_of(problem.loads.begin(), problem.loads.end(), uses_f64))) {
+    throw DeviceError(
+        fmt::format("{} has no f64 arithmetic. Use f32, or the CPU.", device_.name()));
+  }
+  largest_index_ = std::max(largest_index_, problem.store.shape.elements());
+  for (const Stage& load : problem.loads) {
+    largest_index_ = std::max(largest_index_, load.shape.elements());
+  }
+  for (const Operand& operand : problem.operands()) {
+    largest_index_ = std::max(largest_index_, buffer_extent(operand.layout));
+  }
+}
+
+int Assembly::block_threads() const {
+  return static_cast<int>(
+      std::bit_floor(static_cast<unsigned>(std::min(256, traits().max_block_threads))));
+}
+
+Region Assembly::scratch(int64_t bytes) {
+  scratch_bytes_.push_back(bytes);
+  largest_index_ = std::max(largest_index_, bytes);
+  return {buffers() - 1};
+}
+
+void Assembly::enlarge(Region scratch, int64_t bytes) {
+  scratch_bytes_[scratch.buffer - own_buffers_] = bytes;
+}
+
+void Assembly::add_kernel(const char* name, int64_t blocks, int threads,
+                          const std::function<void()>& body) {
+  if (blocks > INT32_MAX) throw DeviceError(fmt::format("it needs {} blocks", blocks));
+
+  Kernel kernel(traits(), {name, threads, buffers(), specialises_,
+                           largest_index_ > largest_narrow_index ? Type::i64 : Type::i32,
+                           recurs_ && traits().has_hopper_driver});
+  body();
+  if (threads > traits().max_block_threads || kernel.shared_bytes() > traits().shared_bytes) {
+    throw DeviceError(fmt::format("it needs {} threads and {} of shared memory", threads,
+                                  format_bytes(kernel.shared_bytes())));
+  }
+  steps_.push_back(
+      {std::make_shared<Launch>(program_for(device_, kernel.source()), blocks, kernel), buffers()});
+}
+
+void Assembly::add_kernel_over(const char* name, int64_t items,
+                               const std::function<void(Value)>& body) {
+  const int threads = block_threads();
+  add_kernel(name, ceil_div(items, threads), threads, [&] {
+    const Value item = block_index() * threads + thread_index();
+    when(item < size(items), [&] { body(item); });
+  });
+}
+
+RunnablePtr Assembly::finish() const {
+  if (steps_.size() == 1 && scratch_bytes_.empty()) return steps_[0].launch;
+  const auto sequence = std::make_shared<Sequence>(problem_);
+  for (const int64_t bytes : scratch_bytes_) sequence->add_temporary(bytes);
+  for (const Step& step : steps_) sequence->add_step(step.launch, consecutive(0, step.buffers));
+  return sequence;
+}
+
+}  // namespace ferry::core::gpu

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+
+#include "backends/gpu/language/kernel.hpp"
+#include "device/sequence.hpp"
+
+namespace ferry::core::gpu {
+
+/// The kernels that solve one problem, in the order in which they run. Each has the problem's
+/// buffers as its first parameters.
+class Assembly {
+ public:
+  /// Several problems have to make one kernel, with no scratch buffer.
+  Assembly(GpuBackend& device, std::span<const Problem> problems, const Demands& demands);
+
+  const GpuTraits& traits() const { return device_.traits(); }
+
+  /// From now on sizes are arguments, even if the problem recurs.
+  void stop_specialising() { specialises_ = false; }
+  /// For kernels that have no other need.
+  int block_threads() const;
+
+  /// A new buffer in the workspace, which the kernels added from now on are given.
+  Region scratch(int64_t bytes);
+  /// For a buffer whose size is known only once its kernels have been added.
+  void enlarge(Region scratch, int64_t bytes);
+  /// Builds the kernel that `body` prints.
+  void add_kernel(const char* name, int64_t blocks, int threads, const std::function<void()>& body);
+
+  /// A kernel with one thread for each of `items`, whose number `body` is given.
+  void add_kernel_over(const char* name, int64_t items, const std::function<void(Value)>& body);
+
+  RunnablePtr finish() const;
+
+ private:
+  struct Step {
+    RunnablePtr launch;
+    int buffers;
+  };
+
+  void take_in(const Problem& problem);
+  int buffers() const { return own_buffers_ + static_cast<int>(scratch_bytes_.size()); }
+
+  GpuBackend& device_;
+  const Problem& problem_;
+  bool recurs_, specialises_;
+  int own_buffers_ = 0;
+  int64_t largest_index_ = 0;
+  std::vector<int64_t> scratch_bytes_;
+  std::vector<Step> steps_;
+};
+
+}  // namespace ferry::core::gpu

@@ -1,0 +1,163 @@
+#include "backends/gpu/codegen/loop_nest.hpp"
+
+#include <algorithm>
+
+#include "base/lists.hpp"
+
+namespace ferry::core::gpu {
+namespace {
+
+Affine address_of(const Layout& layout, const std::vector<Coordinate>& coordinates) {
+  if (coordinates.empty()) return {layout.offset, {layout.strides.begin(), layout.strides.end()}};
+  Affine address{layout.offset, loop_strides(coordinates, layout)};
+  for (int axis = 0; axis < layout.rank(); ++axis) {
+    address.start += coordinates[axis].start * layout.strides[axis];
+  }
+  return address;
+}
+
+Mapping mapping_of(const Stage& stage, int first_buffer, const std::vector<Operand>& outputs,
+                   const std::vector<Coordinate>& coordinates) {
+  Mapping mapping{&stage.expr, first_buffer, stage.inputs.size(), stage.inputs};
+  extend(mapping.operands, outputs);
+  for (const Operand& operand : mapping.operands) {
+    mapping.forms.push_back(address_of(operand.layout, coordinates));
+  }
+  mapping.coordinates = coordinates;
+  for (size_t axis = 0; axis < coordinates.size(); ++axis) {
+    if (!coordinates[axis].can_leave) continue;
+    mapping.forms.push_back({coordinates[axis].start, coordinates[axis].steps});
+    mapping.limits.push_back(stage.shape[static_cast<int>(axis)]);
+  }
+  return mapping;
+}
+
+std::optional<Role> side_role_of(const Problem& problem, const Contraction& contraction) {
+  if (!problem.side) return {};
+  const Expr& elements = problem.side->elements;
+  for (int part = 0; part < std::ssize(elements.results); ++part) {
+    if (compute_type(elements.dtype(part)) != DType::f32) return {};
+  }
+  const int64_t kept = problem.side->store.shape.elements();
+  for (int axis = 0; axis < problem.store.shape.rank(); ++axis) {
+    if (kept == 1 || problem.side->store.shape[axis] != kept) continue;
+    for (size_t loop = 0; loop < contraction.loops.size(); ++loop) {
+      const auto [role, size] = contraction.loops[loop];
+      if (contraction.result[axis].steps[loop] == 1 && size == kept &&
+          contraction.size(role) == kept)
+        return role;
+    }
+  }
+  return {};
+}
+
+Role opposite(Role role) {
+  if (role == Role::row) return Role::column;
+  return role == Role::column ? Role::row : role;
+}
+
+}  // namespace
+
+bool Affine::runs_along(int loop, int width) const {
+  for (size_t other = 0; other < steps.size(); ++other) {
+    if (other == loop ? steps[other] != 1 : steps[other] % width != 0) return false;
+  }
+  return start % width == 0;
+}
+
+const Affine* Mapping::dominant() const {
+  return operands.empty() ? nullptr : &forms[dominant_operand(operands) - operands.data()];
+}
+
+bool Mapping::limits_move_with(int loop) const {
+  return std::any_of(forms.begin() + static_cast<int>(operands.size()), forms.end(),
+                     [&](const Affine& form) { return form.steps[loop] != 0; });
+}
+
+int64_t Mapping::pace(int loop) const {
+  const Affine* address = dominant();
+  return address != nullptr && address->steps[loop] != 0 ? std::abs(address->steps[loop])
+                                                         : INT64_MAX;
+}
+
+int Mapping::natural_width(int loop, int64_t loop_size) const {
+  if (operands.empty() || limits_move_with(loop)) return 1;
+  const Affine& address = *dominant();
+  int width = std::min(8, 16 / size_of(operands[&address - forms.data()].dtype));
+  while (width > 1 && (loop_size % width != 0 || !address.runs_along(loop, width))) width /= 2;
+  return width;
+}
+
+Mapping load_mapping(const Problem& problem, size_t stage,
+                     const std::vector<Coordinate>& coordinates) {
+  return mapping_of(problem.loads[stage], problem.first_buffer(stage), {}, coordinates);
+}
+
+Mapping store_mapping(const Problem& problem, const std::vector<Coordinate>& coordinates) {
+  Mapping mapping = mapping_of(problem.store, problem.first_buffer(problem.loads.size()),
+                               problem.outputs, coordinates);
+  if (problem.side) mapping.side_elements = &problem.side->elements;
+  return mapping;
+}
+
+Product::Product(const Problem& problem, const Contraction& contraction)
+    : unjoined_loops(contraction.loops),
+      side_role(side_role_of(problem, contraction)),
+      left(load_mapping(problem, contraction.left_stage, contraction.left)),
+      right(load_mapping(problem, contraction.right_stage, contraction.right)),
+      store(store_mapping(problem, contraction.result)),
+      dtype(problem.loads[0].expr.dtype()) {
+  std::vector<Affine*> forms;
+  for (Mapping* mapping : {&left, &right, &store}) {
+    for (Affine& form : mapping->forms) forms.push_back(&form);
+  }
+  // Each loop costs a division, so neighbours that act as one are joined. `origins` names the
+  // contraction's loop whose steps each new one has.
+  std::vector<int> origins;
+  for (const Role role : {Role::batch, Role::row, Role::column, Role::depth}) {
+    loops.push_back({role, 1});
+    origins.push_back(-1);
+    for (size_t loop = 0; loop < contraction.loops.size(); ++loop) {
+      const int64_t size = contraction.loops[loop].size;
+      if (contraction.loops[loop].role != role || size == 1) continue;
+      const auto continues = [&](const Affine* form) {
+        return form->steps[origins.back()] == form->steps[loop] * size;
+      };
+      if (origins.back() >= 0 && !std::all_of(forms.begin(), forms.end(), continues)) {
+        loops.push_back({role, 1});
+        origins.push_back(-1);
+      }
+      loops.back().size *= size;
+      origins.back() = static_cast<int>(loop);
+    }
+  }
+  for (Affine* form : forms) {
+    std::vector<int64_t> steps;
+    steps.reserve(origins.size());
+    for (const int origin : origins) steps.push_back(origin >= 0 ? form->steps[origin] : 0);
+    form->steps = steps;
+  }
+}
+
+int64_t Product::size(Role role) const {
+  int64_t product = 1;
+  for (const int loop : loops_of(role)) product *= loops[loop].size;
+  return product;
+}
+
+std::vector<int> Product::loops_of(Role role) const {
+  std::vector<int> numbers;
+  for (size_t loop = 0; loop < loops.size(); ++loop) {
+    if (loops[loop].role == role) numbers.push_back(static_cast<int>(loop));
+  }
+  return numbers;
+}
+
+void Product::transpose() {
+  std::swap(left, right);
+  for (Loop& loop : loops) loop.role = opposite(loop.role);
+  for (Loop& loop : unjoined_loops) loop.role = opposite(loop.role);
+  if (side_role) side_role = opposite(*side_role);
+}
+
+}  // namespace ferry::core::gpu

@@ -1,0 +1,23 @@
+#pragma once
+
+// Depthwise convolution in its three directions. A thread keeps to a few neighbouring channels, and
+// works through patches of pixels, reading each element that a patch's windows share only once.
+
+#include "backends/gpu/codegen/loop_nest.hpp"
+#include "backends/gpu/reduce/side_reduction.hpp"
+
+namespace ferry::core::gpu {
+
+/// The most that a thread takes at a time.
+struct StencilShape {
+  int channels, rows, columns;
+};
+
+/// Does each channel have a few taps of its own?
+bool suits_stencil(const Product& product);
+
+/// It also takes a product with no depth, whose side reduction keeps its batch or its columns.
+void add_stencil(Assembly& assembly, const Product& product, const StencilShape& shape,
+                 SideReducer* side);
+
+}  // namespace ferry::core::gpu

@@ -1,0 +1,196 @@
+#include "backends/gpu/elementwise/multi_tensor.hpp"
+
+#include <algorithm>
+
+#include "backends/gpu/codegen/assembly.hpp"
+#include "backends/gpu/codegen/stage_code.hpp"
+#include "base/arithmetic.hpp"
+
+namespace ferry::core::gpu {
+namespace {
+
+/// One stage's part in a kernel. An item is as many neighbouring elements as there are lanes.
+struct Share {
+  Share(Mapping stage, const Shape& elements)
+      : mapping(std::move(stage)), shape(elements.begin(), elements.end()) {
+    const int last = elements.rank() - 1;
+    // The kernel has the registers of its hungriest share, which is one of many small tensors.
+    const bool is_hungry = mapping.operands.size() > 16;
+    lanes = {last, is_hungry ? 1 : mapping.natural_width(last, shape[last])};
+    shape[last] /= lanes.width;
+    items = elements.elements() / lanes.width;
+  }
+
+  Position position_of(const StageCode& code, Value item) const {
+    Values indices = unravel(item, sizes(shape));
+    indices.back() = indices.back() * lanes.width;
+    return code.at(indices);
+  }
+
+  Mapping mapping;
+  std::vector<int64_t> shape;
+  Lanes lanes;
+  int64_t items;
+  int64_t first_block = 0;
+};
+
+/// Gives the number of blocks.
+int64_t deal_blocks(std::vector<Share>& shares, int64_t items_per_block) {
+  int64_t blocks = 0;
+  for (Share& share : shares) {
+    share.first_block = blocks;
+    blocks += ceil_div(share.items, items_per_block);
+  }
+  return blocks;
+}
+
+/// Finds this block's share by bisection, and gives `body` the block's number within it.
+void with_own_share(std::span<const Share> shares,
+                    const std::function<void(const Share&, Value block)>& body) {
+  if (shares.size() == 1) return body(shares[0], block_index() - size(shares[0].first_block));
+  const size_t half = shares.size() / 2;
+  const Value middle = size(shares[half].first_block);
+  when(block_index() < middle, [&] { with_own_share(shares.first(half), body); });
+  when(block_index() >= middle, [&] { with_own_share(shares.subspan(half), body); });
+}
+
+void add_batch(Assembly& assembly, std::span<const Problem> batch) {
+  std::vector<Problem> merged;
+  merged.reserve(batch.size());
+  std::vector<Share> shares;
+  int first_buffer = 0;
+  for (const Problem& given : batch) {
+    const Problem& problem = merged.emplace_back(with_merged_axes(given));
+    shares.emplace_back(store_mapping(problem), problem.store.shape).mapping.first_buffer +=
+        first_buffer;
+    first_buffer += problem.end_of_outputs();
+  }
+  const int threads = assembly.block_threads();
+  assembly.add_kernel("batch", deal_blocks(shares, threads), threads, [&] {
+    with_own_share(shares, [&](const Share& share, Value block) {
+      const Value item = block * threads + thread_index();
+      when(item < size(share.items), [&] {
+        const StageCode code(share.mapping, share.lanes);
+        code.write(share.position_of(code, item), true);
+      });
+    });
+  });
+}
+
+Value larger(Value a, Value b) { return select(a < b, b, a); }
+
+/// Of the threads' values, for the first of them.
+Value block_maximum(Value own, int threads) {
+  constexpr int bytes = 4, fan_in = 16;
+  const Region shared = Kernel::current().allocate_shared(threads * bytes);
+  store({shared, thread_index(), bytes}, {own});
+  const Variable best(own);
+  for (int left = threads; left > 1; left = std::max(left / fan_in, 1)) {
+    const int next = std::max(left / fan_in, 1);
+    barrier();
+    when(thread_index() < next, [&] {
+      Value found = best.get();
+      for (int other = next; other < left; other += next) {
+        found = larger(found, load({shared, thread_index() + other, bytes}, Type::i32, 1)[0]);
+      }
+      best.set(found);
+      store({shared, thread_index(), bytes}, {found});
+    });
+  }
+  return best.get();
+}
+
+/// Writes a maximum for each block to the problem's output, from `first_result` on. Gives their
+/// number.
+int64_t add_partial_maxima(Assembly& assembly, const Problem& problem, int64_t first_result) {
+  std::vector<Share> shares;
+  int64_t items = 0;
+  for (size_t part = 0; part < problem.loads.size(); ++part) {
+    items += shares.emplace_back(load_mapping(problem, part), problem.loads[part].shape).items;
+  }
+  const int threads = assembly.block_threads();
+  // Several rounds pay for a block's barriers, as long as there are blocks enough to fill the GPU.
+  const auto rounds = static_cast<int>(
+      std::clamp<int64_t>(items / (assembly.traits().multiprocessors * int64_t{4096}), 1, 8));
+  const int64_t blocks = deal_blocks(shares, threads * rounds);
+  assembly.add_kernel("partial_maxima", blocks, threads, [&] {
+    const Variable best(convert(0, Type::i32));
+    // The loop is outermost, so that the assembler does not unroll one for each share.
+    loop(0, rounds, 1, [&](Value round) {
+      with_own_share(shares, [&](const Share& share, Value block) {
+        const StageCode code(share.mapping, share.lanes);
+        const Value item = (block * rounds + round) * threads + thread_index();
+        when(item < size(share.items), [&] {
+          const LaneValues found = code.evaluate(share.position_of(code, item), true);
+          for (const Value& lane : found[0]) best.set(larger(best.get(), lane));
+        });
+      });
+    });
+    const Value whole = block_maximum(best.get(), threads);
+    store_narrow({Region{problem.first_output()}, block_index() + size(first_result), 1}, 1, whole,
+                 thread_index() == 0);
+  });
+  return blocks;
+}
+
+RunnablePtr joint_maximum(GpuBackend& device, const Problem& problem, const Demands& demands,
+                          const CandidateSource& source) {
+  const auto bytes = [](int64_t count) { return Operand{DType::u8, dense_layout({count}, {0})}; };
+  std::vector<std::pair<RunnablePtr, std::vector<int>>> kernels;
+  int64_t partials = 0;
+  for (size_t first = 0, end = 0; first < problem.loads.size(); first = end) {
+    Problem some{.anchor = problem.anchor, .store = {.shape = {1}}, .outputs = {bytes(1)}};
+    const auto fits = [&](size_t stop) {
+      return problem.first_buffer(stop) - problem.first_buffer(first) <
+             most_batch_buffers(device.traits());
+    };
+    do {
+      some.loads.push_back(problem.loads[end++]);
+    } while (end < problem.loads.size() && fits(end + 1));
+    Assembly assembly(device, {&some, 1}, demands);
+    partials += add_partial_maxima(assembly, some, partials);
+    kernels.emplace_back(assembly.finish(),
+                         consecutive(problem.first_buffer(first), problem.first_buffer(end)));
+  }
+
+  const auto sequence = std::make_shared<Sequence>(problem);
+  const int scratch = sequence->add_temporary(partials);
+  for (auto& [kernel, buffers] : kernels) {
+    buffers.push_back(scratch);
+    sequence->add_step(kernel, buffers);
+  }
+  Problem last = problem;
+  last.loads = {plain_stage(bytes(partials))};
+  std::vector<int> buffers =
+      consecutive(problem.first_buffer(problem.loads.size()), problem.end_of_outputs());
+  buffers.insert(buffers.begin(), scratch);
+  sequence->add_step(select(last, demands, source), buffers);
+  return sequence;
+}
+
+}  // namespace
+
+// CUDA allows 4096 bytes of arguments, and a buffer takes 8. OpenCL promises 1024, and it takes 16.
+size_t most_batch_buffers(const GpuTraits& traits) {
+  return traits.compute_capability > 0 ? 256 : 60;
+}
+
+Candidate batch_candidate(GpuBackend& device, std::span<const Problem> batch) {
+  const auto prepare = [&device, batch](const Problem& /*first*/,
+                                        const Demands& demands) -> Prepared {
+    Assembly assembly(device, batch, demands);
+    add_batch(assembly, batch);
+    return assembly.finish();
+  };
+  return {"ferry:batch", prepare, true};
+}
+
+Candidate joint_maximum_candidate(GpuBackend& device, const CandidateSource& source) {
+  const auto prepare = [&device, source](const Problem& problem,
+                                         const Demands& demands) -> Prepared {
+    return joint_maximum(device, problem, demands, source);
+  };
+  return {"ferry:joint-maximum", prepare, true};
+}
+
+}  // namespace ferry::core::gpu

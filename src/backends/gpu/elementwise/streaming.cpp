@@ -1,0 +1,223 @@
+#include "backends/gpu/elementwise/streaming.hpp"
+
+#include <algorithm>
+
+#include "backends/gpu/codegen/elements.hpp"
+#include "backends/gpu/reduce/reduction.hpp"
+#include "base/arithmetic.hpp"
+
+namespace ferry::core::gpu {
+namespace {
+
+std::vector<int64_t> listed(const Shape& shape) { return {shape.begin(), shape.end()}; }
+
+/// The loops in the order in which the results lie in memory.
+std::vector<int> in_memory_order(std::vector<int> loops, const Mapping& store) {
+  std::stable_sort(loops.begin(), loops.end(),
+                   [&](int a, int b) { return store.pace(a) > store.pace(b); });
+  return loops;
+}
+
+Lanes lanes_along(const Mapping& mapping, int loop, const std::vector<int64_t>& sizes) {
+  return {loop, mapping.natural_width(loop, sizes[loop])};
+}
+
+/// Along whichever of the job's two innermost loops the source is read in order.
+Lanes lanes_for(const Mapping& source, const ReducingJob& job) {
+  const int kept = job.kept.back();
+  const int reduced = job.reduced.back();
+  const bool along_reduced = job.sizes[reduced] >= 4 && source.pace(reduced) < source.pace(kept);
+  return lanes_along(source, along_reduced ? reduced : kept, job.sizes);
+}
+
+auto reader_of(const Mapping& source) {
+  return [&](Lanes lanes) {
+    return [code = StageCode(source, lanes)](const Values& indices, Value guard) {
+      return code.evaluate(code.at(indices), guard);
+    };
+  };
+}
+
+std::vector<int> result_loops(const Product& product) {
+  std::vector<int> loops;
+  for (const Role role : {Role::batch, Role::row, Role::column}) {
+    for (const int loop : product.loops_of(role)) loops.push_back(loop);
+  }
+  return loops;
+}
+
+ReducingJob product_job(const char* name, const Product& product) {
+  ReducingJob job{.name = name,
+                  .kept = result_loops(product),
+                  .reduced = product.loops_of(Role::depth),
+                  .parts = {{Reducer::sum, type_for(product.dtype)}},
+                  .store = &product.store};
+  for (const Loop& loop : product.loops) job.sizes.push_back(loop.size);
+  return job;
+}
+
+/// Along one axis of a fold: the taps that can lie on a position.
+class FoldAxis {
+ public:
+  /// Without dilation, only every stride-th tap can.
+  static int64_t tap_step(const Windows& windows, int axis) {
+    return windows.dilation[axis] == 1 ? windows.stride[axis] : 1;
+  }
+
+  FoldAxis(const Windows& windows, int axis)
+      : count_(size(windows.count[axis])),
+        taps_(size(windows.size[axis])),
+        start_(size(windows.start[axis])),
+        stride_(size(windows.stride[axis])),
+        dilation_(size(windows.dilation[axis])) {}
+
+  struct Source {
+    Value window, tap, exists;
+  };
+
+  Source source(Value position, Value candidate) const {
+    const Value from_start = position - start_;
+    const Value tap = dilation_.is(1) ? from_start % stride_ + candidate * stride_ : candidate;
+    const Value along = from_start - tap * dilation_;
+    const Value window = along / stride_;
+    return {window, tap,
+            (along >= 0) & (window * stride_ == along) & (window < count_) & (tap < taps_)};
+  }
+
+ private:
+  Value count_, taps_, start_, stride_, dilation_;
+};
+
+}  // namespace
+
+void add_elementwise(Assembly& assembly, const Problem& problem) {
+  const Problem merged = with_merged_axes(problem);
+  const Mapping mapping = store_mapping(merged);
+  std::vector<int64_t> shape = listed(merged.store.shape);
+  const Lanes lanes = lanes_along(mapping, static_cast<int>(shape.size()) - 1, shape);
+  shape.back() /= lanes.width;
+  assembly.add_kernel_over("elementwise", merged.store.shape.elements() / lanes.width,
+                           [&](Value item) {
+                             const StageCode code(mapping, lanes);
+                             Values indices = unravel(item, sizes(shape));
+                             indices.back() = indices.back() * lanes.width;
+                             code.write(code.at(indices), true);
+                           });
+}
+
+void add_reduction(Assembly& assembly, const Problem& problem, bool may_split) {
+  const Problem merged = with_merged_axes(problem);
+  const auto& reduction = std::get<Reduction>(merged.anchor);
+  const Stage& stage = merged.loads[0];
+  const Mapping source = load_mapping(merged, 0);
+  const Mapping store = store_mapping(merged);
+  const auto first_reduced = static_cast<int>(reduction.axes[0]);
+  ReducingJob job{.name = "reduction",
+                  .sizes = listed(stage.shape),
+                  .kept = consecutive(0, first_reduced),
+                  .reduced = consecutive(first_reduced, stage.shape.rank()),
+                  .store = &store,
+                  .may_split = may_split};
+  job.lanes = lanes_for(source, job);
+  for (const Reducer reducer : reduction.reducers) {
+    job.parts.push_back({reducer, type_for(stage.expr.dtype(static_cast<int>(job.parts.size())))});
+  }
+  job.make_reader = reader_of(source);
+  add_reducing_kernels(assembly, job);
+}
+
+void add_fold(Assembly& assembly, const Problem& problem) {
+  const Windows& windows = std::get<Fold>(problem.anchor).windows;
+  const int axes = windows.size.rank();
+  const Mapping source = load_mapping(problem, 0);
+  Mapping store = store_mapping(problem);
+  // The loops are the result's axes, then the candidate taps along each spatial one.
+  ReducingJob job{.name = "fold",
+                  .sizes = listed(problem.store.shape),
+                  .kept = in_memory_order(consecutive(0, axes + 2), store),
+                  .reduced = consecutive(axes + 2, 2 * axes + 2),
+                  .parts = {{Reducer::sum, type_for(problem.loads[0].expr.dtype())}},
+                  .store = &store,
+                  .may_split = false};
+  for (int axis = 0; axis < axes; ++axis) {
+    job.sizes.push_back(ceil_div(windows.size[axis], FoldAxis::tap_step(windows, axis)));
+  }
+  for (Affine& form : store.forms) form.steps.resize(job.sizes.size());
+  const int innermost = job.kept.back();
+  job.lanes = innermost < 2 ? lanes_along(store, innermost, job.sizes) : Lanes{innermost};
+  job.make_reader = [&](Lanes lanes) {
+    std::vector<FoldAxis> along;
+    along.reserve(axes);
+    for (int axis = 0; axis < axes; ++axis) along.emplace_back(windows, axis);
+    return [code = StageCode(source, lanes), along, axes](Values indices, Value guard) {
+      for (int axis = 0; axis < axes; ++axis) {
+        const auto [window, tap, exists] =
+            along[axis].source(indices[2 + axis], indices[2 + axes + axis]);
+        indices[2 + axis] = window;
+        indices[2 + axes + axis] = tap;
+        guard = guard & exists;
+      }
+      return LaneValues{code.evaluate_or_zero(code.at(indices), guard)};
+    };
+  };
+  add_reducing_kernels(assembly, job);
+}
+
+void add_direct_product(Assembly& assembly, const Product& product, bool may_split) {
+  ReducingJob job = product_job("direct_product", product);
+  job.may_split = may_split;
+  const auto weight = [](const Mapping& side) {
+    int64_t bytes = 0;
+    for (const Operand& operand : side.operands) bytes += operand.distinct_bytes();
+    return bytes;
+  };
+  const Mapping* heaviest =
+      weight(product.left) > weight(product.right) ? &product.left : &product.right;
+  if (weight(product.store) > weight(*heaviest)) heaviest = &product.store;
+  job.kept = in_memory_order(in_memory_order(job.kept, product.store), *heaviest);
+  job.lanes = lanes_for(*heaviest, job);
+  if (product.left.limits_move_with(job.lanes.loop) ||
+      product.right.limits_move_with(job.lanes.loop)) {
+    job.lanes.width = 1;
+  }
+  job.make_reader = [&](Lanes lanes) {
+    return [left = StageCode(product.left, lanes), right = StageCode(product.right, lanes)](
+               const Values& indices, Value guard) {
+      const Position a = left.at(indices);
+      const Position b = right.at(indices);
+      // Both are zeroed in the padding, so that it gives zero even against an infinity.
+      guard = right.is_inside(b, left.is_inside(a, guard));
+      Values products = left.evaluate_or_zero(a, guard);
+      const Values factors = right.evaluate_or_zero(b, guard);
+      for (size_t lane = 0; lane < factors.size(); ++lane)
+        products[lane] = products[lane] * factors[lane];
+      return LaneValues{products};
+    };
+  };
+  add_reducing_kernels(assembly, job);
+}
+
+void add_partial_sums(Assembly& assembly, const Product& product, Region partials, int64_t splits) {
+  ReducingJob job = product_job("sum_partials", product);
+  job.may_split = false;
+  job.serves_any_count = true;
+  job.reduced.resize(1);
+  job.sizes[job.reduced[0]] = splits;
+  job.lanes = lanes_along(product.store, job.kept.back(), job.sizes);
+  job.lanes.width = std::min(job.lanes.width, 4);
+
+  Affine address{0, std::vector<int64_t>(job.sizes.size())};
+  int64_t stride = 1;
+  for (auto loop = job.kept.rbegin(); loop != job.kept.rend(); ++loop) {
+    if (job.sizes[*loop] > 1) address.steps[*loop] = stride;
+    stride *= job.sizes[*loop];
+  }
+  address.steps[job.reduced[0]] = stride;
+  const DType dtype = compute_type(product.dtype);
+  const Expr expr = leaf_expr(ScalarOp::input, dtype);
+  const Mapping source{&expr, partials.buffer, 1, {{dtype}}, {address}};
+  job.make_reader = reader_of(source);
+  add_reducing_kernels(assembly, job);
+}
+
+}  // namespace ferry::core::gpu

@@ -1,0 +1,154 @@
+#include "backends/gpu/gemm/epilogue.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "backends/gpu/language/warp.hpp"
+#include "base/lists.hpp"
+
+namespace ferry::core::gpu {
+namespace {
+
+constexpr int strip_rows = 16;
+constexpr int most_patch_columns = 128;
+/// Spreads the rows of a patch over the banks.
+constexpr int padding = 8;
+constexpr int floats_for_each_warp = strip_rows * (most_patch_columns / 2 + padding);
+
+}  // namespace
+
+TensorResults::Patch::Patch(const Tiling& tiling, const Grid& grid, const WarpShares& shares)
+    : lanes(tiling.result_lanes(grid.partials ? 4 : 8)),
+      columns(std::gcd(shares.columns, std::min(most_patch_columns, warp_threads * lanes.width))),
+      rows(columns == most_patch_columns ? strip_rows / 2 : strip_rows) {}
+
+int TensorResults::Patch::rows_at_once() const { return warp_threads * lanes.width / columns; }
+
+int64_t TensorResults::staging_bytes(const WarpShares& shares) {
+  return shares.warps * floats_for_each_warp * 4;
+}
+
+int64_t TensorResults::finishing_bytes(const Tiling& tiling, const Grid& grid,
+                                       const WarpShares& shares) {
+  if (grid.side == nullptr) return 0;
+  const int sharers =
+      shares.warps / shares.warps_across * Patch(tiling, grid, shares).rows_at_once();
+  return ColumnMerge::bytes(grid.side->accumulator(), sharers, tiling.tile.columns);
+}
+
+TensorResults::TensorResults(const Tiling& tiling, const Grid& grid, const WarpShares& shares,
+                             const Seat& seat, const Region& staging)
+    : tiling_(tiling),
+      grid_(grid),
+      shares_(shares),
+      seat_(seat),
+      staging_(staging),
+      patch_(tiling, grid, shares),
+      lane_(thread_index() % warp_threads),
+      own_row_(lane_ / (patch_.columns / patch_.lanes.width)),
+      own_column_(lane_ % (patch_.columns / patch_.lanes.width) * patch_.lanes.width) {
+  for (int left = 0; grid.side != nullptr && left < shares.columns; left += patch_.columns) {
+    tallies_.emplace_back(grid.side->reduction(), patch_.lanes.width);
+  }
+}
+
+Value TensorResults::staged(Value row, Value column) const {
+  // A lane reads eight sums as two fours. With all the first fours side by side, and all the
+  // second ones, neither read has a bank conflict.
+  if (patch_.lanes.width == 8)
+    column = column % 8 / 4 * (patch_.columns / 2 + 4) + column / 8 * 4 + column % 4;
+  return row * (patch_.columns + padding) + column;
+}
+
+void TensorResults::stage(const Values& sums, int strip, int top, int left) const {
+  const Value own = seat_.warp * floats_for_each_warp + staged(lane_ / 4, lane_ % 4 * 2);
+  for (int column = 0; column < patch_.columns; column += 8) {
+    for (int row = 0; row < patch_.rows; row += 8) {
+      const int first = (strip * shares_.columns + left + column) / 2 + (top + row) / 4;
+      store({staging_, own + staged(row, column), 4}, {sums[first], sums[first + 1]});
+    }
+  }
+}
+
+Values TensorResults::unstage(Value row) const {
+  const Value own = seat_.warp * floats_for_each_warp + staged(own_row_, own_column_);
+  Values values;
+  for (int done = 0; done < patch_.lanes.width; done += 4) {
+    const Values four =
+        load({staging_, own + staged(row, done), 4}, Type::f32, std::min(patch_.lanes.width, 4));
+    extend(values, four);
+  }
+  return values;
+}
+
+void TensorResults::prefetch(const Block& block) const {
+  constexpr int columns_in_line = 64;
+  const ResultWriter writer(block, {}, grid_.partials);
+  const int rows = shares_.strips * strip_rows;
+  const int across = std::max(1, shares_.columns / columns_in_line);
+  for (int first = 0; first < rows * across; first += warp_threads) {
+    const Value row = (lane_ + first) / across % rows;
+    writer.prefetch(
+        writer.row(seat_.first_row + row / strip_rows * shares_.strip_spacing + row % strip_rows),
+        writer.column(seat_.first_column + (lane_ + first) % across * columns_in_line));
+  }
+}
+
+void TensorResults::write(const Block& block, const Values& sums) const {
+  const ResultWriter writer(block, patch_.lanes, grid_.partials);
+  const int step = patch_.rows_at_once();
+  // Narrow lanes make for many pieces, which are not worth printing one by one.
+  const int together =
+      Kernel::current().traits().is_really_cpu ? step : std::min(patch_.rows, 4 * step);
+  for (int left = 0; left < shares_.columns; left += patch_.columns) {
+    const ResultWriter::Line column = writer.column(seat_.first_column + left + own_column_);
+    const StageCode::Fetched of_column = writer.fetch_column(column);
+    for (int top = 0; top < shares_.strips * strip_rows; top += patch_.rows) {
+      stage(sums, top / strip_rows, top % strip_rows, left);
+      warp_barrier();
+      const Value first_row = seat_.first_row + own_row_ +
+                              (top / strip_rows * shares_.strip_spacing + top % strip_rows);
+      loop(0, patch_.rows, together, [&](Value first) {
+        std::vector<std::pair<ResultWriter::Line, StageCode::Fetched>> pieces;
+        for (int down = 0; down < together; down += step) {
+          const ResultWriter::Line row = writer.row(first_row + first + down);
+          pieces.emplace_back(row, writer.fetch(row, column, of_column));
+        }
+        for (int down = 0; down < together; down += step) {
+          const auto& [row, fetched] = pieces[down / step];
+          const LaneValues elements = writer.write(row, column, fetched, unstage(first + down));
+          if (tallies_.empty()) continue;
+          // What a column past the end gathers goes nowhere, so it needs no guard.
+          tallies_[left / patch_.columns].add(
+              elements, writer.is_written(row),
+              top + down == 0 || !tiling_.product.store.limits.empty());
+        }
+      });
+      warp_barrier();
+    }
+  }
+}
+
+void TensorResults::finish(const Region& memory, const std::function<void()>& synchronise) const {
+  if (grid_.side == nullptr) return;
+  const ColumnMerge merge{grid_.side->accumulator(), memory,
+                          shares_.warps / shares_.warps_across * patch_.rows_at_once(),
+                          tiling_.tile.columns};
+  synchronise();
+  for (int left = 0; left < shares_.columns; left += patch_.columns) {
+    for (int lane = 0; lane < patch_.lanes.width; ++lane) {
+      merge.offer(seat_.rank_in_column * patch_.rows_at_once() + own_row_,
+                  seat_.first_column + own_column_ + (left + lane),
+                  tallies_[left / patch_.columns].lane(lane));
+    }
+  }
+  synchronise();
+  const Values place = unravel(block_index(), {1, size(tiling_.column_tiles)});
+  merge.collect(seat_.warp * warp_threads + lane_, shares_.warps * warp_threads,
+                [&](Value column, const Values& state) {
+                  grid_.side->put(size(grid_.first_side_row) + place[0],
+                                  place[1] * tiling_.tile.columns + column, state);
+                });
+}
+
+}  // namespace ferry::core::gpu

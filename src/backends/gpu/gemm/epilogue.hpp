@@ -1,0 +1,66 @@
+#pragma once
+
+// The end of a tile on tensor cores. A lane holds its sums in pairs; they pass through shared
+// memory, a patch at a time, to be written in runs as long as memory likes.
+
+#include "backends/gpu/gemm/tiling.hpp"
+
+namespace ferry::core::gpu {
+
+/// How the warps of a block divide a tile.
+struct WarpShares {
+  /// A warp has `strips` strips of 16 rows, `strip_spacing` apart, and `columns` columns.
+  int strips, strip_spacing, columns;
+  int warps, warps_across;
+};
+
+class TensorResults {
+ public:
+  /// The shared memory that `write` needs, and that `finish` does.
+  static int64_t staging_bytes(const WarpShares& shares);
+  static int64_t finishing_bytes(const Tiling& tiling, const Grid& grid, const WarpShares& shares);
+
+  /// The place of one warp.
+  struct Seat {
+    Value warp;
+    Value first_row, first_column;
+    Value rank_in_column;  ///< Among the warps that have the same columns.
+  };
+
+  TensorResults(const Tiling& tiling, const Grid& grid, const WarpShares& shares, const Seat& seat,
+                const Region& staging);
+
+  /// Asks early for what the store stage will read of the tile, which takes no registers.
+  void prefetch(const Block& block) const;
+  /// `sums` are in the order of `multiply_in_warp`.
+  void write(const Block& block, const Values& sums) const;
+  /// After the block's last tile, if there is a side reduction. `synchronise` is a barrier for the
+  /// warps that hold sums.
+  void finish(const Region& memory, const std::function<void()>& synchronise) const;
+
+ private:
+  /// What a warp stages at once.
+  struct Patch {
+    Patch(const Tiling& tiling, const Grid& grid, const WarpShares& shares);
+
+    int rows_at_once() const;
+
+    Lanes lanes;
+    int columns, rows;
+  };
+
+  Value staged(Value row, Value column) const;
+  void stage(const Values& sums, int strip, int top, int left) const;
+  Values unstage(Value row) const;
+
+  const Tiling& tiling_;
+  const Grid& grid_;
+  WarpShares shares_;
+  Seat seat_;
+  Region staging_;
+  Patch patch_;
+  Value lane_, own_row_, own_column_;  ///< The last two are within a patch.
+  std::vector<Tally> tallies_;         ///< For each patch across.
+};
+
+}  // namespace ferry::core::gpu

@@ -1,0 +1,315 @@
+#include "backends/gpu/gemm/methods.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "backends/gpu/conv/depthwise.hpp"
+#include "backends/gpu/elementwise/streaming.hpp"
+#include "backends/gpu/gemm/mma_gemm.hpp"
+#include "backends/gpu/gemm/simt_gemm.hpp"
+#include "backends/gpu/gemm/tma_gemm.hpp"
+#include "base/arithmetic.hpp"
+#include "base/format.hpp"
+
+namespace ferry::core::gpu {
+namespace {
+
+constexpr PlainShape plain_shapes[] = {
+    {{128, 128, 8}, 8, 8}, {{128, 64, 16}, 8, 8}, {{64, 64, 16}, 8, 4},
+    {{128, 32, 16}, 8, 4}, {{32, 32, 16}, 4, 4},
+};
+
+constexpr auto warp = TensorCores::warp;
+constexpr auto warpgroup = TensorCores::warpgroup;
+
+// clang-format off
+constexpr TensorShape tensor_shapes[] = {
+    // cores    rows  columns  bytes  down  across  slots
+    {warp,      128,  128,     128,   2,    2,      3},
+    {warp,      128,  128,     64,    2,    2,      4},
+    {warp,      128,  64,      128,   2,    2,      3},
+    {warp,      128,  64,      64,    2,    2,      4},
+    {warp,      64,   128,     128,   2,    2,      3},
+    {warp,      64,   64,      128,   2,    2,      3},
+    {warp,      128,  32,      128,   4,    1,      3},
+    {warp,      128,  16,      128,   4,    1,      3},
+    {warp,      32,   32,      128,   2,    2,      3},
+    {warpgroup, 128,  256,     128,   2,    1,      4},
+    {warpgroup, 256,  128,     128,   2,    1,      4},
+    {warpgroup, 128,  128,     128,   2,    1,      3},
+    {warpgroup, 128,  128,     64,    2,    1,      4},
+    {warpgroup, 256,  64,      128,   2,    1,      2},
+    {warpgroup, 128,  64,      128,   1,    1,      3},
+    {warpgroup, 64,   256,     128,   1,    2,      2},
+    {warpgroup, 64,   128,     128,   1,    1,      3},
+};
+
+constexpr HopperShape hopper_shapes[] = {
+    // rows, columns, depth   down  teams
+    {{128, 256, 64},  2, 1},
+    {{256, 128, 64},  2, 1},
+    {{128, 128, 64},  1, 2},
+    {{64,  256, 64},  1, 2},
+    {{256, 64,  64},  1, 2},
+    {{64,  192, 64},  1, 2},
+    {{64,  128, 64},  1, 3},
+    {{128, 64,  64},  1, 3},
+    {{128, 32,  64},  1, 3},
+    {{64,  64,  64},  1, 1},
+    {{64,  32,  64},  1, 1},
+};
+
+constexpr StencilShape stencil_shapes[] = {{4, 2, 4}, {4, 1, 8}, {2, 4, 8}, {2, 2, 8}, {8, 1, 2}, {4, 1, 4}};
+// clang-format on
+
+/// Where tensor cores are emulated, one small shape is there for the tests to run.
+constexpr TensorShape emulated_shape = {warp, 32, 32, 64, 1, 2, 3};
+
+// Figures of an H100, for each multiprocessor and cycle.
+constexpr double launch_cycles = 4000;
+constexpr double latency_cycles = 1000;
+constexpr double memory_bytes = 13;
+/// From the shared cache: what one multiprocessor alone asks for, and what several ask for
+/// together.
+constexpr double lone_cache_bytes = 17, cache_bytes = 55;
+constexpr double instructions = 128;
+
+/// What one block of a tiled kernel costs.
+struct BlockCost {
+  int64_t resident;    ///< How many fit on a multiprocessor at once.
+  double step_cycles;  ///< With the multiprocessor to itself, and nothing to wait for.
+  double
+      waiting_cycles;  ///< What a step takes at the least; zero if the block stays for many tiles.
+  bool hides_writing;  ///< Behind another tile's steps.
+  /// The shares of the left and the right tile that a step has to fetch.
+  double left_share = 1, right_share = 1;
+};
+
+/// Nearly the largest, but never blind to the others.
+double overlapped(std::initializer_list<double> cycles) {
+  double sum = 0;
+  for (const double one : cycles) sum += std::pow(one, 3);
+  return std::cbrt(sum);
+}
+
+double bytes_of(const Mapping& mapping) {
+  int64_t bytes = 0;
+  for (const Operand& operand : mapping.operands) bytes += operand.distinct_bytes();
+  return static_cast<double>(bytes);
+}
+
+class Lister {
+ public:
+  Lister(const GpuTraits& traits, const Product& product)
+      : traits_(traits),
+        product_(product),
+        results_(static_cast<double>(product.size(Role::batch) * product.size(Role::row) *
+                                     product.size(Role::column))) {}
+
+  std::vector<ProductMethod> list() {
+    const double products = results_ * static_cast<double>(product_.size(Role::depth));
+    methods_.push_back(
+        {"direct-split", "direct",
+         5 * products / (instructions * traits_.multiprocessors) + latency_cycles +
+             results_ * size_of(product_.dtype) / (memory_bytes * traits_.multiprocessors),
+         [](Assembly& assembly, const Product& product, SideReducer*) {
+           add_direct_product(assembly, product, true);
+         }});
+    if (products == 0) return methods_;
+    if (suits_stencil(product_)) {
+      for (const StencilShape& shape : stencil_shapes) offer(shape);
+      return with_side_passes();
+    }
+    for (const PlainShape& shape : plain_shapes) offer(shape);
+    if (product_.dtype == DType::f64) return methods_;
+    for (const HopperShape& shape : hopper_shapes) {
+      for (const bool shares_taps : {false, true}) {
+        if (traits_.has_hopper_driver) offer(shape, shares_taps);
+      }
+    }
+    for (const TensorShape& shape : tensor_shapes) {
+      const bool exists = shape.cores == warp
+                              ? traits_.compute_capability >= 80
+                              : traits_.compute_capability == 90 && size_of(product_.dtype) == 2;
+      if (exists && shape.slots * shape.slot_bytes() <= traits_.shared_bytes) offer(shape);
+    }
+    if (traits_.is_really_cpu) {
+      offer(emulated_shape);
+      methods_.back().estimate = std::numeric_limits<double>::infinity();
+    }
+    return with_side_passes();
+  }
+
+ private:
+  /// Adds the cost of a side reduction to the methods that leave it to a pass of its own.
+  std::vector<ProductMethod> with_side_passes() {
+    for (ProductMethod& method : methods_) {
+      if (product_.store.side_elements == nullptr || method.gathers_side) continue;
+      method.estimate +=
+          copy_estimate(traits_, static_cast<int64_t>(results_) * size_of(product_.dtype) / 2);
+    }
+    return methods_;
+  }
+
+  void offer(const StencilShape& shape) {
+    methods_.push_back(
+        {.name = fmt::format("stencil-{}x{}x{}", shape.channels, shape.rows, shape.columns),
+         .family = "stencil",
+         .estimate = methods_[0].estimate / 2,
+         .add = [shape](Assembly& assembly, const Product& product,
+                        SideReducer* side) { add_stencil(assembly, product, shape, side); },
+         .is_versatile = false,
+         .gathers_side = product_.side_role == Role::batch && product_.size(Role::column) == 1});
+  }
+
+  void offer(const HopperShape& shape, bool shares_taps) {
+    const std::optional<HopperPlan> plan = HopperPlan::of(product_, shape, shares_taps, traits_);
+    if (!plan) return;
+    const Tile& tile = shape.tile;
+    // Narrow tiles wait for shared memory rather than for the tensor cores.
+    const double step = tile.rows * (std::max(tile.columns, 64) + 32.0) * tile.depth / 1900;
+    offer({.name = fmt::format("tma-{}x{}x{}{}", tile.rows, tile.columns, tile.depth,
+                               shares_taps ? "-shared" : ""),
+           .family = "tma",
+           .is_versatile = false,
+           .gathers_side = true},
+          plan->product, tile,
+          {1, step, 0, shape.teams > 1, shares_taps ? 1.0 / plan->taps->count : 1,
+           plan->keeps_columns ? 0.0 : 1.0},
+          !shares_taps,
+          [shape, shares_taps](Assembly& assembly, const Product& product, int64_t splits,
+                               SideReducer* side) {
+            add_hopper_tiles(assembly, product, shape, shares_taps, splits, side);
+          });
+  }
+
+  /// The loads that a block makes for one step.
+  int pieces(const Tile& tile, int most_lanes) const {
+    return tile.rows * tile.depth / FactorOrder(product_, Role::row, most_lanes).lanes.width +
+           tile.columns * tile.depth / FactorOrder(product_, Role::column, most_lanes).lanes.width;
+  }
+
+  void offer(const PlainShape& shape) {
+    const Tile& tile = shape.tile;
+    const int own = shape.thread_rows * shape.thread_columns;
+    const double per_thread = (own + 2.0 * (shape.thread_rows + shape.thread_columns)) * tile.depth;
+    const double step = (per_thread * shape.threads() + 12.0 * pieces(tile, 4)) / instructions;
+    offer({.name = fmt::format("plain-{}x{}x{}", tile.rows, tile.columns, tile.depth),
+           .family = "plain",
+           .is_versatile = is_versatile(tile)},
+          product_, tile,
+          {65536 / (shape.threads() * (own + 64)), step,
+           std::max(latency_cycles / 2, 1.5 * per_thread), true},
+          true, [shape](Assembly& assembly, const Product& product, int64_t splits, SideReducer*) {
+            add_plain_tiles(assembly, product, shape, splits);
+          });
+  }
+
+  void offer(const TensorShape& shape) {
+    const Tile tile = shape.tile(product_.dtype);
+    const int loads = pieces(tile, 16 / size_of(product_.dtype));
+    // A thread keeps the place of each of its loads in registers.
+    const int registers =
+        tile.rows * tile.columns / shape.threads() + 3 * loads / shape.threads() + 40;
+    if (registers > 255) return;
+    const double rate = shape.cores == warp ? 2000 : 2900;
+    const double step =
+        std::max(tile.rows * tile.columns * shape.depth_bytes / rate, 24.0 * loads / instructions);
+    const int64_t slots = std::min<int64_t>(shape.slots, Tiling(product_, tile, 1).steps_per_split);
+    const int64_t resident =
+        std::min<int64_t>(traits_.shared_bytes / (slots * shape.slot_bytes() + 1024),
+                          65536 / (shape.threads() * registers));
+    offer({.name = fmt::format("{}-{}x{}x{}", shape.cores == warp ? "mma" : "wgmma", tile.rows,
+                               tile.columns, tile.depth),
+           .family = "mma",
+           .rounds_to_tf32 = product_.dtype == DType::f32,
+           .is_versatile = is_versatile(tile),
+           .gathers_side = true},
+          product_, tile,
+          {std::max<int64_t>(resident, 1), step, latency_cycles / (shape.slots - 1), resident > 1},
+          true,
+          [shape](Assembly& assembly, const Product& product, int64_t splits, SideReducer* side) {
+            add_tensor_tiles(assembly, product, shape, splits, side);
+          });
+  }
+
+  bool is_versatile(const Tile& tile) const {
+    return traits_.is_really_cpu || (tile.rows == 64 && tile.columns == 64);
+  }
+
+  /// Offers the tiling whole, and if it `may_split`, split so as to fill the GPU once or twice
+  /// over.
+  template <class Add>
+  void offer(const ProductMethod& like, const Product& product, const Tile& tile,
+             const BlockCost& cost, bool may_split, const Add& add) {
+    const Tiling whole(product, tile, 1);
+    const int64_t places = traits_.multiprocessors * std::min<int64_t>(cost.resident, 8);
+    std::set<int64_t> choices = {1};
+    for (const int64_t blocks : {places / 2, places, 2 * places, 3 * places}) {
+      const int64_t wanted = std::min(blocks / whole.tiles(), whole.steps_per_split / 4);
+      if (wanted > 1 && may_split && !traits_.is_really_cpu)
+        choices.insert(Tiling(product, tile, wanted).splits);
+    }
+    if (traits_.is_really_cpu && whole.steps_per_split >= 8 && whole.tiles() < places)
+      choices = {2};
+    for (const int64_t splits : choices) {
+      ProductMethod& method = methods_.emplace_back(like);
+      if (splits > 1) method.name += fmt::format("-split{}", splits);
+      method.estimate = estimate(Tiling(product, tile, splits), cost);
+      method.add = [add, splits](Assembly& assembly, const Product& given, SideReducer* side) {
+        add(assembly, given, splits, side);
+      };
+      method.gathers_side = like.gathers_side && splits == 1 && product.side_role == Role::column;
+    }
+  }
+
+  double estimate(const Tiling& tiling, const BlockCost& cost) const {
+    const Tile& tile = tiling.tile;
+    const auto tiles = static_cast<double>(ceil_div(tiling.tiles(), traits_.multiprocessors));
+    const auto steps = static_cast<double>(tiling.steps_per_split);
+    const auto fetching = [&](Role role, int outers, int64_t sharers) {
+      return std::min<int64_t>(outers, product_.size(role)) *
+             std::min<int64_t>(tile.depth, product_.size(Role::depth)) * size_of(product_.dtype) /
+             std::min(cache_bytes, lone_cache_bytes * sharers);
+    };
+    const double step =
+        overlapped({cost.step_cycles,
+                    cost.left_share * fetching(Role::row, tile.rows, tiling.column_tiles) +
+                        cost.right_share * fetching(Role::column, tile.columns, tiling.row_tiles)});
+    const double stored =
+        bytes_of(product_.store) / product_.store.operands.back().shape().elements();
+    const double writing =
+        std::min<int64_t>(tile.rows, product_.size(Role::row)) *
+        (tile.columns * 0.08 + std::min<int64_t>(tile.columns, product_.size(Role::column)) *
+                                   (tiling.splits > 1 ? 2 : stored) / memory_bytes / 2);
+    const double busy = cost.hides_writing ? (tiles - 1) * overlapped({steps * step, writing}) +
+                                                 steps * step + writing
+                                           : tiles * (steps * step + writing);
+    const double starts = cost.waiting_cycles > 0 ? std::ceil(tiles / cost.resident) : 1;
+    const double waiting = starts * (steps * cost.waiting_cycles + 2 * latency_cycles);
+    const double moving = (bytes_of(product_.left) + bytes_of(product_.right) + stored * results_) /
+                          (memory_bytes * traits_.multiprocessors);
+    const double summing = launch_cycles / 2 + results_ * tiling.splits * 4 /
+                                                   (lone_cache_bytes * traits_.multiprocessors);
+    return overlapped({busy, waiting, moving}) + (tiling.splits > 1 ? summing : 0);
+  }
+
+  const GpuTraits& traits_;
+  const Product& product_;
+  double results_;
+  std::vector<ProductMethod> methods_;
+};
+
+}  // namespace
+
+std::vector<ProductMethod> product_methods(const GpuTraits& traits, const Product& product) {
+  return Lister(traits, product).list();
+}
+
+double copy_estimate(const GpuTraits& traits, int64_t bytes) {
+  return launch_cycles + 2.0 * bytes / (memory_bytes * traits.multiprocessors);
+}
+
+}  // namespace ferry::core::gpu

@@ -1,0 +1,164 @@
+#include "backends/gpu/gemm/mma_gemm.hpp"
+
+#include <algorithm>
+
+#include "backends/gpu/gemm/epilogue.hpp"
+#include "backends/gpu/gemm/swizzled_operand.hpp"
+
+namespace ferry::core::gpu {
+namespace {
+
+WarpShares shares_of(const TensorShape& shape) {
+  const int spacing = shape.cores == TensorCores::warpgroup ? warpgroup_rows : 16;
+  return {shape.rows / shape.down / spacing, spacing, shape.columns / shape.across,
+          shape.threads() / warp_threads, shape.across};
+}
+
+/// With slots to spare, one step's products may still be running during the next.
+bool overlaps(const TensorShape& shape) {
+  return shape.cores == TensorCores::warpgroup && shape.slots > 3;
+}
+
+/// How many steps the copies are ahead of the products.
+int lead_of(const TensorShape& shape) { return shape.slots - (overlaps(shape) ? 2 : 1); }
+
+bool fits_at_once(const Tiling& tiling, const TensorShape& shape) {
+  return (Kernel::current().options().specialised || tiling.steps_per_split == 1) &&
+         tiling.steps_per_split <= lead_of(shape);
+}
+
+/// The sums of one tile.
+class TileProduct {
+ public:
+  TileProduct(const Block& block, const TensorShape& shape, const Region& memory, Value first_row,
+              Value first_column)
+      : shape_(shape),
+        block_(block),
+        by_warpgroups_(shape.cores == TensorCores::warpgroup),
+        own_rows_(shape.rows / shape.down),
+        own_columns_(shape.columns / shape.across),
+        strips_(shares_of(shape).strips),
+        overlaps_(overlaps(shape)),
+        lead_(lead_of(shape)),
+        fits_at_once_(fits_at_once(block.tiling, shape)),
+        left_(block_, Role::row, shape.threads(), memory, shape.slot_bytes()),
+        right_(block_, Role::column, shape.threads(),
+               {memory.buffer, memory.start + shape.rows * shape.depth_bytes}, shape.slot_bytes()),
+        sums_(Values(static_cast<size_t>(strips_ * own_columns_ / 2), convert(0, Type::f32))),
+        first_row_(first_row),
+        first_column_(first_column) {}
+
+  Values sums() const {
+    for (int step = 0; step < lead_; ++step) {
+      if (!fits_at_once_ || step < block_.tiling.steps_per_split) {
+        const LaneValues from_left = left_.start(step, step);
+        right_.finish(right_.start(step, step), step);
+        left_.finish(from_left, step);
+      }
+      commit_copies();
+    }
+    loop(0, block_.steps, 1, [&](Value step) {
+      const Value slot = convert(step, Type::i32) % shape_.slots;
+      const Value free_slot = convert(step + lead_, Type::i32) % shape_.slots;
+      wait_for_copies(lead_ - 1);
+      if (by_warpgroups_) publish_to_warpgroups();
+      barrier();
+      if (by_warpgroups_) multiply_by_warpgroups(slot);
+      const LaneValues from_left =
+          fits_at_once_ ? LaneValues() : left_.start(step + lead_, free_slot);
+      const LaneValues from_right =
+          fits_at_once_ ? LaneValues() : right_.start(step + lead_, free_slot);
+      commit_copies();
+      if (!by_warpgroups_) multiply_by_warps(slot);
+      left_.finish(from_left, free_slot);
+      right_.finish(from_right, free_slot);
+      if (by_warpgroups_) wait_for_warpgroup_products(overlaps_ ? 1 : 0);
+    });
+    if (overlaps_) wait_for_warpgroup_products(0);
+    wait_for_copies(0);
+    barrier();
+    return sums_.get();
+  }
+
+ private:
+  int slabs() const { return shape_.depth_bytes / slab_bytes; }
+
+  void multiply_by_warps(Value slot) const {
+    for (int slab = 0; slab < slabs(); ++slab) {
+      const Values rows = left_.fragments(slot, slab, first_row_, own_rows_);
+      multiply_in_warp(sums_, rows, right_.fragments(slot, slab, first_column_, own_columns_),
+                       block_.tiling.product.dtype);
+    }
+  }
+
+  void multiply_by_warpgroups(Value slot) const {
+    const Values registers = sums_.registers();
+    const int per_strip = own_columns_ / 2;
+    begin_warpgroup_products();
+    for (int slab = 0; slab < slabs(); ++slab) {
+      for (int strip = 0; strip < strips_; ++strip) {
+        const auto first = registers.begin() + strip * per_strip;
+        multiply_in_warpgroup(Values(first, first + per_strip),
+                              left_.matrix(slot, slab, first_row_ + strip * warpgroup_rows),
+                              right_.matrix(slot, slab, first_column_),
+                              block_.tiling.product.dtype);
+      }
+    }
+    commit_warpgroup_products();
+  }
+
+  const TensorShape& shape_;
+  const Block& block_;
+  bool by_warpgroups_;
+  int own_rows_, own_columns_, strips_;
+  bool overlaps_;
+  int lead_;
+  bool fits_at_once_;
+  SwizzledFactor left_, right_;
+  Variables sums_;
+  Value first_row_, first_column_;
+};
+
+void print_kernel(const Tiling& tiling, const TensorShape& shape, const Grid& grid) {
+  const WarpShares shares = shares_of(shape);
+  // The factors, the results on their way out, and the side reduction take turns in it.
+  const Region memory = Kernel::current().allocate_shared(std::max(
+      {(fits_at_once(tiling, shape) ? tiling.steps_per_split : shape.slots) * shape.slot_bytes(),
+       TensorResults::staging_bytes(shares),
+       TensorResults::finishing_bytes(tiling, grid, shares)}));
+  const int warps_in_owner = shape.cores == TensorCores::warpgroup ? 4 : 1;
+  const Value warp = thread_index() / warp_threads;
+  const Value owner = warp / warps_in_owner;
+  const Value first_row = owner / shape.across * (shape.rows / shape.down);
+  const Value first_column = owner % shape.across * shares.columns;
+  const TensorResults results(tiling, grid, shares,
+                              {warp, first_row + warp % warps_in_owner * 16, first_column,
+                               owner / shape.across * warps_in_owner + warp % warps_in_owner},
+                              memory);
+  const auto do_tile = [&](Value number) {
+    const Block block(tiling, number);
+    results.prefetch(block);
+    results.write(block, TileProduct(block, shape, memory, first_row, first_column).sums());
+  };
+  if (grid.side == nullptr) return do_tile(block_index());
+  loop(block_index(), size(tiling.tiles()), size(grid.blocks), [&](Value number) {
+    do_tile(number);
+    barrier();
+  });
+  results.finish(memory, barrier);
+}
+
+}  // namespace
+
+void add_tensor_tiles(Assembly& assembly, const Product& product, const TensorShape& shape,
+                      int64_t splits, SideReducer* side) {
+  const Tiling tiling(product, shape.tile(product.dtype), splits);
+  // Whether one, two, three, four or six fit on a multiprocessor at once, these come in full waves.
+  const int64_t blocks = side != nullptr
+                             ? tiling.blocks_in_columns(12 * assembly.traits().multiprocessors)
+                             : tiling.tiles();
+  add_tiled_kernels(assembly, tiling, Grid(tiling, blocks, side), "tensor_tiles", shape.threads(),
+                    [&](const Grid& grid) { print_kernel(tiling, shape, grid); });
+}
+
+}  // namespace ferry::core::gpu

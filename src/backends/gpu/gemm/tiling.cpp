@@ -1,0 +1,208 @@
+#include "backends/gpu/gemm/tiling.hpp"
+
+#include <algorithm>
+
+#include "backends/gpu/codegen/elements.hpp"
+#include "backends/gpu/elementwise/streaming.hpp"
+#include "backends/gpu/language/warp.hpp"
+#include "base/arithmetic.hpp"
+
+namespace ferry::core::gpu {
+namespace {
+
+Lanes lanes_of(const Product& product, const Mapping& mapping, Role role, int most) {
+  const int loop = product.loops_of(role).back();
+  return {loop, std::min(most, mapping.natural_width(loop, product.loops[loop].size))};
+}
+
+}  // namespace
+
+Tiling::Tiling(const Product& product, Tile tile, int64_t wanted_splits)
+    : product(product),
+      tile(tile),
+      row_tiles(ceil_div(product.size(Role::row), tile.rows)),
+      column_tiles(ceil_div(product.size(Role::column), tile.columns)) {
+  const int64_t steps = ceil_div(product.size(Role::depth), tile.depth);
+  steps_per_split = ceil_div(steps, wanted_splits);
+  splits = ceil_div(steps, steps_per_split);
+}
+
+Lanes Tiling::result_lanes(int most) const {
+  return lanes_of(product, product.store, Role::column, most);
+}
+
+FactorOrder::FactorOrder(const Product& product, Role role, int most_lanes)
+    : mapping(role == Role::row ? product.left : product.right),
+      along_depth(mapping.pace(product.loops_of(Role::depth).back()) <=
+                  mapping.pace(product.loops_of(role).back())),
+      lanes(lanes_of(product, mapping, along_depth ? Role::depth : role, most_lanes)) {}
+
+int64_t Tiling::blocks_in_columns(int64_t most) const {
+  return std::max<int64_t>(1, std::min(tiles(), most) / column_tiles) * column_tiles;
+}
+
+Grid::Grid(const Tiling& tiling, int64_t blocks, SideReducer* side) : blocks(blocks), side(side) {
+  if (side != nullptr) first_side_row = side->reserve(blocks / tiling.column_tiles);
+}
+
+void add_tiled_kernels(Assembly& assembly, const Tiling& tiling, Grid grid, const char* name,
+                       int threads, const std::function<void(const Grid&)>& body) {
+  const Product& product = tiling.product;
+  if (tiling.splits > 1) {
+    const int64_t results =
+        product.size(Role::batch) * product.size(Role::row) * product.size(Role::column);
+    grid.partials =
+        assembly.scratch(tiling.splits * results * size_of(compute_type(product.dtype)));
+  }
+  assembly.add_kernel(name, grid.blocks, threads, [&] { body(grid); });
+  if (grid.partials) add_partial_sums(assembly, product, *grid.partials, tiling.splits);
+}
+
+RoleIndex::RoleIndex(const Product& product, Role role, int64_t tile, int64_t tiles)
+    : product_(product),
+      loops_(product.loops_of(role)),
+      size_(gpu::size(product.size(role))),
+      can_overrun_(!Kernel::current().options().specialised ||
+                   product.size(role) % (tile * tiles) != 0),
+      separates_(loops_.size() == 1 || product.loops[loops_.back()].size % tile == 0) {
+  for (const int loop : loops_) loop_sizes_.push_back(gpu::size(product.loops[loop].size));
+}
+
+Position RoleIndex::travel(const StageCode& code, Value index) const {
+  Position position = code.travel(loops_, unravel(index, loop_sizes_));
+  // A form that steps evenly through all the loops has no need of the divisions.
+  const Position even = travel_within(code, index);
+  for (size_t form = 0; form < position.forms.size(); ++form) {
+    const std::vector<int64_t>& steps = code.mapping().forms[form].steps;
+    const auto breaks = [&](int outer, int inner) {
+      return steps[outer] != steps[inner] * product_.loops[inner].size;
+    };
+    if (std::adjacent_find(loops_.begin(), loops_.end(), breaks) == loops_.end()) {
+      position.forms[form] = even.forms[form];
+    }
+  }
+  return position;
+}
+
+Block::Block(const Tiling& tiling, Value number)
+    : tiling(tiling),
+      batches(tiling.product, Role::batch, 1),
+      rows(tiling.product, Role::row, tiling.tile.rows),
+      columns(tiling.product, Role::column, tiling.tile.columns),
+      depths(tiling.product, Role::depth, tiling.tile.depth, tiling.steps_per_split),
+      steps(size(tiling.steps_per_split)) {
+  // Blocks that run together share rows, which are the larger factor as a rule.
+  const Values place = unravel(number, {1, size(tiling.splits), batches.size(),
+                                        size(tiling.row_tiles), size(tiling.column_tiles)});
+  split = place[1];
+  batch = place[2];
+  first_row = place[3] * tiling.tile.rows;
+  first_column = place[4] * tiling.tile.columns;
+  first_depth = split * steps * tiling.tile.depth;
+}
+
+FactorReader::FactorReader(const Block& block, Role role, int threads, int most_lanes)
+    : block_(block),
+      order_(block.tiling.product, role, most_lanes),
+      code_(order_.mapping, order_.lanes) {
+  const Tile& tile = block.tiling.tile;
+  const int outers = role == Role::row ? tile.rows : tile.columns;
+  const int per_line = (runs_along_depth() ? tile.depth : outers) / width();
+  const int lines = runs_along_depth() ? outers : tile.depth;
+  const RoleIndex& outer_index = role == Role::row ? block.rows : block.columns;
+  const Position origin = code_.origin() + block.batches.travel(code_, block.batch);
+  const Value thread = thread_index();
+  // Where a line's pieces divide the block, a thread keeps its place in every line, and the
+  // compiler has that much less to work out.
+  const bool keeps_place = threads % per_line == 0;
+  const Value first_line = thread / per_line;
+  const Value first_place = thread % per_line * width();
+  for (int first = 0; first < lines * per_line; first += threads) {
+    const Value line = keeps_place ? first_line + first / per_line : (thread + first) / per_line;
+    const Value place = keeps_place ? first_place : (thread + first) % per_line * width();
+    const Piece piece{runs_along_depth() ? line : place, runs_along_depth() ? place : line,
+                      first + threads <= lines * per_line ? Value(true) : line < lines,
+                      keeps_place ? first / per_line : -1};
+    const Value outer = (role == Role::row ? block.first_row : block.first_column) + piece.outer;
+    Position position = origin + outer_index.travel(code_, outer);
+    if (block.depths.travel_separates())
+      position = position + block.depths.travel_within(code_, piece.depth);
+    pieces_.push_back(piece);
+    fixed_.push_back({position, piece.is_in_tile & outer_index.contains(outer)});
+  }
+}
+
+std::vector<FactorReader::Source> FactorReader::sources(Value step) const {
+  const RoleIndex& depths = block_.depths;
+  const Value first = block_.first_depth + step * block_.tiling.tile.depth;
+  const Value exists = step < block_.steps;
+  const Position shared = depths.travel_separates() ? depths.travel(code_, first) : Position();
+  std::vector<Source> result;
+  for (size_t i = 0; i < pieces_.size(); ++i) {
+    const Value depth = first + pieces_[i].depth;
+    result.push_back(
+        {fixed_[i].position + (depths.travel_separates() ? shared : depths.travel(code_, depth)),
+         exists & fixed_[i].guard & depths.contains(depth)});
+  }
+  return result;
+}
+
+ResultWriter::ResultWriter(const Block& block, Lanes lanes, std::optional<Region> partials)
+    : block_(block),
+      code_(block.tiling.product.store, lanes),
+      partials_(partials),
+      origin_(code_.origin() + block.batches.travel(code_, block.batch)) {}
+
+ResultWriter::Line ResultWriter::row(Value within_tile) const {
+  const Value index = block_.first_row + within_tile;
+  return {index, block_.rows.contains(index), origin_ + block_.rows.travel(code_, index)};
+}
+
+ResultWriter::Line ResultWriter::column(Value within_tile) const {
+  const Value index = block_.first_column + within_tile;
+  return {index, block_.columns.contains(index), block_.columns.travel(code_, index)};
+}
+
+StageCode::Fetched ResultWriter::fetch_column(const Line& column) const {
+  const auto is_limited = [&](int loop) { return code_.mapping().limits_move_with(loop); };
+  if (partials_ || std::ranges::any_of(block_.tiling.product.loops_of(Role::column), is_limited))
+    return {};
+  return code_.fetch_still(origin_ + column.position, column.exists,
+                           block_.tiling.product.loops_of(Role::row));
+}
+
+StageCode::Fetched ResultWriter::fetch(const Line& row, const Line& column,
+                                       const StageCode::Fetched& of_column) const {
+  if (partials_) return {};
+  const Position position = row.position + column.position;
+  return code_.fetch(position, code_.is_inside(position, row.exists & column.exists), of_column);
+}
+
+void ResultWriter::prefetch(const Line& row, const Line& column) const {
+  const Mapping& mapping = code_.mapping();
+  const Position position = row.position + column.position;
+  for (size_t input = 0; !partials_ && input < mapping.inputs; ++input) {
+    const Operand& operand = mapping.operands[input];
+    if (operand.counts || distinct_elements(operand.layout) < operand.shape().elements()) continue;
+    gpu::prefetch({{mapping.first_buffer + static_cast<int>(input)},
+                   position.forms[input],
+                   size_of(operand.dtype)},
+                  code_.is_inside(position, row.exists & column.exists));
+  }
+}
+
+LaneValues ResultWriter::write(const Line& row, const Line& column,
+                               const StageCode::Fetched& fetched, const Values& values) const {
+  const Value guard = row.exists & column.exists;
+  if (!partials_) {
+    const Position position = row.position + column.position;
+    return code_.write_fetched(position, code_.is_inside(position, guard), fetched, {values});
+  }
+  const Value matrix = block_.split * block_.batches.size() + block_.batch;
+  store_elements(*partials_,
+                 (matrix * block_.rows.size() + row.index) * block_.columns.size() + column.index,
+                 compute_type(block_.tiling.product.dtype), values, guard);
+  return {};
+}
+
+}  // namespace ferry::core::gpu

@@ -1,0 +1,156 @@
+#include "backends/gpu/indexing/indexing.hpp"
+
+#include <bit>
+
+#include "backends/gpu/codegen/elements.hpp"
+#include "backends/gpu/reduce/accumulator.hpp"
+
+namespace ferry::core::gpu {
+namespace {
+
+/// The stages of a LineWork, as one thread sees them: along its own line.
+class Line {
+ public:
+  /// `item` counts over [outer, `count`, inner].
+  Line(const std::vector<Mapping>& stages, const Shape& shape, int64_t count, Value item)
+      : length(size(shape[1])), indices_(unravel(item, {1, size(count), size(shape[2])})) {
+    for (const Mapping& stage : stages) stages_.emplace_back(stage, Lanes());
+    along = indices_[1];
+  }
+
+  Value value(Value at, Value guard = true) const { return read(stages_[0], at, guard); }
+  Value position(Value at, Value guard = true) const { return read(stages_[1], at, guard); }
+  void write(Value at, Value result) const {
+    stages_.back().write(place(stages_.back(), at), true, {{result}});
+  }
+
+  Value length, along;
+
+ private:
+  Position place(const StageCode& code, Value at) const {
+    return code.at({indices_[0], at, indices_[2]});
+  }
+  Value read(const StageCode& code, Value at, Value guard) const {
+    return code.evaluate_or_zero(place(code, at), guard)[0];
+  }
+
+  Values indices_;
+  std::vector<StageCode> stages_;
+};
+
+/// How many from the start of a range of `count` satisfy `holds`, which is true for some first part
+/// of it. `count` is below 2^`bits`.
+Value count_leading(Value count, Value bits, const std::function<Value(Value at)>& holds) {
+  const Variable found(convert(0, count.type));
+  loop(0, bits, 1, [&](Value round) {
+    const Value tried = found.get() + (convert(1, count.type) << (bits - 1 - round));
+    when(tried <= count, [&] { found.set(select(holds(tried - 1), tried, found.get())); });
+  });
+  return found.get();
+}
+
+Value bits_for(int64_t count) { return size(std::bit_width(static_cast<uint64_t>(count))); }
+
+void gather(const Line& line) {
+  const Value at = line.position(line.along);
+  line.write(line.along, line.value(convert(at, line.length.type), is_within(at, line.length)));
+}
+
+void reduce_segment(const Line& line, const Accumulator& accumulator, int64_t length) {
+  const Value bits = bits_for(length);
+  const Value first =
+      count_leading(line.length, bits, [&](Value at) { return line.position(at) < line.along; });
+  const Value last =
+      count_leading(line.length, bits, [&](Value at) { return line.position(at) <= line.along; });
+  // In runs, or the rounding errors of a long segment would pile up.
+  constexpr int run = 1024;
+  const Variables total(accumulator.empty());
+  loop(first, last, run, [&](Value start) {
+    const Variables part(accumulator.empty());
+    loop(start, select(start + run < last, start + run, last), 1,
+         [&](Value at) { part.set(accumulator.merged(part.get(), {line.value(at)})); });
+    total.set(accumulator.merged(total.get(), part.get()));
+  });
+  line.write(line.along, select(first < last, total.get()[0], 0));
+}
+
+void sum_up(const Line& line, Type type) {
+  const Variable total(convert(0, type));
+  loop(0, line.length, 1, [&](Value at) {
+    total.set(total.get() + line.value(at));
+    line.write(at, total.get());
+  });
+}
+
+/// A merge sort in which each element finds its own place, by searching the run that its own is
+/// merged with. Every pass is the same kernel, between two scratch buffers of positions.
+void add_sort(Assembly& assembly, const std::vector<Mapping>& stages, const Shape& shape,
+              bool descending) {
+  const int64_t items = shape.elements();
+  const Region buffer = shape[1] > 2 ? assembly.scratch(2 * items * 8) : Region();
+  for (int64_t run = 1, pass = 0; run == 1 || run < shape[1]; run *= 2, ++pass) {
+    assembly.add_kernel_over("merge_runs", items, [&](Value item) {
+      const Line line(stages, shape, shape[1], item);
+      // As arguments even in a specialised kernel, so that the passes share one.
+      const auto varying = [&](int64_t number) {
+        return Kernel::current().argument(convert(number, line.length.type));
+      };
+      const Value width = varying(run);
+      const Value spacing = size(shape[2]);
+      const Value from = varying(pass % 2 * items) + item - line.along * spacing;
+      const auto origin_of = [&](Value at) {
+        return pass == 0 ? at
+                         : convert(load({buffer, from + at * spacing, 8}, Type::i64, 1)[0],
+                                   line.length.type);
+      };
+      const Value origin = origin_of(line.along);
+      const Value own = line.value(origin);
+      const Value is_second = (line.along & width) != 0;
+      const Value other = (line.along ^ width) & -width;
+      const Value left = line.length - other;
+      const Value ahead =
+          count_leading(select(left < width, left, width), varying(pass + 1), [&](Value at) {
+            const Value theirs = line.value(origin_of(other + at));
+            const auto precedes = [&](const Value& a, const Value& b) {
+              const Value& low = descending ? b : a;
+              const Value& high = descending ? a : b;
+              return (low < high) | (is_nan(high) & !is_nan(low));
+            };
+            return select(is_second, !precedes(own, theirs), precedes(theirs, own));
+          });
+      const Value place = select(is_second, line.along - width, line.along) + ahead;
+      if (2 * run >= shape[1]) return line.write(place, origin);
+      const Value to = varying((pass + 1) % 2 * items) + item + (place - line.along) * spacing;
+      store({buffer, to, 8}, {convert(origin, Type::i64)});
+    });
+  }
+}
+
+}  // namespace
+
+void add_line_work(Assembly& assembly, const Problem& problem) {
+  const auto& work = std::get<LineWork>(problem.anchor);
+  const Shape& shape = problem.loads[0].shape;
+  const Type type = type_for(problem.loads[0].expr.dtype());
+  std::vector<Mapping> stages;
+  for (size_t stage = 0; stage < problem.loads.size(); ++stage)
+    stages.push_back(load_mapping(problem, stage));
+  stages.push_back(store_mapping(problem));
+  const auto add = [&](const char* name, int64_t count,
+                       const std::function<void(const Line&)>& body) {
+    assembly.add_kernel_over(name, shape[0] * count * shape[2],
+                             [&](Value item) { body(Line(stages, shape, count, item)); });
+  };
+  switch (work.kind) {
+    case LineWork::Kind::gather: return add("gather", work.length, gather);
+    case LineWork::Kind::segments:
+      return add("segments", work.length, [&](const Line& line) {
+        reduce_segment(line, Accumulator({{work.reducer, type}}, 1, Type::i32), shape[1]);
+      });
+    case LineWork::Kind::running_sum:
+      return add("running_sum", 1, [&](const Line& line) { sum_up(line, type); });
+    case LineWork::Kind::argsort: return add_sort(assembly, stages, shape, work.descending);
+  }
+}
+
+}  // namespace ferry::core::gpu

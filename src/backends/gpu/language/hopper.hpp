@@ -1,0 +1,64 @@
+#pragma once
+
+// What only Hopper has: warpgroups of four warps that multiply straight from shared memory, and an
+// engine that copies whole tiles into it. Both work asynchronously. Nothing here is emulated.
+
+#include "backends/gpu/language/warp.hpp"
+
+namespace ferry::core::gpu {
+
+constexpr int warpgroup_threads = 4 * warp_threads;
+constexpr int warpgroup_rows = 64;
+
+/// A matrix in shared memory, in panels whose lines are 32, 64 or 128 bytes long and swizzled.
+struct SharedMatrix {
+  Place start;
+  int line_bytes;
+  int panel_bytes;
+  bool lines_run_along_depth;
+};
+
+/// Lets warpgroups see what this thread wrote to shared memory. A barrier must follow.
+void publish_to_warpgroups();
+void begin_warpgroup_products();
+/// Adds 64 rows times 16 deep times as many columns as `sums` has. Each warp holds 16 of the rows,
+/// as in `multiply_in_warp`.
+void multiply_in_warpgroup(const Values& sum_registers, const SharedMatrix& left,
+                           const SharedMatrix& right, DType dtype);
+void commit_warpgroup_products();
+void wait_for_warpgroup_products(int pending);
+
+/// The thread's warp, in a form that the compiler knows to be the same throughout the warp.
+Value uniform_warp_index();
+/// True for one thread of the warp.
+Value is_elected();
+/// Every warp of a warpgroup asks for the same number of registers for each thread.
+void give_up_registers(int kept);
+void take_registers(int wanted);
+/// A barrier for some of the block's threads, whole warps of them.
+void partial_barrier(int threads);
+void leave_kernel();
+
+/// Barriers in shared memory. Each ends a round when enough threads have arrived and the bytes that
+/// they announced have been copied.
+class Signals {
+ public:
+  /// For all the block's threads. A barrier must follow.
+  Signals(int count, int arrivals);
+
+  void arrive(Value which) const;
+  void announce_bytes(Value which, Value bytes) const;
+  /// Until that round has ended, which must be the current one or the one before. Round -1 has.
+  void wait(Value which, Value round) const;
+  Place place_of(Value which) const { return {memory_, which, 8}; }
+
+ private:
+  Region memory_;
+};
+
+/// Starts to copy one box of a tensor map, and counts its bytes towards `signal`. For a map of
+/// windows, `taps` moves the whole box along each spatial axis.
+void copy_box(const Place& to, int map, const Values& corner, const Values& taps,
+              const Place& signal);
+
+}  // namespace ferry::core::gpu

@@ -1,0 +1,32 @@
+#include "backends/gpu/language/inline_ptx.hpp"
+
+#include <fmt/format.h>
+
+namespace ferry::core::gpu {
+
+void add_ptx(int generation, std::string pattern, Values args) {
+  Kernel::current().add({.op = Op::ptx,
+                         .args = std::move(args),
+                         .pattern = std::move(pattern),
+                         .generation = generation});
+}
+
+Value address_of(const Place& place) {
+  Kernel& kernel = Kernel::current();
+  const Value address = kernel.new_register(place.region.is_shared() ? Type::i32 : Type::i64);
+  kernel.add({Op::address, {address}, {true, place.index}, place.region, place.scale});
+  return address;
+}
+
+const char* ptx_name(DType dtype) {
+  if (dtype == DType::f32) return "tf32";
+  return dtype == DType::f16 ? "f16" : "bf16";
+}
+
+std::string operands(size_t first, size_t count) {
+  std::string text;
+  for (size_t i = 0; i < count; ++i) text += fmt::format("{}${}", i > 0 ? ", " : "", first + i);
+  return "{" + text + "}";
+}
+
+}  // namespace ferry::core::gpu

@@ -1,0 +1,125 @@
+#pragma once
+
+// A kernel is written as an ordinary C++ function that makes a Kernel and then uses the functions
+// here and in value.hpp. C++'s own loops and conditions act while it is built; `loop` and `when`
+// act while it runs.
+
+#include <functional>
+
+#include "backends/gpu/language/statement.hpp"
+#include "device/backend.hpp"
+
+namespace ferry::core::gpu {
+
+struct KernelOptions {
+  std::string name;
+  int block_threads = 256;
+  int buffers = 0;
+  /// Sizes and numbers are constants. Otherwise they are arguments, so that the same source serves
+  /// other shapes and needs no new compilation.
+  bool specialised = false;
+  /// i64 if any index can pass 2^31.
+  Type index_type = Type::i32;
+  bool starts_early = false;  ///< As KernelSource has it.
+};
+
+/// The thread's current kernel, for as long as it lives.
+class Kernel {
+ public:
+  Kernel(const GpuTraits& traits, KernelOptions options);
+  ~Kernel();
+  Kernel(const Kernel&) = delete;
+  Kernel& operator=(const Kernel&) = delete;
+
+  static Kernel& current();
+
+  const GpuTraits& traits() const { return traits_; }
+  const KernelOptions& options() const { return options_; }
+  int64_t shared_bytes() const { return program_.shared_bytes; }
+  /// In the language of the device.
+  KernelSource source() const;
+  /// What the scalar parameters are to be.
+  const std::vector<int64_t>& scalar_arguments() const { return scalar_arguments_; }
+
+  const std::vector<TensorMap>& maps() const { return maps_; }
+
+  Value new_register(Type type);
+  void add(Statement statement) { program_.statements.push_back(std::move(statement)); }
+  /// Adds a statement with one result.
+  Value compute(Op op, Type type, Values args);
+  /// A new scalar parameter that will hold the constant.
+  Value argument(Value constant);
+  /// The constant itself in a specialised kernel, else an argument.
+  Value parameter(Value constant);
+  Region allocate_shared(int64_t bytes);
+  /// A new parameter. Returns its number among the maps.
+  int add_map(const TensorMap& map);
+  void take_all_registers() { program_.takes_all_registers = true; }
+
+ private:
+  Kernel* outer_;
+  const GpuTraits& traits_;
+  KernelOptions options_;
+  Program program_;
+  std::vector<int64_t> scalar_arguments_;
+  std::vector<TensorMap> maps_;
+};
+
+/// A size, stride or offset, of the index type. Zero and one are always constants.
+Value size(int64_t value);
+Values sizes(const std::vector<int64_t>& values);
+
+Value thread_index();
+/// Of the index type.
+Value block_index();
+/// Every thread of the block must reach it. It orders their accesses to memory.
+void barrier();
+
+/// The address `region` + `index` * `scale` bytes.
+struct Place {
+  Region region;
+  Value index;
+  int scale;
+};
+
+/// 1, 2 or 4 values, of at most 16 bytes in all and aligned to that size. Zeros if not `guard`.
+Values load(const Place& place, Type type, int count, Value guard = true);
+void store(const Place& place, const Values& values, Value guard = true);
+/// One or two bytes, as the low part of an i32.
+Value load_narrow(const Place& place, int bytes, Value guard = true);
+void store_narrow(const Place& place, int bytes, Value value, Value guard = true);
+
+/// A number that can be changed inside `loop` and `when`.
+class Variable {
+ public:
+  explicit Variable(Value initial);
+
+  Value get() const;
+  void set(Value value) const;
+
+ private:
+  friend class Variables;
+  Value register_;
+};
+
+/// Several variables that change together.
+class Variables {
+ public:
+  explicit Variables(const Values& initial);
+
+  Values get() const;
+  void set(const Values& values) const;
+  /// For instructions that change them in place.
+  Values registers() const;
+
+ private:
+  std::vector<Variable> variables_;
+};
+
+void when(Value condition, const std::function<void()>& body);
+void loop(Value start, Value end, Value step, const std::function<void(Value)>& body);
+
+/// Splits a row-major position into an index for each size.
+Values unravel(Value position, const Values& sizes);
+
+}  // namespace ferry::core::gpu

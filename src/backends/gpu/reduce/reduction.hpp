@@ -1,0 +1,37 @@
+#pragma once
+
+// The one kernel for everything that gathers many values into each result without reusing them:
+// reductions, pools, folds, and products too thin for tiles.
+
+#include "backends/gpu/codegen/assembly.hpp"
+#include "backends/gpu/reduce/accumulator.hpp"
+
+namespace ferry::core::gpu {
+
+struct ReducingJob {
+  /// Gives each reducer's element in each lane, from an index for every loop.
+  using Reader = std::function<LaneValues(const Values& indices, Value guard)>;
+
+  const char* name;
+  std::vector<int64_t> sizes;  ///< Of all the loops.
+  /// The numbers of the loops of each kind, the slowest first. Neither is empty.
+  std::vector<int> kept, reduced;
+  /// Along the last kept loop or the last reduced one: whichever neighbouring threads should share.
+  Lanes lanes;
+  std::vector<Accumulator::Part> parts;
+  /// Called inside the kernel, with lanes that may be fewer than were asked for.
+  std::function<Reader(Lanes)> make_reader;
+  const Mapping* store;
+  /// A long reduction with few results may be split over blocks, through the scratch buffer.
+  bool may_split = true;
+  /// If not zero, the reader gives one list, a state, and a result's states stand for so many
+  /// elements.
+  int64_t elements_in_states = 0;
+  /// The number of items is an argument if it is large, so that one kernel finishes every tiling of
+  /// a product.
+  bool serves_any_count = false;
+};
+
+void add_reducing_kernels(Assembly& assembly, const ReducingJob& job);
+
+}  // namespace ferry::core::gpu

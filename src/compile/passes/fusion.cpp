@@ -1,0 +1,204 @@
+#include "compile/passes/fusion.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/lists.hpp"
+#include "compile/passes/inlining.hpp"
+#include "compile/passes/merging.hpp"
+#include "compile/passes/ordering.hpp"
+
+namespace ferry::core {
+namespace {
+
+// A kernel this small costs only its launch, so it is worth merging even with unrelated work.
+constexpr int64_t tiny_elements = 4096;
+// How far back to look for partners, which keeps fusion linear in the size of the graph.
+constexpr size_t recent_partners = 8;
+
+class Fuser {
+ public:
+  explicit Fuser(const Graph& graph)
+      : graph_(graph),
+        next_buffer_(static_cast<int>(graph.nodes().size() + graph.outputs().size())) {
+    for (const int source : graph.sources()) {
+      if (!graph.nodes()[source].is_argument) steady_buffers_.insert(source);
+    }
+    for (const GraphOutput& output : graph.outputs()) {
+      if (output.overwrites) steady_buffers_.erase(*output.overwrites);
+    }
+    for (Group& group : inline_graph(graph)) add_group(with_steadiness(std::move(group)));
+  }
+
+  std::vector<Group> run(const FusionOptions& options) {
+    for (size_t number = 0, count = groups_.size(); number < count; ++number) {
+      if (!groups_[number].overwritten.empty()) order_overwrite(static_cast<int>(number));
+    }
+    home_.resize(groups_.size());
+    std::iota(home_.begin(), home_.end(), 0);
+    for (size_t number = 0; number < groups_.size(); ++number) merge(static_cast<int>(number));
+    drop_needless_writes();
+    if (options.is_for_gpu) {
+      for (const int number : ordering_.sequence()) join_a_producer(number);
+    }
+    return in_order();
+  }
+
+ private:
+  Group with_steadiness(Group group) {
+    const auto are_steady = [&](const std::vector<Access>& reads) {
+      return std::all_of(reads.begin(), reads.end(),
+                         [&](const Access& read) { return steady_buffers_.contains(read.buffer); });
+    };
+    // Other ranks may have changed what this one has not.
+    const bool is_shared = std::holds_alternative<Collective>(group.anchor);
+    group.is_steady = group.overwritten.empty() && !is_shared && are_steady(group.reads());
+    if (group.is_steady) {
+      steady_buffers_.insert(group.writes[0].buffer);
+    } else {
+      for (Formula& load : group.loads) load.is_steady = are_steady(load.reads);
+    }
+    return group;
+  }
+
+  int add_group(Group group) {
+    const int number = ordering_.add_step();
+    for (const Access& read : group.reads()) {
+      readers_[read.buffer].push_back(number);
+      const auto writer = writer_.find(read.buffer);
+      if (writer != writer_.end()) ordering_.require(writer->second, number);
+    }
+    if (group.overwritten.empty()) writer_[group.writes[0].buffer] = number;
+    groups_.push_back(std::move(group));
+    return number;
+  }
+
+  /// Puts a group that overwrites a source after all that read it. Where that cannot be, as when
+  /// two cells swap, the new value waits in a buffer of its own.
+  void order_overwrite(int number) {
+    const Access target = groups_[number].writes[0];
+    const std::vector<int> readers = readers_[target.buffer];
+    const auto waits_for_it = [&](int reader) { return ordering_.precedes(number, reader); };
+    if (clobbers_its_input(groups_[number]) ||
+        std::any_of(readers.begin(), readers.end(), waits_for_it)) {
+      const Access waiting{next_buffer_++, target.operand};
+      groups_[number].writes = {waiting};
+      groups_[number].overwritten.clear();
+      writer_[waiting.buffer] = number;
+      number = add_group(
+          {.store = plain_formula(waiting), .writes = {target}, .overwritten = {target.buffer}});
+    }
+    for (const int reader : readers) ordering_.require(reader, number);
+  }
+
+  /// The earlier groups that it would gain from joining, the best first: those whose results it
+  /// reads, those that read what it reads, and for a tiny one, other tiny ones.
+  std::vector<int> partners(int number) {
+    const Group& group = groups_[number];
+    const bool is_elementwise = group.loads.empty();
+    const int64_t elements = (is_elementwise ? group.store : group.loads[0]).shape.elements();
+    std::vector<int> producers;
+    std::vector<int> siblings;
+    const auto add_recent = [&](const std::vector<int>& list) {
+      const auto end = std::lower_bound(list.begin(), list.end(), number);
+      const auto count = std::min<size_t>(end - list.begin(), recent_partners);
+      for (auto other = end - count; other != end; ++other) {
+        if (groups_[home_[*other]].loads.empty() == is_elementwise)
+          siblings.push_back(home_[*other]);
+      }
+    };
+    for (const Access& read : group.reads()) {
+      const auto writer = writer_.find(read.buffer);
+      if (is_elementwise && writer != writer_.end()) producers.push_back(home_[writer->second]);
+      if (2 * distinct_elements(read.operand.layout) >= elements) add_recent(readers_[read.buffer]);
+    }
+    if (is_elementwise && elements <= tiny_elements) {
+      add_recent(tiny_[elements]);
+      tiny_[elements].push_back(number);
+    }
+    std::sort(producers.rbegin(), producers.rend());
+    extend(producers, siblings);
+    return producers;
+  }
+
+  void merge(int number) {
+    std::unordered_set<int> tried;
+    for (const int partner : partners(number)) {
+      if (!tried.insert(partner).second) continue;
+      std::optional<Group> both = merged(groups_[partner], groups_[number]);
+      if (!both || ordering_.are_separated(partner, number)) continue;
+      groups_[partner] = std::move(*both);
+      ordering_.join(partner, number);
+      home_[number] = partner;
+      return;
+    }
+  }
+
+  /// Makes the group a side reduction or a sequel of one whose results it reads.
+  void join_a_producer(int number) {
+    const Group& group = groups_[number];
+    if (group.writes.empty() ||
+        (!group.loads.empty() && !std::holds_alternative<Reduction>(group.anchor)))
+      return;
+    for (const Access& read : group.reads()) {
+      const auto writer = writer_.find(read.buffer);
+      if (writer == writer_.end()) continue;
+      // It may have moved twice: in merging, and then to a producer of its own.
+      const int producer = home_[home_[writer->second]];
+      const Group& first = groups_[producer];
+      if (first.writes.empty()) continue;
+      std::optional<Group> both = std::holds_alternative<Reduction>(first.anchor)
+                                      ? with_sequel(first, group)
+                                      : with_side_reduction(first, group);
+      if (!both || ordering_.are_separated(producer, number)) continue;
+      groups_[producer] = std::move(*both);
+      groups_[number].writes.clear();
+      home_[number] = producer;
+      return ordering_.join(producer, number);
+    }
+  }
+
+  void drop_needless_writes() {
+    const std::vector<int> order = ordering_.sequence();
+    std::unordered_set<int> needed;
+    for (size_t output = 0; output < graph_.outputs().size(); ++output) {
+      needed.insert(output_buffer(graph_, output));
+    }
+    for (const int number : order) {
+      for (const Access& read : groups_[number].reads()) needed.insert(read.buffer);
+    }
+    for (const int number : order) {
+      groups_[number] = with_needed_writes(std::move(groups_[number]),
+                                           [&](int buffer) { return needed.contains(buffer); });
+    }
+  }
+
+  std::vector<Group> in_order() {
+    std::vector<Group> result;
+    for (const int number : ordering_.sequence()) {
+      if (!groups_[number].writes.empty()) result.push_back(std::move(groups_[number]));
+    }
+
+    return result;
+  }
+
+  const Graph& graph_;
+  int next_buffer_;
+  std::vector<Group> groups_;
+  Ordering ordering_;
+  std::unordered_set<int> steady_buffers_;
+  std::unordered_map<int, int> writer_;                 ///< By buffer; sources have none.
+  std::unordered_map<int, std::vector<int>> readers_;   ///< By buffer, ascending.
+  std::unordered_map<int64_t, std::vector<int>> tiny_;  ///< By their number of elements.
+  std::vector<int> home_;                               ///< The group that each is now part of.
+};
+
+}  // namespace
+
+std::vector<Group> fuse(const Graph& graph, const FusionOptions& options) {
+  return Fuser(graph).run(options);
+}
+
+}  // namespace ferry::core

@@ -1,0 +1,210 @@
+#include "compile/passes/inlining.hpp"
+
+#include <algorithm>
+
+namespace ferry::core {
+namespace {
+
+// Past these a formula is stored, which keeps kernels within a GPU's registers and arguments.
+constexpr size_t most_instructions = 96;
+constexpr size_t most_reads = 12;
+// The longest formula that is worth computing again for each of its users.
+constexpr size_t most_repeated_instructions = 32;
+constexpr size_t few_instructions = 8;
+
+/// What a value's users ask of it, the mildest first.
+enum class Need : uint8_t {
+  nothing,
+  once,    ///< Its elements are each read many times, so they should be computed only once.
+  memory,  ///< A kernel reads it many times, and in no fixed order.
+};
+
+struct Usage {
+  int users = 0;
+  Need need = Need::nothing;
+};
+
+Need need_of(const Node& user, size_t place, const Operand& input) {
+  const Primitive& primitive = *user.primitive;
+  // Offsets can be as large as the scores, which attention is there to keep out of memory.
+  if (const auto* attend = std::get_if<Attend>(&primitive))
+    return place == attend->place_of_offsets() ? Need::nothing : Need::memory;
+  if (std::holds_alternative<Matmul>(primitive) || std::holds_alternative<Convolution>(primitive) ||
+      std::holds_alternative<LineWork>(primitive) ||
+      std::holds_alternative<Collective>(primitive)) {
+    return Need::memory;
+  }
+  const bool repeats = user.result.shape().elements() > input.shape().elements();
+  const bool spreads =
+      std::holds_alternative<Fold>(primitive) || std::holds_alternative<Concatenate>(primitive);
+  return repeats && !spreads ? Need::once : Need::nothing;
+}
+
+/// A view's users count as users of what it views.
+std::vector<Usage> usage_of(const Graph& graph) {
+  const std::vector<Node>& nodes = graph.nodes();
+  std::vector<Usage> usage(nodes.size());
+  for (const GraphOutput& output : graph.outputs()) ++usage[output.node].users;
+  for (size_t user = nodes.size(); user-- > 0;) {
+    if (usage[user].users == 0) continue;
+    for (size_t place = 0; place < nodes[user].inputs.size(); ++place) {
+      const int input = nodes[user].inputs[place];
+      const Usage passed_on = is_view(*nodes[user].primitive) ? usage[user] : Usage{1};
+      usage[input].users += passed_on.users;
+      usage[input].need = std::max(
+          {usage[input].need, passed_on.need, need_of(nodes[user], place, nodes[input].result)});
+    }
+  }
+  return usage;
+}
+
+bool is_worth_storing(const Formula& formula, const Operand& result, const Usage& usage) {
+  const size_t instructions = formula.expr.code.size();
+  if (usage.need == Need::memory) return true;
+  if (instructions > most_instructions || formula.reads.size() > most_reads) return true;
+  if (formula.reads.empty() || formula.expr.is_just(ScalarOp::input)) return false;
+  // A comparison of positions, as a causal mask is, costs less than reading it back.
+  const auto counts = [](const Access& read) { return read.operand.counts; };
+  if (instructions <= few_instructions &&
+      std::all_of(formula.reads.begin(), formula.reads.end(), counts))
+    return false;
+  if (usage.need == Need::once) return true;
+  if (usage.users == 1) return false;
+  int64_t read = 0;
+  for (const Access& access : formula.reads) read += access.operand.distinct_bytes();
+  const int64_t traffic_if_stored = read + (usage.users + 1) * result.distinct_bytes();
+  return instructions > most_repeated_instructions || traffic_if_stored < usage.users * read;
+}
+
+/// Fusing an operation with its user must not change its result, so a half is rounded between them.
+Term as_read(FormulaBuilder& builder, const Formula& formula) {
+  return builder.expr().as_stored(builder.splice(formula)[0]);
+}
+
+bool gives_accumulator(const Node& node) {
+  if (!node.primitive) return false;
+  const auto* matmul = std::get_if<Matmul>(&*node.primitive);
+  const auto* convolution = std::get_if<Convolution>(&*node.primitive);
+  return (matmul != nullptr && matmul->is_wide) || (convolution != nullptr && convolution->is_wide);
+}
+
+class Inliner {
+ public:
+  explicit Inliner(const Graph& graph)
+      : graph_(graph),
+        values_(graph.nodes().size()),
+        is_stored_(graph.nodes().size()),
+        is_accumulator_(graph.nodes().size()) {}
+
+  std::vector<Group> run() {
+    const std::vector<Usage> usage = usage_of(graph_);
+    for (size_t number = 0; number < usage.size(); ++number) {
+      if (usage[number].users > 0) visit(static_cast<int>(number), usage[number]);
+    }
+    for (size_t number = 0; number < graph_.outputs().size(); ++number) {
+      const GraphOutput& output = graph_.outputs()[number];
+      const Operand written{node(output.node).result.dtype, output.layout};
+      groups_.push_back(
+          {.store = values_[output.node], .writes = {{output_buffer(graph_, number), written}}});
+      if (output.overwrites) groups_.back().overwritten = {*output.overwrites};
+    }
+    return std::move(groups_);
+  }
+
+ private:
+  const Node& node(int number) const { return graph_.nodes()[number]; }
+
+  void visit(int number, const Usage& usage) {
+    const Node& current = node(number);
+    const bool reads_accumulator =
+        std::ranges::any_of(current.inputs, [&](int input) { return is_accumulator_[input]; });
+    if (!current.primitive) {
+      mark_stored(number);
+    } else if (is_view(*current.primitive)) {
+      values_[number] = view_value(number);
+    } else if (const auto* map = std::get_if<Map>(&*current.primitive)) {
+      values_[number] = map_value(*map, current);
+      // Stored, the rounding becomes the product's epilogue, and the f32 never reaches memory.
+      const bool rounds = reads_accumulator && is_half(current.result.dtype);
+      if (rounds || is_worth_storing(values_[number], current.result, usage)) store(number);
+    } else if (const auto* fold = std::get_if<Fold>(&*current.primitive);
+               fold != nullptr && fold->gaps_are_ignored) {
+      store_among_gaps(number, *fold);
+    } else {
+      add_anchor(number);
+    }
+    is_accumulator_[number] = usage.users == 1 && (gives_accumulator(current) ||
+                                                   (reads_accumulator && !is_stored_[number]));
+  }
+
+  Formula view_value(int number) {
+    const Node& view = node(number);
+    auto inlined = viewed_formula(*view.primitive, values_[view.inputs[0]], view.result.shape());
+    if (inlined) return std::move(*inlined);
+    // The node's own layout says where its elements are once the viewed value is in memory.
+    int base = number;
+    while (!is_stored_[base] && is_view(*node(base).primitive)) base = node(base).inputs[0];
+    if (!is_stored_[base]) store(base);
+    return plain_formula({base, view.result});
+  }
+
+  Formula map_value(const Map& map, const Node& current) {
+    const Shape& shape = current.result.shape();
+    FormulaBuilder builder;
+    std::vector<Term> inputs;
+    inputs.reserve(current.inputs.size());
+    for (const int input : current.inputs) {
+      inputs.push_back(as_read(builder, *viewed_formula(Broadcast{shape}, values_[input], shape)));
+    }
+    return builder.finish(shape, builder.expr().splice(*map.expr, inputs));
+  }
+
+  void add_anchor(int number) {
+    const Node& current = node(number);
+    Group group{
+        .anchor = anchor_of(*current.primitive),
+        .store = {current.result.shape(), {}, leaf_expr(ScalarOp::anchor, current.result.dtype)},
+        .writes = {{number, current.result}}};
+    for (const int input : current.inputs) {
+      FormulaBuilder builder;
+      const Term value = as_read(builder, values_[input]);
+      group.loads.push_back(builder.finish(values_[input].shape, {&value, 1}));
+    }
+    groups_.push_back(std::move(group));
+    mark_stored(number);
+  }
+
+  /// As a plain copy, it can join the store of the kernel that makes the values.
+  void store_among_gaps(int number, const Fold& fold) {
+    const Node& current = node(number);
+    const Shape shape = joined(subshape(current.result.shape(), 0, 2), fold.windows.count);
+    const Layout taps = *viewed_layout(Unfold{fold.windows}, current.result.layout);
+    groups_.push_back(
+        {.store = *viewed_formula(Reshape{shape}, values_[current.inputs[0]], shape),
+         .writes = {{number, {current.result.dtype, *reshaped_layout(taps, shape)}}}});
+    mark_stored(number);
+  }
+
+  void store(int number) {
+    groups_.push_back({.store = values_[number], .writes = {{number, node(number).result}}});
+    mark_stored(number);
+  }
+
+  void mark_stored(int number) {
+    is_stored_[number] = true;
+    values_[number] = plain_formula({number, node(number).result});
+  }
+
+  const Graph& graph_;
+  std::vector<Formula> values_;
+  std::vector<bool> is_stored_;
+  /// The f32 accumulator of a product of halves, or a formula of it, with one user all the way.
+  std::vector<bool> is_accumulator_;
+  std::vector<Group> groups_;
+};
+
+}  // namespace
+
+std::vector<Group> inline_graph(const Graph& graph) { return Inliner(graph).run(); }
+
+}  // namespace ferry::core

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+
+#include "compile/passes/group.hpp"
+
+namespace ferry::core {
+
+/// One group that does the work of both, if there is one. An elementwise `second` joins the store
+/// of any `first` with as many elements; two reductions over the same axes become one pass.
+std::optional<Group> merged(const Group& first, const Group& second);
+
+/// A product that gathers a reduction of its results as it writes them, if it can.
+std::optional<Group> with_side_reduction(Group product, Group reduction);
+
+/// A reduction of rows that goes on to a group over the same rows, if it can.
+std::optional<Group> with_sequel(Group reduction, const Group& next);
+
+/// Does it read a buffer that it writes, other than each element just before replacing it?
+bool clobbers_its_input(const Group& group);
+
+/// The group without the writes that `is_needed` turns down, nor the work that only they needed.
+Group with_needed_writes(Group group, const std::function<bool(int buffer)>& is_needed);
+
+}  // namespace ferry::core

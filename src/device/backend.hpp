@@ -1,0 +1,134 @@
+#pragma once
+
+// A device as the rest of ferry sees it. Each has one queue of work, shared by all threads, so a
+// buffer may be reused as soon as the last work that needs it has been queued.
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "device/pool.hpp"
+
+namespace ferry::core {
+
+/// A place in a device's memory. Buffers given to kernels are aligned to `buffer_alignment`, but
+/// for those of one element.
+struct Buffer {
+  void* handle = nullptr;  ///< A host pointer, a CUdeviceptr or a cl_mem.
+  int64_t offset = 0;      ///< In bytes.
+
+  Buffer operator+(int64_t bytes) const { return {handle, offset + bytes}; }
+  /// For devices whose handles are addresses.
+  void* address() const {
+    return reinterpret_cast<void*>(reinterpret_cast<intptr_t>(handle) + offset);
+  }
+  bool operator==(const Buffer&) const = default;
+};
+
+constexpr int64_t buffer_alignment = 64;
+
+enum class DeviceKind : uint8_t { cpu, reference, cuda, opencl };
+
+/// Backends are never destroyed: vendor code may not be called while the process exits.
+class Backend {
+ public:
+  Backend(DeviceKind kind, std::string name) : kind_(kind), name_(std::move(name)) {}
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  DeviceKind kind() const { return kind_; }
+  /// "cpu", "cuda:0"
+  const std::string& name() const { return name_; }
+  /// Can the host use its buffers' addresses?
+  bool is_host() const { return kind_ <= DeviceKind::reference; }
+  Pool& pool() { return pool_; }
+
+  /// The hardware, for people: "NVIDIA H100 80GB HBM3, sm_90, 85.0 GB".
+  virtual std::string description() const = 0;
+  virtual int64_t memory_bytes() const = 0;
+
+  /// For the pool alone. Null when the memory is full.
+  virtual void* allocate(int64_t bytes) = 0;
+  /// For the pool alone. Queued work may still be using the memory.
+  virtual void release(void* handle) noexcept = 0;
+
+  /// `from` may be reused as soon as this returns.
+  virtual void upload(Buffer to, const void* from, int64_t bytes) = 0;
+  /// Waits for the queued work and the copy.
+  virtual void download(void* to, Buffer from, int64_t bytes) = 0;
+  virtual void copy(Buffer to, Buffer from, int64_t bytes) = 0;
+  virtual void synchronize() = 0;
+
+  /// Returns a function that queues what `work` queues, as cheaply as the device can. `work` only
+  /// runs kernels and `copy`, on the same buffers each time; capturing does not execute them.
+  virtual std::function<void()> capture(std::function<void()> work) { return work; }
+
+ private:
+  DeviceKind kind_;
+  std::string name_;
+  Pool pool_{*this};
+};
+
+/// What kernels have to know about a GPU.
+struct GpuTraits {
+  int compute_capability = 0;  ///< 90 for sm_90; 0 on OpenCL.
+  int multiprocessors = 1;
+  int max_block_threads = 256;
+  int64_t shared_bytes = 32768;  ///< The most that a block can have.
+  bool has_f64 = true;
+  bool is_really_cpu = false;  ///< As PoCL is. Such a device is used only when it is named.
+  int maker = 0;               ///< Its PCI vendor number.
+  /// It is a Hopper GPU, and its driver has tensor maps and launches that overlap.
+  bool has_hopper_driver = false;
+};
+
+struct KernelSource {
+  std::string name;  ///< Of the entry point.
+  std::string text;  ///< PTX for CUDA, OpenCL C for OpenCL.
+  int block_threads = 0;
+  int64_t dynamic_shared_bytes = 0;  ///< CUDA only.
+  /// It may start before the kernel ahead of it has ended, and waits for that one by itself.
+  bool starts_early = false;
+};
+
+/// How Hopper's copy engine sees a buffer of 16-bit elements. The innermost axis comes first.
+struct TensorMap {
+  int buffer;
+  int64_t offset;                       ///< In bytes, as the strides are.
+  std::vector<int64_t> sizes, strides;  ///< The first stride is one element.
+  /// What one copy takes: a size for each axis, or for windows the channels and the pixels.
+  std::vector<int64_t> box;
+  /// For a convolution's windows, along each spatial axis: how far the first one's corner is from
+  /// the axis's first position, how far the last one's is from its last, and their spacing.
+  std::vector<int64_t> lower = {}, upper = {}, steps = {};
+};
+
+/// A built kernel. Its parameters are the buffers, the scalars, then the maps. In PTX a buffer is
+/// one .u64 address; in OpenCL C it is a global pointer and a ulong offset in bytes. A scalar is 64
+/// bits.
+class GpuProgram {
+ public:
+  virtual ~GpuProgram() = default;
+  /// Queues a one-dimensional grid. Any thread may call it. A buffer's handle may be null.
+  virtual void launch(int64_t blocks, std::span<const Buffer> buffers,
+                      std::span<const int64_t> scalars,
+                      std::span<const TensorMap> maps = {}) const = 0;
+};
+
+/// A device with a compiler in its driver. The core supplies its kernels.
+class GpuBackend : public Backend {
+ public:
+  using Backend::Backend;
+
+  virtual const GpuTraits& traits() const = 0;
+  /// Several threads may build at once. A failure throws DeviceError with the compiler's log.
+  /// A program may be destroyed while launches of it are still queued.
+  virtual std::shared_ptr<const GpuProgram> build(const KernelSource& source) = 0;
+};
+
+}  // namespace ferry::core

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+
+#include "device/backend.hpp"
+#include "ir/problem.hpp"
+
+namespace ferry::core {
+
+/// A problem made ready to run on one device.
+class Runnable {
+ public:
+  virtual ~Runnable() = default;
+
+  /// Queues the work on the problem's buffers. It takes nothing from the pool and never waits for
+  /// a GPU, so it can be captured. Several threads may run it at once, each with its own workspace.
+  virtual void run(std::span<const Buffer> buffers, Buffer workspace) const = 0;
+  virtual int64_t workspace_bytes() const { return 0; }
+
+  /// Memory in which it keeps what it makes of its steady stages, such as weights in another order.
+  /// If there is any, it is one more buffer after the problem's.
+  virtual int64_t kept_bytes() const { return 0; }
+  /// Fills that memory. It must be called before the first run, and when those stages' inputs
+  /// change.
+  virtual void refresh(std::span<const Buffer> /*buffers*/, Buffer /*workspace*/) const {}
+
+  /// The name of the candidate that it came from.
+  virtual std::string name() const { return {}; }
+};
+
+using RunnablePtr = std::shared_ptr<const Runnable>;
+
+/// What the caller asks of a kernel besides the right answer.
+struct Demands {
+  /// It will run many times, so a kernel compiled for its exact sizes will pay.
+  bool recurs = false;
+  /// f32 products may round their factors to TF32.
+  bool allow_tf32 = false;
+  /// The same inputs must give the same bits on every run.
+  bool deterministic = false;
+  /// The most workspace that a candidate may want for itself.
+  int64_t workspace_limit = int64_t{1} << 30;
+};
+
+inline void append(Key& key, const Demands& demands) {
+  key.add(demands.recurs, demands.allow_tf32, demands.deterministic, demands.workspace_limit);
+}
+
+struct Refusal {
+  std::string reason;
+};
+
+using Prepared = std::variant<RunnablePtr, Refusal>;
+
+/// One way to solve some problems on one device.
+struct Candidate {
+  std::string name;  ///< "ferry:reduce", "onednn-2.6.3:convolution"
+  /// May be called from several threads at once. Throwing an Error counts as a refusal.
+  std::function<Prepared(const Problem&, const Demands&)> prepare;
+  /// If not, it is given only bare problems, and ferry's kernels do the loads and stores around it.
+  bool fuses = false;
+  /// If not, a side reduction is left to a pass of its own.
+  bool gathers_side = false;
+};
+
+}  // namespace ferry::core

@@ -1,0 +1,200 @@
+#include "device/selector.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "device/sequence.hpp"
+#include "platform/environment.hpp"
+
+namespace ferry::core {
+namespace {
+
+class Named final : public Runnable {
+ public:
+  Named(std::string name, RunnablePtr runnable)
+      : name_(std::move(name)), runnable_(std::move(runnable)) {}
+
+  void run(std::span<const Buffer> buffers, Buffer workspace) const override {
+    runnable_->run(buffers, workspace);
+  }
+  int64_t workspace_bytes() const override { return runnable_->workspace_bytes(); }
+  int64_t kept_bytes() const override { return runnable_->kept_bytes(); }
+  void refresh(std::span<const Buffer> buffers, Buffer workspace) const override {
+    runnable_->refresh(buffers, workspace);
+  }
+  std::string name() const override { return name_; }
+
+ private:
+  std::string name_;
+  RunnablePtr runnable_;
+};
+
+Prepared try_prepare(const Candidate& candidate, const Problem& problem, const Demands& demands) {
+  try {
+    Prepared prepared = candidate.prepare(problem, demands);
+    const auto* runnable = std::get_if<RunnablePtr>(&prepared);
+    const int64_t bytes = runnable != nullptr ? (*runnable)->workspace_bytes() : 0;
+    if (bytes <= demands.workspace_limit) return prepared;
+    return Refusal{fmt::format("it needs {} of workspace, and the limit is {}", format_bytes(bytes),
+                               format_bytes(demands.workspace_limit))};
+  } catch (const OutOfMemoryError&) {
+    throw;
+  } catch (const Error& error) {
+    return Refusal{error.what()};
+  }
+}
+
+/// The layout in which libraries like one of the anchor's arguments or results best.
+Operand preferred_operand(const Problem& problem, DType dtype, const Shape& shape) {
+  const bool convolves = std::holds_alternative<Convolution>(problem.anchor);
+  const auto order = convolves ? channels_last_order : row_major_order;
+  return {dtype, dense_layout(shape, order(shape.rank()))};
+}
+
+bool is_the_anchor(const Problem& problem, int output) {
+  const Expr& expr = problem.store.expr;
+  return expr.code[expr.results[output]].op == ScalarOp::anchor;
+}
+
+/// An output that can take the anchor's result in place of a temporary, or -1. One that wants
+/// nothing else is best; another is then finished in place.
+int output_for_anchor(const Problem& problem, const Operand& preferred) {
+  if (problem.store.expr.is_just(ScalarOp::anchor)) return 0;
+  int found = -1;
+  for (int number = 0; number < std::ssize(problem.outputs); ++number) {
+    const Operand& output = problem.outputs[number];
+    const auto may_share_buffer = [&](const Operand& input) {
+      return input.layout == output.layout;
+    };
+    if (output.dtype != preferred.dtype || output.layout.strides != preferred.layout.strides ||
+        std::any_of(problem.store.inputs.begin(), problem.store.inputs.end(), may_share_buffer)) {
+      continue;
+    }
+    if (found < 0 || is_the_anchor(problem, number)) found = number;
+  }
+  return found;
+}
+
+/// Adds the store stage as a step of its own, which reads the anchor's result from `result_buffer`.
+void add_store(Sequence& sequence, const Problem& problem, const Operand& result, int result_buffer,
+               const Demands& demands, const CandidateSource& source) {
+  Problem alone{.store = problem.store};
+  for (Instruction& instruction : alone.store.expr.code) {
+    if (instruction.op != ScalarOp::anchor) continue;
+    instruction.op = ScalarOp::input;
+    instruction.payload = std::ssize(alone.store.inputs);
+  }
+  alone.store.inputs.push_back(result);
+  std::vector<int> buffers =
+      consecutive(problem.first_buffer(problem.loads.size()), problem.first_output());
+  buffers.push_back(result_buffer);
+
+  alone.store.expr.results.clear();
+  for (int output = 0; output < std::ssize(problem.outputs); ++output) {
+    const int buffer = problem.first_output() + output;
+    if (buffer == result_buffer && is_the_anchor(problem, output)) continue;
+    alone.store.expr.results.push_back(problem.store.expr.results[output]);
+    alone.outputs.push_back(problem.outputs[output]);
+    buffers.push_back(buffer);
+  }
+  if (!alone.outputs.empty()) sequence.add_step(select(alone, demands, source), buffers);
+}
+
+/// Gives the candidate the anchor alone, with elementwise kernels before and after it.
+Prepared prepare_unfused(const Candidate& candidate, const Problem& problem, const Demands& demands,
+                         const CandidateSource& source) {
+  const DType dtype = problem.anchor_dtype();
+  const Operand preferred = preferred_operand(problem, dtype, problem.store.shape);
+  const int output = output_for_anchor(problem, preferred);
+  const Operand result = output >= 0 ? problem.outputs[output] : preferred;
+  Problem bare{
+      problem.anchor, {}, {result.shape(), {}, leaf_expr(ScalarOp::anchor, dtype)}, {result}};
+  for (const Stage& load : problem.loads) {
+    const Operand loaded = preferred_operand(problem, load.expr.dtype(), load.shape);
+    bare.loads.push_back(load.is_plain() ? load : plain_stage(loaded));
+  }
+  Prepared anchor = try_prepare(candidate, bare, demands);
+  if (std::holds_alternative<Refusal>(anchor)) return anchor;
+
+  const auto sequence = std::make_shared<Sequence>(problem);
+  std::vector<int> anchor_buffers;
+  for (size_t stage = 0; stage < problem.loads.size(); ++stage) {
+    std::vector<int> buffers =
+        consecutive(problem.first_buffer(stage), problem.first_buffer(stage + 1));
+    if (!problem.loads[stage].is_plain()) {
+      const Operand& loaded = bare.loads[stage].inputs[0];
+      buffers.push_back(sequence->add_temporary(loaded.buffer_bytes()));
+      const Problem load{.store = problem.loads[stage], .outputs = {loaded}};
+      sequence->add_step(select(load, demands, source), buffers);
+    }
+    anchor_buffers.push_back(buffers.back());
+  }
+  anchor_buffers.push_back(output >= 0 ? problem.first_output() + output
+                                       : sequence->add_temporary(result.buffer_bytes()));
+  sequence->add_step(std::get<RunnablePtr>(anchor), anchor_buffers);
+  add_store(*sequence, problem, result, anchor_buffers.back(), demands, source);
+  return sequence;
+}
+
+Prepared prepare_with_side_pass(const Candidate& candidate, const Problem& problem,
+                                const Demands& demands, const CandidateSource& source) {
+  Prepared rest = prepare_candidate(candidate, without_side(problem), demands, source);
+  if (std::holds_alternative<Refusal>(rest)) return rest;
+  const auto sequence = std::make_shared<Sequence>(problem);
+  sequence->add_step(std::get<RunnablePtr>(rest), consecutive(0, problem.end_of_outputs()));
+  const SidePass pass(problem);
+  sequence->add_step(select(pass.problem, demands, source), pass.buffers);
+  return sequence;
+}
+
+Prepared prepare_or_run_out(const Candidate& candidate, const Problem& problem,
+                            const Demands& demands, const CandidateSource& source) {
+  Prepared prepared;
+  if (problem.side && !candidate.gathers_side) {
+    prepared = prepare_with_side_pass(candidate, problem, demands, source);
+  } else if (candidate.fuses || problem.is_bare()) {
+    prepared = try_prepare(candidate, problem, demands);
+  } else {
+    prepared = prepare_unfused(candidate, problem, demands, source);
+  }
+  if (auto* runnable = std::get_if<RunnablePtr>(&prepared)) {
+    *runnable = std::make_shared<Named>(candidate.name, *runnable);
+  }
+  return prepared;
+}
+
+}  // namespace
+
+Prepared prepare_candidate(const Candidate& candidate, const Problem& problem,
+                           const Demands& demands, const CandidateSource& source) {
+  try {
+    return prepare_or_run_out(candidate, problem, demands, source);
+  } catch (const OutOfMemoryError& error) {
+    return Refusal{error.what()};
+  }
+}
+
+RunnablePtr select(const Problem& problem, const Demands& demands, const CandidateSource& source) {
+  std::string refusals;
+  const std::vector<Candidate> candidates = source(problem);
+  for (const Candidate& candidate : candidates) {
+    // The last one takes only what the work itself needs, as a sort does, so if that is not there
+    // the caller is told that memory ran out.
+    const bool is_last = &candidate == &candidates.back();
+    Demands own = demands;
+    if (is_last) own.workspace_limit = INT64_MAX;
+    const Prepared prepared =
+        (is_last ? prepare_or_run_out : prepare_candidate)(candidate, problem, own, source);
+    if (const auto* refusal = std::get_if<Refusal>(&prepared)) {
+      refusals += fmt::format("\n  {} refused: {}", candidate.name, refusal->reason);
+      continue;
+    }
+    if (logs("select")) {
+      log_line("select", fmt::format("{}: {}{}", describe(problem), candidate.name, refusals));
+    }
+    return std::get<RunnablePtr>(prepared);
+  }
+  throw DeviceError(fmt::format("Cannot run {}.{}", describe(problem), refusals));
+}
+
+}  // namespace ferry::core

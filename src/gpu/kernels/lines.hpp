@@ -1,9 +1,0 @@
-#pragma once
-
-#include "gpu/kernels/assembly.hpp"
-
-namespace ferry::core::gpu {
-
-void add_line_work(Assembly& assembly, const Problem& problem);
-
-}  // namespace ferry::core::gpu

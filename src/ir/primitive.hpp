@@ -1,0 +1,183 @@
+#pragma once
+
+// The primitives. Every operation on tensors is made of these.
+
+#include <memory>
+#include <span>
+#include <variant>
+
+#include "ir/expr.hpp"
+#include "ir/layout.hpp"
+
+namespace ferry::core {
+
+/// A tensor without its memory.
+struct Operand {
+  DType dtype = DType::f32;
+  Layout layout;
+  /// There is no buffer: each element's value is its own position in the layout, as an i64.
+  bool counts = false;
+
+  const Shape& shape() const { return layout.shape; }
+  int64_t buffer_bytes() const { return counts ? 0 : buffer_extent(layout) * size_of(dtype); }
+  /// The memory that reading every element touches.
+  int64_t distinct_bytes() const { return counts ? 0 : distinct_elements(layout) * size_of(dtype); }
+  bool operator==(const Operand&) const = default;
+};
+
+/// Evenly spaced windows over the axes after batch and channels. Along each, tap `t` of window `o`
+/// is at position start + o * stride + t * dilation. All the windows lie inside the tensor.
+struct Windows {
+  Shape count, size, start, stride, dilation;
+  bool operator==(const Windows&) const = default;
+};
+
+// Views: the same memory under another layout.
+
+struct Reshape {
+  Shape shape;
+};
+struct Permute {
+  AxisList axes;
+};
+struct Broadcast {
+  Shape shape;
+};
+/// `count` positions from `start`, `step` apart. The step may be negative.
+struct Slice {
+  int axis;
+  int64_t start, count, step;
+};
+/// [batch, channels, space...] to [batch, channels, windows..., taps...].
+struct Unfold {
+  Windows windows;
+};
+
+// Computations.
+
+/// An expression of the inputs, which are broadcast to one shape.
+struct Map {
+  std::shared_ptr<const Expr> expr;
+  /// The result's memory order. By default it is that of the largest input.
+  std::optional<AxisList> order = {};
+};
+
+/// Sums, means and variances accumulate in the compute type. `max` and `min` give NaN if they see
+/// one. `argmax` and `argmin` count in row-major order over the reduced axes; the first NaN wins,
+/// else the first of equals. `variance` is about the mean, divided by the count.
+enum class Reducer : uint8_t { sum, mean, variance, max, min, argmax, argmin };
+
+constexpr bool gives_position(Reducer reducer) { return reducer >= Reducer::argmax; }
+
+constexpr bool picks_an_element(Reducer reducer) { return reducer >= Reducer::max; }
+
+/// The reduced axes stay, with size one.
+struct Reduce {
+  AxisList axes;  ///< Ascending.
+  Reducer reducer;
+  DType dtype;  ///< The input's, or any integer type for a position.
+};
+
+/// Unfold's adjoint: each position is the sum of the taps that lie on it, or zero.
+struct Fold {
+  Windows windows;
+  Shape space;  ///< The result's sizes after batch and channels.
+  /// The windows are single taps, and no result depends on the positions between and around them,
+  /// which may therefore be left unwritten.
+  bool gaps_are_ignored = false;
+};
+
+/// [batch..., m, k] times [batch..., k, n], of one floating dtype. The batch axes are equal.
+struct Matmul {
+  /// The result is the accumulator as it is, which for halves is f32, and is not rounded to them.
+  bool is_wide = false;
+};
+
+enum class Direction : uint8_t {
+  forward,          ///< (input, weight) to output
+  data_gradient,    ///< (output, weight) to input
+  weight_gradient,  ///< (input, output) to weight
+};
+
+/// Cross-correlation. Along each spatial axis, output `o` and tap `t` meet input position
+/// o * stride + t * dilation - pad, and positions outside the input count as zero. The padding at
+/// the far end follows from the sizes, and either may be negative.
+struct Convolution {
+  Direction direction = Direction::forward;
+  Shape input;   ///< [batch, in channels, space...]
+  Shape weight;  ///< [out channels, in channels / groups, taps...]
+  Shape output;  ///< [batch, out channels, space...]
+  Shape stride, dilation, pad;
+  int64_t groups = 1;
+  bool is_wide = false;  ///< As Matmul's.
+
+  int spatial_rank() const { return stride.rank(); }
+  /// The padding at the far end of a spatial axis that the last window reaches to.
+  int64_t far_pad(int axis) const;
+  const Shape& result_shape() const;
+};
+
+/// Joins any number of inputs of one dtype.
+struct Concatenate {
+  int axis;
+};
+
+/// Work along the middle axis of [outer, length, inner], on each line by itself. A second input
+/// holds i64 positions, and has the same outer and inner sizes.
+struct LineWork {
+  enum class Kind : uint8_t {
+    gather,       ///< (values, positions): the value at each position; zero if there is none.
+    segments,     ///< (values, ascending positions): `reducer` of each position's values, or zero.
+    running_sum,  ///< (values)
+    argsort,      ///< (values): i64 positions. Equals keep their order, and NaN is the largest.
+  };
+  Kind kind;
+  int64_t length;                  ///< Of the result.
+  Reducer reducer = Reducer::sum;  ///< sum, max or min.
+  bool descending = false;
+};
+
+class Transfer;
+
+/// One half of an exchange between ranks, which goes on while the steps between the two run.
+/// Both take (values, turn), where the values are a dense vector. The start gives the next turn, a
+/// scalar whose only use is to put steps in order; the finish takes that one, and gives the result.
+struct Collective {
+  std::shared_ptr<Transfer> transfer;
+  bool finishes = false;
+};
+
+/// softmax(scale * q k' + offsets) v for each sample and head, without the scores ever being in
+/// memory. Only tensor cores have it, for f16 and bf16; elsewhere it is made of other primitives.
+///
+/// It takes q, k and v, each [batch, heads, length, features]; going backward, also the result and
+/// its gradient; and last any f32 offsets, which broadcast to [batch, heads, queries, keys].
+/// The result is like q. Going backward it is [batch, heads, the longer length, 3, features], and
+/// holds the gradients of q, k and v from the start of that length.
+struct Attend {
+  double scale;
+  bool is_backward = false;
+
+  size_t place_of_offsets() const { return is_backward ? 5 : 3; }
+};
+
+using Primitive = std::variant<Reshape, Permute, Broadcast, Slice, Unfold, Map, Reduce, Fold,
+                               Matmul, Convolution, Concatenate, LineWork, Collective, Attend>;
+
+bool is_view(const Primitive& primitive);
+
+/// What a view makes of a layout. Only a Reshape can fail.
+std::optional<Layout> viewed_layout(const Primitive& view, const Layout& layout);
+
+/// The dtype, shape and layout of a primitive's result. The inputs must be valid for it.
+Operand result_of(const Primitive& primitive, std::span<const Operand> inputs);
+
+void append(Key& key, const Operand& operand);
+void append(Key& key, const Fold& fold);
+void append(Key& key, const Convolution& convolution);
+void append(Key& key, const LineWork& work);
+void append(Key& key, const Attend& attend);
+void append(Key& key, const Collective& collective);
+void append(Key& key, const Primitive& primitive);
+
+}  // namespace ferry::core

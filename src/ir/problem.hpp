@@ -1,0 +1,113 @@
+#pragma once
+
+// A Problem is one kernel's work: an anchor, with expressions on its loads and on its stores.
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/primitive.hpp"
+
+namespace ferry::core {
+
+/// Does an expression of these inputs only hand over one buffer's elements?
+inline bool is_plain(const Expr& expr, std::span<const Operand> inputs) {
+  return expr.is_just(ScalarOp::input) && !inputs[0].counts;
+}
+
+/// An expression evaluated at each index of `shape`. Every input has that shape.
+struct Stage {
+  Shape shape;
+  std::vector<Operand> inputs;
+  Expr expr;
+  /// Its inputs seldom change from one run to the next, as weights do not in inference.
+  bool is_steady = false;
+
+  bool is_plain() const { return core::is_plain(expr, inputs); }
+};
+
+/// No anchor: the store stage is all that there is.
+struct Elementwise {};
+
+/// Several reductions over the same axes: reducer `i` takes the load stage's result `i`.
+struct Reduction {
+  AxisList axes;  ///< Ascending. They stay in the store stage's shape, with size one.
+  std::vector<Reducer> reducers;
+};
+
+using Anchor = std::variant<Elementwise, Reduction, Fold, Matmul, Convolution, Concatenate,
+                            LineWork, Collective, Attend>;
+
+/// A reduction of what a problem writes, such as a batch norm's statistics. A kernel that gathers
+/// it on the way saves a pass over memory.
+struct SideReduction {
+  /// Each reducer's element. Its inputs are the store stage's, and its anchor leaves are the
+  /// problem's outputs, rounded as they are stored.
+  Expr elements;
+  Reduction reduction;  ///< Over axes of the store stage's shape.
+  Stage store;
+  std::vector<Operand> outputs;
+};
+
+/// No shape in a problem is empty. Its buffers come in this order: the inputs of each load stage,
+/// those of the store stage, the outputs, and then any side reduction's inputs and outputs. An
+/// output may share its buffer with an input of the store stage that has the same layout, so a
+/// kernel reads all that an index needs before it writes there.
+struct Problem {
+  Anchor anchor;
+  std::vector<Stage> loads;      ///< One for each argument of the anchor.
+  Stage store;                   ///< Sees the anchor's results, unrounded, as `anchor` leaves.
+  std::vector<Operand> outputs;  ///< One for each result of the store stage.
+  std::optional<SideReduction> side = {};
+
+  /// All of them, in the buffers' order.
+  std::vector<Operand> operands() const;
+  /// The place among the buffers of a load stage's first input; `loads.size()` for the store's.
+  int first_buffer(size_t stage) const;
+  int first_output() const;
+  int end_of_outputs() const { return first_output() + static_cast<int>(outputs.size()); }
+
+  /// Is the anchor a Matmul or a Convolution?
+  bool multiplies() const;
+  /// Is it the anchor alone, on buffers of one dtype? That is what vendor libraries take.
+  bool is_bare() const;
+  /// The dtype of the anchor's result number `slot`. A product of halves may give f32.
+  DType anchor_dtype(int slot = 0) const;
+};
+
+/// A problem's side reduction as a problem of its own, to be run after the rest.
+struct SidePass {
+  explicit SidePass(const Problem& whole);
+
+  Problem problem;
+  std::vector<int> buffers;  ///< Their places among the whole's.
+};
+
+Problem without_side(Problem problem);
+
+/// The stage that reads one operand.
+Stage plain_stage(const Operand& operand);
+
+/// The anchor that computes a primitive; Elementwise for a Map.
+Anchor anchor_of(const Primitive& primitive);
+
+/// The problem that computes one primitive, other than a view.
+Problem problem_for(const Primitive& primitive, std::span<const Operand> inputs,
+                    const Operand& result);
+
+/// The same work with the fewest axes, for Elementwise and Reduction; others come back unchanged.
+/// The kept axes come first, at least one, then any reduced ones, at least one. Each group is in
+/// memory order, so its last axis is the one to vectorise.
+Problem with_merged_axes(Problem problem);
+
+/// The one that moves the most memory; null if there are none.
+const Operand* dominant_operand(std::span<const Operand> operands);
+
+/// One line for logs: "convolution forward f32 [128, 1, 28, 28] [32, 1, 3, 3] -> ...".
+std::string describe(const Problem& problem);
+
+void append(Key& key, const Stage& stage);
+void append(Key& key, const Problem& problem);
+
+}  // namespace ferry::core

@@ -1,0 +1,260 @@
+#include "ferry/normalisation.hpp"
+
+#include <algorithm>
+
+#include "ferry/elementwise.hpp"
+#include "ferry/gradient.hpp"
+#include "ferry/reductions.hpp"
+#include "ir/layout.hpp"
+#include "nn/layer_support.hpp"
+#include "nn/precision.hpp"
+#include "tensor/autodiff/tape.hpp"
+
+namespace ferry {
+namespace {
+
+/// Each broadcasts against the input.
+struct Statistics {
+  Tensor mean, variance;
+};
+
+Statistics statistics_of(const Tensor& x, const std::vector<int64_t>& axes) {
+  const ReduceOptions over = {.axis = axes, .keep_axes = true};
+  return {mean(x, over), var(x, over)};
+}
+
+/// (x - mean) / deviation * weight + bias, where the weight and bias, which may hold nothing, do
+/// not vary along the spatial axes.
+Tensor standardised(const Tensor& x, const Statistics& statistics, double eps, const Tensor& weight,
+                    const Tensor& bias) {
+  // Centre first: x * scale and mean * scale would cancel to noise when the mean is large.
+  // The mean's gradient goes through `shift`, to which it adds exactly 0. That way it shares the
+  // bias's sum over the input, and needs none of its own.
+  const Tensor centre = stop_gradient(statistics.mean);
+  const Tensor deviation = sqrt(statistics.variance + eps);
+  const Tensor scale = weight.has_value() ? weight / deviation : 1 / deviation;
+  Tensor shift = (centre - statistics.mean) * scale;
+  if (bias.has_value()) shift += bias;
+  return (x - centre) * scale + shift;
+}
+
+Tensor per_channel(const TensorCell& cell, const Tensor& x) {
+  return cell.has_value() ? along_axis(widened(cell), x, 1) : Tensor();
+}
+
+template <class Norm>
+void check_eps(const Norm& layer) {
+  if (layer.eps >= 0) return;
+  throw Error(
+      fmt::format("{}: expected an eps of 0 or more, found {}.", layer.description(), layer.eps));
+}
+
+template <class Norm>
+void start_channel_norm(Norm& layer, bool affine) {
+  if (layer.channels < 1) refuse(layer.description(), "at least one channel");
+  check_eps(layer);
+  if (!affine) return;
+  layer.weight = Param(ones({layer.channels}));
+  layer.bias = Param(zeros({layer.channels}));
+}
+
+template <class Norm, class Options>
+void start_tracked_norm(Norm& layer, const Options& options) {
+  layer.eps = options.eps;
+  layer.momentum = options.momentum;
+  start_channel_norm(layer, options.affine);
+  if (!(layer.momentum >= 0 && layer.momentum <= 1)) {
+    throw Error(fmt::format("{}: expected a momentum from 0 to 1, found {}.", layer.description(),
+                            layer.momentum));
+  }
+  if (!options.track_stats) return;
+  layer.running_mean = State(zeros({layer.channels}));
+  layer.running_var = State(ones({layer.channels}));
+}
+
+template <class Norm>
+void start_feature_norm(Norm& layer, bool affine) {
+  const Shape& features = layer.features;
+  if (features.rank() == 0 || *std::min_element(features.begin(), features.end()) < 1) {
+    refuse(layer.description(), "at least one feature");
+  }
+  check_eps(layer);
+  if (affine) layer.weight = Param(ones(features));
+}
+
+template <class Norm>
+void check_channels(const Norm& layer, const Shape& x, int least_rank) {
+  if (x.rank() >= least_rank && x[1] == layer.channels) return;
+  const std::string remedy =
+      x.rank() < least_rank
+          ? "One sample needs a batch axis: see unsqueeze"
+          : fmt::format("Put the channels second, or build the layer with {} channels", x[1]);
+  refuse(layer.description(),
+         fmt::format("[batch, {}, space...], found shape {}. {}", layer.channels, x, remedy));
+}
+
+/// The last axes of `x`, which hold the layer's features.
+template <class Norm>
+std::vector<int64_t> feature_axes(const Norm& layer, const Shape& x) {
+  const int first = x.rank() - layer.features.rank();
+  if (first < 0 || core::subshape(x, first, x.rank()) != layer.features) {
+    refuse_last_axes(layer.description(), x, layer.features);
+  }
+  return axes_from(first, x.rank());
+}
+
+/// `latest` is [samples or 1, channels, 1...]. A running statistic never recovers from NaN or
+/// infinity, so a batch that would bring one is passed over.
+void blend(const State& running, const Tensor& latest, double momentum) {
+  const Tensor value = stop_gradient(latest);
+  const Tensor average = reshape(value.size(0) == 1 ? value : mean(value, {.axis = 0}), {-1});
+  const Tensor next = ((1 - momentum) * widened(running) + momentum * average).to(running.dtype());
+  running.set(where(isfinite(next), next, running));
+}
+
+/// A gradient by a list of parameters, as `trainables` gives, knows of no layer but by its weight.
+template <class Norm>
+bool updates_statistics(const Norm& layer) {
+  return layer.mode.updates_statistics() ||
+         (layer.weight.has_value() &&
+          Tape::watched_value(*Internals::data(layer.weight)) != nullptr);
+}
+
+/// The input's own statistics over these axes, which the running ones then follow.
+template <class Norm>
+Statistics observe(const Norm& layer, const Tensor& x, const std::vector<int64_t>& axes,
+                   const char* remedy) {
+  const int64_t count = core::picked(x.shape(), axes).elements();
+  if (count == 1) {
+    refuse(layer.description(),
+           fmt::format("more than one value for each channel's statistics, found shape {}. {}",
+                       x.shape(), remedy));
+  }
+  Statistics own = statistics_of(x, axes);
+  if (layer.running_mean.has_value() && x.elements() > 0 && updates_statistics(layer)) {
+    const double unbias = static_cast<double>(count) / static_cast<double>(count - 1);
+    blend(layer.running_mean, own.mean, layer.momentum);
+    blend(layer.running_var, own.variance * unbias, layer.momentum);
+  }
+  return own;
+}
+
+/// Batch or instance norm, which differ only in their axes.
+template <class Norm>
+Tensor tracked_norm(const Norm& layer, const Tensor& input, const std::vector<int64_t>& axes,
+                    const char* remedy) {
+  const Tensor x = widened(input);
+  const Statistics statistics =
+      layer.mode.is_training() || !layer.running_mean.has_value()
+          ? observe(layer, x, axes, remedy)
+          : Statistics{per_channel(layer.running_mean, x), per_channel(layer.running_var, x)};
+  const Tensor y = standardised(x, statistics, layer.eps, per_channel(layer.weight, x),
+                                per_channel(layer.bias, x));
+  return layer.activation(rounded_like(y, input));
+}
+
+template <class Norm>
+std::string describe(const char* name, const std::string& sizes, const Norm& layer) {
+  return Description(name, sizes).activation(layer.activation).text();
+}
+
+std::string features_text(const Shape& features) {
+  return features.rank() == 1 ? fmt::to_string(features[0]) : braced(features);
+}
+
+}  // namespace
+
+BatchNorm::BatchNorm(int64_t channels, const BatchNormOptions& options)
+    : activation(options.activation), channels(channels) {
+  start_tracked_norm(*this, options);
+}
+
+Tensor BatchNorm::operator()(const Tensor& x) const {
+  check_channels(*this, x.shape(), 2);
+  std::vector<int64_t> axes = axes_from(2, x.rank());
+  axes.push_back(0);
+  return tracked_norm(*this, x, axes,
+                      "Use larger batches, or drop the last one with {.partial = false}");
+}
+
+std::string BatchNorm::description() const {
+  return describe("BatchNorm", fmt::to_string(channels), *this);
+}
+
+InstanceNorm::InstanceNorm(int64_t channels, const InstanceNormOptions& options)
+    : activation(options.activation), channels(channels) {
+  start_tracked_norm(*this, options);
+}
+
+Tensor InstanceNorm::operator()(const Tensor& x) const {
+  check_channels(*this, x.shape(), 3);
+  return tracked_norm(*this, x, axes_from(2, x.rank()), "Use a larger input, or GroupNorm");
+}
+
+std::string InstanceNorm::description() const {
+  return describe("InstanceNorm", fmt::to_string(channels), *this);
+}
+
+GroupNorm::GroupNorm(int64_t channels, int64_t groups, const NormOptions& options)
+    : activation(options.activation), channels(channels), groups(groups), eps(options.eps) {
+  if (groups < 1 || channels % groups != 0) {
+    refuse(description(), "the channels first, then a number of groups that divides them");
+  }
+  start_channel_norm(*this, options.affine);
+}
+
+Tensor GroupNorm::operator()(const Tensor& input) const {
+  check_channels(*this, input.shape(), 2);
+  const Shape space = core::spatial_part(input.shape());
+  const Shape by_group = {groups, channels / groups};
+  const Tensor x =
+      reshape(widened(input), core::joined(core::joined({input.size(0)}, by_group), space));
+  const auto grouped = [&](const Param& param) {
+    return param.has_value() ? along_axis(reshape(widened(param), by_group), x, 2) : Tensor();
+  };
+  const Tensor y = standardised(x, statistics_of(x, axes_from(2, x.rank())), eps, grouped(weight),
+                                grouped(bias));
+  return activation(reshape(rounded_like(y, input), input.shape()));
+}
+
+std::string GroupNorm::description() const {
+  return describe("GroupNorm", fmt::format("{}, {}", channels, groups), *this);
+}
+
+LayerNorm::LayerNorm(const Shape& features, const NormOptions& options)
+    : activation(options.activation), features(features), eps(options.eps) {
+  start_feature_norm(*this, options.affine);
+  if (options.affine) bias = Param(zeros(features));
+}
+
+Tensor LayerNorm::operator()(const Tensor& input) const {
+  const Tensor x = widened(input);
+  const Statistics statistics = statistics_of(x, feature_axes(*this, x.shape()));
+  Tensor y = (x - statistics.mean) * (1 / sqrt(statistics.variance + eps));
+  if (weight.has_value()) y *= weight;
+  if (bias.has_value()) y += bias;
+  return activation(rounded_like(y, input));
+}
+
+std::string LayerNorm::description() const {
+  return describe("LayerNorm", features_text(features), *this);
+}
+
+RMSNorm::RMSNorm(const Shape& features, const NormOptions& options)
+    : activation(options.activation), features(features), eps(options.eps) {
+  start_feature_norm(*this, options.affine);
+}
+
+Tensor RMSNorm::operator()(const Tensor& input) const {
+  const Tensor x = widened(input);
+  const Tensor power = mean(square(x), {.axis = feature_axes(*this, x.shape()), .keep_axes = true});
+  Tensor y = x * (1 / sqrt(power + eps));
+  if (weight.has_value()) y *= weight;
+  return activation(rounded_like(y, input));
+}
+
+std::string RMSNorm::description() const {
+  return describe("RMSNorm", features_text(features), *this);
+}
+
+}  // namespace ferry

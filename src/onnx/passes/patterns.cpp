@@ -1,0 +1,222 @@
+// A pattern's last node is replaced by one that does the work of them all. The others stay, for
+// whatever else may use them, and are pruned if nothing does.
+
+#include <cmath>
+#include <numbers>
+
+#include "ferry/derivatives.hpp"
+#include "ferry/normalisation.hpp"
+#include "onnx/lowering.hpp"
+#include "onnx/passes/matcher.hpp"
+
+namespace ferry::onnx {
+namespace {
+
+struct Rewrite {
+  std::string_view type;
+  Pattern pattern;
+  /// The new node's inputs. One that a match does not name is left out.
+  std::vector<std::string_view> inputs;
+  /// Gives nothing if the match fails a closer look.
+  Lowering (*prepare)(const Matcher&, const Match&);
+};
+
+template <Tensor (*f)(const Tensor&, int)>
+Lowering along_reduced_axis(const Matcher& matcher, const Match& match) {
+  const std::optional<int64_t> axis = matcher.reduced_axis(match.at("top"));
+  if (!axis || axis != matcher.reduced_axis(match.at("total"))) return {};
+  return [=](const Call& call) { return f(call[0], axis_of(call[0], *axis)); };
+}
+
+Pattern below_maximum() { return op("Sub", {any("x"), reduced("ReduceMax", any("x"), "top")}); }
+Pattern total_weight() { return reduced("ReduceSum", op("Exp", {below_maximum()}), "total"); }
+
+Rewrite softmax_rewrite() {
+  return {"Softmax",
+          op("Div", {op("Exp", {below_maximum()}), total_weight()}),
+          {"x"},
+          along_reduced_axis<softmax>};
+}
+
+Rewrite log_softmax_rewrite() {
+  return {"LogSoftmax",
+          op("Sub", {below_maximum(), op("Log", {total_weight()})}),
+          {"x"},
+          along_reduced_axis<log_softmax>};
+}
+
+Rewrite layer_norm_rewrite() {
+  const Pattern x = any("x"), centred = op("Sub", {x, reduced("ReduceMean", x, "mean")});
+  const Pattern squares = either({op("Pow", {centred, number(2)}), times(centred, centred)});
+  const Pattern variance = reduced("ReduceMean", squares, "variance");
+  return {"LayerNormalization",
+          op("Div", {centred, op("Sqrt", {plus(variance, fixed("eps"))})}),
+          {"x"},
+          [](const Matcher& matcher, const Match& match) -> Lowering {
+            const double eps = matcher.scalar(match.at("eps")).value_or(-1);
+            if (!(eps >= 0) || matcher.reduced_axis(match.at("mean")) != -1 ||
+                matcher.reduced_axis(match.at("variance")) != -1) {
+              return {};
+            }
+            return [=](const Call& call) {
+              return LayerNorm(call[0].size(-1), {.affine = false, .eps = eps})(call[0]);
+            };
+          }};
+}
+
+/// x * (1 + curve) / 2
+template <Tensor (*f)(const Tensor&)>
+Rewrite gelu_rewrite(const Pattern& curve) {
+  return {"Gelu",
+          times(any("x"), plus(curve, number(1)), number(0.5)),
+          {"x"},
+          [](const Matcher&, const Match&) -> Lowering {
+            return [](const Call& call) { return f(call[0]); };
+          }};
+}
+
+Rewrite exact_gelu_rewrite() {
+  using std::numbers::sqrt2;
+  const Pattern x = any("x");
+  return gelu_rewrite<gelu_erf>(
+      op("Erf", {either({op("Div", {x, number(sqrt2)}), times(x, number(1 / sqrt2))})}));
+}
+
+Rewrite tanh_gelu_rewrite() {
+  const Pattern x = any("x"), cube = either({op("Pow", {x, number(3)}), times(times(x, x), x)});
+  const Pattern scale = number(std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+  return gelu_rewrite<gelu_tanh>(
+      op("Tanh", {times(scale, plus(x, times(cube, number(0.044715))))}));
+}
+
+/// Shapes are known only now. Those that are not attention's get the nodes' own arithmetic.
+Results lower_attention(const Call& call, const Lowering& own_softmax, bool is_guarded) {
+  enum { q, keys, v, bias, q_scale, k_scale, factor, divisor };
+  const Shape &queries = call.shape(q), &values = call.shape(v);
+  bool fits = queries.rank() == 4 && values.rank() == 4 && queries.elements() > 0 &&
+              call.shape(keys) == Shape{queries[0], queries[1], queries[3], values[2]} &&
+              subshape(values, 0, 2) == subshape(queries, 0, 2);
+  if (fits && call.has(bias)) {
+    const Shape scores = {queries[0], queries[1], queries[2], values[2]};
+    fits = core::broadcast_shapes(call.shape(bias), scores) == scores;
+  }
+  double scale = 1;
+  for (const int i : {q_scale, k_scale, factor, divisor}) {
+    fits = fits && (!call.has(i) || (call.number(i) && call.shape(i).rank() <= 4));
+    scale *= i == divisor ? 1 / call.number(i).value_or(1) : call.number(i).value_or(1);
+  }
+  if (fits) return attention(call[q], swap_axes(call[keys], 2, 3), call[v], scale, call[bias]);
+
+  const auto scaled = [&](const Tensor& x, int by) {
+    return call.has(by) ? (widened(x) * call[by]).to(x.dtype()) : x;
+  };
+  Tensor scores = product(scaled(call[q], q_scale), scaled(call[keys], k_scale), {.is_wide = true});
+  scores = scaled(scores, factor);
+  if (call.has(divisor)) scores /= call[divisor];
+  if (call.has(bias)) scores += call[bias];
+  Tensor weights = own_softmax(Call({{scores, false}}, 1, scores.device())).tensors[0];
+  if (is_guarded) weights = where(isnan(weights), 0, weights);
+  return product(weights.to(call.dtype(v)), call[v]);
+}
+
+Rewrite attention_rewrite() {
+  const auto scaled = [](std::string_view x, std::string_view by) {
+    return either({times(any(x), fixed(by)), any(x)});
+  };
+  const Pattern products = op("MatMul", {scaled("q", "q scale"), scaled("keys", "k scale")});
+  const Pattern scores =
+      either({times(products, fixed("factor")), op("Div", {products, fixed("divisor")}), products});
+  const Pattern weights = op("Softmax", {either({plus(scores, any("bias")), scores})}, "weights");
+  // The guard is how exporters give zeros to a query whose keys are all masked.
+  const Pattern guarded = op("Where", {op("IsNaN", {weights}), number(0), weights}, "guard");
+  return {"Attention",
+          op("MatMul", {either({guarded, weights}), any("v")}),
+          {"q", "keys", "v", "bias", "q scale", "k scale", "factor", "divisor"},
+          [](const Matcher& matcher, const Match& match) -> Lowering {
+            const int64_t axis =
+                matcher.attribute(match.at("weights"), "axis", matcher.opset() < 13 ? 1 : -1);
+            if (axis != -1 && axis != 3) return {};
+            return [own = matcher.producer(match.at("weights")).lowering,
+                    is_guarded = match.contains("guard")](const Call& call) {
+              return lower_attention(call, own, is_guarded);
+            };
+          }};
+}
+
+/// The sigmoid underflows long before its logarithm does.
+template <int sign>
+Rewrite log_sigmoid_rewrite() {
+  const Pattern sigmoid = op("Sigmoid", {any("x")});
+  return {"LogSigmoid",
+          op("Log", {sign > 0 ? sigmoid : op("Sub", {number(1), sigmoid})}),
+          {"x"},
+          [](const Matcher&, const Match&) -> Lowering {
+            return [](const Call& call) { return log_sigmoid(sign * call[0]); };
+          }};
+}
+
+/// The core of atan2, which has a slope where the quotient is infinite too.
+Rewrite arctangent_rewrite() {
+  return {"Atan2",
+          op("Atan", {op("Div", {any("y"), any("x")})}, "angle"),
+          {"y", "x"},
+          [](const Matcher& matcher, const Match& match) -> Lowering {
+            return [own = matcher.producer(match.at("angle")).lowering](const Call& call) {
+              const Tensor ratio = call[0] / call[1];
+              const Tensor y = broadcast_to(call[0], ratio.shape()),
+                           x = broadcast_to(call[1], ratio.shape());
+              const Tensor angle = own(Call({{ratio, false}}, 1, ratio.device())).tensors[0];
+              return custom_gradient(angle, {y, x}, [=](const Tensor& g) {
+                const Tensor length = x * x + y * y, share = g / where(length == 0, 1, length);
+                return std::vector{share * x, -share * y};
+              });
+            };
+          }};
+}
+
+/// A dense layer adds its bias before it rounds.
+Rewrite dense_rewrite() {
+  return {"MatMul",
+          plus(op("MatMul", {any("x"), any("weight")}, "product"), any("bias")),
+          {"x", "weight", "bias"},
+          [](const Matcher& matcher, const Match& match) -> Lowering {
+            if (!matcher.is_param(match.at("bias")) || !matcher.is_used_once(match.at("product")) ||
+                matcher.producer(match.at("product")).is_precise) {
+              return {};
+            }
+            return [](const Call& call) {
+              return product(call[0], call[1], {call[2], !call.is_rounded()});
+            };
+          }};
+}
+
+void try_rewrite(Node& node, const Rewrite& rewrite, const Matcher& matcher) {
+  for (const Match& match : matcher.matches(rewrite.pattern, node.outputs[0])) {
+    Lowering lowering = rewrite.prepare(matcher, match);
+    if (!lowering) continue;
+    node.type = rewrite.type;
+    node.lowering = std::move(lowering);
+    node.inputs.clear();
+    for (const std::string_view name : rewrite.inputs) {
+      node.inputs.push_back(match.contains(name) ? match.at(name) : absent);
+    }
+    return;
+  }
+}
+
+}  // namespace
+
+void recognise_patterns(Graph& graph) {
+  // In opset 6, Add and Mul broadcast by other rules.
+  if (graph.opset < 7) return;
+  const Matcher matcher(graph);
+  // Attention goes first: it reads a Softmax's attributes, which a rewritten one does not have.
+  for (const Rewrite& rewrite :
+       {attention_rewrite(), softmax_rewrite(), log_softmax_rewrite(), layer_norm_rewrite(),
+        exact_gelu_rewrite(), tanh_gelu_rewrite(), log_sigmoid_rewrite<1>(),
+        log_sigmoid_rewrite<-1>(), arctangent_rewrite(), dense_rewrite()}) {
+    for (Node& node : graph.nodes) try_rewrite(node, rewrite, matcher);
+  }
+}
+
+}  // namespace ferry::onnx

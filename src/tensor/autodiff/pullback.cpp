@@ -1,0 +1,212 @@
+#include "tensor/autodiff/pullback.hpp"
+
+#include <algorithm>
+
+#include "ferry/autocast.hpp"
+#include "ferry/elementwise.hpp"
+#include "ferry/reductions.hpp"
+#include "ferry/views.hpp"
+#include "ir/derivative.hpp"
+#include "tensor/apply.hpp"
+#include "tensor/autodiff/recomputation.hpp"
+#include "tensor/ops/along_axis.hpp"
+
+namespace ferry {
+namespace {
+
+using namespace core;
+
+/// Puts the gradient back where the slice came from, among zeros.
+Tensor unsliced(Tensor gradient, Slice slice, const Shape& shape) {
+  if (slice.step < 0) {
+    gradient = flip(gradient, slice.axis);
+    slice.start += (slice.count - 1) * slice.step;
+    slice.step = -slice.step;
+  }
+  // To a fold of one-tap windows, the axes before are the batch and those after are the channels.
+  const int64_t before = subshape(shape, 0, slice.axis).elements();
+  const int64_t after = subshape(shape, slice.axis + 1, shape.rank()).elements();
+  const Tensor taps = swap_axes(reshape(gradient, {before, slice.count, after, 1}), 1, 2);
+  const Fold fold{{{slice.count}, {1}, {slice.start}, {slice.step}, {1}}, {shape[slice.axis]}};
+  return reshape(swap_axes(ferry::apply(fold, taps), 1, 2), shape);
+}
+
+/// The gradient goes to the element that `finder` picks.
+Tensor to_chosen(const Tensor& gradient, const Tensor& x, const AxisList& axes, Reducer finder) {
+  Shape reduced = repeated(x.rank(), 1);
+  for (const int64_t axis : axes) reduced[axis] = x.size(axis);
+  const int64_t count = reduced.elements();
+  // The positions are kept until the backward pass, so they are as narrow as they can be.
+  const DType compared = count <= INT32_MAX ? DType::i32 : DType::i64;
+  const DType kept = count <= 256 ? DType::u8 : compared;
+  const Tensor inputs[] = {counting(*Internals::data(x).device, row_major_layout(reduced)),
+                           ferry::apply(Reduce{axes, finder, kept}, x), gradient};
+  ExprBuilder b;
+  const Term is_chosen = b.apply(ScalarOp::equal, b.cast(b.input(0, DType::i64), compared),
+                                 b.cast(b.input(1, kept), compared));
+  return apply_map(
+      b.apply(ScalarOp::select, is_chosen, b.input(2, x.dtype()), b.real(0, x.dtype())), inputs,
+      memory_order(layout_of(x)));
+}
+
+/// a * b, laid out as the matrix that it is the gradient of, so that updates read both in step.
+Tensor product(const Tensor& a, const Tensor& b, bool column_major) {
+  const Autocast as_in_the_forward_pass(DType::f32);
+  if (!column_major) return matmul(a, b);
+  return swap_axes(matmul(swap_axes(b, -1, -2), swap_axes(a, -1, -2)), -1, -2);
+}
+
+struct Rules {
+  std::span<const Tensor> inputs;
+  size_t input;
+  Shape shape = inputs[input].shape();
+
+  /// An input that the pullback holds until the backward pass.
+  Tensor kept(size_t which) const { return Recomputation::saved(inputs[which]); }
+
+  Pullback operator()(const Reshape& /*op*/) const {
+    return [shape = shape](const Tensor& g) { return reshape(g, shape); };
+  }
+
+  Pullback operator()(const Permute& op) const {
+    AxisList inverse = op.axes;
+    for (int axis = 0; axis < inverse.rank(); ++axis) inverse[op.axes[axis]] = axis;
+    return [inverse](const Tensor& g) { return permute(g, inverse); };
+  }
+
+  Pullback operator()(const Broadcast& /*op*/) const {
+    return [shape = shape](const Tensor& g) { return summed_to(g, shape); };
+  }
+
+  Pullback operator()(const Slice& op) const {
+    return [op, shape = shape](const Tensor& g) { return unsliced(g, op, shape); };
+  }
+
+  Pullback operator()(const Unfold& op) const {
+    const Fold fold{op.windows, core::spatial_part(shape)};
+    return [fold](const Tensor& g) { return ferry::apply(fold, g); };
+  }
+
+  Pullback operator()(const Fold& op) const {
+    return [op](const Tensor& g) { return ferry::apply(Unfold{op.windows}, g); };
+  }
+
+  Pullback operator()(const Map& op) const {
+    const auto seed = static_cast<int>(inputs.size());
+    const DType dtype = inputs[input].dtype();
+    std::optional<Expr> slope = derivative(*op.expr, static_cast<int>(input), seed, dtype);
+    if (!slope) return {};
+    if (slope->is_just(ScalarOp::input)) return (*this)(Broadcast{});
+    // The terms of a broadcast input's gradient need not fit a half where their sum does.
+    const auto spreads_it = [&](const Tensor& other) {
+      return broadcast_shapes(shape, other.shape())->elements() > shape.elements();
+    };
+    if (is_half(dtype) && std::ranges::any_of(inputs, spreads_it)) {
+      slope = derivative(*op.expr, static_cast<int>(input), seed, DType::f32);
+    }
+    std::vector<Tensor> saved;
+    for (const int used : drop_unused_inputs(*slope)) {
+      saved.push_back(used == seed ? Tensor() : kept(used));
+    }
+    const Map map{std::make_shared<Expr>(std::move(*slope))};
+    return [map, saved, dtype, shape = shape](const Tensor& g) {
+      std::vector<Tensor> arguments = saved;
+      for (Tensor& argument : arguments) {
+        if (!argument.has_value()) argument = g;
+      }
+      return summed_to(ferry::apply(map, std::span<const Tensor>(arguments)), shape).to(dtype);
+    };
+  }
+
+  Pullback operator()(const Reduce& op) const {
+    const auto count = static_cast<double>(picked(shape, op.axes).elements());
+    switch (op.reducer) {
+      case Reducer::sum: return [shape = shape](const Tensor& g) { return broadcast_to(g, shape); };
+      case Reducer::mean:
+        return [count, shape = shape](const Tensor& g) { return broadcast_to(g / count, shape); };
+      case Reducer::variance:
+        return [op, count, x = kept(0)](const Tensor& g) {
+          const DType dtype = compute_type(op.dtype);
+          const Tensor wide = x.to(dtype);
+          const Tensor centred = wide - ferry::apply(Reduce{op.axes, Reducer::mean, dtype}, wide);
+          return (centred * (g.to(dtype) * (2 / count))).to(op.dtype);
+        };
+      default: {
+        const Reducer finder = op.reducer == Reducer::max ? Reducer::argmax : Reducer::argmin;
+        return
+            [op, finder, x = kept(0)](const Tensor& g) { return to_chosen(g, x, op.axes, finder); };
+      }
+    }
+  }
+
+  Pullback operator()(const Concatenate& op) const {
+    int64_t start = 0;
+    for (const Tensor& earlier : inputs.first(input)) start += earlier.size(op.axis);
+    const Slice part{op.axis, start, shape[op.axis], 1};
+    return [part](const Tensor& g) { return ferry::apply(part, g); };
+  }
+
+  Pullback operator()(const LineWork& op) const {
+    if (op.kind == LineWork::Kind::running_sum) {
+      return [op](const Tensor& g) { return flip(ferry::apply(op, flip(g, 1)), 1); };
+    }
+    if (op.kind == LineWork::Kind::segments) {
+      return [positions = kept(1)](const Tensor& g) { return gather_lines(g, positions); };
+    }
+    return [positions = kept(1), length = shape[1]](const Tensor& g) {
+      return scatter_lines(g, positions, length, Reducer::sum);
+    };
+  }
+
+  Pullback operator()(const Collective& /*op*/) const { return {}; }
+
+  /// `fused_attention` records its own, since its inputs' gradients are found together.
+  Pullback operator()(const Attend& /*op*/) const { return {}; }
+
+  Pullback operator()(const Matmul& /*op*/) const {
+    const int last = shape.rank() - 1;
+    const bool column_major = layout_of(inputs[input]).strides[last - 1] == 1;
+    return [column_major, is_left = input == 0, other = kept(1 - input)](const Tensor& seed) {
+      const Tensor g = seed.to(other.dtype()), transposed = swap_axes(other, -1, -2);
+      return is_left ? product(g, transposed, column_major) : product(transposed, g, column_major);
+    };
+  }
+
+  /// The three directions are the three partial derivatives of one trilinear form, so each one's
+  /// gradients are the other two.
+  Pullback operator()(Convolution op) const {
+    using D = Direction;
+    struct Rule {
+      Direction direction;
+      bool gradient_first;
+    };
+    constexpr Rule rules[3][2] = {{{D::data_gradient, true}, {D::weight_gradient, false}},
+                                  {{D::forward, true}, {D::weight_gradient, true}},
+                                  {{D::data_gradient, false}, {D::forward, false}}};
+    const Rule rule = rules[static_cast<int>(op.direction)][input];
+    op.direction = rule.direction;
+    op.is_wide = false;
+    return [op, rule, other = kept(1 - input)](const Tensor& seed) {
+      const Tensor g = seed.to(other.dtype());
+      return rule.gradient_first ? ferry::apply(op, {g, other}) : ferry::apply(op, {other, g});
+    };
+  }
+};
+
+}  // namespace
+
+Tensor summed_to(const Tensor& gradient, const Shape& shape) {
+  const Shape padded = joined(repeated(gradient.rank() - shape.rank(), 1), shape);
+  AxisList axes;
+  for (int axis = 0; axis < padded.rank(); ++axis) {
+    if (padded[axis] != gradient.size(axis)) axes.push_back(axis);
+  }
+  if (axes.rank() == 0) return reshape(gradient, shape);
+  return reshape(ferry::apply(Reduce{axes, Reducer::sum, gradient.dtype()}, gradient), shape);
+}
+
+Pullback pullback_of(const Primitive& primitive, std::span<const Tensor> inputs, size_t input) {
+  return std::visit(Rules{inputs, input}, primitive);
+}
+
+}  // namespace ferry

@@ -1,0 +1,157 @@
+#include "tensor/autodiff/tape.hpp"
+
+#include <utility>
+
+#include "base/format.hpp"
+#include "ferry/elementwise.hpp"
+#include "tensor/autodiff/recomputation.hpp"
+
+namespace ferry {
+namespace {
+
+thread_local Tape* innermost = nullptr;
+
+uint64_t identity_of(const Tensor& tensor) { return Internals::data(tensor).identity; }
+
+/// The sum of the gradients from a tensor's uses. A weight in a loop has thousands, which a half
+/// could not add up, so more than two are added in f32.
+class GradientSum {
+ public:
+  void expect_part() { ++expected_; }
+  bool has_value() const { return total_.has_value(); }
+
+  void add(const Tensor& part) {
+    dtype_ = part.dtype();
+    const bool widens = core::is_half(dtype_) && expected_ > 2;
+    // Not before a second part comes: a use that leads nowhere sends none.
+    total_ = !has_value() ? part : (widens ? total_.to(DType::f32) : total_) + part;
+  }
+  /// Holds nothing if no part was added.
+  Tensor take() { return has_value() ? std::exchange(total_, {}).to(dtype_) : Tensor(); }
+
+ private:
+  Tensor total_;
+  DType dtype_ = DType::f32;
+  int expected_ = 0;
+};
+
+}  // namespace
+
+Tensor detached(const Tensor& x) {
+  Tensor alias = Internals::make_tensor(Internals::data(x));
+  Recomputation::log_alias(x, alias);
+  return alias;
+}
+
+Tape::Tape() : outer_(std::exchange(innermost, this)) {}
+
+Tape::~Tape() { deactivate(); }
+
+void Tape::deactivate() {
+  if (innermost == this) innermost = outer_;
+}
+
+Tape::Pause::Pause() : hidden_(std::exchange(innermost, nullptr)) {}
+
+Tape::Pause::~Pause() { innermost = hidden_; }
+
+bool Tape::any_is_active() { return innermost != nullptr; }
+
+void Tape::add_entry(const Tensor& tensor, std::vector<Edge> edges) {
+  entry_of_[identity_of(tensor)] = entries_.size();
+  entries_.push_back(std::move(edges));
+}
+
+Tensor Tape::watch(const Tensor& x) {
+  if (!is_floating(x.dtype())) {
+    throw ShapeError(fmt::format(
+        "Cannot differentiate by a tensor of {}. Convert it with to(DType::f32).", x.dtype()));
+  }
+  Tensor watched = detached(x);
+  record({&x, 1}, watched, [](size_t) { return [](const Tensor& gradient) { return gradient; }; });
+  watched_.push_back(entries_.size());
+  add_entry(watched, {});
+  return watched;
+}
+
+void Tape::watch(const TensorCell& cell) {
+  const Tensor watched = watch(cell.value());
+  cell_values_[Internals::data(cell).get()] = watched;
+}
+
+const Tensor* Tape::watched_value(const detail::CellData& cell) {
+  for (const Tape* tape = innermost; tape != nullptr; tape = tape->outer_) {
+    const auto found = tape->cell_values_.find(&cell);
+    if (found != tape->cell_values_.end()) return &found->second;
+  }
+  return nullptr;
+}
+
+void Tape::forget(const detail::CellData& cell) {
+  for (Tape* tape = innermost; tape != nullptr; tape = tape->outer_)
+    tape->cell_values_.erase(&cell);
+}
+
+void Tape::add_layer(const ModeSwitch& mode, const Tensor& source) {
+  for (Tape* tape = innermost; tape != nullptr; tape = tape->outer_) {
+    if (tape->entry_of_.contains(identity_of(source))) tape->add_layer(mode);
+  }
+}
+
+bool Tape::any_has_layer(const ModeSwitch& mode) {
+  for (const Tape* tape = innermost; tape != nullptr; tape = tape->outer_) {
+    if (tape->layers_.contains(&Internals::data(mode))) return true;
+  }
+  return false;
+}
+
+void Tape::record(std::span<const Tensor> inputs, const Tensor& result,
+                  const std::function<Pullback(size_t input)>& pullback) {
+  if (!is_floating(result.dtype())) return;
+  for (Tape* tape = innermost; tape != nullptr; tape = tape->outer_) {
+    std::vector<Edge> edges;
+    for (size_t input = 0; input < inputs.size(); ++input) {
+      const auto entry = tape->entry_of_.find(identity_of(inputs[input]));
+      if (entry == tape->entry_of_.end()) continue;
+      if (Pullback rule = pullback(input)) {
+        edges.push_back({entry->second, Recomputation::restoring(std::move(rule))});
+      }
+    }
+    if (!edges.empty()) tape->add_entry(result, std::move(edges));
+  }
+}
+
+std::vector<Tensor> Tape::gradients(const Tensor& value) {
+  if (value.elements() != 1) {
+    throw ShapeError(fmt::format(
+        "A gradient needs a result with one element, found shape {}. Take its sum or mean.",
+        value.shape()));
+  }
+  return backward(value, ones_like(value), false);
+}
+
+std::vector<Tensor> Tape::backward(const Tensor& value, const Tensor& seed, bool keeps_record) {
+  deactivate();
+  std::vector<GradientSum> totals(entries_.size());
+  for (const std::vector<Edge>& edges : entries_) {
+    for (const Edge& edge : edges) totals[edge.input].expect_part();
+  }
+  const auto root = entry_of_.find(identity_of(value));
+  if (root != entry_of_.end()) totals[root->second].add(seed);
+  for (size_t entry = entries_.size(); entry-- > 0;) {
+    // Taking them frees the saved tensors as the pass goes.
+    const std::vector<Edge> edges = keeps_record ? entries_[entry] : std::move(entries_[entry]);
+    if (edges.empty() || !totals[entry].has_value()) continue;
+    const Tensor gradient = totals[entry].take();
+    for (const Edge& edge : edges) {
+      const Tensor part = edge.pullback(gradient);
+      if (part.has_value()) totals[edge.input].add(part);
+    }
+  }
+  std::vector<Tensor> result;
+  result.reserve(watched_.size());
+  for (const size_t entry : watched_) result.push_back(totals[entry].take());
+  return result;
+}
+
+}  // namespace ferry

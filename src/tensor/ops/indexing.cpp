@@ -1,0 +1,176 @@
+#include "ferry/indexing.hpp"
+
+#include <limits>
+
+#include "base/format.hpp"
+#include "ferry/elementwise.hpp"
+
+#include "ferry/views.hpp"
+#include "tensor/apply.hpp"
+#include "tensor/ops/along_axis.hpp"
+#include "tensor/ops/promotion.hpp"
+
+namespace ferry {
+namespace {
+
+using core::joined;
+using core::Reducer;
+using core::subshape;
+
+/// The shape with `middle` in place of its axes from `first` up to `last`.
+Shape spliced(const Shape& shape, int first, int last, const Shape& middle) {
+  return joined(joined(subshape(shape, 0, first), middle), subshape(shape, last, shape.rank()));
+}
+
+/// Can they be read without waiting for a device?
+bool are_at_hand(const Tensor& indices) {
+  const detail::TensorData& data = Internals::data(indices);
+  return data.device->is_host() && !data.is_traced();
+}
+
+/// As i64, counted from the start.
+Tensor positions_of(const char* function, const Tensor& indices, int64_t size) {
+  if (is_floating(indices.dtype()) || indices.dtype() == DType::boolean) {
+    throw ShapeError(
+        fmt::format("{}: expected integer indices, found {}. Convert them with to(DType::i64).",
+                    function, indices.dtype()));
+  }
+  const Tensor wide = indices.to(DType::i64);
+  if (are_at_hand(wide)) {
+    for (const int64_t index : wide.to_vector<int64_t>()) {
+      if (index >= -size && index < size) continue;
+      throw ShapeError(fmt::format("{}: index {} is out of range for an axis of size {}.", function,
+                                   index, size));
+    }
+  }
+  static const Pointwise wrapped(
+      [](const Tensor& i, const Tensor& n) { return where(i < 0, i + n, i); });
+  return wrapped(wide, size);
+}
+
+Tensor gathered(const Tensor& lines, const Tensor& positions) {
+  Tensor values = gather_lines(lines, positions);
+
+  if (!is_floating(values.dtype()) || are_at_hand(positions)) return values;
+  return where((positions >= 0) & (positions < lines.size(1)), values,
+               std::numeric_limits<double>::quiet_NaN());
+}
+
+Tensor scattered(const Tensor& lines, const Tensor& positions, int64_t size, Combine combine) {
+  if (combine == Combine::sum) {
+    return scatter_lines(lines.dtype() == DType::boolean ? lines.to(DType::i64) : lines, positions,
+                         size, Reducer::sum);
+  }
+  if (combine == Combine::mean) {
+    const DType dtype = as_floating(lines.dtype());
+    const Tensor counts = scatter_lines(ones_like(positions), positions, size, Reducer::sum);
+    const Tensor sums =
+        scatter_lines(lines.to(core::compute_type(dtype)), positions, size, Reducer::sum);
+    return (sums / maximum(counts, 1)).to(dtype);
+  }
+  // Each place gathers the first of its values that equals its extreme, which so gets the gradient.
+  const Tensor values = stop_gradient(lines);
+  const Tensor extremes =
+      scatter_lines(values, positions, size, combine == Combine::max ? Reducer::max : Reducer::min);
+  const int64_t count = lines.size(1);
+  const Tensor from_end =
+      count - counting(*Internals::data(lines).device, core::row_major_layout({1, count, 1}));
+  const Tensor claims =
+      where((values == gather_lines(extremes, positions)) | isnan(values), from_end, 0);
+  return gather_lines(lines, count - scatter_lines(claims, positions, size, Reducer::max));
+}
+
+/// The shape that two tensors broadcast to along all axes but one, which gets size one.
+Shape across(const char* function, const Tensor& x, const Tensor& indices, int axis) {
+  const auto flat = [&](const Tensor& t) { return spliced(t.shape(), axis, axis + 1, {1}); };
+  const auto both =
+      x.rank() == indices.rank() ? core::broadcast_shapes(flat(x), flat(indices)) : std::nullopt;
+  if (!both) {
+    throw ShapeError(fmt::format(
+        "{}: shape {} and indices {} must have one rank, and broadcast except along axis {}.",
+        function, x.shape(), indices.shape(), axis));
+  }
+  return *both;
+}
+
+Tensor lines_across(const Tensor& x, const Shape& others, int axis) {
+  return as_lines(broadcast_to(x, spliced(others, axis, axis + 1, {x.size(axis)})), axis, axis + 1);
+}
+
+}  // namespace
+
+Tensor gather(const Tensor& x, const Tensor& indices, int axis) {
+  axis = resolve_axis(axis, x.shape());
+  const Tensor positions =
+      as_lines(positions_of("gather", indices, x.size(axis)), 0, indices.rank());
+  return reshape(gathered(as_lines(x, axis, axis + 1), positions),
+                 spliced(x.shape(), axis, axis + 1, indices.shape()));
+}
+
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis) {
+  axis = resolve_axis(axis, x.shape());
+  const Shape others = across("take_along_axis", x, indices, axis);
+  const Tensor positions = positions_of("take_along_axis", indices, x.size(axis));
+  return reshape(gathered(lines_across(x, others, axis), lines_across(positions, others, axis)),
+                 spliced(others, axis, axis + 1, {indices.size(axis)}));
+}
+
+Tensor scatter(const Tensor& values, const Tensor& indices, int64_t size,
+               const ScatterOptions& options) {
+  const int first = resolve_axis(options.axis, values.shape(), 1 - indices.rank());
+  const int last = first + indices.rank();
+  if (subshape(values.shape(), first, last) != indices.shape()) {
+    throw ShapeError(fmt::format(
+        "scatter: expected the indices' shape {} at axis {} of the values, found values {}.",
+        indices.shape(), first, values.shape()));
+  }
+  const Tensor positions = as_lines(positions_of("scatter", indices, size), 0, indices.rank());
+  return reshape(scattered(as_lines(values, first, last), positions, size, options.combine),
+                 spliced(values.shape(), first, last, {size}));
+}
+
+Tensor scatter_along_axis(const Tensor& values, const Tensor& indices, int64_t size,
+                          const ScatterOptions& options) {
+  const int axis = resolve_axis(options.axis, values.shape());
+  const Shape others = across("scatter_along_axis", values, indices, axis);
+  const Tensor positions =
+      lines_across(positions_of("scatter_along_axis", indices, size), others, axis);
+  const Tensor lines = broadcast_to(lines_across(values, others, axis), positions.shape());
+  return reshape(scattered(lines, positions, size, options.combine),
+                 spliced(others, axis, axis + 1, {size}));
+}
+
+Tensor cumsum(const Tensor& x, int axis) {
+  axis = resolve_axis(axis, x.shape());
+  const DType dtype = is_floating(x.dtype()) ? x.dtype() : DType::i64;
+  return reshape(running_sums(as_lines(x.to(core::compute_type(dtype)), axis, axis + 1)), x.shape())
+      .to(dtype);
+}
+
+Tensor sort(const Tensor& x) { return sort(x, {}); }
+Tensor argsort(const Tensor& x) { return argsort(x, {}); }
+
+Tensor argsort(const Tensor& x, const SortOptions& options) {
+  const int axis = resolve_axis(options.axis, x.shape());
+  return reshape(argsort_lines(as_lines(x, axis, axis + 1), options.descending), x.shape());
+}
+
+Tensor sort(const Tensor& x, const SortOptions& options) {
+  const int axis = resolve_axis(options.axis, x.shape());
+  const Tensor lines = as_lines(x, axis, axis + 1);
+  return reshape(gather_lines(lines, argsort_lines(lines, options.descending)), x.shape());
+}
+
+ValuesAndIndices top_k(const Tensor& x, int64_t k, int axis) {
+  axis = resolve_axis(axis, x.shape());
+  if (k < 0 || k > x.size(axis)) {
+    throw ShapeError(
+        fmt::format("top_k: cannot take {} from axis {} of shape {}.", k, axis, x.shape()));
+  }
+  const Tensor lines = as_lines(x, axis, axis + 1);
+  const Tensor positions = slice(argsort_lines(lines, true), 1, {0, k});
+  const Shape shape = spliced(x.shape(), axis, axis + 1, {k});
+  return {reshape(gather_lines(lines, positions), shape), reshape(positions, shape)};
+}
+
+}  // namespace ferry

@@ -1,0 +1,187 @@
+// Each device has a SplitMix64 stream. Its n-th number is a function of n alone, so a tensor of
+// them is an elementwise kernel, and the stream's position is a State that plans keep on the
+// device.
+
+#include "ferry/random.hpp"
+
+#include <map>
+#include <numbers>
+
+#include "backends/cpu/cpu.hpp"
+#include "base/arithmetic.hpp"
+#include "base/format.hpp"
+#include "ferry/elementwise.hpp"
+#include "platform/forks.hpp"
+#include "tensor/apply.hpp"
+#include "tensor/jit/varying.hpp"
+#include "tensor/ops/random.hpp"
+#include "tensor/private_stream.hpp"
+
+namespace ferry {
+namespace {
+
+using core::ScalarOp;
+using core::Term;
+
+constexpr uint64_t stream_step = 0x9e3779b97f4a7c15;
+
+thread_local PrivateStream* private_stream = nullptr;
+std::atomic<int64_t> dropout_offset = 0;
+
+class Streams {
+ public:
+  void restart(uint64_t seed) {
+    const core::Lock lock(mutex_);
+    seed_ = seed;
+    for (const auto& [device, position] : positions_) position.set(start(*device));
+  }
+
+  /// The position from which `count` numbers are the caller's.
+  Tensor take(core::Backend& device, int64_t count) {
+    const core::Lock lock(mutex_);
+    const State& position = started(device);
+    Tensor first = position.value();
+    position.set(first + static_cast<int64_t>(count * stream_step));
+    return first;
+  }
+
+  State position(core::Backend& device) {
+    const core::Lock lock(mutex_);
+    return started(device);
+  }
+
+ private:
+  const State& started(core::Backend& device) {
+    State& position = positions_[&device];
+    if (!position.has_value()) position = State(start(device));
+    return position;
+  }
+
+  Tensor start(core::Backend& device) const {
+    return Tensor({static_cast<int64_t>(core::mix_bits(seed_))}, {}).to(Internals::device(device));
+  }
+
+  std::mutex mutex_;
+  uint64_t seed_ = 0;
+  std::map<core::Backend*, State> positions_;
+};
+
+Streams& streams() {
+  static auto& instance = *new Streams;
+  return instance;
+}
+
+class Sampler {
+ public:
+  Term uniform(DType dtype) { return b_.cast(fraction(mixed(state()), dtype), dtype); }
+
+  /// Box and Muller's transform.
+  Term normal(DType dtype) {
+    const DType wide = core::compute_type(dtype);
+    const Term bits = mixed(state());
+    const Term nonzero = b_.apply(ScalarOp::subtract, b_.real(1, wide), fraction(bits, wide));
+    const Term radius = b_.apply(ScalarOp::sqrt, scaled(b_.apply(ScalarOp::log, nonzero), -2));
+    const Term angle = scaled(fraction(mixed(bits), wide), 2 * std::numbers::pi);
+    return b_.cast(b_.apply(ScalarOp::multiply, radius, b_.apply(ScalarOp::cos, angle)), dtype);
+  }
+
+ private:
+  Term with(ScalarOp op, Term x, uint64_t number) {
+    return b_.apply(op, x, b_.integer(static_cast<int64_t>(number), DType::i64));
+  }
+
+  Term scaled(Term x, double factor) {
+    return b_.apply(ScalarOp::multiply, x, b_.real(factor, x.dtype()));
+  }
+
+  Term state() {
+    const Term steps = with(ScalarOp::multiply, b_.input(0, DType::i64), stream_step);
+    return b_.apply(ScalarOp::add, steps, b_.input(1, DType::i64));
+  }
+
+  /// `core::mix_bits`, as an expression.
+  Term mixed(Term x) {
+    const auto folded = [&](Term y, int shift) {
+      return b_.apply(ScalarOp::bit_xor, y, with(ScalarOp::shift_right, y, shift));
+    };
+    x = with(ScalarOp::multiply, folded(x, 30), 0xbf58476d1ce4e5b9);
+    x = with(ScalarOp::multiply, folded(x, 27), 0x94d049bb133111eb);
+    return folded(x, 31);
+  }
+
+  /// As many top bits as the dtype holds exactly, so that rounding never gives 1.
+  Term fraction(Term bits, DType dtype) {
+    constexpr int significands[] = {53, 24, 11, 8};
+    const int kept = significands[static_cast<int>(dtype)];
+    const Term whole =
+        b_.cast(with(ScalarOp::shift_right, bits, 64 - kept), core::compute_type(dtype));
+    return scaled(whole, 1.0 / static_cast<double>(int64_t{1} << kept));
+  }
+
+  core::ExprBuilder b_;
+};
+
+Tensor draw(Term (Sampler::*distribution)(DType), core::Backend& device, const core::Layout& layout,
+            DType dtype, int64_t offset = 0) {
+  if (!is_floating(dtype)) {
+    throw ShapeError(fmt::format("Random numbers need a floating dtype, found {}.", dtype));
+  }
+  Sampler sampler;
+  const int64_t count = layout.shape.elements();
+  ++varying_operations;
+  Tensor inputs[] = {counting(device, core::row_major_layout(layout.shape)),
+                     private_stream != nullptr
+                         ? Tensor({private_stream->take(count)}, {}).to(Internals::device(device))
+                         : streams().take(device, count)};
+  if (offset != 0) inputs[1] = inputs[1] + offset;
+  return apply_map((sampler.*distribution)(dtype), inputs, core::memory_order(layout));
+}
+
+}  // namespace
+
+PrivateStream::PrivateStream(uint64_t key)
+    : position_(core::mix_bits(key)), outer_(private_stream) {
+  private_stream = this;
+}
+
+PrivateStream::~PrivateStream() { private_stream = outer_; }
+
+int64_t PrivateStream::take(int64_t count) {
+  const uint64_t first = position_;
+  position_ += count * stream_step;
+  return static_cast<int64_t>(first);
+}
+
+void seed(uint64_t value) { streams().restart(value); }
+
+State random_position(const Device& device) {
+  return streams().position(Internals::backend(device));
+}
+
+void vary_dropout_by_rank(int rank) { dropout_offset = static_cast<int64_t>(core::mix_bits(rank)); }
+
+Tensor rand_for_dropout(const Tensor& like) {
+  return draw(&Sampler::uniform, *Internals::data(like).device, layout_of(like), like.dtype(),
+              private_stream != nullptr ? 0 : dropout_offset.load());
+}
+
+Tensor rand(const Shape& shape) { return rand(shape, DType::f32); }
+Tensor randn(const Shape& shape) { return randn(shape, DType::f32); }
+
+Tensor rand(const Shape& shape, DType dtype) {
+  return draw(&Sampler::uniform, core::cpu::backend(), core::row_major_layout(shape), dtype);
+}
+
+Tensor randn(const Shape& shape, DType dtype) {
+  return draw(&Sampler::normal, core::cpu::backend(), core::row_major_layout(shape), dtype);
+}
+
+Tensor rand_like(const Tensor& like) {
+  return draw(&Sampler::uniform, *Internals::data(like).device, layout_of(like), like.dtype());
+}
+
+Tensor randn_like(const Tensor& like) {
+  return draw(&Sampler::normal, *Internals::data(like).device, layout_of(like), like.dtype());
+}
+
+}  // namespace ferry
