@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # These need no code from libferry, so the layers below it may use them too.
-HEADER_ONLY = {"ferry/dtype.hpp", "ferry/error.hpp", "ferry/shape.hpp"}
+HEADER_ONLY = {"ferry/dtype.hpp", "ferry/error.hpp", "ferry/export.hpp", "ferry/shape.hpp"}
 
 
 def folders_in_order() -> list[str]:

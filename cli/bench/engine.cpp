@@ -21,7 +21,7 @@ Backend& nth_gpu(int64_t number) {
   for (const char* extension : {"cuda", "opencl"}) {
     if (extension_status(extension).has_only_cpus) continue;
     for (Backend* device : extension_devices(extension)) {
-      if (!static_cast<GpuBackend*>(device)->traits().is_really_cpu && found++ == number)
+      if (!static_cast<GpuBackend*>(device)->target().runs_on_host && found++ == number)
         return *device;
     }
   }
@@ -81,8 +81,7 @@ Backend& device_for(const std::string& engine) {
 void require_memory(Backend& device, double bytes) {
   constexpr double surely_fits = 64 << 20;
   if (bytes < surely_fits) return;
-  const bool uses_host =
-      device.is_host() || static_cast<GpuBackend&>(device).traits().is_really_cpu;
+  const bool uses_host = device.is_host() || static_cast<GpuBackend&>(device).target().runs_on_host;
   const auto total = static_cast<double>(device.memory_bytes());
   if (bytes > 0.9 * (uses_host ? std::min(total, free_host_bytes()) : total)) {
     throw Stop{Status::skipped, "Not enough RAM"};

@@ -33,14 +33,14 @@ double bytes_for(const Problem& problem) {
 }
 
 /// Entrants that give the same reason one after another share it.
-std::string refusals_of(const std::vector<Entrant>& entrants) {
+std::string refusals_of(const std::vector<Measurement>& measurements) {
   std::string text;
-  for (size_t i = 0; i < entrants.size(); ++i) {
-    const bool is_last = i + 1 == entrants.size();
-    text += entrants[i].name;
-    text += !is_last && entrants[i + 1].refusal == entrants[i].refusal
+  for (size_t i = 0; i < measurements.size(); ++i) {
+    const bool is_last = i + 1 == measurements.size();
+    text += measurements[i].name;
+    text += !is_last && measurements[i + 1].refusal == measurements[i].refusal
                 ? ", "
-                : fmt::format(": {}{}", entrants[i].refusal, is_last ? "" : "; ");
+                : fmt::format(": {}{}", measurements[i].refusal, is_last ? "" : "; ");
   }
   return text;
 }
@@ -97,36 +97,39 @@ void Job::prepare() {
       part.candidates = {candidates_on(*device_)(problem).front()};
     }
     enter_candidates(part);
-    const auto runs = [](const Entrant& entrant) { return entrant.runnable != nullptr; };
-    if (std::none_of(part.entrants.begin(), part.entrants.end(), runs)) stop_for_refusals(part);
+    const auto runs = [](const Measurement& measurement) {
+      return measurement.runnable != nullptr;
+    };
+    if (std::none_of(part.measurements.begin(), part.measurements.end(), runs))
+      stop_for_refusals(part);
     part.expectation = expectation_for(problem, demands_, effort_in(test_.manner.mode));
   }
 }
 
 void Job::enter_candidates(Part& part) const {
-  const auto entrant = [&](size_t place) {
+  const auto measurement = [&](size_t place) {
     return enter(part.candidates[place], part.problem, demands_, candidates_on(*device_));
   };
   if (!test_.manner.is_timed()) {
     for (size_t place = 0; place < part.candidates.size(); ++place) {
-      if (part.entrants.emplace_back(entrant(place)).runnable) return;
+      if (part.measurements.emplace_back(measurement(place)).runnable) return;
     }
     return;
   }
   const auto winner = WinnerNote(*device_, part.problem, demands_, part.candidates).read();
   if (winner && test_.manner.verbosity == 0) {
-    part.entrants = {entrant(*winner)};
-    part.is_remembered = part.entrants[0].runnable != nullptr;
+    part.measurements = {measurement(*winner)};
+    part.is_remembered = part.measurements[0].runnable != nullptr;
     if (part.is_remembered) return;
   }
-  part.entrants.resize(part.candidates.size());
-  for_each_on_threads(part.entrants.size(), preparing_threads(*device_),
-                      [&](size_t place) { part.entrants[place] = entrant(place); });
+  part.measurements.resize(part.candidates.size());
+  for_each_on_threads(part.measurements.size(), preparing_threads(*device_),
+                      [&](size_t place) { part.measurements[place] = measurement(place); });
 }
 
 void Job::stop_for_refusals(const Part& part) const {
   if (skips_candidates_) throw Stop{Status::skipped, "Skip-impl option hit"};
-  if (!part.entrants.empty()) throw Stop{Status::unimplemented, refusals_of(part.entrants)};
+  if (!part.measurements.empty()) throw Stop{Status::unimplemented, refusals_of(part.measurements)};
   const std::string& impl = test_.manner.impl;
   std::string reason = fmt::format("{} has no candidate named like {}", device_->name(), impl);
   for (const std::string& extension : extension_names()) {
@@ -143,33 +146,37 @@ void Job::run_parts() {
 
 void Job::run_part(Part& part) {
   int64_t workspace = 0;
-  for (const Entrant& entrant : part.entrants) {
-    if (entrant.runnable) workspace = std::max(workspace, entrant.runnable->workspace_bytes());
+  for (const Measurement& measurement : part.measurements) {
+    if (measurement.runnable)
+      workspace = std::max(workspace, measurement.runnable->workspace_bytes());
   }
   require_memory(*device_, bytes_for(part.problem) + static_cast<double>(workspace));
-  Testbed testbed(*device_, part.problem, std::move(part.expectation), candidates_on(*device_));
+  TuningHarness harness(*device_, part.problem, std::move(part.expectation),
+                        candidates_on(*device_));
   const Stopwatch watch;
-  const Entrant* winner = choose(part, testbed);
+  const Measurement* winner = choose(part, harness);
   result_.create_ms += 1e3 * watch.seconds();
 
-  const auto is_wrong = [](const Entrant& entrant) { return entrant.verdict.wrong > 0; };
-  const auto wrong = std::find_if(part.entrants.begin(), part.entrants.end(), is_wrong);
-  if (winner == nullptr && wrong == part.entrants.end())
-    throw Stop{Status::failed, refusals_of(part.entrants)};
-  const Entrant& shown = winner != nullptr ? *winner : *wrong;
+  const auto is_wrong = [](const Measurement& measurement) {
+    return measurement.verdict.wrong > 0;
+  };
+  const auto wrong = std::find_if(part.measurements.begin(), part.measurements.end(), is_wrong);
+  if (winner == nullptr && wrong == part.measurements.end())
+    throw Stop{Status::failed, refusals_of(part.measurements)};
+  const Measurement& shown = winner != nullptr ? *winner : *wrong;
   if (result_.implementation.empty()) result_.implementation = shown.name;
   result_.verdict = shown.verdict;
   if (winner == nullptr) throw Stop{Status::failed};
-  if (test_.manner.is_timed()) time(testbed, *winner->runnable);
+  if (test_.manner.is_timed()) time(harness, *winner->runnable);
 }
 
-const Entrant* Job::choose(Part& part, Testbed& testbed) {
+const Measurement* Job::choose(Part& part, TuningHarness& harness) {
   const bool is_verbose = test_.manner.verbosity > 0;
   const bool tunes = test_.manner.is_timed() && !part.is_remembered;
-  const Race kind = !tunes || demands_.deterministic ? Race::first_right
-                    : is_verbose                     ? Race::time_all
-                                                     : Race::fastest;
-  const Entrant* winner = race(testbed, part.entrants, kind);
+  const TuningGoal kind = !tunes || demands_.deterministic ? TuningGoal::first_right
+                          : is_verbose                     ? TuningGoal::time_all
+                                                           : TuningGoal::fastest;
+  const Measurement* winner = autotune(harness, part.measurements, kind);
   if (tunes && winner != nullptr)
     WinnerNote(*device_, part.problem, demands_, part.candidates).write(*winner);
 
@@ -178,23 +185,23 @@ const Entrant* Job::choose(Part& part, Testbed& testbed) {
                                           tunes                ? ", tuned"
                                           : part.is_remembered ? ", remembered"
                                                                : "",
-                                          standings(part.entrants));
+                                          standings(part.measurements));
   log_line("select", account);
   if (is_verbose) result_.notes += account + "\n";
-  for (const Entrant& entrant : part.entrants) {
-    if (entrant.verdict.wrong == 0 || is_verbose) continue;
-    result_.notes +=
-        fmt::format("ferry: case {}: {}: {}\n", test_.number, entrant.name, entrant.refusal);
+  for (const Measurement& measurement : part.measurements) {
+    if (measurement.verdict.wrong == 0 || is_verbose) continue;
+    result_.notes += fmt::format("ferry: case {}: {}: {}\n", test_.number, measurement.name,
+                                 measurement.refusal);
   }
   return winner;
 }
 
-void Job::time(Testbed& testbed, const Runnable& runnable) {
+void Job::time(TuningHarness& harness, const Runnable& runnable) {
   const Manner& manner = test_.manner;
   // Runs are timed in batches, so that waiting for a GPU is a small part of each timing.
   const bool is_batched = !device_->is_host() && manner.fixed_runs == 0;
-  const double batch = is_batched ? 2e-3 / testbed.timer(runnable, 1)() : 1;
-  const auto next = testbed.timer(runnable, static_cast<int>(std::clamp(batch, 1.0, 100.0)));
+  const double batch = is_batched ? 2e-3 / harness.timer(runnable, 1)() : 1;
+  const auto next = harness.timer(runnable, static_cast<int>(std::clamp(batch, 1.0, 100.0)));
 
   constexpr int64_t fewest_timings = 5;
   double least = INFINITY, most = 0, sum = 0;

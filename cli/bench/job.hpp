@@ -30,7 +30,7 @@ class Job {
   struct Part {
     core::Problem problem;
     std::vector<core::Candidate> candidates;
-    std::vector<core::Entrant> entrants;
+    std::vector<core::Measurement> measurements;
     core::Expectation expectation;
     bool is_remembered = false;
   };
@@ -41,8 +41,8 @@ class Job {
   [[noreturn]] void stop_for_refusals(const Part& part) const;
   void run_parts();
   void run_part(Part& part);
-  const core::Entrant* choose(Part& part, core::Testbed& testbed);
-  void time(core::Testbed& testbed, const core::Runnable& runnable);
+  const core::Measurement* choose(Part& part, core::TuningHarness& harness);
+  void time(core::TuningHarness& harness, const core::Runnable& runnable);
 
   Case test_;
   core::Backend* device_;

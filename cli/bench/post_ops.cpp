@@ -133,8 +133,7 @@ void try_out(const std::function<void(Store&)>& build) {
 
 }  // namespace
 
-Store::Store(DType anchor, const Operand& output)
-    : output_(output), value_(builder_.anchor(0, anchor)) {}
+Store::Store(DType root, const Operand& output) : output_(output), value_(builder_.root(0, root)) {}
 
 Term Store::read(DType dtype, const Layout& layout) {
   const Term input = builder_.input(static_cast<int>(inputs_.size()), dtype);

@@ -1,16 +1,16 @@
 #pragma once
 
-// What follows a convolution, as a store stage: scales, the bias, and post-ops.
+// What follows a convolution, as an epilogue: scales, the bias, and post-ops.
 
 #include "ir/problem.hpp"
 
 namespace ferry::cli::bench {
 
-/// Builds a store stage from the anchor's result, one operation at a time.
+/// Builds an epilogue from the fusion root's result, one operation at a time.
 /// A text that it cannot read throws UsageError, and a type that ferry lacks throws Stop.
 class Store {
  public:
-  Store(DType anchor, const core::Operand& output);
+  Store(DType root, const core::Operand& output);
   Store(const Store&) = delete;
   Store& operator=(const Store&) = delete;
 

@@ -30,21 +30,21 @@ class Device final : public CudaBackend {
     api_.get_device(&device_, ordinal);
     api_.device_name(model_, sizeof model_ - 1, device_);
     api_.device_memory(&memory_bytes_, device_);
-    traits_ = {.compute_capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                                     attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-               .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-               .max_block_threads = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
-               .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
-               .maker = nvidia};
-    traits_.has_hopper_driver = traits_.compute_capability == 90 && driver.hopper;
+    architecture_ = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    target_ = cuda_target(architecture_, driver.hopper.has_value());
+    target_.maker = nvidia;
+    target_.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    target_.max_block_threads = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+    target_.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   }
 
   std::string description() const override {
-    return fmt::format("{}, sm_{}, {}", model_, traits_.compute_capability,
-                       format_bytes(memory_bytes()));
+    return fmt::format("{}, sm_{}, {}", model_, architecture_, format_bytes(memory_bytes()));
   }
   int64_t memory_bytes() const override { return static_cast<int64_t>(memory_bytes_); }
-  const GpuTraits& traits() const override { return traits_; }
+  int architecture() const override { return architecture_; }
+  const GpuTarget& target() const override { return target_; }
 
   void* allocate(int64_t bytes) override {
     const Scope scope(*this);
@@ -223,7 +223,8 @@ class Device final : public CudaBackend {
   int device_ = 0;
   char model_[256] = {};
   size_t memory_bytes_ = 0;
-  GpuTraits traits_;
+  int architecture_ = 0;
+  GpuTarget target_;
 
   std::mutex start_mutex_, capture_mutex_;
   std::atomic<bool> started_ = false;

@@ -41,7 +41,7 @@ class Convolve final : public Runnable {
         dtype_(problem.outputs[0].dtype),
         epilogue_(epilogue_of(problem)) {
     const CudaBackend::Scope scope(device);
-    const Direction direction = std::get<Convolution>(problem.anchor).direction;
+    const Direction direction = std::get<Convolution>(problem.root).direction;
     direction_ = static_cast<int>(direction);
     const Descriptor input = tensor(geometry.input.sizes, geometry.input.strides);
     const Descriptor output = tensor(geometry.output.sizes, geometry.output.strides);
@@ -108,7 +108,7 @@ class Convolve final : public Runnable {
       memory.push_back(device_.pool().allocate(operand.buffer_bytes()));
       buffers.push_back({memory.back().get()});
     }
-    const int bias = first_store_input + epilogue_->bias;
+    const int bias = first_epilogue_input + epilogue_->bias;
     const std::string all_nan(operands_[bias].buffer_bytes(), '\xff');
     device_.upload(buffers[bias], all_nan.data(), std::ssize(all_nan));
     const Buffer last = buffers.back() + (operands_.back().buffer_bytes() - size_of(dtype_));
@@ -139,21 +139,21 @@ class Convolve final : public Runnable {
                                     scale_factor(false, dtype_), result_.get(), result);
       }
       const bool has_residual = epilogue_->residual >= 0;
-      void* residual = has_residual ? at(first_store_input + epilogue_->residual) : result;
+      void* residual = has_residual ? at(first_epilogue_input + epilogue_->residual) : result;
       // A call that ran out of memory is made again, and may have overwritten its own input.
       if (std::exchange(was_tried, true) && has_residual && residual == result) {
         throw OutOfMemoryError("cuDNN had no room for a convolution in place");
       }
-      api_.run_fused(handle, one, left_.descriptor.get(), at(left_.buffer), right_.descriptor.get(),
-                     at(right_.buffer), convolution_.get(), algorithm_,
-                     aligned_workspace(workspace), workspace_, scale_factor(has_residual, dtype_),
-                     result_.get(), residual, bias_.get(), at(first_store_input + epilogue_->bias),
-                     activation_.get(), result_.get(), result);
+      api_.run_fused(
+          handle, one, left_.descriptor.get(), at(left_.buffer), right_.descriptor.get(),
+          at(right_.buffer), convolution_.get(), algorithm_, aligned_workspace(workspace),
+          workspace_, scale_factor(has_residual, dtype_), result_.get(), residual, bias_.get(),
+          at(first_epilogue_input + epilogue_->bias), activation_.get(), result_.get(), result);
     });
   }
 
  private:
-  static constexpr int first_store_input = 2;
+  static constexpr int first_epilogue_input = 2;
 
   struct Argument {
     Descriptor descriptor;

@@ -45,23 +45,23 @@ std::optional<Epilogue> epilogue_of(const Problem& problem) {
   const Operand& output = problem.outputs[0];
   const std::vector<Operand> operands = problem.operands();
   const auto is_unlike = [&](const Operand& operand) { return operand.dtype != output.dtype; };
-  if (std::get<Convolution>(problem.anchor).direction != Direction::forward ||
-      !problem.loads[0].is_plain() || !problem.loads[1].is_plain() || problem.outputs.size() != 1 ||
-      std::any_of(operands.begin(), operands.end(), is_unlike)) {
+  if (std::get<Convolution>(problem.root).direction != Direction::forward ||
+      !problem.prologues[0].is_plain() || !problem.prologues[1].is_plain() ||
+      problem.outputs.size() != 1 || std::any_of(operands.begin(), operands.end(), is_unlike)) {
     return {};
   }
 
-  const Expr& expr = problem.store.expr;
+  const Expr& expr = problem.epilogue.expr;
   const std::optional<int> rectified = relu_argument(expr, expr.results[0]);
   Epilogue epilogue{.has_relu = rectified.has_value()};
-  int anchors = 0;
+  int roots = 0;
   for (const Instruction& term : terms_of(expr, rectified.value_or(expr.results[0]))) {
-    if (term.op == ScalarOp::anchor) {
-      ++anchors;
+    if (term.op == ScalarOp::root) {
+      ++roots;
       continue;
     }
     if (term.op != ScalarOp::input) return {};
-    const Layout& layout = problem.store.inputs[term.payload].layout;
+    const Layout& layout = problem.epilogue.inputs[term.payload].layout;
     if (epilogue.bias < 0 && is_per_channel(layout)) {
       epilogue.bias = static_cast<int>(term.payload);
     } else if (epilogue.residual < 0 && layout.strides == output.layout.strides) {
@@ -70,7 +70,7 @@ std::optional<Epilogue> epilogue_of(const Problem& problem) {
       return {};
     }
   }
-  if (anchors != 1 || epilogue.bias < 0) return {};
+  if (roots != 1 || epilogue.bias < 0) return {};
   return epilogue;
 }
 

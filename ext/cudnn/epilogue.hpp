@@ -7,7 +7,7 @@
 namespace ferry::core::cudnn {
 
 /// What cuDNN's fused call does after a forward convolution: relu(result + bias + residual).
-/// The numbers are places among the store stage's inputs.
+/// The numbers are places among the epilogue's inputs.
 struct Epilogue {
   int bias = -1;
   int residual = -1;  ///< If there is one.

@@ -66,7 +66,7 @@ class CudnnExtension final : public CudaLibrary {
                      prepare, fuses});
     };
     if (epilogue_of(problem)) add(fused_algorithm(), true);
-    for (const Algorithm& each : algorithms_for(std::get<Convolution>(problem.anchor).direction)) {
+    for (const Algorithm& each : algorithms_for(std::get<Convolution>(problem.root).direction)) {
       add(each, false);
     }
     return all;

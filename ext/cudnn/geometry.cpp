@@ -67,7 +67,7 @@ std::string objection_to(const Convolution& op) {
 }  // namespace
 
 std::variant<Geometry, Refusal> geometry_of(const Problem& problem) {
-  const auto& op = std::get<Convolution>(problem.anchor);
+  const auto& op = std::get<Convolution>(problem.root);
   if (std::string objection = objection_to(op); !objection.empty()) return Refusal{objection};
   for (const Operand& operand : problem.operands()) {
     // It chooses kernels before it sees the addresses.
@@ -76,8 +76,8 @@ std::variant<Geometry, Refusal> geometry_of(const Problem& problem) {
     }
   }
 
-  const Operand& first = problem.loads[0].inputs[0];
-  const Operand& second = problem.loads[1].inputs[0];
+  const Operand& first = problem.prologues[0].inputs[0];
+  const Operand& second = problem.prologues[1].inputs[0];
   const Operand& result = problem.outputs[0];
   const Operand& input = op.direction == Direction::data_gradient ? result : first;
   const Operand& weight = op.direction == Direction::weight_gradient ? result : second;

@@ -54,11 +54,12 @@ std::string trial_fault() {
 }
 
 double products_in(const Problem& problem) {
-  const Shape& left = problem.loads[0].shape;
-  const auto* op = std::get_if<Convolution>(&problem.anchor);
+  const Shape& left = problem.prologues[0].shape;
+  const auto* op = std::get_if<Convolution>(&problem.root);
   const int64_t depth =
       op != nullptr ? op->weight.elements() / op->weight[0] : left[left.rank() - 1];
-  return static_cast<double>((op != nullptr ? op->output : problem.store.shape).elements()) * depth;
+  return static_cast<double>((op != nullptr ? op->output : problem.epilogue.shape).elements()) *
+         depth;
 }
 
 Prepared prepare(const Problem& problem, const Demands& demands) {
@@ -91,7 +92,7 @@ class OneDnn final : public Extension {
 
   std::vector<Candidate> candidates(Backend& device, const Problem& problem) override {
     if (device.kind() != DeviceKind::cpu) return {};
-    const bool convolves = std::holds_alternative<Convolution>(problem.anchor);
+    const bool convolves = std::holds_alternative<Convolution>(problem.root);
     return {{fmt::format("onednn-{}:{}", loaded_version(), convolves ? "convolution" : "matmul"),
              prepare}};
   }

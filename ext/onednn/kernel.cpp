@@ -23,7 +23,7 @@ void require_room_for_code() {
 /// An operation, between reorders for the buffers that it wants in other layouts.
 class Plan {
  public:
-  /// If `keeps`, the copies of steady arguments are made by `refresh`, and not in each run.
+  /// If `keeps`, the copies of loop-invariant arguments are made by `refresh`, and not in each run.
   Plan(const Problem& problem, const Operation& operation, bool keeps) {
     Call main{dnnl::primitive(operation.descriptor), operation.descriptor.scratchpad_desc()};
     std::vector<Call> after;
@@ -35,9 +35,9 @@ class Plan {
         main.bindings.emplace_back(role, given);
         continue;
       }
-      const bool is_kept = keeps && buffer < 2 && problem.loads[buffer].is_steady;
-      int64_t& end = is_kept ? kept_bytes_ : scratchpad_offset_;
-      const Binding copy{wanted, is_kept ? in_kept_memory : in_workspace, end};
+      const bool is_kept = keeps && buffer < 2 && problem.prologues[buffer].is_invariant;
+      int64_t& end = is_kept ? prepacked_bytes_ : scratchpad_offset_;
+      const Binding copy{wanted, is_kept ? in_prepacked_memory : in_workspace, end};
       end += round_up(static_cast<int64_t>(wanted.get_size()), buffer_alignment);
       main.bindings.emplace_back(role, copy);
       if (buffer < 2) {
@@ -58,7 +58,7 @@ class Plan {
     return scratchpad_offset_ + static_cast<int64_t>(most);
   }
 
-  int64_t kept_bytes() const { return kept_bytes_; }
+  int64_t prepacked_bytes() const { return prepacked_bytes_; }
 
   void run(std::span<const Buffer> buffers, Buffer workspace) const {
     execute(calls_, buffers, workspace);
@@ -73,7 +73,7 @@ class Plan {
   }
 
  private:
-  static constexpr int in_workspace = -1, in_kept_memory = 3;
+  static constexpr int in_workspace = -1, in_prepacked_memory = 3;
 
   struct Binding {
     dnnl::memory::desc layout;
@@ -115,7 +115,7 @@ class Plan {
   }
 
   std::vector<Call> calls_, refreshing_calls_;
-  int64_t scratchpad_offset_ = 0, kept_bytes_ = 0;
+  int64_t scratchpad_offset_ = 0, prepacked_bytes_ = 0;
 };
 
 class Kernel final : public Runnable {
@@ -124,7 +124,7 @@ class Kernel final : public Runnable {
       : problem_(std::move(problem)), plan_(problem_, operation, true), threads_(threads) {}
 
   int64_t workspace_bytes() const override { return plan_.workspace_bytes(); }
-  int64_t kept_bytes() const override { return plan_.kept_bytes(); }
+  int64_t prepacked_bytes() const override { return plan_.prepacked_bytes(); }
 
   void refresh(std::span<const Buffer> buffers, Buffer workspace) const override {
     on_team([&](int /*threads*/) { plan_.refresh(buffers, workspace); });

@@ -155,7 +155,7 @@ dnnl::primitive_attr attributes() {
 }
 
 Operation operation_for(const Problem& problem) {
-  const auto* op = std::get_if<Convolution>(&problem.anchor);
+  const auto* op = std::get_if<Convolution>(&problem.root);
   return op != nullptr ? convolution(*op, problem.operands()) : matmul(problem.operands());
 }
 

@@ -9,18 +9,20 @@
 namespace ferry::core::opencl {
 namespace {
 
-GpuTraits traits_of(Handle device) {
+GpuTarget target_of(Handle device) {
   const auto type = device_number<uint64_t>(device, CL_DEVICE_TYPE);
-  return {
-      .multiprocessors =
-          static_cast<int>(device_number<unsigned>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
-      .max_block_threads =
-          static_cast<int>(device_number<size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE)),
-      .shared_bytes = device_number<int64_t>(device, CL_DEVICE_LOCAL_MEM_SIZE),
-      .has_f64 = device_text(device, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos,
-      // Simulators claim to be of every type.
-      .is_really_cpu = (type & CL_DEVICE_TYPE_CPU) != 0 || (type & CL_DEVICE_TYPE_GPU) == 0,
-      .maker = device_number<int>(device, CL_DEVICE_VENDOR_ID)};
+  // Simulators claim to be of every type.
+  GpuTarget target =
+      opencl_target((type & CL_DEVICE_TYPE_CPU) != 0 || (type & CL_DEVICE_TYPE_GPU) == 0);
+  target.maker = device_number<int>(device, CL_DEVICE_VENDOR_ID);
+  target.multiprocessors =
+      static_cast<int>(device_number<unsigned>(device, CL_DEVICE_MAX_COMPUTE_UNITS));
+  target.max_block_threads =
+      static_cast<int>(device_number<size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE));
+  target.shared_bytes = device_number<int64_t>(device, CL_DEVICE_LOCAL_MEM_SIZE);
+  target.has_f64 =
+      device_text(device, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos;
+  return target;
 }
 
 std::string build_options(Handle device) {
@@ -42,14 +44,14 @@ class Device final : public GpuBackend {
         api_{table_of(hardware.device)},
         model_(device_text(hardware.device, CL_DEVICE_NAME)),
         memory_bytes_(device_number<int64_t>(hardware.device, CL_DEVICE_GLOBAL_MEM_SIZE)),
-        traits_(traits_of(hardware.device)),
+        target_(target_of(hardware.device)),
         build_options_(build_options(hardware.device)) {}
 
   std::string description() const override {
     return fmt::format("{}, {}", model_, format_bytes(memory_bytes_));
   }
   int64_t memory_bytes() const override { return memory_bytes_; }
-  const GpuTraits& traits() const override { return traits_; }
+  const GpuTarget& target() const override { return target_; }
 
   void* allocate(int64_t bytes) override {
     enter();
@@ -212,7 +214,7 @@ class Device final : public GpuBackend {
   const Api api_;
   const std::string model_;
   const int64_t memory_bytes_;
-  const GpuTraits traits_;
+  const GpuTarget target_;
   const std::string build_options_;
   const DriverLifetime lifetime_{"OpenCL"};
 

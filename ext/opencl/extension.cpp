@@ -64,7 +64,7 @@ class OpenclExtension final : public Extension {
     add_devices(hardware);
     // A driver for the CPU takes seconds over its first kernel, and is used only when it is named.
     std::erase_if(devices_, [](Backend* device) {
-      return static_cast<GpuBackend*>(device)->traits().is_really_cpu;
+      return static_cast<GpuBackend*>(device)->target().runs_on_host;
     });
     if (devices_.empty()) examination.note("only CPUs", "yes");
     examination.begin("running a first kernel");

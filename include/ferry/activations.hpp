@@ -4,11 +4,11 @@
 // and an infinity gives the function's limit, in value and in slope. The slope at a kink is 0
 // unless the entry says otherwise. `tanh` is in elementwise.hpp.
 
+#include "ferry/export.hpp"
 #include "ferry/function.hpp"
 #include "ferry/reductions.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// Any function from a tensor to a tensor: `relu`, `tanh`, or a lambda.
 using Activation = detail::Function<Tensor>;
@@ -99,4 +99,3 @@ Tensor logsumexp(const Tensor& x);
 Tensor logsumexp(const Tensor& x, const ReduceOptions& options);
 
 }  // namespace ferry
-#pragma GCC visibility pop

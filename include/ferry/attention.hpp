@@ -3,11 +3,11 @@
 // Sequences are [batch..., length, features].
 
 #include "ferry/dropout.hpp"
+#include "ferry/export.hpp"
 #include "ferry/layers.hpp"
 #include "ferry/normalisation.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// `matmul` of [batch..., m, k] and [batch..., k, n], under NNlib's name.
 Tensor batched_mul(const Tensor& a, const Tensor& b);
@@ -113,4 +113,3 @@ struct TransformerBlock {
 };
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "ferry/dtype.hpp"
+#include "ferry/export.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// For as long as it lives, this thread's `matmul`, `conv` and `conv_transpose` cast f32 factors to
 /// the given dtype, unless it is an outer product. `DType::f32` turns that off again for an inner
@@ -23,4 +23,3 @@ class Autocast {
 };
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -3,9 +3,9 @@
 // Layers that send their input down several paths.
 
 #include "ferry/chain.hpp"
+#include "ferry/export.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 namespace detail {
 template <class F>
@@ -92,4 +92,3 @@ struct PairwiseFusion : Layers {
 };
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -4,11 +4,11 @@
 
 #include <memory>
 
+#include "ferry/export.hpp"
 #include "ferry/located.hpp"
 #include "ferry/tensor.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// What Param and State share: a place that holds a tensor, and stays live inside `compile`.
 class TensorCell {
@@ -78,4 +78,3 @@ class ModeSwitch {
 };
 
 }  // namespace ferry
-#pragma GCC visibility pop

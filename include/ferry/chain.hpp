@@ -7,11 +7,11 @@
 #include <utility>
 #include <vector>
 
+#include "ferry/export.hpp"
 #include "ferry/function.hpp"
 #include "ferry/views.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 class AnyLayer;
 
@@ -167,4 +167,3 @@ Chain slice(const Chain& chain, const SliceOptions& range);
 std::vector<Tensor> activations(const Chain& chain, const Tensor& x);
 
 }  // namespace ferry
-#pragma GCC visibility pop

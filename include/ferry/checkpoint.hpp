@@ -6,11 +6,11 @@
 #include <type_traits>
 
 #include "ferry/data_loader.hpp"
+#include "ferry/export.hpp"
 #include "ferry/optimiser.hpp"
 #include "ferry/saving.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 namespace detail {
 void save_checkpoint(const Fields& model, const Optimiser& optimiser, const DataLoader* loader,
@@ -78,4 +78,3 @@ class StopSignals {
 };
 
 }  // namespace ferry
-#pragma GCC visibility pop

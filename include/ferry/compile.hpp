@@ -7,10 +7,10 @@
 #include <utility>
 #include <vector>
 
+#include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 namespace detail {
 
@@ -105,4 +105,3 @@ inline Compiled<Tensor (*)(const Tensor&)> compile(Tensor (*f)(const Tensor&)) {
 }
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -2,10 +2,10 @@
 
 // Sliding windows over [batch, channels, space...], with one to three spatial axes.
 
+#include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// One number for all the spatial axes, or one for each.
 class PerAxis {
@@ -76,4 +76,3 @@ Tensor max_pool(const Tensor& x, const Shape& window, const PoolOptions& options
 Tensor mean_pool(const Tensor& x, const Shape& window, const PoolOptions& options = {});
 
 }  // namespace ferry
-#pragma GCC visibility pop

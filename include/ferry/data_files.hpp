@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "ferry/dataset.hpp"
+#include "ferry/export.hpp"
 #include "ferry/images.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 enum class TaskKind { classification, regression };
 
@@ -138,4 +138,3 @@ OpenedData open_data(const std::string& path, const DataOptions& options = {});
 Dataset open_inputs(const std::vector<std::string>& paths, const Preprocessing& preprocessing);
 
 }  // namespace ferry
-#pragma GCC visibility pop

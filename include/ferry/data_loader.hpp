@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "ferry/dataset.hpp"
+#include "ferry/export.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// One of `count` consecutive shares of each batch. The first shares may have one sample more than
 /// the last, which may have none.
@@ -106,4 +106,3 @@ class DataLoader {
 [[nodiscard]] DataLoader to(const DataLoader& loader, const Device& device);
 
 }  // namespace ferry
-#pragma GCC visibility pop

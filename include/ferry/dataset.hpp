@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// Inputs and their targets, with the samples along the first axis; or one sample, without that
 /// axis. `y` holds nothing if there are no targets.
@@ -111,4 +111,3 @@ TrainAndTest fashion_mnist(const std::string& folder);
 std::string fashion_mnist_folder();
 
 }  // namespace ferry
-#pragma GCC visibility pop

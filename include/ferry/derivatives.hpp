@@ -5,11 +5,11 @@
 #include <functional>
 #include <vector>
 
+#include "ferry/export.hpp"
 #include "ferry/function.hpp"
 #include "ferry/gradient.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// A lambda, a layer, or a plain function such as `tanh`.
 using TensorFunction = detail::Function<Tensor, detail::LayerPolicy::allowed>;
@@ -69,4 +69,3 @@ Recomputed<Layer> recompute(Layer layer) {
 }
 
 }  // namespace ferry
-#pragma GCC visibility pop

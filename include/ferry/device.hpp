@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "ferry/export.hpp"
 #include "ferry/internals.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// Where tensors live and are computed.
 class Device {
@@ -58,4 +58,3 @@ struct DoctorOptions {
 std::string doctor_report(const DoctorOptions& options = {});
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -10,11 +10,11 @@
 #include <string>
 
 #include "ferry/data_loader.hpp"
+#include "ferry/export.hpp"
 #include "ferry/indexing.hpp"
 #include "ferry/optimiser.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// The processes of a job. Make one at the start of main, before the first use of a device.
 /// Without a launcher there is one rank, and MPI is not needed.
@@ -80,4 +80,3 @@ class Ranks {
 };
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -2,12 +2,12 @@
 
 // Tensors shared with PyTorch, CuPy, NumPy or JAX without a copy, on the CPU or on CUDA.
 
+#include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
 struct DLManagedTensor;
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// The receiver calls its deleter, and must not write to the memory. Waits for the device first, so
 /// that any stream may read it.
@@ -18,4 +18,3 @@ DLManagedTensor* to_dlpack(const Tensor& x);
 Tensor from_dlpack(DLManagedTensor* managed);
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -2,11 +2,11 @@
 
 // The layers act in training only, and otherwise return their input.
 
+#include "ferry/export.hpp"
 #include "ferry/model.hpp"
 #include "ferry/reductions.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 struct DropoutOptions {
   /// The axes along which the choice varies; by default all. `{0, 1}` drops whole channels.
@@ -42,4 +42,3 @@ struct AlphaDropout {
 };
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -4,8 +4,9 @@
 #include <string>
 #include <type_traits>
 
-#pragma GCC visibility push(default)
-namespace ferry {
+#include "ferry/export.hpp"
+
+namespace FERRY_EXPORT ferry {
 
 /// The type of a tensor's elements.
 enum class DType : uint8_t { f64, f32, f16, bf16, i64, i32, i16, i8, u8, boolean };
@@ -44,4 +45,3 @@ constexpr DType dtype_of() {
 }
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -8,10 +8,10 @@
 #include <memory>
 #include <type_traits>
 
+#include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 namespace detail {
 template <class T>
@@ -140,4 +140,3 @@ class Pointwise {
 };
 
 }  // namespace ferry
-#pragma GCC visibility pop

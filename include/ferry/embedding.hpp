@@ -4,12 +4,12 @@
 
 #include <optional>
 
+#include "ferry/export.hpp"
 #include "ferry/indexing.hpp"
 #include "ferry/initialisers.hpp"
 #include "ferry/random.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 struct EmbeddingOptions {
   Init init = randn;
@@ -52,4 +52,3 @@ struct EmbeddingBag {
 };
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -2,8 +2,9 @@
 
 #include <stdexcept>
 
-#pragma GCC visibility push(default)
-namespace ferry {
+#include "ferry/export.hpp"
+
+namespace FERRY_EXPORT ferry {
 
 /// The base of all that ferry throws.
 class Error : public std::runtime_error {
@@ -36,4 +37,3 @@ class FileError : public Error {
 };
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -8,7 +8,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#pragma GCC visibility push(default)
+/* As in export.hpp. This header needs no other. */
+#define FERRY_EXPORT __attribute__((visibility("default")))
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -26,34 +28,34 @@ typedef enum ferry_status {
 } ferry_status;
 
 /** Why this thread's latest failure happened, and what to do. It lasts until the next one. */
-const char* ferry_error_message(void);
+FERRY_EXPORT const char* ferry_error_message(void);
 
 /** As "0.2.0". */
-const char* ferry_version(void);
+FERRY_EXPORT const char* ferry_version(void);
 
 /* The machine. Names last for good. */
 
 /** The number of usable devices. */
-ferry_status ferry_device_count(size_t* count);
+FERRY_EXPORT ferry_status ferry_device_count(size_t* count);
 /** "cpu", which is first, "cuda:0" or "opencl:0". */
-ferry_status ferry_device_name(size_t index, const char** name);
+FERRY_EXPORT ferry_status ferry_device_name(size_t index, const char** name);
 /** The one that FERRY_DEVICE names; else a CUDA GPU, else an OpenCL GPU, else the CPU. */
-ferry_status ferry_default_device(const char** name);
+FERRY_EXPORT ferry_status ferry_default_device(const char** name);
 /** What `ferry doctor` prints. It lasts until this thread asks for another report. */
-ferry_status ferry_doctor_report(const char** text);
+FERRY_EXPORT ferry_status ferry_doctor_report(const char** text);
 /** Likewise for `ferry doctor --json`. */
-ferry_status ferry_doctor_report_json(const char** json);
+FERRY_EXPORT ferry_status ferry_doctor_report_json(const char** json);
 
 /* Settings for the whole process, as in settings.hpp. A null folder or handler undoes its own. */
 
 typedef void (*ferry_warning_handler)(const char* warning, void* context);
 
-ferry_status ferry_set_allow_tf32(int allow);
-ferry_status ferry_set_deterministic(int deterministic);
-ferry_status ferry_set_workspace_limit(int64_t bytes);
-ferry_status ferry_set_threads(int count);
-ferry_status ferry_set_cache_folder(const char* folder);
-ferry_status ferry_set_warning_handler(ferry_warning_handler handler, void* context);
+FERRY_EXPORT ferry_status ferry_set_allow_tf32(int allow);
+FERRY_EXPORT ferry_status ferry_set_deterministic(int deterministic);
+FERRY_EXPORT ferry_status ferry_set_workspace_limit(int64_t bytes);
+FERRY_EXPORT ferry_status ferry_set_threads(int count);
+FERRY_EXPORT ferry_status ferry_set_cache_folder(const char* folder);
+FERRY_EXPORT ferry_status ferry_set_warning_handler(ferry_warning_handler handler, void* context);
 
 /* Models. */
 
@@ -61,16 +63,16 @@ typedef struct ferry_model ferry_model;
 
 /** Loads what `ferry train` saved, if `path` is a folder or ends in ".safetensors", and else an
  * ONNX file. `device` is a device's name, or "auto" or null for the default one. */
-ferry_status ferry_model_load(const char* path, const char* device, ferry_model** model);
+FERRY_EXPORT ferry_status ferry_model_load(const char* path, const char* device, ferry_model** model);
 /** Outputs that it gave stay valid. Null is ignored. */
-void ferry_model_free(ferry_model* model);
+FERRY_EXPORT void ferry_model_free(ferry_model* model);
 
 /** These two give 0 for null. */
-size_t ferry_model_input_count(const ferry_model* model);
-size_t ferry_model_output_count(const ferry_model* model);
+FERRY_EXPORT size_t ferry_model_input_count(const ferry_model* model);
+FERRY_EXPORT size_t ferry_model_output_count(const ferry_model* model);
 /** A JSON object with `device`; `inputs` and `outputs`, each a list of `name`, `dtype` and `shape`;
  * and a trained model's `classes` and table `columns`. It lasts as long as the model. */
-ferry_status ferry_model_describe(const ferry_model* model, const char** json);
+FERRY_EXPORT ferry_status ferry_model_describe(const ferry_model* model, const char** json);
 
 /** Runs the model, and waits for it. The first run with each set of shapes compiles and tunes.
  *
@@ -81,11 +83,10 @@ ferry_status ferry_model_describe(const ferry_model* model, const char** json);
  * It gives the first `output_count` outputs. They are new, row-major, and on the first input's
  * device. The caller may write to them, and calls each one's `deleter` once all its work on that
  * one has finished. */
-ferry_status ferry_model_run(const ferry_model* model, const struct DLManagedTensor* const* inputs,
+FERRY_EXPORT ferry_status ferry_model_run(const ferry_model* model, const struct DLManagedTensor* const* inputs,
                              size_t input_count, struct DLManagedTensor** outputs,
                              size_t output_count);
 
 #ifdef __cplusplus
 }
 #endif
-#pragma GCC visibility pop

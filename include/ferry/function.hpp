@@ -4,10 +4,11 @@
 #include <type_traits>
 #include <utility>
 
+#include "ferry/export.hpp"
 #include "ferry/model.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry::detail {
+namespace FERRY_EXPORT ferry {
+namespace detail {
 
 template <class F, class Argument>
 concept GivesTensor = std::is_invocable_r_v<Tensor, const F&, const Argument&>;
@@ -51,5 +52,5 @@ class Function {
   std::function<Tensor(const Argument&)> f_;
 };
 
-}  // namespace ferry::detail
-#pragma GCC visibility pop
+}  // namespace detail
+}  // namespace ferry

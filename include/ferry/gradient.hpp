@@ -7,10 +7,10 @@
 #include <optional>
 #include <tuple>
 
+#include "ferry/export.hpp"
 #include "ferry/model.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 namespace detail {
 Tensor gradient(const std::function<Tensor(const Tensor&)>& f, const Tensor& x);
@@ -125,4 +125,3 @@ auto without_gradient(F&& f) {
 }
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -5,9 +5,9 @@
 #include <string>
 
 #include "ferry/dataset.hpp"
+#include "ferry/export.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 struct ReadImageOptions {
   int64_t channels = 3;  ///< 3 for red, green and blue, or 1 for grey.
@@ -48,4 +48,3 @@ Dataset augment(const Dataset& data, const Augmentation& changes,
                 const AugmentOptions& options = {});
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -8,10 +8,10 @@
 
 #include <vector>
 
+#include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// NumPy's `take`: the axis is replaced by the axes of `indices`. Axis 0 looks rows up.
 Tensor gather(const Tensor& x, const Tensor& indices, int axis = 0);
@@ -65,4 +65,3 @@ struct ValuesAndIndices {
 ValuesAndIndices top_k(const Tensor& x, int64_t k, int axis = -1);
 
 }  // namespace ferry
-#pragma GCC visibility pop

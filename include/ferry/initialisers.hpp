@@ -5,10 +5,10 @@
 //
 //     Dense(4, 2, {.init = [](const Shape& shape) { return glorot_normal(shape, 0.5); }})
 
+#include "ferry/export.hpp"
 #include "ferry/function.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// Any function from a shape to a tensor: `glorot_uniform`, `zeros`, or a lambda.
 using Init = detail::Function<Shape>;
@@ -79,4 +79,3 @@ Param create_bias(const Tensor& weight, bool bias, const Shape& shape);
 Param create_bias(const Tensor& weight, const Tensor& bias, const Shape& shape);
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -6,9 +6,9 @@
 #include <iosfwd>
 
 #include "ferry/chain.hpp"
+#include "ferry/export.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 namespace detail {
 std::string to_string(const Fields& fields);
@@ -104,4 +104,3 @@ Chain auto_size(const Shape& input, std::initializer_list<detail::LayerMaker> la
                 DType dtype = DType::f32);
 
 }  // namespace ferry
-#pragma GCC visibility pop

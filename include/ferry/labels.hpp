@@ -5,10 +5,10 @@
 #include <type_traits>
 #include <vector>
 
+#include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// Integer labels [...] as f32 [..., classes]: 1 at the label, else 0. `axis` puts the classes
 /// elsewhere in the result, as 1 does for images.
@@ -94,4 +94,3 @@ struct SmoothingOptions {
 Tensor label_smoothing(const Tensor& y, double alpha, const SmoothingOptions& options = {});
 
 }  // namespace ferry
-#pragma GCC visibility pop

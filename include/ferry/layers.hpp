@@ -8,11 +8,11 @@
 
 #include "ferry/activations.hpp"
 #include "ferry/convolution.hpp"
+#include "ferry/export.hpp"
 #include "ferry/initialisers.hpp"
 #include "ferry/model.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 struct DenseOptions {
   Activation activation = identity;
@@ -136,4 +136,3 @@ struct ConvTranspose {
 };
 
 }  // namespace ferry
-#pragma GCC visibility pop

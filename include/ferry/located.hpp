@@ -2,8 +2,10 @@
 
 #include <typeinfo>
 
-#pragma GCC visibility push(default)
-namespace ferry::detail {
+#include "ferry/export.hpp"
+
+namespace FERRY_EXPORT ferry {
+namespace detail {
 
 void note_location(const void* object, const std::type_info& type);
 void forget_location(const void* object) noexcept;
@@ -19,5 +21,5 @@ class Located {
   ~Located() { forget_location(this); }
 };
 
-}  // namespace ferry::detail
-#pragma GCC visibility pop
+}  // namespace detail
+}  // namespace ferry

@@ -6,11 +6,11 @@
 
 #include <optional>
 
+#include "ferry/export.hpp"
 #include "ferry/function.hpp"
 #include "ferry/reductions.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// Turns the losses of the elements or samples into the result: `mean`, `sum`, `identity` to keep
 /// them all, or a lambda.
@@ -175,4 +175,3 @@ Tensor ctc_loss(const Tensor& logits, const Tensor& labels);
 Tensor ctc_loss(const Tensor& logits, const Tensor& labels, const CtcOptions& options);
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "ferry/cell.hpp"
+#include "ferry/export.hpp"
 
 /// Names a layer's parts: Params, States, Tensors, ModeSwitches, other layers, and optionals,
 /// containers, tuples and maps of those. Anything else in the list is passed over, but a pointer to
@@ -30,8 +31,7 @@
 #define FERRY_FIXED(...) \
   void ferry_fixed(::ferry::detail::Fields& ferry_list) const { ferry_list.pass_over(__VA_ARGS__); }
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 namespace detail {
 
@@ -394,4 +394,3 @@ void test_mode(const Model& model) {
 }
 
 }  // namespace ferry
-#pragma GCC visibility pop

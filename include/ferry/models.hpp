@@ -4,9 +4,10 @@
 // shapes, so `load` takes its weights.
 
 #include "ferry/chain.hpp"
+#include "ferry/export.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry::models {
+namespace FERRY_EXPORT ferry {
+namespace models {
 
 struct MlpOptions {
   Shape input = {1, 28, 28};  ///< One sample's shape.
@@ -57,5 +58,5 @@ struct VitOptions {
 /// zeros.
 Chain vitb16(const VitOptions& options = {});
 
-}  // namespace ferry::models
-#pragma GCC visibility pop
+}  // namespace models
+}  // namespace ferry

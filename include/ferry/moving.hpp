@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "ferry/dataset.hpp"
+#include "ferry/export.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 inline Device cpu_device() { return {}; }
 /// Where `gpu` moves things: the default device, with one warning if that is the CPU for want of a
@@ -64,4 +64,3 @@ template <class Range>
 DeviceIterator(const Device&, Range&&) -> DeviceIterator<Range>;
 
 }  // namespace ferry
-#pragma GCC visibility pop

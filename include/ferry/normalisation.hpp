@@ -4,10 +4,10 @@
 // distance from the mean.
 
 #include "ferry/chain.hpp"
+#include "ferry/export.hpp"
 #include "ferry/layers.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 struct BatchNormOptions {
   Activation activation = identity;
@@ -155,4 +155,3 @@ template <detail::HasFields Model>
 }
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -10,10 +10,10 @@
 #include <utility>
 #include <vector>
 
+#include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// Of several arrays that were saved to one file, the first, as in NumPy.
 Tensor read_npy(const std::string& path);
@@ -36,4 +36,3 @@ NpzMembers read_npz(const std::string& path);
 void write_npz(const std::string& path, const NpzMembers& arrays, const NpzOptions& options = {});
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "ferry/dataset.hpp"
+#include "ferry/export.hpp"
 #include "ferry/reductions.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// Those samples, in that order.
 Dataset obs_view(const Dataset& data, std::vector<int64_t> indices);
@@ -63,4 +63,3 @@ Tensor normalise(const Tensor& x);
 Tensor normalise(const Tensor& x, const NormaliseOptions& options);
 
 }  // namespace ferry
-#pragma GCC visibility pop

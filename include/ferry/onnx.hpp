@@ -9,11 +9,11 @@
 #include <string>
 #include <vector>
 
+#include "ferry/export.hpp"
 #include "ferry/model.hpp"
 #include "ferry/saving.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// One axis of an input or output.
 struct OnnxAxis {
@@ -79,4 +79,3 @@ OnnxModel load_onnx(std::span<const std::byte> bytes, const OnnxOptions& options
 Tensor read_onnx_tensor(const std::string& path);
 
 }  // namespace ferry
-#pragma GCC visibility pop

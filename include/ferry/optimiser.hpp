@@ -5,13 +5,13 @@
 #include <memory>
 #include <string>
 
+#include "ferry/export.hpp"
 #include "ferry/gradient.hpp"
 #include "ferry/model.hpp"
 #include "ferry/rule.hpp"
 #include "ferry/schedules.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 struct SetupOptions {
   /// Multiplies every learning rate. Skipped updates do not count, and AccumGrad's n count as one.
@@ -135,4 +135,3 @@ void adjust(const Optimiser& optimiser, const Rule& rule);
 void adjust(const Optimiser& optimiser, const ModelPart& part, const Rule& rule);
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -7,9 +7,9 @@
 // Each comment shows [1, 2, 3] padded by 2.
 
 #include "ferry/convolution.hpp"
+#include "ferry/export.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// [0, 0, 1, 2, 3, 0, 0]
 Tensor pad_zeros(const Tensor& x, const PerAxis& pad, const Shape& axes = {});
@@ -25,4 +25,3 @@ Tensor pad_symmetric(const Tensor& x, const PerAxis& pad, const Shape& axes = {}
 Tensor pad_circular(const Tensor& x, const PerAxis& pad, const Shape& axes = {});
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -6,10 +6,10 @@
 #include <functional>
 #include <vector>
 
+#include "ferry/export.hpp"
 #include "ferry/function.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 namespace detail {
 std::vector<Param> trainables(const Fields& fields);
@@ -96,4 +96,3 @@ Destructured<Model> destructure(const Model& model) {
 }
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -3,10 +3,10 @@
 // Pooling layers, and windows as columns. x: [batch, channels, space...].
 
 #include "ferry/convolution.hpp"
+#include "ferry/export.hpp"
 #include "ferry/model.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// `max_pool` as a layer. Each size n becomes (n + padding - window) / stride + 1.
 struct MaxPool {
@@ -81,4 +81,3 @@ Tensor fold(const Tensor& columns, const Shape& space, const Shape& window,
             const UnfoldOptions& options = {});
 
 }  // namespace ferry
-#pragma GCC visibility pop

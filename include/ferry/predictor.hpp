@@ -8,9 +8,9 @@
 
 #include "ferry/chain.hpp"
 #include "ferry/data_files.hpp"
+#include "ferry/export.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 struct RankedClass {
   std::string label;
@@ -68,4 +68,3 @@ class Predictor {
 };
 
 }  // namespace ferry
-#pragma GCC visibility pop

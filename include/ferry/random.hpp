@@ -1,9 +1,9 @@
 #pragma once
 
+#include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// Restarts the random numbers of every device. Without it they start as after `seed(0)`.
 void seed(uint64_t value);
@@ -20,4 +20,3 @@ Tensor rand_like(const Tensor& like);
 Tensor randn_like(const Tensor& like);
 
 }  // namespace ferry
-#pragma GCC visibility pop

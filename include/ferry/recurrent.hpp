@@ -9,11 +9,11 @@
 
 #include "ferry/activations.hpp"
 #include "ferry/elementwise.hpp"
+#include "ferry/export.hpp"
 #include "ferry/indexing.hpp"
 #include "ferry/initialisers.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 template <class CellState>
 struct OutputAndState {
@@ -223,4 +223,3 @@ auto initial_states(const Recurrent& layer) {
 }
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -4,10 +4,10 @@
 
 #include <optional>
 
+#include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 namespace detail {
 /// A bool that no number converts to, so that `sum(x, {0, 1})` does not compile as axis 0, kept.
@@ -71,4 +71,3 @@ Tensor argmin(const Tensor& x, const ReduceOptions& options);
 Tensor matmul(const Tensor& a, const Tensor& b);
 
 }  // namespace ferry
-#pragma GCC visibility pop

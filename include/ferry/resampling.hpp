@@ -2,10 +2,10 @@
 
 // Changing the resolution of x: [batch, channels, space...], with one to three spatial axes.
 
+#include "ferry/export.hpp"
 #include "ferry/model.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// One factor for all the spatial axes, or one for each.
 struct Factors {
@@ -76,4 +76,3 @@ struct GridSampleOptions {
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options = {});
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -25,10 +25,10 @@
 #include <typeinfo>
 #include <vector>
 
+#include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// What a rule knows about one parameter. Half-precision values arrive as f32.
 struct RuleInputs {
@@ -126,4 +126,3 @@ class MixedPrecision : public Rule {
 };
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -10,10 +10,10 @@
 #include <utility>
 #include <vector>
 
+#include "ferry/export.hpp"
 #include "ferry/rule.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// eta * g
 struct Descent {
@@ -239,4 +239,3 @@ struct AccumGrad {
 };
 
 }  // namespace ferry
-#pragma GCC visibility pop

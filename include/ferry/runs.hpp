@@ -10,9 +10,9 @@
 
 #include "ferry/data_files.hpp"
 #include "ferry/distributed.hpp"
+#include "ferry/export.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// The command's options, under the same names and with the same words. One that is left empty or 0
 /// is decided by the data, or by the run that is resumed.
@@ -120,4 +120,3 @@ RunEvaluation evaluate_run(const std::string& run, const std::string& data,
                            const EvaluateRunOptions& options = {});
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -7,10 +7,10 @@
 #include <string>
 #include <type_traits>
 
+#include "ferry/export.hpp"
 #include "ferry/model.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 using NamedTensors = std::map<std::string, Tensor>;
 /// Text that a file holds beside its tensors. It is UTF-8.
@@ -97,4 +97,3 @@ void load_model(Model& model, const Source& source) {
 }
 
 }  // namespace ferry
-#pragma GCC visibility pop

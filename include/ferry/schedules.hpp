@@ -9,10 +9,10 @@
 
 #include <functional>
 
+#include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 using Schedule = std::function<Tensor(const Tensor& t)>;
 
@@ -39,4 +39,3 @@ struct OneCycleOptions {
 Schedule one_cycle(int64_t steps, const OneCycleOptions& options = {});
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -6,8 +6,9 @@
 #include <functional>
 #include <string>
 
-#pragma GCC visibility push(default)
-namespace ferry {
+#include "ferry/export.hpp"
+
+namespace FERRY_EXPORT ferry {
 
 /// Lets f32 convolutions and matrix products round their factors to TF32 (10 bits of mantissa)
 /// where that is faster. Off at first.
@@ -30,4 +31,3 @@ void set_cache_folder(const std::string& folder);
 void set_warning_handler(std::function<void(const std::string& warning)> handler);
 
 }  // namespace ferry
-#pragma GCC visibility pop

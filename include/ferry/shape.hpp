@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "ferry/error.hpp"
+#include "ferry/export.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 namespace detail {
 template <class T>
@@ -90,4 +90,3 @@ inline int64_t Shape::elements() const {
 }
 
 }  // namespace ferry
-#pragma GCC visibility pop

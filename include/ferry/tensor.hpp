@@ -8,10 +8,10 @@
 
 #include "ferry/device.hpp"
 #include "ferry/dtype.hpp"
+#include "ferry/export.hpp"
 #include "ferry/shape.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// An array of any dtype on any device. Its value never changes, so copies are cheap and safe to
 /// pass between threads. Axes are batch, channels, space; negative axes count from the end.
@@ -108,4 +108,3 @@ Tensor full_like(const Tensor& like, double value);
 [[nodiscard]] Tensor cpu(const Tensor& x);
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -7,10 +7,10 @@
 
 #include "ferry/compile.hpp"
 #include "ferry/dataset.hpp"
+#include "ferry/export.hpp"
 #include "ferry/optimiser.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 namespace detail {
 ValueAndGradients train_step(const std::function<Tensor()>& loss, const Fields& model,
@@ -89,4 +89,3 @@ std::function<bool()> plateau(std::function<double()> score, int64_t width,
 std::function<void()> throttle(std::function<void()> f, double seconds);
 
 }  // namespace ferry
-#pragma GCC visibility pop

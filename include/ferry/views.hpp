@@ -4,10 +4,10 @@
 
 #include <optional>
 
+#include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-#pragma GCC visibility push(default)
-namespace ferry {
+namespace FERRY_EXPORT ferry {
 
 /// One size may be -1, for whatever is left.
 Tensor reshape(const Tensor& x, const Shape& shape);
@@ -38,4 +38,3 @@ Tensor select(const Tensor& x, int axis, int64_t index);
 Tensor flip(const Tensor& x, int axis);
 
 }  // namespace ferry
-#pragma GCC visibility pop

@@ -73,11 +73,11 @@ void add_values(const Stage& stage, std::vector<Values>& all) {
 
 std::vector<Values> values_of_inputs(const Problem& problem) {
   std::vector<Values> values;
-  for (const Stage& load : problem.loads) add_values(load, values);
-  add_values(problem.store, values);
+  for (const Stage& prologue : problem.prologues) add_values(prologue, values);
+  add_values(problem.epilogue, values);
   if (problem.side) {
     values.resize(problem.end_of_outputs());
-    add_values(problem.side->store, values);
+    add_values(problem.side->epilogue, values);
   }
   return values;
 }
@@ -130,11 +130,12 @@ bool can_make_nan(ScalarOp op) {
 
 /// How far a sound algorithm's sum may be from the true one, as a share of a typical sum.
 double noise_of(const Problem& problem, const Demands& demands) {
-  const DType dtype = problem.loads[0].expr.dtype();
+  const DType dtype = problem.prologues[0].expr.dtype();
   // Winograd's transforms magnify what TF32 rounds away.
   if (demands.allow_tf32 && dtype == DType::f32) return 0x1p-6;
-  const bool rounds_factors = std::any_of(problem.loads.begin(), problem.loads.end(),
-                                          [](const Stage& load) { return has_op(load, computes); });
+  const bool rounds_factors =
+      std::any_of(problem.prologues.begin(), problem.prologues.end(),
+                  [](const Stage& prologue) { return has_op(prologue, computes); });
   return rounds_factors ? std::max(4 * epsilon_of(dtype), 0x1p-10) : 0x1p-14;
 }
 
@@ -148,32 +149,32 @@ double rounded(double value, DType dtype) {
   return reference::read_number(&memory, dtype, 0).real;
 }
 
-/// Carries the doubt about the anchor's result through the store stage, which may magnify it.
+/// Carries the doubt about the fusion root's result through the epilogue, which may magnify it.
 class StoreRanges {
  public:
   StoreRanges(const Problem& problem, const reference::Reader& read)
-      : problem_(problem), read_(read), every_step_{problem.store.expr.code} {
+      : problem_(problem), read_(read), every_step_{problem.epilogue.expr.code} {
     for (int step = 0; step < std::ssize(every_step_.code); ++step)
       every_step_.results.push_back(step);
   }
 
   /// Adds nothing where f32 would overflow or underflow, since the f64 reference cannot judge that.
-  void add_samples(const Shape& index, double anchor, double doubt,
+  void add_samples(const Shape& index, double root, double doubt,
                    std::vector<Sample>& samples) const {
     const std::vector<Number> inputs = inputs_at(index);
     std::vector<std::vector<Number>> outcomes;
-    for (const Number tried : {Number{anchor}, Number{anchor - doubt}, Number{anchor + doubt}}) {
+    for (const Number tried : {Number{root}, Number{root - doubt}, Number{root + doubt}}) {
       outcomes.push_back(reference::evaluate(every_step_, inputs, {&tried, 1}));
       if (!stays_in_range(outcomes.back())) return;
     }
     for (int output = 0; output < std::ssize(problem_.outputs); ++output) {
       const Operand& operand = problem_.outputs[output];
       const auto outcome = [&](int number) {
-        return as_real(outcomes[number][problem_.store.expr.results[output]], operand.dtype);
+        return as_real(outcomes[number][problem_.epilogue.expr.results[output]], operand.dtype);
       };
       auto [lowest, highest] = std::minmax({outcome(0), outcome(1), outcome(2)});
       if (is_floating(operand.dtype)) {
-        // For a turning point between the three, and for the store's own rounding.
+        // For a turning point between the three, and for the epilogue's own rounding.
         const double slack = (highest - lowest) / 4 + 0x1p-17 * (std::abs(outcome(0)) + 1);
         lowest = rounded(lowest - slack, operand.dtype);
         highest = rounded(highest + slack, operand.dtype);
@@ -186,10 +187,10 @@ class StoreRanges {
  private:
   std::vector<Number> inputs_at(const Shape& index) const {
     std::vector<Number> inputs;
-    int buffer = problem_.first_buffer(problem_.loads.size());
-    for (const Operand& input : problem_.store.inputs) {
+    int buffer = problem_.first_buffer(problem_.prologues.size());
+    for (const Operand& input : problem_.epilogue.inputs) {
       const int64_t position = position_of(input.layout, index);
-      inputs.push_back(input.counts ? Number{0, position} : read_(buffer, input.dtype, position));
+      inputs.push_back(input.is_iota ? Number{0, position} : read_(buffer, input.dtype, position));
       ++buffer;
     }
     return inputs;
@@ -218,17 +219,17 @@ Problem input_maker(const Problem& problem, int buffer, int64_t elements) {
   const Operand count{DType::i64, {line.shape, line.strides, hash_start(buffer)}, true};
   ExprBuilder builder;
   const Term value = value_at(values_of_inputs(problem)[buffer], builder.input(0, DType::i64));
-  return {.store = {line.shape, {count}, builder.finish(builder.cast(value, dtype))},
+  return {.epilogue = {line.shape, {count}, builder.finish(builder.cast(value, dtype))},
           .outputs = {{dtype, line}}};
 }
 
 int64_t terms_per_result(const Problem& problem) {
-  if (const auto* reduction = std::get_if<Reduction>(&problem.anchor)) {
-    return picked(problem.loads[0].shape, reduction->axes).elements();
+  if (const auto* reduction = std::get_if<Reduction>(&problem.root)) {
+    return picked(problem.prologues[0].shape, reduction->axes).elements();
   }
   int64_t most = 1;
   for (const Contraction& part : contractions_of(problem))
-    most = std::max(most, part.size(Role::depth));
+    most = std::max(most, part.size(Role::k));
   return most;
 }
 
@@ -238,44 +239,45 @@ Expectation expectation_for(const Problem& problem, const Demands& demands, Effo
     const int64_t value = value_at(values[buffer], buffer, position);
     return Number{static_cast<double>(value), value};
   };
-  const DType dtype = problem.anchor_dtype();
-  Problem anchor_alone = without_side(problem);
-  anchor_alone.store = {problem.store.shape, {}, leaf_expr(ScalarOp::anchor, dtype)};
+  const DType dtype = problem.root_dtype();
+  Problem root_alone = without_side(problem);
+  root_alone.epilogue = {problem.epilogue.shape, {}, leaf_expr(ScalarOp::root, dtype)};
   // A cast leaves these values as they are, and the reference is much faster without it.
-  for (Stage& load : anchor_alone.loads) {
-    if (!has_op(load, computes) && load.inputs.size() == 1 && !load.inputs[0].counts &&
-        load.expr.code.size() == 2 && is_floating(load.inputs[0].dtype)) {
-      load = plain_stage(load.inputs[0]);
+  for (Stage& prologue : root_alone.prologues) {
+    if (!has_op(prologue, computes) && prologue.inputs.size() == 1 && !prologue.inputs[0].is_iota &&
+        prologue.expr.code.size() == 2 && is_floating(prologue.inputs[0].dtype)) {
+      prologue = plain_stage(prologue.inputs[0]);
     }
   }
 
   const int64_t terms = terms_per_result(problem);
   const std::vector<Shape> indices = sampled_indices(
-      problem.store.shape, std::clamp<int64_t>(effort.terms / terms, 3, effort.results));
-  std::vector<double> anchors;
+      problem.epilogue.shape, std::clamp<int64_t>(effort.terms / terms, 3, effort.results));
+  std::vector<double> roots;
   double squares = 0;
   for (const Shape& index : indices) {
-    anchors.push_back(reference::outputs_at(anchor_alone, read, index)[0].real);
-    if (std::isfinite(anchors.back())) squares += anchors.back() * anchors.back();
+    roots.push_back(reference::outputs_at(root_alone, read, index)[0].real);
+    if (std::isfinite(roots.back())) squares += roots.back() * roots.back();
   }
-  const double typical = std::sqrt(std::max<double>(squares / std::ssize(anchors), terms));
+  const double typical = std::sqrt(std::max<double>(squares / std::ssize(roots), terms));
   const double noise = noise_of(problem, demands) * typical;
-  // A store that goes on from the anchor's result may round it, or what it makes of it, first.
-  const double rounding = problem.store.expr.is_just(ScalarOp::anchor)
+  // An epilogue that goes on from the fusion root's result may round it, or what it makes of it,
+  // first.
+  const double rounding = problem.epilogue.expr.is_just(ScalarOp::root)
                               ? 0
-                              : epsilon_of(problem.loads[0].expr.dtype()) / 2;
+                              : epsilon_of(problem.prologues[0].expr.dtype()) / 2;
 
   Expectation expectation;
   const StoreRanges ranges(problem, read);
   for (size_t i = 0; i < indices.size(); ++i) {
-    ranges.add_samples(indices[i], anchors[i], noise + rounding * std::abs(anchors[i]),
+    ranges.add_samples(indices[i], roots[i], noise + rounding * std::abs(roots[i]),
                        expectation.samples);
   }
   expectation.excludes_nan =
       expectation.samples.size() == indices.size() * problem.outputs.size() &&
-      !has_op(problem.store, can_make_nan) &&
-      std::none_of(problem.loads.begin(), problem.loads.end(),
-                   [](const Stage& load) { return has_op(load, can_make_nan); });
+      !has_op(problem.epilogue, can_make_nan) &&
+      std::none_of(problem.prologues.begin(), problem.prologues.end(),
+                   [](const Stage& prologue) { return has_op(prologue, can_make_nan); });
   return expectation;
 }
 

@@ -16,7 +16,7 @@ namespace ferry::core {
 /// Its own input has no buffer.
 Problem input_maker(const Problem& problem, int buffer, int64_t elements);
 
-/// How many terms one result of the anchor sums, at most.
+/// How many terms one result of the fusion root sums, at most.
 int64_t terms_per_result(const Problem& problem);
 
 /// The range in which one element of an output must lie.

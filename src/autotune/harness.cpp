@@ -22,7 +22,7 @@ Problem nan_maker(const Operand& output) {
   ExprBuilder builder;
   constexpr double unlikely_integer = 113;
   const Term value = builder.real(is_floating(output.dtype) ? NAN : unlikely_integer, output.dtype);
-  return {.store = {line.shape, {}, builder.finish(value)}, .outputs = {{output.dtype, line}}};
+  return {.epilogue = {line.shape, {}, builder.finish(value)}, .outputs = {{output.dtype, line}}};
 }
 
 /// How long this thread has had a processor.
@@ -66,7 +66,8 @@ class Elements {
 
 }  // namespace
 
-Testbed::Testbed(Backend& device, Problem problem, Expectation expectation, CandidateSource source)
+TuningHarness::TuningHarness(Backend& device, Problem problem, Expectation expectation,
+                             CandidateSource source)
     : device_(device),
       problem_(std::move(problem)),
       expectation_(std::move(expectation)),
@@ -74,19 +75,20 @@ Testbed::Testbed(Backend& device, Problem problem, Expectation expectation, Cand
   const std::vector<Operand> operands = problem_.operands();
   for (const Operand& operand : operands) {
     const int64_t bytes = padded_extent(operand) * size_of(operand.dtype);
-    memory_.push_back(operand.counts ? nullptr : device.pool().allocate(bytes));
+    memory_.push_back(operand.is_iota ? nullptr : device.pool().allocate(bytes));
     buffers_.push_back({memory_.back().get()});
   }
-  const int side_inputs = problem_.side ? static_cast<int>(problem_.side->store.inputs.size()) : 0;
+  const int side_inputs =
+      problem_.side ? static_cast<int>(problem_.side->epilogue.inputs.size()) : 0;
   for (int input = 0; input < problem_.end_of_outputs() + side_inputs; ++input) {
     const bool is_output = input >= problem_.first_output() && input < problem_.end_of_outputs();
-    if (operands[input].counts || is_output) continue;
+    if (operands[input].is_iota || is_output) continue;
     run_helper(input_maker(problem_, input, padded_extent(operands[input])),
                std::array{Buffer{}, buffers_[input]});
   }
 }
 
-CheckResult Testbed::check(const Runnable& runnable) {
+CheckResult TuningHarness::check(const Runnable& runnable) {
   const int outputs = static_cast<int>(problem_.outputs.size());
   for (int output = 0; output < outputs; ++output) {
     run_helper(nan_maker(problem_.outputs[output]),
@@ -98,7 +100,7 @@ CheckResult Testbed::check(const Runnable& runnable) {
   return verdict;
 }
 
-void Testbed::check_output(int output, CheckResult& verdict) {
+void TuningHarness::check_output(int output, CheckResult& verdict) {
   const Operand& operand = problem_.outputs[output];
   const Buffer buffer = buffers_[problem_.first_output() + output];
   const Elements elements(device_, operand, buffer);
@@ -124,7 +126,7 @@ void Testbed::check_output(int output, CheckResult& verdict) {
   if (found_nan) report("an element is unwritten or NaN");
 }
 
-bool Testbed::has_nan(const Operand& operand, Buffer buffer) {
+bool TuningHarness::has_nan(const Operand& operand, Buffer buffer) {
   const int64_t count = operand.shape().elements();
   const Operand all{operand.dtype, {{count}, {1}, buffer_extent(operand.layout) - count}};
   const Operand largest{operand.dtype, row_major_layout({1})};
@@ -136,7 +138,7 @@ bool Testbed::has_nan(const Operand& operand, Buffer buffer) {
   return std::isnan(reference::read_number(&result, operand.dtype, 0).real);
 }
 
-std::function<double()> Testbed::timer(const Runnable& runnable, int repeats) {
+std::function<double()> TuningHarness::timer(const Runnable& runnable, int repeats) {
   std::function<void()> work = [run = bind(runnable), repeats] {
     for (int repeat = 0; repeat < repeats; ++repeat) run();
   };
@@ -154,12 +156,12 @@ std::function<double()> Testbed::timer(const Runnable& runnable, int repeats) {
   };
 }
 
-std::function<void()> Testbed::bind(const Runnable& runnable) {
+std::function<void()> TuningHarness::bind(const Runnable& runnable) {
   const Buffer workspace = workspace_for(runnable);
   std::vector<Buffer> buffers = buffers_;
   Memory kept;
-  if (runnable.kept_bytes() > 0) {
-    kept = device_.pool().allocate(runnable.kept_bytes());
+  if (runnable.prepacked_bytes() > 0) {
+    kept = device_.pool().allocate(runnable.prepacked_bytes());
     buffers.push_back({kept.get()});
     runnable.refresh(buffers, workspace);
   }
@@ -168,7 +170,7 @@ std::function<void()> Testbed::bind(const Runnable& runnable) {
   };
 }
 
-Buffer Testbed::workspace_for(const Runnable& runnable) {
+Buffer TuningHarness::workspace_for(const Runnable& runnable) {
   const int64_t bytes = runnable.workspace_bytes();
   if (bytes > workspace_bytes_) {
     workspace_.reset();
@@ -179,7 +181,7 @@ Buffer Testbed::workspace_for(const Runnable& runnable) {
   return {workspace_.get()};
 }
 
-void Testbed::run_helper(const Problem& helper, std::span<const Buffer> buffers) {
+void TuningHarness::run_helper(const Problem& helper, std::span<const Buffer> buffers) {
   const RunnablePtr runnable = select(helper, {}, source_);
   runnable->run(buffers, workspace_for(*runnable));
 }

@@ -13,10 +13,10 @@ struct CheckResult {
 
 /// A problem's buffers on a device, with made-up inputs, for checking and timing its runnables.
 /// Whatever needs memory throws OutOfMemoryError if there is none.
-class Testbed {
+class TuningHarness {
  public:
   /// `source` supplies the kernels that fill and scan the buffers.
-  Testbed(Backend& device, Problem problem, Expectation expectation, CandidateSource source);
+  TuningHarness(Backend& device, Problem problem, Expectation expectation, CandidateSource source);
 
   /// Runs it on outputs that are all NaN.
   CheckResult check(const Runnable& runnable);
@@ -30,7 +30,7 @@ class Testbed {
 
  private:
   Buffer workspace_for(const Runnable& runnable);
-  /// Gives a function that runs it on the testbed's buffers, with kept memory of its own.
+  /// Gives a function that runs it on the harness's buffers, with prepacked memory of its own.
   std::function<void()> bind(const Runnable& runnable);
   void run_helper(const Problem& helper, std::span<const Buffer> buffers);
   void check_output(int output, CheckResult& verdict);

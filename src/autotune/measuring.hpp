@@ -6,7 +6,7 @@
 
 namespace ferry::core {
 
-struct Entrant {
+struct Measurement {
   std::string name;
   RunnablePtr runnable;  ///< Null once it is out.
   std::string refusal;   ///< Why it is out.
@@ -15,19 +15,20 @@ struct Entrant {
 };
 
 /// Prepares the candidate, or notes its refusal.
-Entrant enter(const Candidate& candidate, const Problem& problem, const Demands& demands,
-              const CandidateSource& source);
+Measurement enter(const Candidate& candidate, const Problem& problem, const Demands& demands,
+                  const CandidateSource& source);
 
-enum class Race : uint8_t {
+enum class TuningGoal : uint8_t {
   first_right,  ///< Nothing is timed.
   fastest,      ///< A clear loser is timed only roughly.
   time_all,
 };
 
-/// The winner; null if no entrant runs and is right. The device should be idle otherwise.
-const Entrant* race(Testbed& testbed, std::span<Entrant> entrants, Race kind);
+/// The winner; null if no measurement runs and is right. The device should be idle otherwise.
+const Measurement* autotune(TuningHarness& harness, std::span<Measurement> measurements,
+                            TuningGoal kind);
 
 /// A line for each, the fastest first. Each line starts with a newline.
-std::string standings(std::span<const Entrant> entrants);
+std::string standings(std::span<const Measurement> measurements);
 
 }  // namespace ferry::core

@@ -21,11 +21,11 @@ constexpr Effort checking_effort = {.results = 96, .terms = 1 << 18};
 std::mutex turn_to_tune;
 
 /// The choice for one problem, as it is being made.
-struct Contest {
+struct TuningJob {
   const Problem& problem;
   std::vector<Candidate> candidates;
   std::optional<WinnerNote> note;
-  std::vector<Entrant> entrants;
+  std::vector<Measurement> measurements;
   Expectation expectation;
   RunnablePtr winner;
 };
@@ -37,57 +37,58 @@ class Tuner {
       : device_(device), demands_(demands), source_(source), budget_(budget) {}
 
   /// Lists the candidates, and prepares the remembered winner if there is one.
-  void recall(Contest& contest) const {
-    contest.candidates = source_(contest.problem);
-    contest.note.emplace(device_, contest.problem, demands_, contest.candidates);
-    const std::optional<size_t> place = contest.note->read();
+  void recall(TuningJob& tuning) const {
+    tuning.candidates = source_(tuning.problem);
+    tuning.note.emplace(device_, tuning.problem, demands_, tuning.candidates);
+    const std::optional<size_t> place = tuning.note->read();
     if (!place) return;
-    const Entrant entrant = enter(contest.candidates[*place], contest.problem, demands_, source_);
-    contest.winner = entrant.runnable;
-    log(contest, fmt::format("{}, remembered{}", entrant.name, standings({&entrant, 1})));
+    const Measurement measurement =
+        enter(tuning.candidates[*place], tuning.problem, demands_, source_);
+    tuning.winner = measurement.runnable;
+    log(tuning, fmt::format("{}, remembered{}", measurement.name, standings({&measurement, 1})));
   }
 
-  void decide(std::span<Contest* const> contests) {
+  void decide(std::span<TuningJob* const> tunings) {
     const Lock turn(turn_to_tune);
     watch_ = {};
-    if (!has_time()) return log_undecided(contests);
+    if (!has_time()) return log_undecided(tunings);
     // In waves, so that a budget that runs out leaves some problems tuned rather than all compiled.
     const size_t wave_size = 2 * preparing_threads(device_);
-    for (size_t first = 0; first < contests.size(); first += wave_size) {
-      const auto wave = contests.subspan(first, std::min(wave_size, contests.size() - first));
+    for (size_t first = 0; first < tunings.size(); first += wave_size) {
+      const auto wave = tunings.subspan(first, std::min(wave_size, tunings.size() - first));
       prepare(wave);
-      for (Contest* contest : wave) {
-        if (has_time()) hold_race(*contest);
-        contest->entrants.clear();
+      for (TuningJob* tuning : wave) {
+        if (has_time()) measure_all(*tuning);
+        tuning->measurements.clear();
         // Blocks of these sizes may never be wanted again.
         device_.pool().trim();
       }
     }
     budget_ = budget_ - watch_.seconds();
-    log_undecided(contests);
+    log_undecided(tunings);
   }
 
  private:
   bool has_time() const { return demands_.deterministic || watch_.seconds() < budget_; }
 
   /// A GPU's last resort can take a thousand times as long as its other candidates.
-  size_t entrants_in(const Contest& contest) const {
-    return contest.candidates.size() -
-           (device_.is_host() || contest.candidates.size() == 1 ? 0 : 1);
+  size_t measurements_in(const TuningJob& tuning) const {
+    return tuning.candidates.size() - (device_.is_host() || tuning.candidates.size() == 1 ? 0 : 1);
   }
 
-  void prepare(std::span<Contest* const> wave) const {
+  void prepare(std::span<TuningJob* const> wave) const {
     std::vector<std::function<void()>> jobs;
-    for (Contest* contest : wave) {
-      jobs.emplace_back([this, contest] {
-        contest->expectation = expectation_for(contest->problem, demands_, checking_effort);
+    for (TuningJob* tuning : wave) {
+      jobs.emplace_back([this, tuning] {
+        tuning->expectation = expectation_for(tuning->problem, demands_, checking_effort);
       });
     }
-    for (Contest* contest : wave) {
-      contest->entrants.resize(entrants_in(*contest));
-      for (size_t i = 0; i < contest->entrants.size(); ++i) {
-        jobs.emplace_back([this, contest, i] {
-          contest->entrants[i] = enter(contest->candidates[i], contest->problem, demands_, source_);
+    for (TuningJob* tuning : wave) {
+      tuning->measurements.resize(measurements_in(*tuning));
+      for (size_t i = 0; i < tuning->measurements.size(); ++i) {
+        jobs.emplace_back([this, tuning, i] {
+          tuning->measurements[i] =
+              enter(tuning->candidates[i], tuning->problem, demands_, source_);
         });
       }
     }
@@ -96,37 +97,37 @@ class Tuner {
     });
   }
 
-  void hold_race(Contest& contest) const {
-    const Entrant* winner = nullptr;
+  void measure_all(TuningJob& tuning) const {
+    const Measurement* winner = nullptr;
     try {
-      Testbed testbed(device_, contest.problem, std::move(contest.expectation), source_);
-      winner = race(testbed, contest.entrants,
-                    demands_.deterministic ? Race::first_right : Race::fastest);
+      TuningHarness harness(device_, tuning.problem, std::move(tuning.expectation), source_);
+      winner = autotune(harness, tuning.measurements,
+                        demands_.deterministic ? TuningGoal::first_right : TuningGoal::fastest);
     } catch (const OutOfMemoryError&) {
       return;
     }
-    for (const Entrant& entrant : contest.entrants) {
-      if (entrant.verdict.wrong == 0) continue;
-      warn_once(fmt::format("rejected {} for {}: {}", entrant.name, describe(contest.problem),
-                            entrant.refusal));
+    for (const Measurement& measurement : tuning.measurements) {
+      if (measurement.verdict.wrong == 0) continue;
+      warn_once(fmt::format("rejected {} for {}: {}", measurement.name, describe(tuning.problem),
+                            measurement.refusal));
     }
     // The last resort needs no workspace and takes anything. Unproven, it is not remembered.
-    const Entrant chosen =
+    const Measurement chosen =
         winner != nullptr ? *winner
-                          : enter(contest.candidates.back(), contest.problem, demands_, source_);
-    contest.winner = chosen.runnable;
-    if (winner != nullptr) contest.note->write(*winner);
-    log(contest, fmt::format("{}, {}{}", chosen.name, demands_.deterministic ? "checked" : "tuned",
-                             standings(contest.entrants)));
+                          : enter(tuning.candidates.back(), tuning.problem, demands_, source_);
+    tuning.winner = chosen.runnable;
+    if (winner != nullptr) tuning.note->write(*winner);
+    log(tuning, fmt::format("{}, {}{}", chosen.name, demands_.deterministic ? "checked" : "tuned",
+                            standings(tuning.measurements)));
   }
 
-  static void log(const Contest& contest, const std::string& outcome) {
-    log_line("select", fmt::format("{}: {}", describe(contest.problem), outcome));
+  static void log(const TuningJob& tuning, const std::string& outcome) {
+    log_line("select", fmt::format("{}: {}", describe(tuning.problem), outcome));
   }
 
-  static void log_undecided(std::span<Contest* const> contests) {
-    for (const Contest* contest : contests) {
-      if (!contest->winner) log(*contest, "no time or memory is left for a trial");
+  static void log_undecided(std::span<TuningJob* const> tunings) {
+    for (const TuningJob* tuning : tunings) {
+      if (!tuning->winner) log(*tuning, "no time or memory is left for a trial");
     }
   }
 
@@ -155,12 +156,12 @@ TuningBudget& process_budget() {
 
 bool is_worth_tuning(Backend& device, const Problem& problem) {
   if (!problem.multiplies() || device.kind() == DeviceKind::reference) return false;
-  if (!device.is_host() && static_cast<GpuBackend&>(device).traits().is_really_cpu) return false;
+  if (!device.is_host() && static_cast<GpuBackend&>(device).target().compiles_slowly) return false;
   const int64_t terms = terms_per_result(problem);
   constexpr int64_t most_terms_to_check = 1 << 25;
   constexpr double fewest_products = 1 << 19;
   return terms <= most_terms_to_check &&
-         static_cast<double>(terms) * problem.store.shape.elements() >= fewest_products;
+         static_cast<double>(terms) * problem.epilogue.shape.elements() >= fewest_products;
 }
 
 size_t preparing_threads(const Backend& device) {
@@ -173,21 +174,21 @@ std::vector<RunnablePtr> tune(Backend& device, std::span<const Problem> problems
                               TuningBudget& budget) {
   if (problems.empty()) return {};
   Tuner tuner(device, demands, source, budget);
-  std::vector<Contest> contests;
-  contests.reserve(problems.size());
-  for (const Problem& problem : problems) contests.push_back({problem});
-  for_each_on_threads(contests.size(), preparing_threads(device),
-                      [&](size_t number) { tuner.recall(contests[number]); });
+  std::vector<TuningJob> tunings;
+  tunings.reserve(problems.size());
+  for (const Problem& problem : problems) tunings.push_back({problem});
+  for_each_on_threads(tunings.size(), preparing_threads(device),
+                      [&](size_t number) { tuner.recall(tunings[number]); });
 
-  std::vector<Contest*> open;
-  for (Contest& contest : contests) {
-    if (!contest.winner) open.push_back(&contest);
+  std::vector<TuningJob*> open;
+  for (TuningJob& tuning : tunings) {
+    if (!tuning.winner) open.push_back(&tuning);
   }
   if (!open.empty()) tuner.decide(open);
 
   std::vector<RunnablePtr> winners;
-  winners.reserve(contests.size());
-  for (const Contest& contest : contests) winners.push_back(contest.winner);
+  winners.reserve(tunings.size());
+  for (const TuningJob& tuning : tunings) winners.push_back(tuning.winner);
   return winners;
 }
 

@@ -30,6 +30,6 @@ std::optional<size_t> WinnerNote::read() const {
   return found - names_.begin();
 }
 
-void WinnerNote::write(const Entrant& winner) const { write_cache(topic, key_, winner.name); }
+void WinnerNote::write(const Measurement& winner) const { write_cache(topic, key_, winner.name); }
 
 }  // namespace ferry::core

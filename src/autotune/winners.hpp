@@ -15,7 +15,7 @@ class WinnerNote {
 
   /// The winner's place among the candidates.
   std::optional<size_t> read() const;
-  void write(const Entrant& winner) const;
+  void write(const Measurement& winner) const;
 
  private:
   std::vector<std::string> names_;

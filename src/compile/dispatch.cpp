@@ -17,13 +17,13 @@ namespace ferry::core {
 namespace {
 
 std::vector<Candidate> own_candidates(Backend& device, const Problem& problem) {
-  if (std::holds_alternative<Collective>(problem.anchor)) return {collective_candidate(problem)};
+  if (std::holds_alternative<Collective>(problem.root)) return {collective_candidate(problem)};
   if (device.kind() == DeviceKind::reference) return {cpu::reference_candidate()};
-  if (std::holds_alternative<Concatenate>(problem.anchor)) {
+  if (std::holds_alternative<Concatenate>(problem.root)) {
     return {concatenation_candidate(candidates_on(device))};
   }
   if (device.is_host()) return cpu::candidates(problem);
-  if (std::holds_alternative<Reduction>(problem.anchor) && problem.loads.size() > 1) {
+  if (std::holds_alternative<Reduction>(problem.root) && problem.prologues.size() > 1) {
     return {gpu::joint_maximum_candidate(static_cast<GpuBackend&>(device), candidates_on(device))};
   }
   return gpu::candidates(static_cast<GpuBackend&>(device), problem);
@@ -49,7 +49,8 @@ std::vector<RunnablePtr> prepare_distinct(Backend& device,
     const std::vector<Problem>& step = steps[place];
     if (step.size() > 1) {
       runnables[place] = select(step[0], demands, [&](const Problem&) {
-        const auto candidate = step[0].loads.empty() ? gpu::batch_candidate : gpu::row_candidate;
+        const auto candidate =
+            step[0].prologues.empty() ? gpu::batch_candidate : gpu::row_candidate;
         return std::vector{candidate(static_cast<GpuBackend&>(device), step)};
       });
     } else if (!runnables[place]) {

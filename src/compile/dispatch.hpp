@@ -17,7 +17,8 @@ CandidateSource untried_candidates_on(Backend& device);
 std::vector<Candidate> every_candidate(Backend& device, const Problem& problem);
 
 /// A runnable for each of a plan's steps, tuned where that pays. A step is one problem, or on a GPU
-/// a reduction and its sequels. Equal steps share one, and a GPU's are compiled side by side.
+/// a reduction and what is fused with it row-wise. Equal steps share one, and a GPU's are compiled
+/// side by side.
 std::vector<RunnablePtr> prepare_all(Backend& device,
                                      const std::vector<std::vector<Problem>>& steps,
                                      const Demands& demands);

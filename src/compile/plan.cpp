@@ -20,9 +20,9 @@ Plan::Plan(Backend& device, const Graph& graph, const Demands& demands) : device
   std::vector<Group> groups =
       with_collectives_early(fuse(graph, {.is_for_gpu = !device.is_host()}));
   std::stable_partition(groups.begin(), groups.end(),
-                        [](const Group& group) { return group.is_steady; });
+                        [](const Group& group) { return group.is_invariant; });
   if (!device.is_host()) {
-    groups = with_batches(std::move(groups), static_cast<GpuBackend&>(device).traits());
+    groups = fused_horizontally(std::move(groups), static_cast<GpuBackend&>(device).target());
   }
   std::vector<std::vector<Problem>> problems;
   problems.reserve(groups.size());
@@ -30,7 +30,7 @@ Plan::Plan(Backend& device, const Graph& graph, const Demands& demands) : device
   const std::vector<RunnablePtr> runnables = prepare_all(device, problems, demands);
   for (size_t number = 0; number < groups.size(); ++number) {
     steps_.push_back({std::move(problems[number]), runnables[number], groups[number].bindings()});
-    if (groups[number].is_steady) ++steady_steps_;
+    if (groups[number].is_invariant) ++invariant_steps_;
   }
   lay_out_arena(groups);
 }
@@ -49,11 +49,11 @@ void Plan::lay_out_arena(const std::vector<Group>& groups) {
   for (const int buffer : output_buffers_) last_use[buffer] = steps_.size();
 
   ArenaLayout layout;
-  for (Step& step : steps_) step.kept_offset = layout.take(step.runnable->kept_bytes());
+  for (Step& step : steps_) step.prepacked_offset = layout.take(step.runnable->prepacked_bytes());
   std::unordered_map<int, int64_t> live_bytes;
   for (size_t number = 0; number < steps_.size(); ++number) {
-    // What the steady steps leave behind has to outlast the call.
-    if (number == steady_steps_) live_bytes.clear();
+    // What the loop-invariant steps leave behind has to outlast the call.
+    if (number == invariant_steps_) live_bytes.clear();
     Step& step = steps_[number];
     for (const Access& write : groups[number].all_writes()) {
       if (source_places_.contains(write.buffer)) continue;
@@ -79,7 +79,8 @@ std::vector<Buffer> Plan::bound(const Step& step, const std::vector<Buffer>& sou
     buffers.push_back(
         (source != source_places_.end() ? sources[source->second] : arena_buffer(buffer)) + offset);
   }
-  if (step.runnable->kept_bytes() > 0) buffers.push_back({arena_.get(), step.kept_offset});
+  if (step.runnable->prepacked_bytes() > 0)
+    buffers.push_back({arena_.get(), step.prepacked_offset});
   return buffers;
 }
 
@@ -91,13 +92,13 @@ void Plan::capture(const std::vector<Buffer>& sources) {
   refresh_ = [this, buffers] {
     for (size_t number = 0; number < steps_.size(); ++number) {
       const Step& step = steps_[number];
-      const auto work = number < steady_steps_ ? &Runnable::run : &Runnable::refresh;
+      const auto work = number < invariant_steps_ ? &Runnable::run : &Runnable::refresh;
       (*step.runnable.*work)(buffers[number], workspace_of(step));
     }
   };
-  if (steady_steps_ > 0) refresh_ = device_.capture(refresh_);
+  if (invariant_steps_ > 0) refresh_ = device_.capture(refresh_);
   replay_.clear();
-  for (size_t first = steady_steps_, end = 0; first < steps_.size(); first = end) {
+  for (size_t first = invariant_steps_, end = 0; first < steps_.size(); first = end) {
     const bool is_kernel = !steps_[first].is_collective();
     end = first + 1;
     while (is_kernel && end < steps_.size() && !steps_[end].is_collective()) ++end;
@@ -112,17 +113,17 @@ void Plan::capture(const std::vector<Buffer>& sources) {
   captured_sources_ = sources;
 }
 
-void Plan::run(const std::vector<Buffer>& sources, uint64_t steady_changes) {
+void Plan::run(const std::vector<Buffer>& sources, uint64_t invariant_changes) {
   if (steps_.empty()) return;
   if (sources != captured_sources_) capture(sources);
-  if (refreshed_at_ != steady_changes) refresh_();
-  refreshed_at_ = steady_changes;
+  if (refreshed_at_ != invariant_changes) refresh_();
+  refreshed_at_ = invariant_changes;
   Profile* profile = Profile::current();
   if (profile == nullptr) {
     for (const std::function<void()>& part : replay_) part();
     return;
   }
-  for (const Step& step : std::span(steps_).subspan(steady_steps_)) {
+  for (const Step& step : std::span(steps_).subspan(invariant_steps_)) {
     // Measuring repeats a step as often as this rank's clock suggests, and captures it.
     if (step.is_collective()) {
       step.runnable->run(bound(step, sources), workspace_of(step));

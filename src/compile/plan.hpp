@@ -19,9 +19,9 @@ class Plan {
 
   /// Queues the work, on one buffer for each of the graph's sources. It is captured anew whenever
   /// they differ from those of the call before. What depends on no argument and no overwritten
-  /// source is computed again only when `steady_changes`, which counts the changes to the other
+  /// source is computed again only when `invariant_changes`, which counts the changes to the other
   /// sources, has moved.
-  void run(const std::vector<Buffer>& sources, uint64_t steady_changes);
+  void run(const std::vector<Buffer>& sources, uint64_t invariant_changes);
 
   /// Where an output that overwrites no source lies, until the next run.
   Buffer output(size_t number) const { return arena_buffer(output_buffers_[number]); }
@@ -31,9 +31,9 @@ class Plan {
     std::vector<Problem> problems;
     RunnablePtr runnable;
     std::vector<Binding> bindings;
-    int64_t workspace_offset = 0, kept_offset = 0;
+    int64_t workspace_offset = 0, prepacked_offset = 0;
 
-    bool is_collective() const { return std::holds_alternative<Collective>(problems[0].anchor); }
+    bool is_collective() const { return std::holds_alternative<Collective>(problems[0].root); }
   };
 
   void lay_out_arena(const std::vector<Group>& groups);
@@ -44,7 +44,7 @@ class Plan {
 
   Backend& device_;
   std::vector<Step> steps_;
-  size_t steady_steps_ = 0;  ///< They come first.
+  size_t invariant_steps_ = 0;  ///< They come first.
   std::unordered_map<int, size_t> source_places_;
   std::vector<int> output_buffers_;
   std::unordered_map<int, int64_t> arena_offsets_;

@@ -16,7 +16,7 @@ int64_t bytes_of(const std::vector<Problem>& problems, const std::vector<Buffer>
   std::map<std::pair<void*, int64_t>, int64_t> by_place;
   auto buffer = buffers.begin();
   for (const Problem& problem : problems) {
-    // What is updated in place is moved twice, and what a sequel reads again only once.
+    // What is updated in place is moved twice, and what a fused group reads again only once.
     std::map<std::pair<void*, int64_t>, int64_t> own;
     for (const Operand& operand : problem.operands()) {
       // Overlapping windows read each element several times, but from memory only once.
@@ -32,16 +32,16 @@ int64_t bytes_of(const std::vector<Problem>& problems, const std::vector<Buffer>
 }
 
 double operations_of(const Problem& problem) {
-  if (const auto* attend = std::get_if<Attend>(&problem.anchor)) {
-    return (attend->is_backward ? 10.0 : 4.0) * problem.loads[0].shape.elements() *
-           problem.loads[1].shape[2];
+  if (const auto* attend = std::get_if<Attend>(&problem.root)) {
+    return (attend->is_backward ? 10.0 : 4.0) * problem.prologues[0].shape.elements() *
+           problem.prologues[1].shape[2];
   }
   if (!problem.multiplies()) return 0;
   double products = 0;
   for (const Contraction& part : contractions_of(problem)) {
     products += static_cast<double>(part.size(Role::batch) * part.size(Role::row) *
                                     part.size(Role::column)) *
-                part.size(Role::depth);
+                part.size(Role::k);
   }
   return 2 * products;
 }

@@ -15,7 +15,7 @@ class Profile {
     std::string problem, kernel;
     double seconds;
     int64_t bytes;      ///< Those that it has to read and write.
-    double operations;  ///< A product's multiplications and additions.
+    double operations;  ///< A GEMM's multiplications and additions.
   };
 
   Profile();
@@ -26,7 +26,7 @@ class Profile {
   /// Null if there is none.
   static Profile* current();
 
-  /// `problems` is a group's own and its sequels'.
+  /// `problems` is a group's own and its fused groups'.
   void measure(Backend& device, const std::vector<Problem>& problems, const Runnable& runnable,
                const std::vector<Buffer>& buffers, Buffer workspace);
   const std::vector<Step>& steps() const { return steps_; }

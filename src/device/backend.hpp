@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "device/pool.hpp"
+#include "device/target.hpp"
 
 namespace ferry::core {
 
@@ -74,19 +75,6 @@ class Backend {
   Pool pool_{*this};
 };
 
-/// What kernels have to know about a GPU.
-struct GpuTraits {
-  int compute_capability = 0;  ///< 90 for sm_90; 0 on OpenCL.
-  int multiprocessors = 1;
-  int max_block_threads = 256;
-  int64_t shared_bytes = 32768;  ///< The most that a block can have.
-  bool has_f64 = true;
-  bool is_really_cpu = false;  ///< As PoCL is. Such a device is used only when it is named.
-  int maker = 0;               ///< Its PCI vendor number.
-  /// It is a Hopper GPU, and its driver has tensor maps and launches that overlap.
-  bool has_hopper_driver = false;
-};
-
 struct KernelSource {
   std::string name;  ///< Of the entry point.
   std::string text;  ///< PTX for CUDA, OpenCL C for OpenCL.
@@ -96,7 +84,7 @@ struct KernelSource {
   bool starts_early = false;
 };
 
-/// How Hopper's copy engine sees a buffer of 16-bit elements. The innermost axis comes first.
+/// How Hopper's TMA sees a buffer of 16-bit elements. The innermost axis comes first.
 struct TensorMap {
   int buffer;
   int64_t offset;                       ///< In bytes, as the strides are.
@@ -125,7 +113,7 @@ class GpuBackend : public Backend {
  public:
   using Backend::Backend;
 
-  virtual const GpuTraits& traits() const = 0;
+  virtual const GpuTarget& target() const = 0;
   /// Several threads may build at once. A failure throws DeviceError with the compiler's log.
   /// A program may be destroyed while launches of it are still queued.
   virtual std::shared_ptr<const GpuProgram> build(const KernelSource& source) = 0;

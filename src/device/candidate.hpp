@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "device/backend.hpp"
+#include "device/demands.hpp"
 #include "ir/problem.hpp"
 
 namespace ferry::core {
@@ -21,9 +22,9 @@ class Runnable {
   virtual void run(std::span<const Buffer> buffers, Buffer workspace) const = 0;
   virtual int64_t workspace_bytes() const { return 0; }
 
-  /// Memory in which it keeps what it makes of its steady stages, such as weights in another order.
-  /// If there is any, it is one more buffer after the problem's.
-  virtual int64_t kept_bytes() const { return 0; }
+  /// Memory for what it prepacks from its loop-invariant stages, such as weights in
+  /// another order. If there is any, it is one more buffer after the problem's.
+  virtual int64_t prepacked_bytes() const { return 0; }
   /// Fills that memory. It must be called before the first run, and when those stages' inputs
   /// change.
   virtual void refresh(std::span<const Buffer> /*buffers*/, Buffer /*workspace*/) const {}
@@ -33,18 +34,6 @@ class Runnable {
 };
 
 using RunnablePtr = std::shared_ptr<const Runnable>;
-
-/// What the caller asks of a kernel besides the right answer.
-struct Demands {
-  /// It will run many times, so a kernel compiled for its exact sizes will pay.
-  bool recurs = false;
-  /// f32 products may round their factors to TF32.
-  bool allow_tf32 = false;
-  /// The same inputs must give the same bits on every run.
-  bool deterministic = false;
-  /// The most workspace that a candidate may want for itself.
-  int64_t workspace_limit = int64_t{1} << 30;
-};
 
 inline void append(Key& key, const Demands& demands) {
   key.add(demands.recurs, demands.allow_tf32, demands.deterministic, demands.workspace_limit);
@@ -61,7 +50,7 @@ struct Candidate {
   std::string name;  ///< "ferry:reduce", "onednn-2.6.3:convolution"
   /// May be called from several threads at once. Throwing an Error counts as a refusal.
   std::function<Prepared(const Problem&, const Demands&)> prepare;
-  /// If not, it is given only bare problems, and ferry's kernels do the loads and stores around it.
+  /// If not, it is given only bare problems, and ferry's kernels do the prologues and the epilogue.
   bool fuses = false;
   /// If not, a side reduction is left to a pass of its own.
   bool gathers_side = false;

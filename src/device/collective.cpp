@@ -14,8 +14,9 @@ bool is_one_run(const Operand& vector) {
 class Half final : public Runnable {
  public:
   explicit Half(const Problem& problem)
-      : half_(std::get<Collective>(problem.anchor)),
-        offset_(byte_offset(half_.finishes ? problem.outputs[0] : problem.loads[0].inputs[0])) {}
+      : half_(std::get<Collective>(problem.root)),
+        offset_(byte_offset(half_.finishes ? problem.outputs[0] : problem.prologues[0].inputs[0])) {
+  }
 
   void run(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
     if (half_.finishes) {
@@ -33,7 +34,8 @@ class Half final : public Runnable {
 }  // namespace
 
 Candidate collective_candidate(const Problem& problem) {
-  const bool is_in_memory = problem.loads[0].is_plain() && is_one_run(problem.loads[0].inputs[0]);
+  const bool is_in_memory =
+      problem.prologues[0].is_plain() && is_one_run(problem.prologues[0].inputs[0]);
   const auto prepare = [is_in_memory](const Problem& bare, const Demands&) -> Prepared {
     // Values that were put in the step's workspace would be gone before they had been sent.
     if (!is_in_memory || !is_one_run(bare.outputs[0])) return Refusal{"it needs dense vectors"};

@@ -37,7 +37,7 @@ class Transfer {
 /// One device's way to the other ranks.
 using Channel = std::function<std::shared_ptr<Transfer>(const Exchange&)>;
 
-/// Runs the half of a transfer that is the problem's anchor.
+/// Runs the half of a transfer that is the problem's fusion root.
 Candidate collective_candidate(const Problem& problem);
 
 }  // namespace ferry::core

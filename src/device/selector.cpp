@@ -18,7 +18,7 @@ class Named final : public Runnable {
     runnable_->run(buffers, workspace);
   }
   int64_t workspace_bytes() const override { return runnable_->workspace_bytes(); }
-  int64_t kept_bytes() const override { return runnable_->kept_bytes(); }
+  int64_t prepacked_bytes() const override { return runnable_->prepacked_bytes(); }
   void refresh(std::span<const Buffer> buffers, Buffer workspace) const override {
     runnable_->refresh(buffers, workspace);
   }
@@ -44,22 +44,22 @@ Prepared try_prepare(const Candidate& candidate, const Problem& problem, const D
   }
 }
 
-/// The layout in which libraries like one of the anchor's arguments or results best.
+/// The layout in which libraries like one of the fusion root's arguments or results best.
 Operand preferred_operand(const Problem& problem, DType dtype, const Shape& shape) {
-  const bool convolves = std::holds_alternative<Convolution>(problem.anchor);
+  const bool convolves = std::holds_alternative<Convolution>(problem.root);
   const auto order = convolves ? channels_last_order : row_major_order;
   return {dtype, dense_layout(shape, order(shape.rank()))};
 }
 
-bool is_the_anchor(const Problem& problem, int output) {
-  const Expr& expr = problem.store.expr;
-  return expr.code[expr.results[output]].op == ScalarOp::anchor;
+bool is_the_root(const Problem& problem, int output) {
+  const Expr& expr = problem.epilogue.expr;
+  return expr.code[expr.results[output]].op == ScalarOp::root;
 }
 
-/// An output that can take the anchor's result in place of a temporary, or -1. One that wants
+/// An output that can take the fusion root's result in place of a temporary, or -1. One that wants
 /// nothing else is best; another is then finished in place.
-int output_for_anchor(const Problem& problem, const Operand& preferred) {
-  if (problem.store.expr.is_just(ScalarOp::anchor)) return 0;
+int output_for_root(const Problem& problem, const Operand& preferred) {
+  if (problem.epilogue.expr.is_just(ScalarOp::root)) return 0;
   int found = -1;
   for (int number = 0; number < std::ssize(problem.outputs); ++number) {
     const Operand& output = problem.outputs[number];
@@ -67,72 +67,73 @@ int output_for_anchor(const Problem& problem, const Operand& preferred) {
       return input.layout == output.layout;
     };
     if (output.dtype != preferred.dtype || output.layout.strides != preferred.layout.strides ||
-        std::any_of(problem.store.inputs.begin(), problem.store.inputs.end(), may_share_buffer)) {
+        std::any_of(problem.epilogue.inputs.begin(), problem.epilogue.inputs.end(),
+                    may_share_buffer)) {
       continue;
     }
-    if (found < 0 || is_the_anchor(problem, number)) found = number;
+    if (found < 0 || is_the_root(problem, number)) found = number;
   }
   return found;
 }
 
-/// Adds the store stage as a step of its own, which reads the anchor's result from `result_buffer`.
-void add_store(Sequence& sequence, const Problem& problem, const Operand& result, int result_buffer,
-               const Demands& demands, const CandidateSource& source) {
-  Problem alone{.store = problem.store};
-  for (Instruction& instruction : alone.store.expr.code) {
-    if (instruction.op != ScalarOp::anchor) continue;
+/// Adds the epilogue as a step of its own, which reads the fusion root's result from
+/// `result_buffer`.
+void add_epilogue(Sequence& sequence, const Problem& problem, const Operand& result,
+                  int result_buffer, const Demands& demands, const CandidateSource& source) {
+  Problem alone{.epilogue = problem.epilogue};
+  for (Instruction& instruction : alone.epilogue.expr.code) {
+    if (instruction.op != ScalarOp::root) continue;
     instruction.op = ScalarOp::input;
-    instruction.payload = std::ssize(alone.store.inputs);
+    instruction.payload = std::ssize(alone.epilogue.inputs);
   }
-  alone.store.inputs.push_back(result);
+  alone.epilogue.inputs.push_back(result);
   std::vector<int> buffers =
-      consecutive(problem.first_buffer(problem.loads.size()), problem.first_output());
+      consecutive(problem.first_buffer(problem.prologues.size()), problem.first_output());
   buffers.push_back(result_buffer);
 
-  alone.store.expr.results.clear();
+  alone.epilogue.expr.results.clear();
   for (int output = 0; output < std::ssize(problem.outputs); ++output) {
     const int buffer = problem.first_output() + output;
-    if (buffer == result_buffer && is_the_anchor(problem, output)) continue;
-    alone.store.expr.results.push_back(problem.store.expr.results[output]);
+    if (buffer == result_buffer && is_the_root(problem, output)) continue;
+    alone.epilogue.expr.results.push_back(problem.epilogue.expr.results[output]);
     alone.outputs.push_back(problem.outputs[output]);
     buffers.push_back(buffer);
   }
   if (!alone.outputs.empty()) sequence.add_step(select(alone, demands, source), buffers);
 }
 
-/// Gives the candidate the anchor alone, with elementwise kernels before and after it.
+/// Gives the candidate the fusion root alone, with elementwise kernels before and after it.
 Prepared prepare_unfused(const Candidate& candidate, const Problem& problem, const Demands& demands,
                          const CandidateSource& source) {
-  const DType dtype = problem.anchor_dtype();
-  const Operand preferred = preferred_operand(problem, dtype, problem.store.shape);
-  const int output = output_for_anchor(problem, preferred);
+  const DType dtype = problem.root_dtype();
+  const Operand preferred = preferred_operand(problem, dtype, problem.epilogue.shape);
+  const int output = output_for_root(problem, preferred);
   const Operand result = output >= 0 ? problem.outputs[output] : preferred;
-  Problem bare{
-      problem.anchor, {}, {result.shape(), {}, leaf_expr(ScalarOp::anchor, dtype)}, {result}};
-  for (const Stage& load : problem.loads) {
-    const Operand loaded = preferred_operand(problem, load.expr.dtype(), load.shape);
-    bare.loads.push_back(load.is_plain() ? load : plain_stage(loaded));
+  Problem bare{problem.root, {}, {result.shape(), {}, leaf_expr(ScalarOp::root, dtype)}, {result}};
+  for (const Stage& prologue : problem.prologues) {
+    const Operand loaded = preferred_operand(problem, prologue.expr.dtype(), prologue.shape);
+    bare.prologues.push_back(prologue.is_plain() ? prologue : plain_stage(loaded));
   }
-  Prepared anchor = try_prepare(candidate, bare, demands);
-  if (std::holds_alternative<Refusal>(anchor)) return anchor;
+  Prepared root = try_prepare(candidate, bare, demands);
+  if (std::holds_alternative<Refusal>(root)) return root;
 
   const auto sequence = std::make_shared<Sequence>(problem);
-  std::vector<int> anchor_buffers;
-  for (size_t stage = 0; stage < problem.loads.size(); ++stage) {
+  std::vector<int> root_buffers;
+  for (size_t stage = 0; stage < problem.prologues.size(); ++stage) {
     std::vector<int> buffers =
         consecutive(problem.first_buffer(stage), problem.first_buffer(stage + 1));
-    if (!problem.loads[stage].is_plain()) {
-      const Operand& loaded = bare.loads[stage].inputs[0];
+    if (!problem.prologues[stage].is_plain()) {
+      const Operand& loaded = bare.prologues[stage].inputs[0];
       buffers.push_back(sequence->add_temporary(loaded.buffer_bytes()));
-      const Problem load{.store = problem.loads[stage], .outputs = {loaded}};
-      sequence->add_step(select(load, demands, source), buffers);
+      const Problem prologue{.epilogue = problem.prologues[stage], .outputs = {loaded}};
+      sequence->add_step(select(prologue, demands, source), buffers);
     }
-    anchor_buffers.push_back(buffers.back());
+    root_buffers.push_back(buffers.back());
   }
-  anchor_buffers.push_back(output >= 0 ? problem.first_output() + output
-                                       : sequence->add_temporary(result.buffer_bytes()));
-  sequence->add_step(std::get<RunnablePtr>(anchor), anchor_buffers);
-  add_store(*sequence, problem, result, anchor_buffers.back(), demands, source);
+  root_buffers.push_back(output >= 0 ? problem.first_output() + output
+                                     : sequence->add_temporary(result.buffer_bytes()));
+  sequence->add_step(std::get<RunnablePtr>(root), root_buffers);
+  add_epilogue(*sequence, problem, result, root_buffers.back(), demands, source);
   return sequence;
 }
 

@@ -17,9 +17,9 @@ int Sequence::add_temporary(int64_t bytes) {
 }
 
 void Sequence::add_step(RunnablePtr runnable, std::vector<int> buffers) {
-  const int64_t kept = round_up(runnable->kept_bytes(), 256);
-  steps_.push_back({std::move(runnable), std::move(buffers), kept_bytes_});
-  kept_bytes_ += kept;
+  const int64_t kept = round_up(runnable->prepacked_bytes(), 256);
+  steps_.push_back({std::move(runnable), std::move(buffers), prepacked_bytes_});
+  prepacked_bytes_ += kept;
 }
 
 std::vector<Buffer> Sequence::bound(const Step& step, std::span<const Buffer> buffers,
@@ -30,7 +30,7 @@ std::vector<Buffer> Sequence::bound(const Step& step, std::span<const Buffer> bu
     own.push_back(number < own_buffers_ ? buffers[number]
                                         : workspace + temporary_offsets_[number - own_buffers_]);
   }
-  if (step.runnable->kept_bytes() > 0) own.push_back(buffers.back() + step.kept_offset);
+  if (step.runnable->prepacked_bytes() > 0) own.push_back(buffers.back() + step.prepacked_offset);
   return own;
 }
 

@@ -18,14 +18,14 @@ class Sequence : public Runnable {
 
   void run(std::span<const Buffer> buffers, Buffer workspace) const override;
   int64_t workspace_bytes() const override;
-  int64_t kept_bytes() const override { return kept_bytes_; }
+  int64_t prepacked_bytes() const override { return prepacked_bytes_; }
   void refresh(std::span<const Buffer> buffers, Buffer workspace) const override;
 
  private:
   struct Step {
     RunnablePtr runnable;
     std::vector<int> buffers;
-    int64_t kept_offset;
+    int64_t prepacked_offset;
   };
 
   std::vector<Buffer> bound(const Step& step, std::span<const Buffer> buffers,
@@ -33,7 +33,7 @@ class Sequence : public Runnable {
 
   int own_buffers_;
   std::vector<int64_t> temporary_offsets_;
-  int64_t temporary_bytes_ = 0, kept_bytes_ = 0;
+  int64_t temporary_bytes_ = 0, prepacked_bytes_ = 0;
   std::vector<Step> steps_;
 };
 

@@ -36,8 +36,8 @@ Json describe_idle_gpus() {
   std::vector<int> served;
   for (const char* extension : {"cuda", "opencl"}) {
     for (core::Backend* device : core::extension_devices(extension)) {
-      const core::GpuTraits& traits = static_cast<core::GpuBackend*>(device)->traits();
-      if (!traits.is_really_cpu) served.push_back(traits.maker);
+      const core::GpuTarget& target = static_cast<core::GpuBackend*>(device)->target();
+      if (!target.runs_on_host) served.push_back(target.maker);
     }
   }
   Json idle = Json::array();

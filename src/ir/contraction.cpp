@@ -53,7 +53,7 @@ Contraction matmul(const Shape& left, const Shape& right) {
   const std::vector<int> batch = b.loops(Role::batch, subshape(left, 0, rank - 2));
   const int row = b.loop(Role::row, left[rank - 2]);
   const int column = b.loop(Role::column, right[rank - 1]);
-  const int depth = b.loop(Role::depth, left[rank - 1]);
+  const int k = b.loop(Role::k, left[rank - 1]);
   const auto matrix = [&](int first, int second) {
     std::vector<Coordinate> coordinates;
     coordinates.reserve(rank);
@@ -62,8 +62,8 @@ Contraction matmul(const Shape& left, const Shape& right) {
     coordinates.push_back(b.at({{second}}));
     return coordinates;
   };
-  b.contraction.left = matrix(row, depth);
-  b.contraction.right = matrix(depth, column);
+  b.contraction.left = matrix(row, k);
+  b.contraction.right = matrix(k, column);
   b.contraction.result = matrix(row, column);
   return b.contraction;
 }
@@ -71,8 +71,8 @@ Contraction matmul(const Shape& left, const Shape& right) {
 /// The forward pass and the weight gradient: the same loops in other roles.
 Contraction over_outputs(const Convolution& op) {
   const bool forward = op.direction == Direction::forward;
-  const Role pixel_role = forward ? Role::row : Role::depth;
-  const Role patch_role = forward ? Role::depth : Role::column;
+  const Role pixel_role = forward ? Role::row : Role::k;
+  const Role patch_role = forward ? Role::k : Role::column;
   const int64_t outs = op.weight[0] / op.groups;
   Builder b;
   const int group = b.loop(Role::batch, op.groups);
@@ -122,8 +122,8 @@ Contraction data_gradient_phase(const Convolution& op, const Shape& phase) {
   const int sample = b.loop(Role::row, op.input[0]);
   const std::vector<int> pixel = b.loops(Role::row, pixels);
   const int in = b.loop(Role::column, op.weight[1]);
-  const std::vector<int> tap = b.loops(Role::depth, taps);
-  const int out = b.loop(Role::depth, outs);
+  const std::vector<int> tap = b.loops(Role::k, taps);
+  const int out = b.loop(Role::k, outs);
 
   Contraction& c = b.contraction;
   c.left = {b.at({{sample}}), b.at({{group, outs}, {out}})};
@@ -169,8 +169,9 @@ int64_t Contraction::size(Role role) const {
 }
 
 std::vector<Contraction> contractions_of(const Problem& problem) {
-  const auto* convolution = std::get_if<Convolution>(&problem.anchor);
-  if (convolution == nullptr) return {matmul(problem.loads[0].shape, problem.loads[1].shape)};
+  const auto* convolution = std::get_if<Convolution>(&problem.root);
+  if (convolution == nullptr)
+    return {matmul(problem.prologues[0].shape, problem.prologues[1].shape)};
   if (convolution->direction == Direction::data_gradient) return data_gradient(*convolution);
   return {over_outputs(*convolution)};
 }

@@ -3,7 +3,7 @@
 // Matmul and the three directions of convolution, restated as one kind of loop nest so that one
 // tiled kernel serves them all:
 //
-//   result[batch, row, column] = sum over depth of left[batch, row, depth] * right[batch, depth,
+//   result[batch, row, column] = sum over k of left[batch, row, k] * right[batch, k,
 //   column]
 
 #include <array>
@@ -13,7 +13,7 @@
 
 namespace ferry::core {
 
-enum class Role : uint8_t { batch, row, column, depth };
+enum class Role : uint8_t { batch, row, column, k };
 
 struct Loop {
   Role role;
@@ -33,10 +33,10 @@ struct Contraction {
   std::vector<Loop> loops;
   /// A coordinate for each axis of each side.
   std::vector<Coordinate> left, right, result;
-  /// The load stages that the two sides read.
+  /// The prologues that the two sides read.
   int left_stage = 0, right_stage = 1;
 
-  /// The product of the role's loops. Only the depth can be zero, and the result is then zero.
+  /// The product of the role's loops. Only K can be zero, and the result is then zero.
   int64_t size(Role role) const;
 };
 

@@ -129,14 +129,14 @@ Term ExprBuilder::copy(Instruction instruction, std::span<const Term> terms) {
 }
 
 std::vector<Term> ExprBuilder::splice(const Expr& expr, std::span<const Term> inputs,
-                                      std::span<const Term> anchors) {
+                                      std::span<const Term> roots) {
   std::vector<Term> terms;
   terms.reserve(expr.code.size());
   for (const Instruction& instruction : expr.code) {
     if (instruction.op == ScalarOp::input) {
       terms.push_back(inputs[instruction.payload]);
-    } else if (instruction.op == ScalarOp::anchor && !anchors.empty()) {
-      terms.push_back(anchors[instruction.payload]);
+    } else if (instruction.op == ScalarOp::root && !roots.empty()) {
+      terms.push_back(roots[instruction.payload]);
     } else {
       terms.push_back(copy(instruction, terms));
     }

@@ -11,15 +11,15 @@
 #include <span>
 #include <vector>
 
+#include "base/dtypes.hpp"
 #include "base/key.hpp"
-#include "ferry/dtype.hpp"
 
 namespace ferry::core {
 
 enum class ScalarOp : uint8_t {
   // Leaves, which take no arguments.
   input,     ///< The stage's input number `payload`.
-  anchor,    ///< The anchor's result number `payload`.
+  root,      ///< The fusion root's result number `payload`.
   constant,  ///< `payload` holds the integer, or the bits of a double.
   // One argument.
   cast,  ///< To a boolean: x != 0. From a float to an integer: towards zero, saturating at the
@@ -70,12 +70,8 @@ constexpr DType compute_type(DType dtype) {
   return is_floating(dtype) ? DType::f32 : DType::i32;
 }
 
-constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
-
 /// The nearest number that an f16 or bf16 holds.
 double rounded_to(DType half, double value);
-
-constexpr bool is_unsigned(DType dtype) { return dtype == DType::u8 || dtype == DType::boolean; }
 
 /// Is the integer within the dtype's range?
 constexpr bool holds(DType dtype, int64_t value) {
@@ -129,7 +125,7 @@ class ExprBuilder {
   ExprBuilder() { code_.reserve(8); }
 
   Term input(int slot, DType dtype) { return add({ScalarOp::input, dtype, {}, slot}); }
-  Term anchor(int slot, DType dtype) { return add({ScalarOp::anchor, dtype, {}, slot}); }
+  Term root(int slot, DType dtype) { return add({ScalarOp::root, dtype, {}, slot}); }
   Term real(double value, DType dtype);
   Term integer(int64_t value, DType dtype);
   Term cast(Term value, DType dtype);
@@ -139,10 +135,10 @@ class ExprBuilder {
 
   /// Copies an instruction of another expression, whose earlier ones became `terms`.
   Term copy(Instruction instruction, std::span<const Term> terms);
-  /// Copies a whole expression with these terms for its inputs, and for its anchor leaves if any
+  /// Copies a whole expression with these terms for its inputs, and for its root leaves if any
   /// are given. Returns its results.
   std::vector<Term> splice(const Expr& expr, std::span<const Term> inputs,
-                           std::span<const Term> anchors = {});
+                           std::span<const Term> roots = {});
 
   /// The expression for these results, without what they do not need.
   Expr finish(std::span<const Term> results) const;

@@ -117,9 +117,9 @@ Operand result_of(const Primitive& primitive, std::span<const Operand> inputs) {
               shape[join.axis] += input.shape()[join.axis];
             return {inputs[0].dtype, dense_layout(shape, memory_order(inputs[0].layout))};
           },
-          [&](const LineWork& work) -> Operand {
+          [&](const Indexing& work) -> Operand {
             const Shape& shape = inputs[0].shape();
-            return {work.kind == LineWork::Kind::argsort ? DType::i64 : inputs[0].dtype,
+            return {work.kind == Indexing::Kind::argsort ? DType::i64 : inputs[0].dtype,
                     row_major_layout({shape[0], work.length, shape[2]})};
           },
           [&](const Attend& attend) -> Operand {
@@ -135,13 +135,13 @@ Operand result_of(const Primitive& primitive, std::span<const Operand> inputs) {
           },
           [&](const auto&) -> Operand {
             const Operand& base = inputs[0];
-            return {base.dtype, viewed_layout(primitive, base.layout).value(), base.counts};
+            return {base.dtype, viewed_layout(primitive, base.layout).value(), base.is_iota};
           }},
       primitive);
 }
 
 void append(Key& key, const Operand& operand) {
-  key.add(operand.dtype, operand.layout, operand.counts);
+  key.add(operand.dtype, operand.layout, operand.is_iota);
 }
 
 void append(Key& key, const Fold& fold) {
@@ -154,7 +154,7 @@ void append(Key& key, const Convolution& op) {
           op.is_wide);
 }
 
-void append(Key& key, const LineWork& work) {
+void append(Key& key, const Indexing& work) {
   key.add(work.kind, work.length, work.reducer, work.descending);
 }
 
@@ -178,7 +178,7 @@ void append(Key& key, const Primitive& primitive) {
                  [&](const Matmul& op) { key.add(op.is_wide); },
                  [&](const Convolution& op) { key.add(op); },
                  [&](const Concatenate& op) { key.add(op.axis); },
-                 [&](const LineWork& op) { key.add(op); }, [&](const Attend& op) { key.add(op); },
+                 [&](const Indexing& op) { key.add(op); }, [&](const Attend& op) { key.add(op); },
                  [&](const Collective& op) { key.add(op); }},
       primitive);
 }

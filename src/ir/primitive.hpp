@@ -7,23 +7,9 @@
 #include <variant>
 
 #include "ir/expr.hpp"
-#include "ir/layout.hpp"
+#include "ir/operand.hpp"
 
 namespace ferry::core {
-
-/// A tensor without its memory.
-struct Operand {
-  DType dtype = DType::f32;
-  Layout layout;
-  /// There is no buffer: each element's value is its own position in the layout, as an i64.
-  bool counts = false;
-
-  const Shape& shape() const { return layout.shape; }
-  int64_t buffer_bytes() const { return counts ? 0 : buffer_extent(layout) * size_of(dtype); }
-  /// The memory that reading every element touches.
-  int64_t distinct_bytes() const { return counts ? 0 : distinct_elements(layout) * size_of(dtype); }
-  bool operator==(const Operand&) const = default;
-};
 
 /// Evenly spaced windows over the axes after batch and channels. Along each, tap `t` of window `o`
 /// is at position start + o * stride + t * dilation. All the windows lie inside the tensor.
@@ -122,14 +108,14 @@ struct Concatenate {
   int axis;
 };
 
-/// Work along the middle axis of [outer, length, inner], on each line by itself. A second input
-/// holds i64 positions, and has the same outer and inner sizes.
-struct LineWork {
+/// Gather, scatter, scan or sort along the middle axis of [outer, length, inner], on each line by
+/// itself. A second input holds i64 positions, and has the same outer and inner sizes.
+struct Indexing {
   enum class Kind : uint8_t {
-    gather,       ///< (values, positions): the value at each position; zero if there is none.
-    segments,     ///< (values, ascending positions): `reducer` of each position's values, or zero.
-    running_sum,  ///< (values)
-    argsort,      ///< (values): i64 positions. Equals keep their order, and NaN is the largest.
+    gather,    ///< (values, positions): the value at each position; zero if there is none.
+    segments,  ///< (values, ascending positions): `reducer` of each position's values, or zero.
+    scan,      ///< (values)
+    argsort,   ///< (values): i64 positions. Equals keep their order, and NaN is the largest.
   };
   Kind kind;
   int64_t length;                  ///< Of the result.
@@ -162,7 +148,7 @@ struct Attend {
 };
 
 using Primitive = std::variant<Reshape, Permute, Broadcast, Slice, Unfold, Map, Reduce, Fold,
-                               Matmul, Convolution, Concatenate, LineWork, Collective, Attend>;
+                               Matmul, Convolution, Concatenate, Indexing, Collective, Attend>;
 
 bool is_view(const Primitive& primitive);
 
@@ -175,7 +161,7 @@ Operand result_of(const Primitive& primitive, std::span<const Operand> inputs);
 void append(Key& key, const Operand& operand);
 void append(Key& key, const Fold& fold);
 void append(Key& key, const Convolution& convolution);
-void append(Key& key, const LineWork& work);
+void append(Key& key, const Indexing& work);
 void append(Key& key, const Attend& attend);
 void append(Key& key, const Collective& collective);
 void append(Key& key, const Primitive& primitive);

@@ -9,13 +9,13 @@
 namespace ferry::core {
 namespace {
 
-std::string anchor_name(const Anchor& anchor) {
+std::string root_name(const FusionRoot& root) {
   constexpr const char* directions[] = {"forward", "data gradient", "weight gradient"};
-  constexpr const char* anchors[] = {"elementwise", "reduction",   "fold",
-                                     "matmul",      "convolution", "concatenation",
-                                     "line work",   "collective",  "attention"};
-  std::string name = anchors[anchor.index()];
-  if (const auto* convolution = std::get_if<Convolution>(&anchor)) {
+  constexpr const char* roots[] = {"elementwise", "reduction",   "fold",
+                                   "matmul",      "convolution", "concatenation",
+                                   "indexing",    "collective",  "attention"};
+  std::string name = roots[root.index()];
+  if (const auto* convolution = std::get_if<Convolution>(&root)) {
     name += fmt::format(" {}", directions[static_cast<int>(convolution->direction)]);
   }
   return name;
@@ -52,11 +52,11 @@ Layout merged_layout(const Layout& layout, const std::vector<AxisList>& runs) {
 
 std::vector<Operand> Problem::operands() const {
   std::vector<Operand> all;
-  for (const Stage& load : loads) extend(all, load.inputs);
-  extend(all, store.inputs);
+  for (const Stage& prologue : prologues) extend(all, prologue.inputs);
+  extend(all, epilogue.inputs);
   extend(all, outputs);
   if (side) {
-    extend(all, side->store.inputs);
+    extend(all, side->epilogue.inputs);
     extend(all, side->outputs);
   }
   return all;
@@ -64,47 +64,49 @@ std::vector<Operand> Problem::operands() const {
 
 int Problem::first_buffer(size_t stage) const {
   size_t count = 0;
-  for (size_t earlier = 0; earlier < stage; ++earlier) count += loads[earlier].inputs.size();
+  for (size_t earlier = 0; earlier < stage; ++earlier) count += prologues[earlier].inputs.size();
   return static_cast<int>(count);
 }
 
 int Problem::first_output() const {
-  return first_buffer(loads.size()) + static_cast<int>(store.inputs.size());
+  return first_buffer(prologues.size()) + static_cast<int>(epilogue.inputs.size());
 }
 
 bool Problem::multiplies() const {
-  return std::holds_alternative<Matmul>(anchor) || std::holds_alternative<Convolution>(anchor);
+  return std::holds_alternative<Matmul>(root) || std::holds_alternative<Convolution>(root);
 }
 
 bool Problem::is_bare() const {
-  return store.expr.is_just(ScalarOp::anchor) && store.inputs.empty() && !side &&
-         std::all_of(loads.begin(), loads.end(), [&](const Stage& load) {
-           return load.is_plain() && load.inputs[0].dtype == outputs[0].dtype;
+  return epilogue.expr.is_just(ScalarOp::root) && epilogue.inputs.empty() && !side &&
+         std::all_of(prologues.begin(), prologues.end(), [&](const Stage& prologue) {
+           return prologue.is_plain() && prologue.inputs[0].dtype == outputs[0].dtype;
          });
 }
 
-DType Problem::anchor_dtype(int slot) const {
-  for (const Instruction& instruction : store.expr.code) {
-    if (instruction.op == ScalarOp::anchor && instruction.payload == slot) return instruction.dtype;
+DType Problem::root_dtype(int slot) const {
+  for (const Instruction& instruction : epilogue.expr.code) {
+    if (instruction.op == ScalarOp::root && instruction.payload == slot) return instruction.dtype;
   }
-  return loads[0].expr.dtype(slot);
+  return prologues[0].expr.dtype(slot);
 }
 
 SidePass::SidePass(const Problem& whole)
-    : problem{
-          whole.side->reduction, {{whole.store.shape}}, whole.side->store, whole.side->outputs} {
-  Stage& load = problem.loads[0];
-  load.expr = whole.side->elements;
-  for (Instruction& instruction : load.expr.code) {
+    : problem{whole.side->reduction,
+              {{whole.epilogue.shape}},
+              whole.side->epilogue,
+              whole.side->outputs} {
+  Stage& prologue = problem.prologues[0];
+  prologue.expr = whole.side->elements;
+  for (Instruction& instruction : prologue.expr.code) {
     if (instruction.op == ScalarOp::input)
-      instruction.payload += whole.first_buffer(whole.loads.size());
-    if (instruction.op != ScalarOp::anchor) continue;
+      instruction.payload += whole.first_buffer(whole.prologues.size());
+    if (instruction.op != ScalarOp::root) continue;
     instruction.op = ScalarOp::input;
     instruction.payload += whole.first_output();
   }
-  buffers = drop_unused_inputs(load.expr);
+  buffers = drop_unused_inputs(prologue.expr);
   const std::vector<Operand> operands = whole.operands();
-  for (const int buffer : buffers) load.inputs.push_back(operands[buffer]);
+  for (const int buffer : buffers) prologue.inputs.push_back(operands[buffer]);
   for (int buffer = whole.end_of_outputs(); buffer < std::ssize(operands); ++buffer) {
     buffers.push_back(buffer);
   }
@@ -119,34 +121,34 @@ Stage plain_stage(const Operand& operand) {
   return {operand.shape(), {operand}, leaf_expr(ScalarOp::input, operand.dtype)};
 }
 
-Anchor anchor_of(const Primitive& primitive) {
-  return std::visit(Overloaded{[](const Reduce& op) -> Anchor {
+FusionRoot root_of(const Primitive& primitive) {
+  return std::visit(Overloaded{[](const Reduce& op) -> FusionRoot {
                                  return Reduction{op.axes, {op.reducer}};
                                },
-                               [](const Fold& op) -> Anchor { return op; },
-                               [](const Matmul& op) -> Anchor { return op; },
-                               [](const Convolution& op) -> Anchor { return op; },
-                               [](const Concatenate& op) -> Anchor { return op; },
-                               [](const LineWork& op) -> Anchor { return op; },
-                               [](const Attend& op) -> Anchor { return op; },
-                               [](const Collective& op) -> Anchor { return op; },
-                               [](const auto&) -> Anchor { return Elementwise{}; }},
+                               [](const Fold& op) -> FusionRoot { return op; },
+                               [](const Matmul& op) -> FusionRoot { return op; },
+                               [](const Convolution& op) -> FusionRoot { return op; },
+                               [](const Concatenate& op) -> FusionRoot { return op; },
+                               [](const Indexing& op) -> FusionRoot { return op; },
+                               [](const Attend& op) -> FusionRoot { return op; },
+                               [](const Collective& op) -> FusionRoot { return op; },
+                               [](const auto&) -> FusionRoot { return Elementwise{}; }},
                     primitive);
 }
 
 Problem problem_for(const Primitive& primitive, std::span<const Operand> inputs,
                     const Operand& result) {
-  Problem problem{anchor_of(primitive), {}, {result.shape()}, {result}};
+  Problem problem{root_of(primitive), {}, {result.shape()}, {result}};
   if (const auto* map = std::get_if<Map>(&primitive)) {
-    problem.store.expr = *map->expr;
+    problem.epilogue.expr = *map->expr;
     for (const Operand& input : inputs) {
-      problem.store.inputs.push_back(
-          {input.dtype, broadcast_layout(input.layout, result.shape()), input.counts});
+      problem.epilogue.inputs.push_back(
+          {input.dtype, broadcast_layout(input.layout, result.shape()), input.is_iota});
     }
     return problem;
   }
-  for (const Operand& input : inputs) problem.loads.push_back(plain_stage(input));
-  problem.store.expr = leaf_expr(ScalarOp::anchor, result.dtype);
+  for (const Operand& input : inputs) problem.prologues.push_back(plain_stage(input));
+  problem.epilogue.expr = leaf_expr(ScalarOp::root, result.dtype);
   return problem;
 }
 
@@ -156,21 +158,21 @@ const Operand* dominant_operand(std::span<const Operand> operands) {
 }
 
 Problem with_merged_axes(Problem problem) {
-  auto* reduction = std::get_if<Reduction>(&problem.anchor);
-  if (reduction == nullptr && !std::holds_alternative<Elementwise>(problem.anchor)) return problem;
+  auto* reduction = std::get_if<Reduction>(&problem.root);
+  if (reduction == nullptr && !std::holds_alternative<Elementwise>(problem.root)) return problem;
 
   std::vector<Layout*> loaded;
   std::vector<Layout*> all;
-  for (Stage& load : problem.loads) {
-    for (Operand& input : load.inputs) loaded.push_back(&input.layout);
+  for (Stage& prologue : problem.prologues) {
+    for (Operand& input : prologue.inputs) loaded.push_back(&input.layout);
   }
   all = loaded;
-  for (Operand& input : problem.store.inputs) all.push_back(&input.layout);
+  for (Operand& input : problem.epilogue.inputs) all.push_back(&input.layout);
   for (Operand& output : problem.outputs) all.push_back(&output.layout);
 
-  const Shape shape = reduction != nullptr ? problem.loads[0].shape : problem.store.shape;
+  const Shape shape = reduction != nullptr ? problem.prologues[0].shape : problem.epilogue.shape;
   const Operand* leader =
-      reduction != nullptr ? dominant_operand(problem.loads[0].inputs) : nullptr;
+      reduction != nullptr ? dominant_operand(problem.prologues[0].inputs) : nullptr;
   AxisList kept;
   AxisList reduced;
   for (const int64_t axis : memory_order((leader ? *leader : problem.outputs[0]).layout)) {
@@ -193,42 +195,43 @@ Problem with_merged_axes(Problem problem) {
           "Cannot reduce over all or none of the {} scattered axes of {}. Call contiguous() first.",
           shape.rank(), shape));
     }
-    problem.loads[0].shape = merged_layout({shape, shape}, runs).shape;
+    problem.prologues[0].shape = merged_layout({shape, shape}, runs).shape;
   }
-  problem.store.shape = merged_layout({problem.store.shape, problem.store.shape}, runs).shape;
+  problem.epilogue.shape =
+      merged_layout({problem.epilogue.shape, problem.epilogue.shape}, runs).shape;
   for (Layout* layout : all) *layout = merged_layout(*layout, runs);
   return problem;
 }
 
 std::string describe(const Problem& problem) {
-  std::string text = anchor_name(problem.anchor);
-  size_t instructions = problem.store.expr.code.size();
-  for (const Stage& load : problem.loads) {
-    text += fmt::format(" {}", load.shape);
-    instructions += load.expr.code.size();
+  std::string text = root_name(problem.root);
+  size_t instructions = problem.epilogue.expr.code.size();
+  for (const Stage& prologue : problem.prologues) {
+    text += fmt::format(" {}", prologue.shape);
+    instructions += prologue.expr.code.size();
   }
-  text += fmt::format(" -> {} {}", problem.outputs[0].dtype, problem.store.shape);
+  text += fmt::format(" -> {} {}", problem.outputs[0].dtype, problem.epilogue.shape);
   if (problem.is_bare()) return text;
   return fmt::format("{} ({} in, {} out, {} instructions{})", text, problem.first_output(),
                      problem.outputs.size(), instructions, problem.side ? ", side reduction" : "");
 }
 
 void append(Key& key, const Stage& stage) {
-  key.add(stage.shape, stage.inputs, stage.expr, stage.is_steady);
+  key.add(stage.shape, stage.inputs, stage.expr, stage.is_invariant);
 }
 
 void append(Key& key, const Problem& problem) {
-  key.add(static_cast<uint8_t>(problem.anchor.index()));
+  key.add(static_cast<uint8_t>(problem.root.index()));
   std::visit(
       Overloaded{[&](const Reduction& op) { key.add(op.axes, op.reducers); },
                  [&](const Fold& op) { key.add(op); }, [&](const Convolution& op) { key.add(op); },
                  [&](const Concatenate& op) { key.add(op.axis); },
-                 [&](const LineWork& op) { key.add(op); }, [&](const Attend& op) { key.add(op); },
+                 [&](const Indexing& op) { key.add(op); }, [&](const Attend& op) { key.add(op); },
                  [&](const Collective& op) { key.add(op); }, [](const auto&) {}},
-      problem.anchor);
-  key.add(problem.loads, problem.store, problem.outputs);
+      problem.root);
+  key.add(problem.prologues, problem.epilogue, problem.outputs);
   if (const auto& side = problem.side) {
-    key.add(side->elements, side->reduction.axes, side->reduction.reducers, side->store,
+    key.add(side->elements, side->reduction.axes, side->reduction.reducers, side->epilogue,
             side->outputs);
   }
 }

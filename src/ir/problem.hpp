@@ -1,6 +1,6 @@
 #pragma once
 
-// A Problem is one kernel's work: an anchor, with expressions on its loads and on its stores.
+// A Problem is one kernel's work: a fusion root, with a prologue for each argument and an epilogue.
 
 #include <optional>
 #include <string>
@@ -13,7 +13,7 @@ namespace ferry::core {
 
 /// Does an expression of these inputs only hand over one buffer's elements?
 inline bool is_plain(const Expr& expr, std::span<const Operand> inputs) {
-  return expr.is_just(ScalarOp::input) && !inputs[0].counts;
+  return expr.is_just(ScalarOp::input) && !inputs[0].is_iota;
 }
 
 /// An expression evaluated at each index of `shape`. Every input has that shape.
@@ -22,58 +22,59 @@ struct Stage {
   std::vector<Operand> inputs;
   Expr expr;
   /// Its inputs seldom change from one run to the next, as weights do not in inference.
-  bool is_steady = false;
+  bool is_invariant = false;
 
   bool is_plain() const { return core::is_plain(expr, inputs); }
 };
 
-/// No anchor: the store stage is all that there is.
+/// No fusion root: the epilogue is all that there is.
 struct Elementwise {};
 
-/// Several reductions over the same axes: reducer `i` takes the load stage's result `i`.
+/// Several reductions over the same axes: reducer `i` takes the prologue's result `i`.
 struct Reduction {
-  AxisList axes;  ///< Ascending. They stay in the store stage's shape, with size one.
+  AxisList axes;  ///< Ascending. They stay in the epilogue's shape, with size one.
   std::vector<Reducer> reducers;
 };
 
-using Anchor = std::variant<Elementwise, Reduction, Fold, Matmul, Convolution, Concatenate,
-                            LineWork, Collective, Attend>;
+using FusionRoot = std::variant<Elementwise, Reduction, Fold, Matmul, Convolution, Concatenate,
+                                Indexing, Collective, Attend>;
 
 /// A reduction of what a problem writes, such as a batch norm's statistics. A kernel that gathers
 /// it on the way saves a pass over memory.
 struct SideReduction {
-  /// Each reducer's element. Its inputs are the store stage's, and its anchor leaves are the
+  /// Each reducer's element. Its inputs are the epilogue's, and its root leaves are the
   /// problem's outputs, rounded as they are stored.
   Expr elements;
-  Reduction reduction;  ///< Over axes of the store stage's shape.
-  Stage store;
+  Reduction reduction;  ///< Over axes of the epilogue's shape.
+  Stage epilogue;
   std::vector<Operand> outputs;
 };
 
-/// No shape in a problem is empty. Its buffers come in this order: the inputs of each load stage,
-/// those of the store stage, the outputs, and then any side reduction's inputs and outputs. An
-/// output may share its buffer with an input of the store stage that has the same layout, so a
+/// No shape in a problem is empty. Its buffers come in this order: the inputs of each prologue,
+/// those of the epilogue, the outputs, and then any side reduction's inputs and outputs. An
+/// output may share its buffer with an input of the epilogue that has the same layout, so a
 /// kernel reads all that an index needs before it writes there.
 struct Problem {
-  Anchor anchor;
-  std::vector<Stage> loads;      ///< One for each argument of the anchor.
-  Stage store;                   ///< Sees the anchor's results, unrounded, as `anchor` leaves.
-  std::vector<Operand> outputs;  ///< One for each result of the store stage.
+  FusionRoot root;
+  std::vector<Stage> prologues;  ///< One for each argument of the fusion root.
+  Stage epilogue;                ///< Sees the fusion root's results, unrounded, as `root` leaves.
+  std::vector<Operand> outputs;  ///< One for each result of the epilogue.
   std::optional<SideReduction> side = {};
 
   /// All of them, in the buffers' order.
   std::vector<Operand> operands() const;
-  /// The place among the buffers of a load stage's first input; `loads.size()` for the store's.
+  /// The place among the buffers of a prologue's first input; `prologues.size()` for the
+  /// epilogue's.
   int first_buffer(size_t stage) const;
   int first_output() const;
   int end_of_outputs() const { return first_output() + static_cast<int>(outputs.size()); }
 
-  /// Is the anchor a Matmul or a Convolution?
+  /// Is the fusion root a Matmul or a Convolution?
   bool multiplies() const;
-  /// Is it the anchor alone, on buffers of one dtype? That is what vendor libraries take.
+  /// Is it the fusion root alone, on buffers of one dtype? That is what vendor libraries take.
   bool is_bare() const;
-  /// The dtype of the anchor's result number `slot`. A product of halves may give f32.
-  DType anchor_dtype(int slot = 0) const;
+  /// The dtype of the fusion root's result number `slot`. A product of halves may give f32.
+  DType root_dtype(int slot = 0) const;
 };
 
 /// A problem's side reduction as a problem of its own, to be run after the rest.
@@ -89,8 +90,8 @@ Problem without_side(Problem problem);
 /// The stage that reads one operand.
 Stage plain_stage(const Operand& operand);
 
-/// The anchor that computes a primitive; Elementwise for a Map.
-Anchor anchor_of(const Primitive& primitive);
+/// The fusion root that computes a primitive; Elementwise for a Map.
+FusionRoot root_of(const Primitive& primitive);
 
 /// The problem that computes one primitive, other than a view.
 Problem problem_for(const Primitive& primitive, std::span<const Operand> inputs,

@@ -124,7 +124,7 @@ Tensors RMSProp::init(const Tensor& param) const {
 
 Tensor RMSProp::apply(RuleInputs& in) const {
   Tensor spread = follow(in.state[0], rho, square(in.gradient));
-  // Under a steady gradient, rounding can take the difference below 0.
+  // Under a loop-invariant gradient, rounding can take the difference below 0.
   if (centred) spread = maximum(spread - square(follow(in.state[1], rho, in.gradient)), 0);
   return in.rate * in.gradient / (sqrt(spread) + epsilon);
 }

@@ -20,7 +20,7 @@ using Clock = std::chrono::steady_clock;
 /// Collects the last bytes that a child writes.
 class Pipe {
  public:
-  explicit Pipe(size_t kept_bytes) : kept_bytes_(kept_bytes) {
+  explicit Pipe(size_t prepacked_bytes) : prepacked_bytes_(prepacked_bytes) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0) {
       throw Error(fmt::format("cannot make a pipe: {}", std::strerror(errno)));
@@ -42,14 +42,14 @@ class Pipe {
   void drain() {
     std::string arrived(std::max(fcntl(read_end, F_GETPIPE_SZ), 65536), '\0');
     text.append(arrived, 0, std::max<ssize_t>(read(read_end, arrived.data(), arrived.size()), 0));
-    if (text.size() > kept_bytes_) text.erase(0, text.size() - kept_bytes_);
+    if (text.size() > prepacked_bytes_) text.erase(0, text.size() - prepacked_bytes_);
   }
 
   int read_end, write_end;
   std::string text;
 
  private:
-  size_t kept_bytes_;
+  size_t prepacked_bytes_;
 };
 
 /// Never a plain fork: the child of a process that has started CUDA or threads cannot use them.

@@ -12,9 +12,7 @@
 namespace ferry::core {
 namespace {
 
-int capability_of(Backend& device) {
-  return static_cast<GpuBackend&>(device).traits().compute_capability;
-}
+int capability_of(Backend& device) { return static_cast<CudaBackend&>(device).architecture(); }
 
 /// What a verdict depends on. The driver's version is known even on a machine that has no GPU.
 Facts circumstances(const ExtensionStatus& cuda) {

@@ -134,8 +134,8 @@ void require_named_cudnn() {
 
 /// The only extension that is asked about such a problem, so that no other is loaded for it.
 std::string_view extension_serving(const Backend& device, const Problem& problem) {
-  const bool convolves = std::holds_alternative<Convolution>(problem.anchor);
-  if (!convolves && !std::holds_alternative<Matmul>(problem.anchor)) return {};
+  const bool convolves = std::holds_alternative<Convolution>(problem.root);
+  if (!convolves && !std::holds_alternative<Matmul>(problem.root)) return {};
   if (device.kind() == DeviceKind::cpu) return "onednn";
   if (device.kind() == DeviceKind::cuda) return convolves ? "cudnn" : "cublas";
   return {};

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "device/candidate.hpp"
+#include "ferry/export.hpp"
 
 namespace ferry::core {
 
@@ -53,9 +54,9 @@ struct ModuleEntry {
   Extension* (*create)();
 };
 
-#define FERRY_MODULE(ExtensionType)                                                         \
-  extern "C" [[gnu::visibility("default")]] const ferry::core::ModuleEntry ferry_module = { \
-      FERRY_VERSION_MAJOR, FERRY_VERSION_MINOR,                                             \
+#define FERRY_MODULE(ExtensionType)                                       \
+  extern "C" FERRY_EXPORT const ferry::core::ModuleEntry ferry_module = { \
+      FERRY_VERSION_MAJOR, FERRY_VERSION_MINOR,                           \
       []() -> ferry::core::Extension* { return new (ExtensionType); }}
 
 /// The extensions that ferry knows, whether or not this build has them.

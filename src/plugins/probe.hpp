@@ -14,7 +14,7 @@ namespace ferry::core {
 using Facts = std::map<std::string, std::string>;
 
 /// A fault in an install, with its own remedy. The reason is a clause and the fix a sentence.
-class [[gnu::visibility("default")]] Unfit : public DeviceError {
+class FERRY_EXPORT Unfit : public DeviceError {
  public:
   Unfit(const std::string& reason, std::string remedy)
       : DeviceError(reason), fix(std::move(remedy)) {}

@@ -60,12 +60,12 @@ class Solver {
 
   std::vector<Number> outputs_at(const Shape& index) const {
     using Numbers = std::vector<Number>;
-    const Numbers anchors = std::visit(
+    const Numbers roots = std::visit(
         Overloaded{[&](const Elementwise&) { return Numbers{}; },
                    [&](const Reduction& op) { return reduction_at(op, index); },
                    [&](const Fold& op) { return Numbers{fold_at(op.windows, index)}; },
                    [&](const Concatenate& op) { return Numbers{part_at(op, index)}; },
-                   [&](const LineWork& op) { return Numbers{line_work_at(op, index)}; },
+                   [&](const Indexing& op) { return Numbers{indexing_at(op, index)}; },
                    [](const Attend&) -> Numbers {
                      throw Error(
                          "The reference for attention is its formula, made of other primitives.");
@@ -75,43 +75,44 @@ class Solver {
                    },
                    [&](const Matmul&) { return Numbers{{matmul_at(index)}}; },
                    [&](const Convolution& op) { return Numbers{{convolution_at(op, index)}}; }},
-        problem_.anchor);
-    return stage_at(problem_.loads.size(), index, anchors);
+        problem_.root);
+    return stage_at(problem_.prologues.size(), index, roots);
   }
 
  private:
   std::vector<Number> stage_at(size_t number, const Shape& index,
-                               std::span<const Number> anchors = {}) const {
-    const Stage& stage = number < problem_.loads.size() ? problem_.loads[number] : problem_.store;
+                               std::span<const Number> roots = {}) const {
+    const Stage& stage =
+        number < problem_.prologues.size() ? problem_.prologues[number] : problem_.epilogue;
     int buffer = problem_.first_buffer(number);
     std::vector<Number> inputs;
     inputs.reserve(stage.inputs.size());
     for (const Operand& input : stage.inputs) {
       const int64_t position = position_of(input.layout, index);
-      inputs.push_back(input.counts ? Number{0, position} : read_(buffer, input.dtype, position));
+      inputs.push_back(input.is_iota ? Number{0, position} : read_(buffer, input.dtype, position));
       ++buffer;
     }
-    return evaluate(stage.expr, inputs, anchors);
+    return evaluate(stage.expr, inputs, roots);
   }
 
   double factor(int number, const Shape& index) const {
-    const Stage& stage = problem_.loads[number];
+    const Stage& stage = problem_.prologues[number];
     if (!stage.is_plain()) return stage_at(number, index)[0].real;
     const Operand& input = stage.inputs[0];
     return read_(problem_.first_buffer(number), input.dtype, position_of(input.layout, index)).real;
   }
 
   std::vector<Number> reduction_at(const Reduction& op, Shape index) const {
-    const Stage& load = problem_.loads[0];
+    const Stage& prologue = problem_.prologues[0];
     std::vector<std::vector<Number>> values(op.reducers.size());
-    for_each_index(picked(load.shape, op.axes), [&](const Shape& inner) {
+    for_each_index(picked(prologue.shape, op.axes), [&](const Shape& inner) {
       for (int i = 0; i < inner.rank(); ++i) index[op.axes[i]] = inner[i];
       const std::vector<Number> loaded = stage_at(0, index);
       for (size_t i = 0; i < values.size(); ++i) values[i].push_back(loaded[i]);
     });
     std::vector<Number> results;
     for (size_t i = 0; i < values.size(); ++i) {
-      results.push_back(reduced(op.reducers[i], is_floating(load.expr.dtype(i)), values[i]));
+      results.push_back(reduced(op.reducers[i], is_floating(prologue.expr.dtype(i)), values[i]));
     }
     return results;
   }
@@ -134,29 +135,29 @@ class Solver {
 
   Number part_at(const Concatenate& op, Shape index) const {
     size_t part = 0;
-    for (; index[op.axis] >= problem_.loads[part].shape[op.axis]; ++part) {
-      index[op.axis] -= problem_.loads[part].shape[op.axis];
+    for (; index[op.axis] >= problem_.prologues[part].shape[op.axis]; ++part) {
+      index[op.axis] -= problem_.prologues[part].shape[op.axis];
     }
     return stage_at(part, index)[0];
   }
 
-  Number line_work_at(const LineWork& op, const Shape& index) const {
+  Number indexing_at(const Indexing& op, const Shape& index) const {
     const auto at = [&](int stage, int64_t along) {
       return stage_at(stage, {index[0], along, index[2]})[0];
     };
-    const int64_t length = problem_.loads[0].shape[1];
-    const bool floating = is_floating(problem_.loads[0].expr.dtype());
-    if (op.kind == LineWork::Kind::gather) {
+    const int64_t length = problem_.prologues[0].shape[1];
+    const bool floating = is_floating(problem_.prologues[0].expr.dtype());
+    if (op.kind == Indexing::Kind::gather) {
       const int64_t position = at(1, index[1]).integer;
       return position >= 0 && position < length ? at(0, position) : Number{};
     }
     std::vector<Number> values;
     for (int64_t along = 0; along < length; ++along) {
-      if (op.kind == LineWork::Kind::running_sum && along > index[1]) break;
-      if (op.kind == LineWork::Kind::segments && at(1, along).integer != index[1]) continue;
+      if (op.kind == Indexing::Kind::scan && along > index[1]) break;
+      if (op.kind == Indexing::Kind::segments && at(1, along).integer != index[1]) continue;
       values.push_back(at(0, along));
     }
-    if (op.kind != LineWork::Kind::argsort)
+    if (op.kind != Indexing::Kind::argsort)
       return values.empty() ? Number{} : reduced(op.reducer, floating, values);
     std::vector<int64_t> order(length);
     std::iota(order.begin(), order.end(), 0);
@@ -174,7 +175,7 @@ class Solver {
     Shape left = index;
     Shape right = index;
     double total = 0;
-    for (int64_t k = 0; k < problem_.loads[0].shape[last]; ++k) {
+    for (int64_t k = 0; k < problem_.prologues[0].shape[last]; ++k) {
       left[last] = right[last - 1] = k;
       total += factor(0, left) * factor(1, right);
     }
@@ -246,7 +247,7 @@ void solve(const Problem& problem, std::span<void* const> buffers) {
     return read_number(buffers[buffer], dtype, position);
   };
   const std::span<void* const> outputs = buffers.subspan(problem.first_output());
-  for_each_index(problem.store.shape, [&](const Shape& index) {
+  for_each_index(problem.epilogue.shape, [&](const Shape& index) {
     const std::vector<Number> values = outputs_at(problem, read, index);
     for (size_t i = 0; i < values.size(); ++i) {
       const Operand& output = problem.outputs[i];

@@ -13,7 +13,7 @@ namespace ferry::core::reference {
 /// Gives the element at a position of one of the problem's buffers.
 using Reader = std::function<Number(int buffer, DType dtype, int64_t position)>;
 
-/// The value of each output at one index of the store stage.
+/// The value of each output at one index of the epilogue.
 std::vector<Number> outputs_at(const Problem& problem, const Reader& read, const Shape& index);
 
 /// Solves the whole problem in host memory.

@@ -116,7 +116,7 @@ void write_number(void* buffer, DType dtype, int64_t position, Number value) {
 }
 
 std::vector<Number> evaluate(const Expr& expr, std::span<const Number> inputs,
-                             std::span<const Number> anchors) {
+                             std::span<const Number> roots) {
   std::vector<Number> values(expr.code.size());
   for (size_t index = 0; index < values.size(); ++index) {
     const Instruction& instruction = expr.code[index];
@@ -127,8 +127,8 @@ std::vector<Number> evaluate(const Expr& expr, std::span<const Number> inputs,
     Number& value = values[index];
     if (op == ScalarOp::input) {
       value = inputs[payload];
-    } else if (op == ScalarOp::anchor) {
-      value = anchors[payload];
+    } else if (op == ScalarOp::root) {
+      value = roots[payload];
     } else if (op == ScalarOp::constant) {
       value = {instruction.real(), payload};
     } else if (op == ScalarOp::cast) {

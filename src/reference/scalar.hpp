@@ -18,6 +18,6 @@ Number read_number(const void* buffer, DType dtype, int64_t position);
 void write_number(void* buffer, DType dtype, int64_t position, Number value);
 
 std::vector<Number> evaluate(const Expr& expr, std::span<const Number> inputs,
-                             std::span<const Number> anchors);
+                             std::span<const Number> roots);
 
 }  // namespace ferry::core::reference

@@ -99,7 +99,7 @@ Tensor copy_in_order(const Tensor& x, const core::AxisList& order) {
 Tensor in_order(const Tensor& x, const core::AxisList& order) {
   const Operand& operand = Internals::data(x).operand;
   const bool is_so = operand.layout.strides == core::dense_layout(x.shape(), order).strides;
-  return is_so && !operand.counts ? x : copy_in_order(x, order);
+  return is_so && !operand.is_iota ? x : copy_in_order(x, order);
 }
 
 Tensor densely(const Tensor& x) { return in_order(x, core::memory_order(layout_of(x))); }

@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "ir/primitive.hpp"
 #include "tensor/data.hpp"
 
 namespace ferry {

@@ -6,10 +6,11 @@
 #include <mutex>
 #include <unordered_set>
 
-#include "device/candidate.hpp"
+#include "device/backend.hpp"
+#include "device/demands.hpp"
 #include "ferry/cell.hpp"
 #include "ferry/gradient.hpp"
-#include "ir/primitive.hpp"
+#include "ir/operand.hpp"
 
 namespace ferry {
 
@@ -19,7 +20,7 @@ using detail::Internals;
 struct detail::TensorData {
   core::Operand operand;
   core::Backend* device = nullptr;
-  core::Memory memory = {};  ///< None if it is traced, empty or counts.
+  core::Memory memory = {};  ///< None if it is traced, empty or an iota.
   uint64_t trace = 0;        ///< The number of the trace that it belongs to.
   int node = 0;
   uint64_t identity = 0;  ///< What tapes know it by.

@@ -22,7 +22,7 @@ std::atomic<int> local_rank = 0;
 Backend* own_gpu(const std::string& extension) {
   std::vector<Backend*> gpus = core::extension_devices(extension);
   std::erase_if(gpus, [](Backend* backend) {
-    return static_cast<core::GpuBackend*>(backend)->traits().is_really_cpu;
+    return static_cast<core::GpuBackend*>(backend)->target().runs_on_host;
   });
   return gpus.empty() ? nullptr : gpus[local_rank % gpus.size()];
 }

@@ -59,7 +59,7 @@ DLManagedTensor* to_dlpack(const Tensor& x) {
   // PyTorch takes no negative strides.
   const core::Strides& strides = layout_of(x).strides;
   const bool can_share =
-      !Internals::data(x).operand.counts &&
+      !Internals::data(x).operand.is_iota &&
       std::none_of(strides.begin(), strides.end(), [](int64_t stride) { return stride < 0; });
   // Another library would not notice that a mapped file has changed.
   const Tensor shared = core::is_mapped(Internals::data(x).memory.get())

@@ -9,7 +9,7 @@ namespace {
 
 Tensor transferred(const Tensor& x, core::Backend& to) {
   const core::Operand& operand = Internals::data(x).operand;
-  if (operand.counts || x.elements() == 0) return Internals::make_tensor({operand, &to});
+  if (operand.is_iota || x.elements() == 0) return Internals::make_tensor({operand, &to});
 
   const Tensor dense = densely(stop_gradient(x));
   const detail::TensorData& from = Internals::data(dense);

@@ -26,15 +26,15 @@ Case without_f64(Case test) {
   for (size_t i = problem.outputs.size(); i-- > 0;) {
     if (problem.outputs[i].dtype != DType::f64) continue;
     problem.outputs.erase(problem.outputs.begin() + i);
-    problem.store.expr.results.erase(problem.store.expr.results.begin() + i);
+    problem.epilogue.expr.results.erase(problem.epilogue.expr.results.begin() + i);
   }
   if (uses_f64(test)) problem.outputs.clear();
   ExprBuilder builder;
   std::vector<Term> inputs;
-  for (const Operand& input : problem.store.inputs) {
+  for (const Operand& input : problem.epilogue.inputs) {
     inputs.push_back(builder.input(static_cast<int>(inputs.size()), input.dtype));
   }
-  problem.store.expr = builder.finish(builder.splice(problem.store.expr, inputs));
+  problem.epilogue.expr = builder.finish(builder.splice(problem.epilogue.expr, inputs));
   return test;
 }
 
@@ -55,20 +55,21 @@ std::vector<Candidate> likeliest(Backend& device, const Case& test) {
 }
 
 bool is_too_much_to_simulate(const Problem& problem) {
-  return problem.multiplies() && problem.loads[0].shape.elements() +
-                                         problem.loads[1].shape.elements() +
-                                         problem.store.shape.elements() >
+  return problem.multiplies() && problem.prologues[0].shape.elements() +
+                                         problem.prologues[1].shape.elements() +
+                                         problem.epilogue.shape.elements() >
                                      2500;
+}
+
+GpuTarget without_doubles(GpuTarget target) {
+  target.has_f64 = false;
+  return target;
 }
 
 /// The least that ferry asks of a GPU. Oclgrind can enforce all of it but the lack of f64.
 class SmallGpu final : public StandInGpu {
  public:
-  explicit SmallGpu(Backend& real)
-      : StandInGpu(real, {.max_block_threads = 256,
-                          .shared_bytes = 32 << 10,
-                          .has_f64 = false,
-                          .is_really_cpu = true}) {}
+  explicit SmallGpu(Backend& real) : StandInGpu(real, without_doubles(opencl_target(true))) {}
 
   std::shared_ptr<const GpuProgram> build(const KernelSource& source) override {
     EXPECT_EQ(source.text.find("double"), std::string::npos) << source.name;
@@ -87,7 +88,7 @@ class Kernels : public testing::TestWithParam<std::string> {
     devices_ = extension == "cpu" ? std::vector{&cpu::backend()} : extension_devices(extension);
     if (devices_.empty()) GTEST_SKIP() << extension_status(extension).reason;
     if (GetParam() == "sm_70") {
-      static auto& volta = *new StandInGpu(*devices_[0], {70, 80, 1024, 96 << 10});
+      static auto& volta = *new StandInGpu(*devices_[0], large_cuda_target(70, 96 << 10));
       devices_ = {&volta};
     } else if (GetParam() == "small") {
       if (devices_[0]->description().find("Oclgrind") == std::string::npos) {
@@ -101,23 +102,23 @@ class Kernels : public testing::TestWithParam<std::string> {
   /// A GPU that is really a CPU compiles slowly, so it gets only `sample` of the small cases.
   void check(const std::vector<Case>& cases, size_t sample) {
     for (Backend* device : devices_) {
-      const GpuTraits traits =
-          device->is_host() ? GpuTraits{} : static_cast<GpuBackend*>(device)->traits();
+      const GpuTarget target =
+          device->is_host() ? GpuTarget{} : static_cast<GpuBackend*>(device)->target();
       std::vector<Case> chosen;
       for (const Case& test : cases) {
-        if (traits.is_really_cpu && test.is_large) continue;
+        if (target.compiles_slowly && test.is_large) continue;
         if (GetParam() == "small" && is_too_much_to_simulate(test.problem)) continue;
-        chosen.push_back(traits.has_f64 ? test : without_f64(test));
+        chosen.push_back(target.has_f64 ? test : without_f64(test));
         if (chosen.back().problem.outputs.empty()) chosen.pop_back();
       }
-      const size_t count = traits.is_really_cpu ? std::min(sample, chosen.size()) : chosen.size();
+      const size_t count = target.compiles_slowly ? std::min(sample, chosen.size()) : chosen.size();
       // A real GPU's cases wait on its compiler, which can serve several threads.
-      const bool compiles = !device->is_host() && !traits.is_really_cpu;
+      const bool compiles = !device->is_host() && !target.compiles_slowly;
       for_each_on_threads(count, compiles ? std::thread::hardware_concurrency() : 1, [&](size_t i) {
         // The squares favour the start of the list, where the cases from real networks are.
         const Case& test = chosen[i + (chosen.size() - count) * i * i / (count * count)];
         for (const bool recurs : {false, true}) {
-          if (traits.is_really_cpu && recurs != (i % 2 == 0)) continue;
+          if (target.compiles_slowly && recurs != (i % 2 == 0)) continue;
           for (const std::string& fault :
                faults_of(*device, test, {.recurs = recurs}, likeliest(*device, test))) {
             ADD_FAILURE() << device->name() << ": " << fault;
@@ -131,11 +132,11 @@ class Kernels : public testing::TestWithParam<std::string> {
   /// on one case in every `spacing`.
   void check_family(const std::string& family, const std::vector<Case>& cases, size_t spacing) {
     if (GetParam() == "cpu") GTEST_SKIP() << "this device has none";
-    GpuTraits traits = static_cast<GpuBackend*>(devices_[0])->traits();
-    const bool emulates = traits.is_really_cpu;
+    GpuTarget target = static_cast<GpuBackend*>(devices_[0])->target();
+    const bool emulates = target.emulates_mma;
     // So few that each block has several tiles.
-    traits.multiprocessors = emulates ? 1 : 2;
-    StandInGpu& gpu = *stand_ins().emplace_back(new StandInGpu(*devices_[0], traits));
+    target.multiprocessors = emulates ? 1 : 2;
+    StandInGpu& gpu = *stand_ins().emplace_back(new StandInGpu(*devices_[0], target));
     const auto members = [&](const Case& test) {
       std::vector<Candidate> all = gpu::candidates(gpu, test.problem, SIZE_MAX);
       std::erase_if(all,
@@ -178,7 +179,7 @@ TEST_P(Kernels, SideReductions) { check(side_reduction_cases(), 1); }
 
 TEST_P(Kernels, EveryTilingOnTensorCores) { check_family("mma", tensor_core_cases(), 3); }
 TEST_P(Kernels, SideReductionsOnTensorCores) { check_family("mma", side_reduction_cases(), 2); }
-TEST_P(Kernels, EveryTilingWithTheCopyEngine) { check_family("tma", copy_engine_cases(), 1); }
+TEST_P(Kernels, EveryTilingWithTma) { check_family("tma", tma_cases(), 1); }
 TEST_P(Kernels, EveryStencil) { check_family("stencil", depthwise_cases(), 4); }
 
 INSTANTIATE_TEST_SUITE_P(On, Kernels, testing::Values("cpu", "cuda", "sm_70", "opencl", "small"),

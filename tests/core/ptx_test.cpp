@@ -18,11 +18,7 @@ namespace {
 class Assembler final : public StandInGpu {
  public:
   explicit Assembler(int compute_capability)
-      : StandInGpu(cpu::backend(), {.compute_capability = compute_capability,
-                                    .multiprocessors = 132,
-                                    .max_block_threads = 1024,
-                                    .shared_bytes = 227 << 10,
-                                    .has_hopper_driver = compute_capability == 90}) {}
+      : StandInGpu(cpu::backend(), large_cuda_target(compute_capability, 227 << 10)) {}
 
   std::shared_ptr<const GpuProgram> build(const KernelSource& source) override {
     const std::string path = fmt::format("{}ferry-{}.ptx", testing::TempDir(), getpid());
@@ -44,7 +40,7 @@ TEST(Ptx, Assembles) {
   int turn = 0;
   for (const auto& cases :
        {scalar_op_cases(), layout_cases(), reduction_cases(), fold_cases(), matmul_cases(),
-        convolution_cases(), tensor_core_cases(), copy_engine_cases(), depthwise_cases()}) {
+        convolution_cases(), tensor_core_cases(), tma_cases(), depthwise_cases()}) {
     for (size_t i = 0; i < cases.size(); i += 1 + cases.size() / 14, ++turn) {
       SCOPED_TRACE(cases[i].name);
       const auto all = gpu::candidates(turn % 3 == 0 ? old_gpu : new_gpu, cases[i].problem);

@@ -214,7 +214,7 @@ TEST_P(Drivers, TheHostsOwnContextIsCurrentAfterwards) {
     GpuBackend& device = device_of("cuda");
     const Counter counter(device);
     KernelSource source = adding_kernel(device);
-    source.dynamic_shared_bytes = device.traits().shared_bytes;
+    source.dynamic_shared_bytes = device.target().shared_bytes;
     const Program program = device.build(source);
     device.capture([&] { counter.add(program, 3); })();
     EXPECT_NE(error_from([&] { device.build({"broken", "nonsense", 1}); }), "");
@@ -247,11 +247,11 @@ TEST_F(Cuda, DevicesAreDescribedWithoutMakingContexts) {
 
 TEST_F(Cuda, HopperNeedsADriverThatOverlapsLaunches) {
   install_driver("sm=90 version=12020");
-  run([] { EXPECT_FALSE(device_of("cuda").traits().has_hopper_driver); });
+  run([] { EXPECT_FALSE(device_of("cuda").target().has_tma); });
   install_driver("sm=90");
   run([] {
     GpuBackend& device = device_of("cuda");
-    ASSERT_TRUE(device.traits().has_hopper_driver);
+    ASSERT_TRUE(device.target().has_tma);
     KernelSource source = adding_kernel(device);
     source.starts_early = true;
     const Counter counter(device);

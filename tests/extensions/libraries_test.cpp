@@ -44,19 +44,19 @@ Convolution image() {
 Problem with_epilogue(bool residual, std::optional<double> kink,
                       Problem problem = convolution(image())) {
   const DType dtype = problem.outputs[0].dtype;
-  const Shape shape = problem.store.shape;
+  const Shape shape = problem.epilogue.shape;
   ExprBuilder builder;
-  Term sum = builder.apply(ScalarOp::add, builder.anchor(0, dtype), builder.input(0, dtype));
-  problem.store.inputs = {{dtype, {shape, {0, 1, 0, 0}}}};
+  Term sum = builder.apply(ScalarOp::add, builder.root(0, dtype), builder.input(0, dtype));
+  problem.epilogue.inputs = {{dtype, {shape, {0, 1, 0, 0}}}};
   if (residual) {
     sum = builder.apply(ScalarOp::add, builder.input(1, dtype), sum);
-    problem.store.inputs.push_back(problem.outputs[0]);
+    problem.epilogue.inputs.push_back(problem.outputs[0]);
   }
   if (kink) {
     const Term cut = builder.apply(ScalarOp::less_equal, sum, builder.real(*kink, dtype));
     sum = builder.apply(ScalarOp::select, cut, builder.real(0, dtype), sum);
   }
-  problem.store.expr = builder.finish(sum);
+  problem.epilogue.expr = builder.finish(sum);
   return problem;
 }
 
@@ -173,9 +173,9 @@ TEST_F(Libraries, CudnnSaysWhyItRefuses) {
     EXPECT_THAT(refusal_of(usual, convolution(line(1 << 30, 1, 1 << 30), f16)),
                 HasSubstr("2^31 bytes"));
     Problem odd = plain;
-    odd.loads[0].inputs[0].layout.offset = 1;
+    odd.prologues[0].inputs[0].layout.offset = 1;
     EXPECT_THAT(refusal_of(usual, odd), HasSubstr("aligned"));
-    odd.loads[0].inputs[0].layout = {image().input, {0, 1, 12, 3}};
+    odd.prologues[0].inputs[0].layout = {image().input, {0, 1, 12, 3}};
     EXPECT_THAT(refusal_of(usual, odd), HasSubstr("not dense"));
     const Shape cube = {1, 1, 2, 2, 2};
     const Convolution solid = {{}, cube, cube, {1, 1, 1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {0, 0, 0}};
@@ -193,7 +193,7 @@ TEST_F(Libraries, CudnnFusesOnlyWhatItComputesAlike) {
       EXPECT_EQ(refusal_of("_fused", with_epilogue(residual, 1)), "not listed");
     }
     Problem per_row = with_epilogue(false, 0);
-    per_row.store.inputs[0].layout.strides = {0, 0, 1, 0};
+    per_row.epilogue.inputs[0].layout.strides = {0, 0, 1, 0};
     EXPECT_EQ(refusal_of("_fused", per_row), "not listed");
   });
   install_cudnn(9, "fault=drops_nan");
@@ -276,7 +276,7 @@ TEST_F(Libraries, CublasMultipliesBatchedAndTransposedMatrices) {
         for (const Layout& right : layouts(sizes[1], sizes[2])) {
           EXPECT_EQ(failure_on(product(left, right)), "");
           Problem by_columns = product(left, right, bf16);
-          by_columns.outputs[0].layout = dense_layout(by_columns.store.shape, {0, 1, 3, 2});
+          by_columns.outputs[0].layout = dense_layout(by_columns.epilogue.shape, {0, 1, 3, 2});
           EXPECT_EQ(failure_on(by_columns), "");
         }
       }

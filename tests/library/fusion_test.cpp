@@ -109,7 +109,7 @@ TEST(Fusion, UsesThatSendNoGradientCostNothing) {
     };
     size_t instructions = 0;
     for (const core::Group& group : groups_of(step, {32, 32}))
-      instructions += group.store.expr.code.size();
+      instructions += group.epilogue.expr.code.size();
     return instructions;
   };
   EXPECT_EQ(work_with(3), work_with(0));

@@ -152,7 +152,7 @@ TEST(Training, TheFirstBucketTravelsDuringTheBackwardPass) {
   }
   std::string steps;
   for (const core::Group& group : core::with_collectives_early(core::fuse(trace.graph()))) {
-    const auto* half = std::get_if<core::Collective>(&group.anchor);
+    const auto* half = std::get_if<core::Collective>(&group.root);
     if (half != nullptr) steps += half->finishes ? 'F' : 'S';
     if (group.problem().multiplies()) steps += 'x';
   }

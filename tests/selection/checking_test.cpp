@@ -13,10 +13,11 @@ using enum ScalarOp;
 
 CheckResult verdict_on(const Problem& problem, const Candidate& candidate) {
   const CandidateSource source = candidates_on(cpu::backend());
-  const Entrant entrant = enter(candidate, problem, {}, source);
-  if (!entrant.runnable) return {};
-  Testbed testbed(cpu::backend(), problem, expectation_for(problem, {}, {200, 1 << 18}), source);
-  return testbed.check(*entrant.runnable);
+  const Measurement measurement = enter(candidate, problem, {}, source);
+  if (!measurement.runnable) return {};
+  TuningHarness harness(cpu::backend(), problem, expectation_for(problem, {}, {200, 1 << 18}),
+                        source);
+  return harness.check(*measurement.runnable);
 }
 
 void expect_all_right(const Problem& problem) {
@@ -30,7 +31,7 @@ void expect_all_right(const Problem& problem) {
 }
 
 TEST(Checking, PassesStoresThatMagnifyErrorsOrLeaveTheirDomain) {
-  const BuildStore stores[] = {
+  const BuildEpilogue stores[] = {
       [](ExprBuilder& b, Term x, auto in) {
         const Term squares = b.apply(add, b.apply(multiply, x, x), in[0]);
         return b.apply(divide, b.apply(add, x, in[1]), b.apply(sqrt, squares));
@@ -50,7 +51,7 @@ TEST(Checking, PassesStoresThatMagnifyErrorsOrLeaveTheirDomain) {
   for (const DType dtype : {DType::f64, DType::f32, DType::f16, DType::bf16}) {
     for (const Problem& problem : three_directions(dtype)) {
       expect_all_right(problem);
-      for (const BuildStore& store : stores) expect_all_right(with_store(problem, 2, store));
+      for (const BuildEpilogue& store : stores) expect_all_right(with_epilogue(problem, 2, store));
     }
   }
 }
@@ -59,7 +60,7 @@ TEST(Checking, PassesLoadsThatRoundTheirFactors) {
   for (const DType dtype : {DType::f32, DType::bf16}) {
     for (Problem problem : three_directions(dtype)) {
       ExprBuilder b;
-      problem.loads[0].expr = b.finish(b.apply(sqrt, b.input(0, dtype)));
+      problem.prologues[0].expr = b.finish(b.apply(sqrt, b.input(0, dtype)));
       expect_all_right(problem);
     }
   }
@@ -73,7 +74,7 @@ TEST(Checking, CatchesOneWrongTermInEveryDtypeAndBehindAStore) {
       const auto store = [](ExprBuilder& b, Term x, auto in) {
         return b.apply(divide, x, b.apply(sqrt, in[0]));
       };
-      EXPECT_EQ(verdict_on(with_store(problem, 1, store), wrong).wrong, 1) << describe(problem);
+      EXPECT_EQ(verdict_on(with_epilogue(problem, 1, store), wrong).wrong, 1) << describe(problem);
     }
   }
 }
@@ -93,20 +94,20 @@ TEST(Checking, SamplesTheCornersHoweverLittleItMaySpend) {
   EXPECT_EQ(samples[2].index, Shape({8, 4, 2, 2}));
 }
 
-TEST(Unfusing, PutsTheAnchorsResultInAnOutputUnlessAnInputMayBeThere) {
+TEST(Unfusing, PutsTheRootsResultInAnOutputUnlessAnInputMayBeThere) {
   const auto workspace = [](const Problem& problem) {
     expect_all_right(problem);
     return core::select(problem, {}, cpu::candidates)->workspace_bytes();
   };
   const Problem bare = three_directions(DType::f32)[0];
   Problem negated =
-      with_store(bare, 0, [](ExprBuilder& b, Term x, auto) { return b.apply(negate, x); });
+      with_epilogue(bare, 0, [](ExprBuilder& b, Term x, auto) { return b.apply(negate, x); });
   EXPECT_EQ(workspace(negated), 0);
-  negated.store.expr.results.push_back(0);
+  negated.epilogue.expr.results.push_back(0);
   negated.outputs.push_back(bare.outputs[0]);
   EXPECT_EQ(workspace(negated), 0);
   const auto accumulate = [](ExprBuilder& b, Term x, auto in) { return b.apply(add, x, in[0]); };
-  EXPECT_GE(workspace(with_store(bare, 1, accumulate)), bare.outputs[0].buffer_bytes());
+  EXPECT_GE(workspace(with_epilogue(bare, 1, accumulate)), bare.outputs[0].buffer_bytes());
 }
 
 }  // namespace

@@ -75,15 +75,15 @@ std::vector<Problem> three_directions(DType dtype) {
   return problems;
 }
 
-Problem with_store(Problem problem, int inputs, const BuildStore& build) {
+Problem with_epilogue(Problem problem, int inputs, const BuildEpilogue& build) {
   const Operand output = problem.outputs[0];
   ExprBuilder builder;
   std::vector<Term> terms;
   for (int input = 0; input < inputs; ++input) {
     terms.push_back(builder.input(input, output.dtype));
-    problem.store.inputs.push_back(output);
+    problem.epilogue.inputs.push_back(output);
   }
-  problem.store.expr = builder.finish(build(builder, builder.anchor(0, output.dtype), terms));
+  problem.epilogue.expr = builder.finish(build(builder, builder.root(0, output.dtype), terms));
   return problem;
 }
 

@@ -33,8 +33,8 @@ Problem line(int64_t width);
 /// Each has more results than tuning samples.
 std::vector<Problem> three_directions(DType dtype);
 
-using BuildStore = std::function<Term(ExprBuilder&, Term anchor, std::span<const Term> inputs)>;
-/// Gives a bare problem a store stage, whose inputs are like the output.
-Problem with_store(Problem problem, int inputs, const BuildStore& build);
+using BuildEpilogue = std::function<Term(ExprBuilder&, Term root, std::span<const Term> inputs)>;
+/// Gives a bare problem an epilogue, whose inputs are like the output.
+Problem with_epilogue(Problem problem, int inputs, const BuildEpilogue& build);
 
 }  // namespace ferry::core

@@ -25,7 +25,7 @@ class Tuning : public ::testing::Test {
   /// Like a device's list, it ends in a kernel that takes anything.
   CandidateSource source() {
     return [this](const Problem& problem) {
-      if (problem.loads.size() != 2) return cpu::candidates(problem);
+      if (problem.prologues.size() != 2) return cpu::candidates(problem);
       std::vector<Candidate> all;
       for (Fake& fake : fakes) all.push_back(fake.candidate());
       all.push_back(last_resort.candidate());
@@ -67,7 +67,7 @@ TEST_F(Tuning, TheFastestWinsAndIsThenPreparedAloneAndNotRun) {
   EXPECT_EQ(*fakes[1].preparations, 2);
 }
 
-TEST_F(Tuning, OnACrowdedCpuTheOrderDecidesACloseRace) {
+TEST_F(Tuning, OnACrowdedCpuTheOrderDecidesBetweenCloseTimes) {
   // A thread that sleeps looks like one that waits for a processor.
   fakes = {{.name = "first", .is_slow = true}, {.name = "second", .is_slow = true}};
   for (int width = 3; width < 7; ++width) EXPECT_EQ(winner(line(width)), "first");
@@ -99,9 +99,10 @@ TEST_F(Tuning, RefusalsAndTheWorkspaceLimitLeadToTheLastCandidate) {
 }
 
 TEST_F(Tuning, TheLimitSparesWhatUnfusingNeeds) {
-  Problem problem = with_store(line(8), 1, [](ExprBuilder& b, Term sum, std::span<const Term> in) {
-    return b.apply(ScalarOp::add, sum, in[0]);
-  });
+  Problem problem =
+      with_epilogue(line(8), 1, [](ExprBuilder& b, Term sum, std::span<const Term> in) {
+        return b.apply(ScalarOp::add, sum, in[0]);
+      });
   EXPECT_GT(select(problem, {.workspace_limit = 0}, source())->workspace_bytes(), 0);
 }
 

@@ -13,12 +13,13 @@ inline Device reference_device() { return Internals::device(core::cpu::reference
 /// Is it a processor behind OpenCL, where each kernel takes up to a second to compile?
 inline bool compiles_slowly(const Device& device) {
   const core::Backend& backend = Internals::backend(device);
-  return !backend.is_host() && static_cast<const core::GpuBackend&>(backend).traits().is_really_cpu;
+  return !backend.is_host() &&
+         static_cast<const core::GpuBackend&>(backend).target().compiles_slowly;
 }
 
 inline bool has_f64(const Device& device) {
   const core::Backend& backend = Internals::backend(device);
-  return backend.is_host() || static_cast<const core::GpuBackend&>(backend).traits().has_f64;
+  return backend.is_host() || static_cast<const core::GpuBackend&>(backend).target().has_f64;
 }
 
 /// `tolerance` is relative to the largest expected element, or to 1 if that is larger.

@@ -56,7 +56,7 @@ Term Draft::read(DType dtype, const Layout& layout, Values values) {
 
 Term Draft::count(const Layout& layout) {
   const Term position = read(DType::i64, layout);
-  inputs_.back().counts = true;
+  inputs_.back().is_iota = true;
   return position;
 }
 
@@ -65,15 +65,15 @@ Stage Draft::take_stage(const Shape& shape, const std::vector<Term>& results) {
 }
 
 void Draft::load(const Shape& shape, const std::vector<Term>& results) {
-  case_.problem.loads.push_back(take_stage(shape, results));
+  case_.problem.prologues.push_back(take_stage(shape, results));
 }
 
-Case Draft::store(std::string name, Anchor anchor, const std::vector<Term>& results,
+Case Draft::store(std::string name, FusionRoot root, const std::vector<Term>& results,
                   const std::vector<Layout>& layouts, Tolerance tolerance) {
   case_.name = std::move(name);
   case_.tolerance = tolerance;
-  case_.problem.anchor = std::move(anchor);
-  case_.problem.store = take_stage(layouts[0].shape, results);
+  case_.problem.root = std::move(root);
+  case_.problem.epilogue = take_stage(layouts[0].shape, results);
   for (size_t i = 0; i < results.size(); ++i) {
     case_.problem.outputs.push_back({results[i].dtype(), layouts[std::min(i, layouts.size() - 1)]});
   }

@@ -71,10 +71,10 @@ class Draft : public ExprBuilder {
  public:
   Term read(DType dtype, const Layout& layout, Values values = Values::small);
   Term count(const Layout& layout);
-  /// Makes what was read since the last stage a load stage.
+  /// Makes what was read since the last stage a prologue.
   void load(const Shape& shape, const std::vector<Term>& results);
-  /// Ends with the store stage. The last layout serves all the remaining results.
-  Case store(std::string name, Anchor anchor, const std::vector<Term>& results,
+  /// Ends with the epilogue. The last layout serves all the remaining results.
+  Case store(std::string name, FusionRoot root, const std::vector<Term>& results,
              const std::vector<Layout>& layouts, Tolerance tolerance = {});
 
   Term plus(Term a, Term b) { return apply(ScalarOp::add, a, b); }
@@ -102,8 +102,8 @@ std::vector<Case> convolution_cases();
 /// Layers and matrices whose sizes leave a tail in every tile, in the dtypes of tensor cores.
 std::vector<Case> tensor_core_cases();
 std::vector<Case> side_reduction_cases();
-/// Those whose factors Hopper's copy engine can read.
-std::vector<Case> copy_engine_cases();
+/// Those whose factors Hopper's TMA can read.
+std::vector<Case> tma_cases();
 std::vector<Case> depthwise_cases();
 
 /// Runs each candidate that takes the case, by default the device's, and returns what they got

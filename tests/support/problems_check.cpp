@@ -60,7 +60,7 @@ std::vector<Bytes> initial_memory(const Case& test) {
   for (const Operand& operand : test.problem.operands()) {
     const size_t number = memory.size();
     Bytes& bytes = memory.emplace_back(operand.buffer_bytes() + 2 * guard_bytes, garbage);
-    if (number >= test.values.size() || operand.counts) continue;
+    if (number >= test.values.size() || operand.is_iota) continue;
     const int64_t extent = buffer_extent(operand.layout);
     for (int64_t position = 0; position < extent; ++position) {
       Number value = number_at(test.values[number], position, random);
@@ -96,13 +96,13 @@ std::vector<Bytes> solved_on(Backend& device, const Runnable& runnable, const Ca
   }
   std::vector<Buffer> buffers;
   for (const Operand& operand : test.problem.operands()) {
-    buffers.push_back(operand.counts ? Buffer{}
-                                     : Buffer{blocks[buffers.size()].get(), guard_bytes});
+    buffers.push_back(operand.is_iota ? Buffer{}
+                                      : Buffer{blocks[buffers.size()].get(), guard_bytes});
   }
   const Buffer workspace{blocks.back().get(), guard_bytes};
   Memory kept;
-  if (runnable.kept_bytes() > 0) {
-    kept = device.pool().allocate(runnable.kept_bytes());
+  if (runnable.prepacked_bytes() > 0) {
+    kept = device.pool().allocate(runnable.prepacked_bytes());
     buffers.push_back({kept.get()});
     runnable.refresh(buffers, workspace);
   }

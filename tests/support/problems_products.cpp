@@ -9,11 +9,11 @@ using enum DType;
 constexpr Tolerance exact = {};
 
 struct Product {
-  Anchor anchor;
+  FusionRoot root;
   DType dtype;
   Layout left, right, result;
-  bool fused_loads = false;
-  bool fused_store = false;
+  bool fused_prologues = false;
+  bool fused_epilogue = false;
   Values left_values = Values::small;
   bool has_side = false;
   bool is_wide = false;  ///< Its result is the f32 accumulator.
@@ -23,11 +23,11 @@ struct Product {
 Case with_side_reduction(const std::string& name, const Product& product, Draft& d) {
   const Term residual = d.read(product.dtype, product.result);
   const Term scale = d.read(f32, per_channel(product.result.shape));
-  const Term stored = d.cast(d.anchor(0, product.dtype), f32);
+  const Term stored = d.cast(d.root(0, product.dtype), f32);
   const Expr elements =
       d.finish(std::vector{stored, stored, d.times(d.times(stored, d.cast(residual, f32)), scale)});
   // Only a mean and a variance round.
-  Case test = d.store(name, product.anchor, {d.plus(d.anchor(0, product.dtype), residual)},
+  Case test = d.store(name, product.root, {d.plus(d.root(0, product.dtype), residual)},
                       {product.result}, {64, 1});
 
   Reduction reduction{{0}, {Reducer::mean, Reducer::variance, Reducer::sum}};
@@ -35,7 +35,7 @@ Case with_side_reduction(const std::string& name, const Product& product, Draft&
   kept[1] = product.result.shape[1];
   for (int axis = 2; axis < kept.rank(); ++axis) reduction.axes.push_back(axis);
   ExprBuilder b;
-  const Expr results = b.finish(std::vector{b.anchor(0, f32), b.anchor(1, f32), b.anchor(2, f32)});
+  const Expr results = b.finish(std::vector{b.root(0, f32), b.root(1, f32), b.root(2, f32)});
   test.problem.side = {elements,
                        reduction,
                        {kept, {}, results},
@@ -49,18 +49,18 @@ Case product_case(const std::string& name, const Product& product) {
   for (const Layout* layout : {&product.left, &product.right}) {
     Term x = d.read(dtype, *layout, layout == &product.left ? product.left_values : Values::small);
     // The shift shows whether padding is zeroed before the load's expression or after it.
-    if (product.fused_loads) x = d.plus(x, d.read(dtype, per_channel(layout->shape)));
+    if (product.fused_prologues) x = d.plus(x, d.read(dtype, per_channel(layout->shape)));
     d.load(layout->shape, {x});
   }
   if (product.has_side) return with_side_reduction(name, product, d);
   const DType result = product.is_wide ? f32 : dtype;
-  std::vector results = {d.anchor(0, result)};
-  if (product.fused_store) {
+  std::vector results = {d.root(0, result)};
+  if (product.fused_epilogue) {
     const Term biased = d.plus(results[0], d.read(result, per_channel(product.result.shape)));
     results = {d.relu6(d.cast(biased, dtype)), d.apply(ScalarOp::less, biased, d.real(0, result))};
   }
-  Case test = d.store(name, product.anchor, results, {product.result}, exact);
-  test.problem.loads[1].is_steady = product.right.shape.elements() % 3 == 0;
+  Case test = d.store(name, product.root, results, {product.result}, exact);
+  test.problem.prologues[1].is_invariant = product.right.shape.elements() % 3 == 0;
   test.is_large = product.left.shape.elements() + product.result.shape.elements() > 30000;
   return test;
 }
@@ -73,9 +73,9 @@ Product matrices(DType dtype, int64_t m, int64_t k, int64_t n, bool flip_left, b
           matrix({m, n}, false)};
 }
 
-Product wide(Product product, bool fused_store) {
+Product wide(Product product, bool fused_epilogue) {
   product.is_wide = true;
-  product.fused_store = fused_store;
+  product.fused_epilogue = fused_epilogue;
   return product;
 }
 
@@ -143,8 +143,8 @@ Case random_convolution(Random& random, int number) {
   if (random.one_in(3)) product.left = random.readable(product.left.shape);
   if (random.one_in(3)) product.right = random.readable(product.right.shape);
   if (random.one_in(4)) product.result = random.permuted(product.result.shape);
-  product.fused_loads = random.one_in(4);
-  product.fused_store = random.one_in(3);
+  product.fused_prologues = random.one_in(4);
+  product.fused_epilogue = random.one_in(3);
   return product_case("convolution " + std::to_string(number), product);
 }
 
@@ -155,7 +155,7 @@ std::vector<Case> matmul_cases() {
   full_precision.left_values = Values::wide;
   Product with_nan = matrices(f32, 20, 9, 20, false, true);
   with_nan.left_values = Values::some_nan;
-  with_nan.fused_store = true;
+  with_nan.fused_epilogue = true;
   std::vector cases = {
       product_case("full f32 precision", full_precision),
       product_case("NaN and infinity", with_nan),
@@ -207,7 +207,7 @@ std::vector<Case> tensor_core_cases() {
       return directed(op, static_cast<Direction>(direction), dtype);
     };
     Product fused = layer(square(1, 24, 40, 7, 3, 2), f16);
-    fused.fused_loads = fused.fused_store = true;
+    fused.fused_prologues = fused.fused_epilogue = true;
     cases.push_back(product_case("bf16 layer", layer(square(3, 40, 72, 11, 3), bf16)));
     cases.push_back(product_case("stem", layer(square(2, 3, 24, 18, 7, 2), bf16)));
     cases.push_back(product_case("fused layer", fused));
@@ -237,7 +237,7 @@ std::vector<Case> side_reduction_cases() {
       gathering("TF32 layer", directed(square(2, 12, 20, 9, 3, 2), Direction::data_gradient, f32))};
 }
 
-std::vector<Case> copy_engine_cases() {
+std::vector<Case> tma_cases() {
   const Convolution volume{.input = {2, 64, 4, 6, 5},
                            .weight = {64, 64, 3, 2, 3},
                            .output = {2, 64, 2, 5, 3},
@@ -259,7 +259,7 @@ std::vector<Case> copy_engine_cases() {
       Product product =
           directed(op, static_cast<Direction>(direction), direction == 1 ? f16 : bf16);
       product.has_side = direction < 2 && op.groups == 1;
-      product.fused_store = !product.has_side;
+      product.fused_epilogue = !product.has_side;
       cases.push_back(product_case("layer", product));
     }
   }
@@ -291,7 +291,7 @@ std::vector<Case> depthwise_cases() {
       Product product =
           directed(op, static_cast<Direction>(direction), op.groups % 8 == 0 ? bf16 : f32);
       product.has_side = direction < 2 && op.groups != 5;
-      product.fused_loads = product.fused_store = op.groups == 5;
+      product.fused_prologues = product.fused_epilogue = op.groups == 5;
       cases.push_back(product_case("depthwise layer", product));
     }
   }

@@ -23,7 +23,7 @@ Case plain_reduction(const std::string& name, const Operand& input, Values value
   std::vector<Term> results;
   for (const Reducer reducer : op.reducers) {
     const int slot = static_cast<int>(results.size());
-    results.push_back(d.anchor(slot, gives_position(reducer) ? i64 : input.dtype));
+    results.push_back(d.root(slot, gives_position(reducer) ? i64 : input.dtype));
   }
   const Layout output = dense_layout(without(input.shape(), op.axes), memory_order(input.layout));
   Case test = d.store(name, op, results, {output}, tolerance);
@@ -58,9 +58,9 @@ Case norm_gradient_sums(const Shape& shape, const Layout& layout) {
   const Term centred = d.apply(ScalarOp::subtract, x, d.read(f32, per_channel(shape)));
   d.load(shape, {gradient, d.times(gradient, centred)});
   const Layout channels = row_major_layout(without(shape, {0, 2, 3}));
-  const Term total = d.plus(d.anchor(0, f32), d.read(f32, channels));
+  const Term total = d.plus(d.root(0, f32), d.read(f32, channels));
   Case test = d.store("two fused sums", Reduction{{0, 2, 3}, {sum, sum}},
-                      {total, d.times(d.anchor(1, f32), d.real(0.5, f32))}, {channels});
+                      {total, d.times(d.root(1, f32), d.real(0.5, f32))}, {channels});
   test.overwritten_input = 3;
   test.is_large = shape.elements() > 100000;
   return test;
@@ -82,9 +82,8 @@ Case max_pool(const Shape& shape, int64_t size, int64_t stride, Values values) {
   const Term x = d.read(f32, *viewed_layout(unfold, channels_last(shape)), values);
   const Term y = d.relu6(d.plus(x, d.read(f32, per_channel(unfolded))));
   d.load(unfolded, {y, y});
-  Case test =
-      d.store("max pool", Reduction{{4, 5}, {max, argmax}}, {d.anchor(0, f32), d.anchor(1, u8)},
-              {channels_last(without(unfolded, {4, 5}))});
+  Case test = d.store("max pool", Reduction{{4, 5}, {max, argmax}}, {d.root(0, f32), d.root(1, u8)},
+                      {channels_last(without(unfolded, {4, 5}))});
   test.is_large = shape.elements() > 100000;
   return test;
 }
@@ -100,7 +99,7 @@ Case max_pool_gradient(const Shape& shape, int64_t size, int64_t stride, bool ch
   const Term gradient = d.read(f32, broadcast_layout(layout, unfolded));
   const Term chosen = d.apply(ScalarOp::equal, tap, d.cast(best, i64));
   d.load(unfolded, {d.apply(ScalarOp::select, chosen, gradient, d.real(0, f32))});
-  const Term scaled = d.times(d.anchor(0, f32), d.read(f32, channels_last(shape)));
+  const Term scaled = d.times(d.root(0, f32), d.read(f32, channels_last(shape)));
   const Term shifted = d.plus(scaled, d.read(f32, per_channel(shape)));
   Case test = d.store("max pool gradient", Fold{windows, subshape(shape, 2, 4)}, {shifted},
                       {channels_last(shape)});
@@ -129,7 +128,7 @@ Case random_fold(Random& random, int number) {
   const Term x = d.read(dtype, random.readable(unfolded));
   // Adding one shows whether a tap that lies nowhere was counted.
   d.load(unfolded, {random.one_in(2) ? x : d.plus(x, d.integer(1, dtype))});
-  return d.store("fold " + std::to_string(number), op, {d.anchor(0, dtype)},
+  return d.store("fold " + std::to_string(number), op, {d.root(0, dtype)},
                  {random.one_in(3) ? random.permuted(shape) : channels_last(shape)});
 }
 

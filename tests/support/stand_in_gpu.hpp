@@ -4,15 +4,24 @@
 
 namespace ferry::core {
 
-/// Has kernels printed for a GPU with the given traits, and leaves the rest to a real device.
+/// An NVIDIA GPU of that generation, as large as an H100.
+inline GpuTarget large_cuda_target(int compute_capability, int64_t shared_bytes) {
+  GpuTarget target = cuda_target(compute_capability, true);
+  target.multiprocessors = 132;
+  target.max_block_threads = 1024;
+  target.shared_bytes = shared_bytes;
+  return target;
+}
+
+/// Has kernels printed for a GPU with the given features, and leaves the rest to a real device.
 class StandInGpu : public GpuBackend {
  public:
-  StandInGpu(Backend& real, const GpuTraits& traits)
+  StandInGpu(Backend& real, const GpuTarget& target)
       : GpuBackend(DeviceKind::opencl, "stand-in for " + real.name()),
         real_(real),
-        traits_(traits) {}
+        target_(target) {}
 
-  const GpuTraits& traits() const override { return traits_; }
+  const GpuTarget& target() const override { return target_; }
   std::shared_ptr<const GpuProgram> build(const KernelSource& source) override {
     return static_cast<GpuBackend&>(real_).build(source);
   }
@@ -30,7 +39,7 @@ class StandInGpu : public GpuBackend {
 
  private:
   Backend& real_;
-  GpuTraits traits_;
+  GpuTarget target_;
 };
 
 }  // namespace ferry::core

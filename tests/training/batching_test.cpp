@@ -26,8 +26,8 @@ std::vector<core::Group> end_of_step(const Rule& rule, int layers) {
     if (!use.is_set) continue;
     trace.graph().add_output({trace.node_of(use.value), use.cell->operand.layout, use.source_node});
   }
-  std::vector<core::Group> groups = core::with_batches(
-      core::fuse(trace.graph(), {.is_for_gpu = true}), {.compute_capability = 90});
+  std::vector<core::Group> groups = core::fused_horizontally(
+      core::fuse(trace.graph(), {.is_for_gpu = true}), core::cuda_target(90, true));
   const auto multiplies = [](const core::Group& group) { return group.problem().multiplies(); };
   groups.erase(groups.begin(), std::find_if(groups.rbegin(), groups.rend(), multiplies).base());
   return groups;
@@ -40,7 +40,7 @@ TEST(Batching, ChecksAndUpdatesAllParametersInAFewKernelsWithoutTemporaries) {
     EXPECT_LE(groups.size(), 3);
     for (const core::Group& group : groups) {
       std::set<int> cells = group.overwritten;
-      for (const core::Group& other : group.sequels) cells.merge(std::set(other.overwritten));
+      for (const core::Group& other : group.fused_groups) cells.merge(std::set(other.overwritten));
       for (const core::Access& write : group.all_writes()) {
         EXPECT_TRUE(cells.contains(write.buffer) || write.operand.shape().elements() <= 12);
       }

@@ -20,9 +20,9 @@ std::vector<Candidate> candidates(const Problem& problem) {
           [](const Elementwise&) { return candidate("ferry:map", elementwise_kernel, true); },
           [](const Reduction&) { return candidate("ferry:reduce", reduction_kernel, true); },
           [](const Fold&) { return candidate("ferry:fold", fold_kernel, true); },
-          [](const LineWork&) { return candidate("ferry:lines", line_kernel, false); },
+          [](const Indexing&) { return candidate("ferry:indexing", indexing_kernel, false); },
           [](const auto&) { return candidate("ferry:gemm", contraction_kernel, false); }},
-      problem.anchor)};
+      problem.root)};
 }
 
 }  // namespace ferry::core::cpu

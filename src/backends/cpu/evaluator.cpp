@@ -38,7 +38,7 @@ void Evaluator::move(const Transfer& transfer, const void* lanes, int64_t count)
                 transfer.access.runs(), count);
 }
 
-int64_t Evaluator::evaluate(int64_t tile, void* const* anchors) {
+int64_t Evaluator::evaluate(int64_t tile, void* const* roots) {
   const Tiling& tiling = program_.tiling;
   const int first_step = program_.first_step_of_level[move_to(tile)];
   const int ragged = tiling.ragged_axis;
@@ -64,7 +64,7 @@ int64_t Evaluator::evaluate(int64_t tile, void* const* anchors) {
     }
     switch (step.kind) {
       case Step::Kind::constant: data = program_.constants[step.source].lanes; break;
-      case Step::Kind::anchor: data = anchors[step.source]; break;
+      case Step::Kind::root: data = roots[step.source]; break;
       case Step::Kind::borrow: data = address(program_.transfers[step.source], step.type); break;
       case Step::Kind::load: move(program_.transfers[step.source], data, count); break;
       case Step::Kind::map: {

@@ -14,8 +14,8 @@ class Evaluator {
   Evaluator(const Program& program, std::span<const Buffer> buffers);
 
   /// Computes the tile's results, stores them if the program has outputs, and returns how many
-  /// lanes the tile has. `anchors` has the address of each anchor leaf's lanes.
-  int64_t evaluate(int64_t tile, void* const* anchors = nullptr);
+  /// lanes the tile has. `roots` has the address of each fusion root leaf's lanes.
+  int64_t evaluate(int64_t tile, void* const* roots = nullptr);
 
   /// Valid until the next tile.
   simd::Lanes result(size_t number) const { return lanes_of(program_.results[number]); }

@@ -10,7 +10,7 @@ void add_stream(std::vector<Stream>& streams, int buffer, const Operand& operand
                 const Tiling& tiling) {
   constexpr int64_t cached_bytes = 256 << 10;
   const int size = size_of(operand.dtype);
-  if (operand.counts || distinct_elements(operand.layout) * size < cached_bytes) return;
+  if (operand.is_iota || distinct_elements(operand.layout) * size < cached_bytes) return;
 
   const Access access(operand.layout, tiling);
   std::vector<int64_t> lines;

@@ -86,11 +86,11 @@ class Lowering {
   int load(int slot, DType type) {
     const Operand& operand = stage_.inputs[slot];
     const Access access(operand.layout, program_.tiling);
-    const bool borrows = !operand.counts && operand.dtype == type && access.is_contiguous();
+    const bool borrows = !operand.is_iota && operand.dtype == type && access.is_contiguous();
     const int source = static_cast<int>(program_.transfers.size());
     program_.transfers.push_back(
-        {operand.counts ? -1 : first_buffer_ + slot, access,
-         operand.counts ? simd::count_loop(type) : simd::load_loop(operand.dtype)});
+        {operand.is_iota ? -1 : first_buffer_ + slot, access,
+         operand.is_iota ? simd::iota_loop(type) : simd::load_loop(operand.dtype)});
     return add({.kind = borrows ? Kind::borrow : Kind::load,
                 .type = type,
                 .source = source,
@@ -100,7 +100,7 @@ class Lowering {
 
   Value input(int slot) {
     const Operand& operand = stage_.inputs[slot];
-    const bool fits = operand.counts && buffer_extent(operand.layout) <= INT32_MAX;
+    const bool fits = operand.is_iota && buffer_extent(operand.layout) <= INT32_MAX;
     return {load(slot, compute_type(operand.dtype)), fits ? load(slot, DType::i32) : -1};
   }
 
@@ -174,8 +174,8 @@ class Lowering {
       case ScalarOp::constant: return constant_of(result, instruction.real(), payload);
       case ScalarOp::cast: return cast(values_[args[0]], dtype);
       case ScalarOp::select: return {select(instruction)};
-      case ScalarOp::anchor:
-        return {add({.kind = Kind::anchor,
+      case ScalarOp::root:
+        return {add({.kind = Kind::root,
                      .type = result,
                      .source = static_cast<int>(payload),
                      .level = stage_.shape.rank(),

@@ -15,7 +15,7 @@ namespace ferry::core::cpu {
 struct Step {
   enum class Kind : uint8_t {
     constant,  ///< Points at `constants[source]`.
-    anchor,    ///< Points at the anchor's result number `source`.
+    root,      ///< Points at the fusion root's result number `source`.
     borrow,    ///< Points into the buffer of `transfers[source]`.
     load,      ///< Copies from there.
     map,       ///< Applies `loop` to its arguments.

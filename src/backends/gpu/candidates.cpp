@@ -16,7 +16,7 @@
 namespace ferry::core::gpu {
 namespace {
 
-/// Of a method's estimate to the best one.
+/// A method whose estimate is over this many times the best one's is not worth tuning.
 constexpr double hopeless_ratio = 2;
 
 using AddKernels = std::function<void(Assembly&, const Problem&)>;
@@ -31,7 +31,7 @@ Candidate candidate(GpuBackend& device, const std::string& name, const AddKernel
 }
 
 /// The candidate, refusing the demands that its method does not suit.
-Candidate restricted(Candidate candidate, const ProductMethod& method, bool is_worth_a_trial) {
+Candidate restricted(Candidate candidate, const GemmMethod& method, bool is_worth_a_trial) {
   candidate.prepare = [prepare = candidate.prepare, method, is_worth_a_trial](
                           const Problem& problem, const Demands& demands) -> Prepared {
     if (method.rounds_to_tf32 && !demands.allow_tf32)
@@ -47,72 +47,72 @@ Candidate restricted(Candidate candidate, const ProductMethod& method, bool is_w
 }
 
 /// With the columns along the result's memory, so that a thread's results are written together.
-std::vector<Product> products_of(const Problem& problem) {
-  std::vector<Product> products;
+std::vector<Gemm> gemms_of(const Problem& problem) {
+  std::vector<Gemm> gemms;
   for (const Contraction& contraction : contractions_of(problem)) {
-    Product& product = products.emplace_back(problem, contraction);
-    const auto pace = [&](Role role) { return product.store.pace(product.loops_of(role).back()); };
-    if (pace(Role::row) < pace(Role::column) && product.size(Role::column) > 1) product.transpose();
+    Gemm& gemm = gemms.emplace_back(problem, contraction);
+    const auto pace = [&](Role role) { return gemm.epilogue.pace(gemm.loops_of(role).back()); };
+    if (pace(Role::row) < pace(Role::column) && gemm.size(Role::column) > 1) gemm.transpose();
   }
-  return products;
+  return gemms;
 }
 
-void add_products(Assembly& assembly, const Problem& problem, const std::vector<Product>& products,
-                  const ProductMethod& method) {
+void add_gemms(Assembly& assembly, const Problem& problem, const std::vector<Gemm>& gemms,
+               const GemmMethod& method) {
   std::optional<SideReducer> side;
   if (problem.side) side.emplace(assembly, problem);
-  for (const Product& product : products) {
-    if (product.size(Role::depth) > 0) {
-      method.add(assembly, product, side ? &*side : nullptr);
+  for (const Gemm& gemm : gemms) {
+    if (gemm.size(Role::k) > 0) {
+      method.add(assembly, gemm, side ? &*side : nullptr);
     } else if (side) {
-      add_stencil(assembly, product, {8, 1, 4}, &*side);
+      add_stencil(assembly, gemm, {8, 1, 4}, &*side);
     } else {
-      add_direct_product(assembly, product, false);
+      add_direct_gemm(assembly, gemm, false);
     }
   }
   if (side) side->add_last_kernel();
 }
 
-AddKernels for_each_product(const ProductMethod& method) {
+AddKernels for_each_gemm(const GemmMethod& method) {
   return [method](Assembly& assembly, const Problem& problem) {
-    const std::vector<Product> products = products_of(problem);
+    const std::vector<Gemm> gemms = gemms_of(problem);
     // A large stride makes hundreds, which can share a few kernels.
-    if (products.size() > 8) assembly.stop_specialising();
-    add_products(assembly, problem, products, method);
+    if (gemms.size() > 8) assembly.stop_specialising();
+    add_gemms(assembly, problem, gemms, method);
   };
 }
 
-AddKernels with_widening(const ProductMethod& method) {
+AddKernels with_channel_padding(const GemmMethod& method) {
   return [method](Assembly& assembly, const Problem& problem) {
-    const Widening widening = *Widening::of(problem);
-    add_products(assembly, problem, {widening.add_copies(assembly)}, method);
+    const ChannelPadding padding = *ChannelPadding::of(problem);
+    add_gemms(assembly, problem, {padding.add_copies(assembly)}, method);
   };
 }
 
-std::vector<Candidate> product_candidates(GpuBackend& device, const Problem& problem,
-                                          size_t most_methods) {
+std::vector<Candidate> gemm_candidates(GpuBackend& device, const Problem& problem,
+                                       size_t most_methods) {
   struct Offer {
-    ProductMethod method;
-    bool widens;
+    GemmMethod method;
+    bool pads;
   };
   std::vector<Offer> offers;
-  const std::vector<Product> products = products_of(problem);
-  const auto shallower = [](const Product& a, const Product& b) {
-    return a.size(Role::depth) < b.size(Role::depth);
+  const std::vector<Gemm> gemms = gemms_of(problem);
+  const auto has_less_k = [](const Gemm& a, const Gemm& b) {
+    return a.size(Role::k) < b.size(Role::k);
   };
-  const Product& deepest = *std::max_element(products.begin(), products.end(), shallower);
-  for (ProductMethod& method : product_methods(device.traits(), deepest)) {
+  const Gemm& longest = *std::max_element(gemms.begin(), gemms.end(), has_less_k);
+  for (GemmMethod& method : gemm_methods(device.target(), longest)) {
     method.gathers_side =
-        method.gathers_side &&
-        std::all_of(products.begin(), products.end(),
-                    [&](const Product& product) { return product.side_role == deepest.side_role; });
+        method.gathers_side && std::all_of(gemms.begin(), gemms.end(), [&](const Gemm& gemm) {
+          return gemm.side_role == longest.side_role;
+        });
     offers.push_back({std::move(method), false});
   }
-  if (const std::optional<Widening> widening = Widening::of(problem)) {
-    for (ProductMethod& method : product_methods(device.traits(), widening->product())) {
+  if (const std::optional<ChannelPadding> padding = ChannelPadding::of(problem)) {
+    for (GemmMethod& method : gemm_methods(device.target(), padding->gemm())) {
       if (method.name.starts_with("direct")) continue;
-      method.name += "-widened";
-      method.estimate += copy_estimate(device.traits(), widening->copied_bytes());
+      method.name += "-padded";
+      method.estimate += copy_estimate(device.target(), padding->copied_bytes());
       offers.push_back({std::move(method), true});
     }
   }
@@ -129,8 +129,8 @@ std::vector<Candidate> product_candidates(GpuBackend& device, const Problem& pro
     std::set<std::string> families;
   } shortlists[2];
 
-  const size_t most = device.traits().is_really_cpu ? 1 : most_methods;
-  for (const auto& [method, widens] : offers) {
+  const size_t most = device.target().compiles_slowly ? 1 : most_methods;
+  for (const auto& [method, pads] : offers) {
     Shortlist& list = shortlists[method.rounds_to_tf32];
     list.best = std::min(list.best, method.estimate);
     const bool is_first_versatile = method.is_versatile && !std::exchange(list.has_versatile, true);
@@ -140,27 +140,27 @@ std::vector<Candidate> product_candidates(GpuBackend& device, const Problem& pro
     const bool is_worth_a_trial = most == SIZE_MAX || is_emulated ||
                                   (is_among_best && method.estimate <= hopeless_ratio * list.best);
     if (!is_worth_a_trial && !is_first_versatile) continue;
-    const AddKernels add = widens ? with_widening(method) : for_each_product(method);
+    const AddKernels add = pads ? with_channel_padding(method) : for_each_gemm(method);
     result.push_back(restricted(candidate(device, method.name, add), method, is_worth_a_trial));
   }
-  const auto direct = [](Assembly& assembly, const Product& product, SideReducer*) {
-    add_direct_product(assembly, product, false);
+  const auto direct = [](Assembly& assembly, const Gemm& gemm, SideReducer*) {
+    add_direct_gemm(assembly, gemm, false);
   };
-  result.push_back(candidate(device, "direct", for_each_product({.add = direct})));
+  result.push_back(candidate(device, "direct", for_each_gemm({.add = direct})));
   return result;
 }
 
 }  // namespace
 
 std::vector<Candidate> candidates(GpuBackend& device, const Problem& problem, size_t most_methods) {
-  if (std::holds_alternative<Elementwise>(problem.anchor))
+  if (std::holds_alternative<Elementwise>(problem.root))
     return {candidate(device, "elementwise", add_elementwise)};
-  if (std::holds_alternative<Fold>(problem.anchor)) return {candidate(device, "fold", add_fold)};
-  if (std::holds_alternative<LineWork>(problem.anchor))
-    return {candidate(device, "lines", add_line_work)};
-  if (std::holds_alternative<Attend>(problem.anchor))
-    return {candidate(device, "attention", add_attention)};
-  if (problem.multiplies()) return product_candidates(device, problem, most_methods);
+  if (std::holds_alternative<Fold>(problem.root)) return {candidate(device, "fold", add_fold)};
+  if (std::holds_alternative<Indexing>(problem.root))
+    return {candidate(device, "indexing", add_indexing)};
+  if (std::holds_alternative<Attend>(problem.root))
+    return {candidate(device, "flash-attention", add_attention)};
+  if (problem.multiplies()) return gemm_candidates(device, problem, most_methods);
   const auto reduction = [&](const char* name, bool may_split) {
     return candidate(device, name, [may_split](Assembly& assembly, const Problem& given) {
       add_reduction(assembly, given, may_split);
@@ -176,7 +176,7 @@ Candidate row_candidate(GpuBackend& device, std::span<const Problem> chain) {
     add_rows(assembly, chain);
     return assembly.finish();
   };
-  return {"ferry:rows", prepare, true};
+  return {"ferry:row-wise", prepare, true};
 }
 
 }  // namespace ferry::core::gpu

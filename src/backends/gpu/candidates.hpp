@@ -8,7 +8,7 @@ namespace ferry::core::gpu {
 
 /// ferry's own kernels for a GPU, the likeliest to be fastest first. All are deterministic, and the
 /// last takes any problem and needs no workspace.
-/// Of a product's many methods only the first few are worth compiling: `most_methods` of them.
+/// Of a GEMM's many methods only the first few are worth compiling: `most_methods` of them.
 std::vector<Candidate> candidates(GpuBackend& device, const Problem& problem,
                                   size_t most_methods = 4);
 

@@ -24,12 +24,12 @@ class Fuser {
       : graph_(graph),
         next_buffer_(static_cast<int>(graph.nodes().size() + graph.outputs().size())) {
     for (const int source : graph.sources()) {
-      if (!graph.nodes()[source].is_argument) steady_buffers_.insert(source);
+      if (!graph.nodes()[source].is_argument) invariant_buffers_.insert(source);
     }
     for (const GraphOutput& output : graph.outputs()) {
-      if (output.overwrites) steady_buffers_.erase(*output.overwrites);
+      if (output.overwrites) invariant_buffers_.erase(*output.overwrites);
     }
-    for (Group& group : inline_graph(graph)) add_group(with_steadiness(std::move(group)));
+    for (Group& group : inline_graph(graph)) add_group(with_invariance(std::move(group)));
   }
 
   std::vector<Group> run(const FusionOptions& options) {
@@ -47,18 +47,20 @@ class Fuser {
   }
 
  private:
-  Group with_steadiness(Group group) {
-    const auto are_steady = [&](const std::vector<Access>& reads) {
-      return std::all_of(reads.begin(), reads.end(),
-                         [&](const Access& read) { return steady_buffers_.contains(read.buffer); });
+  Group with_invariance(Group group) {
+    const auto are_invariant = [&](const std::vector<Access>& reads) {
+      return std::all_of(reads.begin(), reads.end(), [&](const Access& read) {
+        return invariant_buffers_.contains(read.buffer);
+      });
     };
     // Other ranks may have changed what this one has not.
-    const bool is_shared = std::holds_alternative<Collective>(group.anchor);
-    group.is_steady = group.overwritten.empty() && !is_shared && are_steady(group.reads());
-    if (group.is_steady) {
-      steady_buffers_.insert(group.writes[0].buffer);
+    const bool is_shared = std::holds_alternative<Collective>(group.root);
+    group.is_invariant = group.overwritten.empty() && !is_shared && are_invariant(group.reads());
+    if (group.is_invariant) {
+      invariant_buffers_.insert(group.writes[0].buffer);
     } else {
-      for (Formula& load : group.loads) load.is_steady = are_steady(load.reads);
+      for (Formula& prologue : group.prologues)
+        prologue.is_invariant = are_invariant(prologue.reads);
     }
     return group;
   }
@@ -88,7 +90,7 @@ class Fuser {
       groups_[number].overwritten.clear();
       writer_[waiting.buffer] = number;
       number = add_group(
-          {.store = plain_formula(waiting), .writes = {target}, .overwritten = {target.buffer}});
+          {.epilogue = plain_formula(waiting), .writes = {target}, .overwritten = {target.buffer}});
     }
     for (const int reader : readers) ordering_.require(reader, number);
   }
@@ -97,15 +99,16 @@ class Fuser {
   /// reads, those that read what it reads, and for a tiny one, other tiny ones.
   std::vector<int> partners(int number) {
     const Group& group = groups_[number];
-    const bool is_elementwise = group.loads.empty();
-    const int64_t elements = (is_elementwise ? group.store : group.loads[0]).shape.elements();
+    const bool is_elementwise = group.prologues.empty();
+    const int64_t elements =
+        (is_elementwise ? group.epilogue : group.prologues[0]).shape.elements();
     std::vector<int> producers;
     std::vector<int> siblings;
     const auto add_recent = [&](const std::vector<int>& list) {
       const auto end = std::lower_bound(list.begin(), list.end(), number);
       const auto count = std::min<size_t>(end - list.begin(), recent_partners);
       for (auto other = end - count; other != end; ++other) {
-        if (groups_[home_[*other]].loads.empty() == is_elementwise)
+        if (groups_[home_[*other]].prologues.empty() == is_elementwise)
           siblings.push_back(home_[*other]);
       }
     };
@@ -136,11 +139,11 @@ class Fuser {
     }
   }
 
-  /// Makes the group a side reduction or a sequel of one whose results it reads.
+  /// Makes the group a side reduction of, or fuses it row-wise with, one whose results it reads.
   void join_a_producer(int number) {
     const Group& group = groups_[number];
     if (group.writes.empty() ||
-        (!group.loads.empty() && !std::holds_alternative<Reduction>(group.anchor)))
+        (!group.prologues.empty() && !std::holds_alternative<Reduction>(group.root)))
       return;
     for (const Access& read : group.reads()) {
       const auto writer = writer_.find(read.buffer);
@@ -149,8 +152,8 @@ class Fuser {
       const int producer = home_[home_[writer->second]];
       const Group& first = groups_[producer];
       if (first.writes.empty()) continue;
-      std::optional<Group> both = std::holds_alternative<Reduction>(first.anchor)
-                                      ? with_sequel(first, group)
+      std::optional<Group> both = std::holds_alternative<Reduction>(first.root)
+                                      ? fused_row_wise(first, group)
                                       : with_side_reduction(first, group);
       if (!both || ordering_.are_separated(producer, number)) continue;
       groups_[producer] = std::move(*both);
@@ -188,7 +191,7 @@ class Fuser {
   int next_buffer_;
   std::vector<Group> groups_;
   Ordering ordering_;
-  std::unordered_set<int> steady_buffers_;
+  std::unordered_set<int> invariant_buffers_;
   std::unordered_map<int, int> writer_;                 ///< By buffer; sources have none.
   std::unordered_map<int, std::vector<int>> readers_;   ///< By buffer, ascending.
   std::unordered_map<int64_t, std::vector<int>> tiny_;  ///< By their number of elements.

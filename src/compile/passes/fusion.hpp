@@ -6,7 +6,7 @@
 namespace ferry::core {
 
 struct FusionOptions {
-  /// Only a GPU's kernels take side reductions and sequels.
+  /// Only a GPU's kernels take side reductions and row-wise fusion.
   bool is_for_gpu = false;
 };
 

@@ -15,16 +15,16 @@ std::vector<Operand> operands_of(const std::vector<Access>& accesses) {
 }
 
 Stage stage_of(const Formula& formula) {
-  return {formula.shape, operands_of(formula.reads), formula.expr, formula.is_steady};
+  return {formula.shape, operands_of(formula.reads), formula.expr, formula.is_invariant};
 }
 
 bool is_one_number(const Operand& operand) {
-  return !operand.counts && distinct_elements(operand.layout) == 1;
+  return !operand.is_iota && distinct_elements(operand.layout) == 1;
 }
 
 /// Where a single number lies is left to its binding. Layers that differ only in that, as when each
 /// takes its own rate from an optimiser's table, are then one problem, compiled and tuned once.
-Stage store_stage_of(const Formula& formula) {
+Stage epilogue_stage_of(const Formula& formula) {
   Stage stage = stage_of(formula);
   for (Operand& input : stage.inputs) {
     if (is_one_number(input)) input.layout.offset = 0;
@@ -61,13 +61,13 @@ Term FormulaBuilder::read(const Access& access) {
   return values_[slot];
 }
 
-std::vector<Term> FormulaBuilder::splice(const Formula& formula, int first_anchor) {
+std::vector<Term> FormulaBuilder::splice(const Formula& formula, int first_root) {
   std::vector<Term> inputs;
   inputs.reserve(formula.reads.size());
   for (const Access& access : formula.reads) inputs.push_back(read(access));
   Expr expr = formula.expr;
   for (Instruction& instruction : expr.code) {
-    if (instruction.op == ScalarOp::anchor) instruction.payload += first_anchor;
+    if (instruction.op == ScalarOp::root) instruction.payload += first_root;
   }
   return expr_.splice(expr, inputs);
 }
@@ -80,17 +80,17 @@ Formula FormulaBuilder::finish(const Shape& shape, std::span<const Term> results
 
 std::vector<Access> Group::reads() const {
   std::vector<Access> all;
-  for (const Formula& load : loads) extend(all, load.reads);
-  extend(all, store.reads);
-  if (side) extend(all, side->store.reads);
-  for (const Group& sequel : sequels) extend(all, sequel.reads());
+  for (const Formula& prologue : prologues) extend(all, prologue.reads);
+  extend(all, epilogue.reads);
+  if (side) extend(all, side->epilogue.reads);
+  for (const Group& follower : fused_groups) extend(all, follower.reads());
   return all;
 }
 
 std::vector<Access> Group::all_writes() const {
   std::vector<Access> all = writes;
   if (side) extend(all, side->writes);
-  for (const Group& sequel : sequels) extend(all, sequel.writes);
+  for (const Group& follower : fused_groups) extend(all, follower.writes);
   return all;
 }
 
@@ -102,28 +102,28 @@ std::vector<Binding> Group::bindings() const {
       all.push_back({buffer, is_moved ? operand.layout.offset * size_of(operand.dtype) : 0});
     }
   };
-  for (const Formula& load : loads) add(load.reads, false);
-  add(store.reads, true);
+  for (const Formula& prologue : prologues) add(prologue.reads, false);
+  add(epilogue.reads, true);
   add(writes, false);
   if (side) {
-    add(side->store.reads, true);
+    add(side->epilogue.reads, true);
     add(side->writes, false);
   }
-  for (const Group& sequel : sequels) extend(all, sequel.bindings());
+  for (const Group& follower : fused_groups) extend(all, follower.bindings());
   return all;
 }
 
 std::vector<Problem> Group::problems() const {
   std::vector<Problem> all = {problem()};
-  for (const Group& sequel : sequels) all.push_back(sequel.problem());
+  for (const Group& follower : fused_groups) all.push_back(follower.problem());
   return all;
 }
 
 Problem Group::problem() const {
-  Problem problem{anchor, {}, store_stage_of(store), operands_of(writes)};
-  for (const Formula& load : loads) problem.loads.push_back(stage_of(load));
+  Problem problem{root, {}, epilogue_stage_of(epilogue), operands_of(writes)};
+  for (const Formula& prologue : prologues) problem.prologues.push_back(stage_of(prologue));
   if (side) {
-    problem.side = {side->elements, side->reduction, store_stage_of(side->store),
+    problem.side = {side->elements, side->reduction, epilogue_stage_of(side->epilogue),
                     operands_of(side->writes)};
   }
   return problem;

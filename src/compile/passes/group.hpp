@@ -27,7 +27,7 @@ struct Formula {
   Shape shape;
   std::vector<Access> reads;
   Expr expr;
-  bool is_steady = false;
+  bool is_invariant = false;
 };
 
 /// The formula that reads one access.
@@ -44,9 +44,9 @@ class FormulaBuilder {
   Term read(const Access& access);
   /// From now on, a read of `access` is this term.
   void define(const Access& access, Term value);
-  /// Copies the formula, with its anchor leaves renumbered from `first_anchor`; returns its
+  /// Copies the formula, with its root leaves renumbered from `first_root`; returns its
   /// results.
-  std::vector<Term> splice(const Formula& formula, int first_anchor = 0);
+  std::vector<Term> splice(const Formula& formula, int first_root = 0);
   Formula finish(const Shape& shape, std::span<const Term> results) const;
 
  private:
@@ -59,32 +59,32 @@ class FormulaBuilder {
 struct SideGroup {
   Expr elements;
   Reduction reduction;
-  Formula store;
+  Formula epilogue;
   std::vector<Access> writes;
 };
 
 struct Group {
-  Anchor anchor;
-  std::vector<Formula> loads;
-  Formula store;
+  FusionRoot root;
+  std::vector<Formula> prologues;
+  Formula epilogue;
   std::vector<Access> writes;
   /// The written buffers that are sources, and so hold an older value until this runs.
   std::set<int> overwritten = {};
   std::optional<SideGroup> side = {};
   /// For a reduction along one axis: the groups that go over the same rows again in its kernel, as
   /// those of a layer norm or a softmax do, while the rows are still in the cache.
-  /// For an elementwise group: the others of its batch (batching.hpp).
-  std::vector<Group> sequels = {};
+  /// For an elementwise group: those fused with it horizontally.
+  std::vector<Group> fused_groups = {};
   /// It depends only on sources that seldom change, and so need not run in every call.
-  bool is_steady = false;
+  bool is_invariant = false;
 
   std::vector<Access> reads() const;
-  /// With those of the side reduction and the sequels.
+  /// With those of the side reduction and the fused groups.
   std::vector<Access> all_writes() const;
   /// In the order of the problems' operands.
   std::vector<Binding> bindings() const;
   Problem problem() const;
-  /// Its own, and then its sequels'.
+  /// Its own, and then its fused groups'.
   std::vector<Problem> problems() const;
 };
 

@@ -4,8 +4,6 @@
 #include <unordered_map>
 #include <utility>
 
-#include "backends/gpu/elementwise/multi_tensor.hpp"
-
 namespace ferry::core {
 namespace {
 
@@ -17,16 +15,16 @@ bool share_a_buffer(const std::vector<Access>& some, const std::vector<Access>& 
 }
 
 bool concatenates_bytes(const Group& group) {
-  return std::holds_alternative<Concatenate>(group.anchor) && group.loads.size() > 1 &&
-         group.store.shape.rank() == 1 && group.writes.size() == 1 &&
-         group.store.expr.is_just(ScalarOp::anchor) && group.writes[0].operand.dtype == DType::u8;
+  return std::holds_alternative<Concatenate>(group.root) && group.prologues.size() > 1 &&
+         group.epilogue.shape.rank() == 1 && group.writes.size() == 1 &&
+         group.epilogue.expr.is_just(ScalarOp::root) && group.writes[0].operand.dtype == DType::u8;
 }
 
 bool takes_maximum_of(const Group& group, const Access& vector) {
-  const auto* reduction = std::get_if<Reduction>(&group.anchor);
+  const auto* reduction = std::get_if<Reduction>(&group.root);
   return reduction != nullptr && reduction->reducers == std::vector{Reducer::max} &&
-         group.sequels.empty() && group.store.shape.elements() == 1 &&
-         group.loads[0].expr.is_just(ScalarOp::input) && group.loads[0].reads[0] == vector;
+         group.fused_groups.empty() && group.epilogue.shape.elements() == 1 &&
+         group.prologues[0].expr.is_just(ScalarOp::input) && group.prologues[0].reads[0] == vector;
 }
 
 void join_maxima(std::vector<Group>& groups) {
@@ -38,8 +36,9 @@ void join_maxima(std::vector<Group>& groups) {
     if (!concatenates_bytes(*joining) || reads_of[joining->writes[0].buffer] != 1) continue;
     const std::vector<Access> inputs = joining->reads();
     for (auto later = joining + 1; later != groups.end(); ++later) {
-      if (takes_maximum_of(*later, joining->writes[0]) && later->is_steady == joining->is_steady) {
-        later->loads = joining->loads;
+      if (takes_maximum_of(*later, joining->writes[0]) &&
+          later->is_invariant == joining->is_invariant) {
+        later->prologues = joining->prologues;
         joining->writes.clear();
         break;
       }
@@ -54,18 +53,18 @@ void hoist_tiny_groups(std::vector<Group>& groups, size_t most_buffers) {
   std::set<int> written;
   Group* first = nullptr;
   for (Group& group : groups) {
-    if (group.is_steady) continue;
+    if (group.is_invariant) continue;
     const auto is_written = [&](const Access& read) { return written.contains(read.buffer); };
-    const bool is_free = std::ranges::none_of(group.store.reads, is_written);
+    const bool is_free = std::ranges::none_of(group.epilogue.reads, is_written);
     for (const Access& write : group.all_writes()) written.insert(write.buffer);
-    if (!std::holds_alternative<Elementwise>(group.anchor) || !group.overwritten.empty() ||
-        group.store.shape.elements() > tiny_elements) {
+    if (!std::holds_alternative<Elementwise>(group.root) || !group.overwritten.empty() ||
+        group.epilogue.shape.elements() > tiny_elements) {
       continue;
     }
     if (first == nullptr) {
       first = &group;
     } else if (is_free && first->bindings().size() + group.bindings().size() <= most_buffers) {
-      first->sequels.push_back(std::exchange(group, {}));
+      first->fused_groups.push_back(std::exchange(group, {}));
     }
   }
 }
@@ -77,7 +76,7 @@ struct Batch {
   std::set<int> read = {}, written = {};
 
   void note(const Group& group) {
-    for (const Access& access : group.store.reads) read.insert(access.buffer);
+    for (const Access& access : group.epilogue.reads) read.insert(access.buffer);
     for (const Access& access : group.writes) written.insert(access.buffer);
   }
   bool must_precede(const Group& group) const {
@@ -85,7 +84,7 @@ struct Batch {
     const auto is_used = [&](const Access& access) {
       return is_written(access) || read.contains(access.buffer);
     };
-    return std::ranges::any_of(group.store.reads, is_written) ||
+    return std::ranges::any_of(group.epilogue.reads, is_written) ||
            std::ranges::any_of(group.writes, is_used);
   }
 };
@@ -102,13 +101,13 @@ void add_to_batches(std::vector<Batch>& batches, Group group, size_t most_buffer
   }
   batches[place].buffers += buffers;
   batches[place].note(group);
-  batches[place].whole.sequels.push_back(std::move(group));
+  batches[place].whole.fused_groups.push_back(std::move(group));
 }
 
 }  // namespace
 
-std::vector<Group> with_batches(std::vector<Group> groups, const GpuTraits& traits) {
-  const size_t most_buffers = gpu::most_batch_buffers(traits);
+std::vector<Group> fused_horizontally(std::vector<Group> groups, const GpuTarget& target) {
+  const size_t most_buffers = target.max_buffer_arguments;
   hoist_tiny_groups(groups, most_buffers);
   join_maxima(groups);
   std::erase_if(groups, [](const Group& group) { return group.writes.empty(); });
@@ -119,7 +118,7 @@ std::vector<Group> with_batches(std::vector<Group> groups, const GpuTraits& trai
     batches.clear();
   };
   for (Group& group : groups) {
-    if (std::holds_alternative<Elementwise>(group.anchor) && !group.overwritten.empty()) {
+    if (std::holds_alternative<Elementwise>(group.root) && !group.overwritten.empty()) {
       add_to_batches(batches, std::move(group), most_buffers);
     } else {
       close_batches();

@@ -30,7 +30,7 @@ Need need_of(const Node& user, size_t place, const Operand& input) {
   if (const auto* attend = std::get_if<Attend>(&primitive))
     return place == attend->place_of_offsets() ? Need::nothing : Need::memory;
   if (std::holds_alternative<Matmul>(primitive) || std::holds_alternative<Convolution>(primitive) ||
-      std::holds_alternative<LineWork>(primitive) ||
+      std::holds_alternative<Indexing>(primitive) ||
       std::holds_alternative<Collective>(primitive)) {
     return Need::memory;
   }
@@ -64,9 +64,9 @@ bool is_worth_storing(const Formula& formula, const Operand& result, const Usage
   if (instructions > most_instructions || formula.reads.size() > most_reads) return true;
   if (formula.reads.empty() || formula.expr.is_just(ScalarOp::input)) return false;
   // A comparison of positions, as a causal mask is, costs less than reading it back.
-  const auto counts = [](const Access& read) { return read.operand.counts; };
+  const auto is_iota = [](const Access& read) { return read.operand.is_iota; };
   if (instructions <= few_instructions &&
-      std::all_of(formula.reads.begin(), formula.reads.end(), counts))
+      std::all_of(formula.reads.begin(), formula.reads.end(), is_iota))
     return false;
   if (usage.need == Need::once) return true;
   if (usage.users == 1) return false;
@@ -105,7 +105,7 @@ class Inliner {
       const GraphOutput& output = graph_.outputs()[number];
       const Operand written{node(output.node).result.dtype, output.layout};
       groups_.push_back(
-          {.store = values_[output.node], .writes = {{output_buffer(graph_, number), written}}});
+          {.epilogue = values_[output.node], .writes = {{output_buffer(graph_, number), written}}});
       if (output.overwrites) groups_.back().overwritten = {*output.overwrites};
     }
     return std::move(groups_);
@@ -131,7 +131,7 @@ class Inliner {
                fold != nullptr && fold->gaps_are_ignored) {
       store_among_gaps(number, *fold);
     } else {
-      add_anchor(number);
+      add_root(number);
     }
     is_accumulator_[number] = usage.users == 1 && (gives_accumulator(current) ||
                                                    (reads_accumulator && !is_stored_[number]));
@@ -159,34 +159,34 @@ class Inliner {
     return builder.finish(shape, builder.expr().splice(*map.expr, inputs));
   }
 
-  void add_anchor(int number) {
+  void add_root(int number) {
     const Node& current = node(number);
     Group group{
-        .anchor = anchor_of(*current.primitive),
-        .store = {current.result.shape(), {}, leaf_expr(ScalarOp::anchor, current.result.dtype)},
+        .root = root_of(*current.primitive),
+        .epilogue = {current.result.shape(), {}, leaf_expr(ScalarOp::root, current.result.dtype)},
         .writes = {{number, current.result}}};
     for (const int input : current.inputs) {
       FormulaBuilder builder;
       const Term value = as_read(builder, values_[input]);
-      group.loads.push_back(builder.finish(values_[input].shape, {&value, 1}));
+      group.prologues.push_back(builder.finish(values_[input].shape, {&value, 1}));
     }
     groups_.push_back(std::move(group));
     mark_stored(number);
   }
 
-  /// As a plain copy, it can join the store of the kernel that makes the values.
+  /// As a plain copy, it can join the epilogue of the kernel that makes the values.
   void store_among_gaps(int number, const Fold& fold) {
     const Node& current = node(number);
     const Shape shape = joined(subshape(current.result.shape(), 0, 2), fold.windows.count);
     const Layout taps = *viewed_layout(Unfold{fold.windows}, current.result.layout);
     groups_.push_back(
-        {.store = *viewed_formula(Reshape{shape}, values_[current.inputs[0]], shape),
+        {.epilogue = *viewed_formula(Reshape{shape}, values_[current.inputs[0]], shape),
          .writes = {{number, {current.result.dtype, *reshaped_layout(taps, shape)}}}});
     mark_stored(number);
   }
 
   void store(int number) {
-    groups_.push_back({.store = values_[number], .writes = {{number, node(number).result}}});
+    groups_.push_back({.epilogue = values_[number], .writes = {{number, node(number).result}}});
     mark_stored(number);
   }
 

@@ -12,15 +12,15 @@ constexpr size_t most_buffers = 40;
 constexpr size_t most_instructions = 400;
 constexpr size_t most_reducers = 6;
 constexpr int64_t longest_row = 16384;
-/// For a side reduction to add to a product's reads, as a multiple of the result's bytes.
+/// For a side reduction to add to a GEMM's reads, as a multiple of the result's bytes.
 constexpr int64_t too_many_reads = 4;
 
-/// The group with its store over another shape of as many elements.
+/// The group with its epilogue over another shape of as many elements.
 std::optional<Group> reshaped(Group group, const Shape& shape) {
-  if (group.store.shape.elements() != shape.elements()) return std::nullopt;
-  std::optional<Formula> store = viewed_formula(Reshape{shape}, group.store, shape);
-  if (!store) return std::nullopt;
-  group.store = std::move(*store);
+  if (group.epilogue.shape.elements() != shape.elements()) return std::nullopt;
+  std::optional<Formula> epilogue = viewed_formula(Reshape{shape}, group.epilogue, shape);
+  if (!epilogue) return std::nullopt;
+  group.epilogue = std::move(*epilogue);
   for (Access& write : group.writes) {
     const std::optional<Layout> layout = reshaped_layout(write.operand.layout, shape);
     if (!layout) return std::nullopt;
@@ -34,61 +34,61 @@ std::vector<Term> concatenated(std::vector<Term> front, const std::vector<Term>&
   return front;
 }
 
-Group with_both_stores(Group first, const Group& second, int first_anchor) {
+Group with_both_epilogues(Group first, const Group& second, int first_root) {
   FormulaBuilder builder;
-  const std::vector<Term> results = builder.splice(first.store);
+  const std::vector<Term> results = builder.splice(first.epilogue);
   for (size_t i = 0; i < results.size(); ++i) {
     // A read of an overwritten source means its old value, wherever it stands.
     if (!first.overwritten.contains(first.writes[i].buffer))
       builder.define(first.writes[i], builder.expr().as_stored(results[i]));
   }
-  first.store = builder.finish(first.store.shape,
-                               concatenated(results, builder.splice(second.store, first_anchor)));
+  first.epilogue = builder.finish(
+      first.epilogue.shape, concatenated(results, builder.splice(second.epilogue, first_root)));
   extend(first.writes, second.writes);
   first.overwritten.insert(second.overwritten.begin(), second.overwritten.end());
   return first;
 }
 
 std::optional<Group> with_both_reductions(Group first, const Group& second) {
-  auto* ours = std::get_if<Reduction>(&first.anchor);
-  const auto* theirs = std::get_if<Reduction>(&second.anchor);
+  auto* ours = std::get_if<Reduction>(&first.root);
+  const auto* theirs = std::get_if<Reduction>(&second.root);
   if (ours == nullptr || theirs == nullptr || ours->axes != theirs->axes ||
-      first.loads[0].shape != second.loads[0].shape ||
+      first.prologues[0].shape != second.prologues[0].shape ||
       ours->reducers.size() + theirs->reducers.size() > most_reducers) {
     return std::nullopt;
   }
-  const auto first_anchor = static_cast<int>(ours->reducers.size());
+  const auto first_root = static_cast<int>(ours->reducers.size());
   extend(ours->reducers, theirs->reducers);
   FormulaBuilder builder;
-  const std::vector<Term> results = builder.splice(first.loads[0]);
-  first.loads[0] =
-      builder.finish(first.loads[0].shape, concatenated(results, builder.splice(second.loads[0])));
-  return with_both_stores(std::move(first), second, first_anchor);
+  const std::vector<Term> results = builder.splice(first.prologues[0]);
+  first.prologues[0] = builder.finish(first.prologues[0].shape,
+                                      concatenated(results, builder.splice(second.prologues[0])));
+  return with_both_epilogues(std::move(first), second, first_root);
 }
 
 /// A sum of all but the last axis is the same over any shape with that last axis, as a dense
 /// layer's product has for a batch of sequences.
 void reshape_column_sums(Group& group, const Shape& shape) {
-  auto* reduction = std::get_if<Reduction>(&group.anchor);
+  auto* reduction = std::get_if<Reduction>(&group.root);
   if (reduction == nullptr || shape.rank() < 2) return;
-  const Shape& own = group.loads[0].shape;
+  const Shape& own = group.prologues[0].shape;
   const int64_t columns = shape[shape.rank() - 1];
   if (own.rank() == 0 || own.elements() != shape.elements() || own[own.rank() - 1] != columns ||
       reduction->axes != row_major_order(own.rank() - 1))
     return;
-  const std::optional<Formula> load = viewed_formula(Reshape{shape}, group.loads[0], shape);
+  const std::optional<Formula> prologue = viewed_formula(Reshape{shape}, group.prologues[0], shape);
   std::optional<Group> result = reshaped(group, joined(repeated(shape.rank() - 1, 1), {columns}));
-  if (!load || !result) return;
-  result->loads = {*load};
-  std::get<Reduction>(result->anchor).axes = row_major_order(shape.rank() - 1);
+  if (!prologue || !result) return;
+  result->prologues = {*prologue};
+  std::get<Reduction>(result->root).axes = row_major_order(shape.rank() - 1);
   group = std::move(*result);
 }
 
 /// Along one axis that runs through memory, and short enough for one block to take each row alone.
 bool reduces_rows(const Group& group) {
-  const AxisList& axes = std::get<Reduction>(group.anchor).axes;
+  const AxisList& axes = std::get<Reduction>(group.root).axes;
   const Problem problem = group.problem();
-  const Operand* input = dominant_operand(problem.loads[0].inputs);
+  const Operand* input = dominant_operand(problem.prologues[0].inputs);
   return axes.rank() == 1 && input != nullptr && input->layout.strides[axes[0]] == 1 &&
          input->shape()[axes[0]] <= longest_row;
 }
@@ -106,10 +106,10 @@ bool reads_buffer(const Formula& formula, int buffer) {
 
 bool clobbers_its_input(const Group& group) {
   for (const Access& write : group.writes) {
-    for (const Formula& load : group.loads) {
-      if (reads_buffer(load, write.buffer)) return true;
+    for (const Formula& prologue : group.prologues) {
+      if (reads_buffer(prologue, write.buffer)) return true;
     }
-    for (const Access& read : group.store.reads) {
+    for (const Access& read : group.epilogue.reads) {
       if (read.buffer == write.buffer && read != write) return true;
     }
   }
@@ -117,85 +117,85 @@ bool clobbers_its_input(const Group& group) {
 }
 
 std::optional<Group> merged(const Group& first, const Group& second) {
-  if (first.is_steady != second.is_steady) return std::nullopt;
+  if (first.is_invariant != second.is_invariant) return std::nullopt;
   std::optional<Group> both;
-  if (!std::holds_alternative<Elementwise>(second.anchor)) {
+  if (!std::holds_alternative<Elementwise>(second.root)) {
     both = with_both_reductions(first, second);
-  } else if (const std::optional<Group> aligned = reshaped(second, first.store.shape)) {
-    both = with_both_stores(first, *aligned, 0);
+  } else if (const std::optional<Group> aligned = reshaped(second, first.epilogue.shape)) {
+    both = with_both_epilogues(first, *aligned, 0);
   }
   if (!both || clobbers_its_input(*both)) return std::nullopt;
   if (both->reads().size() + both->writes.size() > most_buffers) return std::nullopt;
-  if (both->store.expr.code.size() > most_instructions) return std::nullopt;
+  if (both->epilogue.expr.code.size() > most_instructions) return std::nullopt;
   return both;
 }
 
-std::optional<Group> with_sequel(Group reduction, const Group& next) {
-  const auto* anchor = std::get_if<Reduction>(&reduction.anchor);
-  if (anchor == nullptr || !reduces_rows(reduction) || reduction.is_steady != next.is_steady ||
+std::optional<Group> fused_row_wise(Group reduction, const Group& next) {
+  const auto* root = std::get_if<Reduction>(&reduction.root);
+  if (root == nullptr || !reduces_rows(reduction) || reduction.is_invariant != next.is_invariant ||
       !reduction.overwritten.empty() || !next.overwritten.empty()) {
     return std::nullopt;
   }
-  const Shape& shape = reduction.loads[0].shape;
-  std::optional<Group> sequel;
-  if (std::holds_alternative<Elementwise>(next.anchor)) sequel = reshaped(next, shape);
-  const auto* theirs = std::get_if<Reduction>(&next.anchor);
-  if (theirs != nullptr && theirs->axes == anchor->axes && next.loads[0].shape == shape)
-    sequel = next;
-  if (!sequel) return std::nullopt;
+  const Shape& shape = reduction.prologues[0].shape;
+  std::optional<Group> follower;
+  if (std::holds_alternative<Elementwise>(next.root)) follower = reshaped(next, shape);
+  const auto* theirs = std::get_if<Reduction>(&next.root);
+  if (theirs != nullptr && theirs->axes == root->axes && next.prologues[0].shape == shape)
+    follower = next;
+  if (!follower) return std::nullopt;
   // Other rows belong to other blocks, which may not have written them yet.
   for (const Access& write : reduction.all_writes()) {
-    for (const Access& read : sequel->reads()) {
+    for (const Access& read : follower->reads()) {
       const Layout &written = write.operand.layout, &wanted = read.operand.layout;
       if (read.buffer == write.buffer &&
           (wanted.strides != written.strides || wanted.offset != written.offset))
         return std::nullopt;
     }
   }
-  reduction.sequels.push_back(std::move(*sequel));
+  reduction.fused_groups.push_back(std::move(*follower));
   if (reduction.bindings().size() > most_buffers) return std::nullopt;
   return reduction;
 }
 
 std::optional<Group> with_side_reduction(Group product, Group reduction) {
-  reshape_column_sums(reduction, product.store.shape);
-  const auto* anchor = std::get_if<Reduction>(&reduction.anchor);
-  if (anchor == nullptr || product.side || !product.overwritten.empty() ||
-      product.is_steady != reduction.is_steady || !product.problem().multiplies() ||
-      product.store.shape != reduction.loads[0].shape ||
-      std::any_of(anchor->reducers.begin(), anchor->reducers.end(), picks_an_element)) {
+  reshape_column_sums(reduction, product.epilogue.shape);
+  const auto* root = std::get_if<Reduction>(&reduction.root);
+  if (root == nullptr || product.side || !product.overwritten.empty() ||
+      product.is_invariant != reduction.is_invariant || !product.problem().multiplies() ||
+      product.epilogue.shape != reduction.prologues[0].shape ||
+      std::any_of(root->reducers.begin(), root->reducers.end(), picks_an_element)) {
     return std::nullopt;
   }
   const auto place_in = [](const std::vector<Access>& accesses, const Access& access) {
     return std::find(accesses.begin(), accesses.end(), access) - accesses.begin();
   };
-  Expr elements = reduction.loads[0].expr;
+  Expr elements = reduction.prologues[0].expr;
   int64_t added_bytes = 0;
   for (Instruction& leaf : elements.code) {
     if (leaf.op != ScalarOp::input) continue;
-    const Access& read = reduction.loads[0].reads[leaf.payload];
+    const Access& read = reduction.prologues[0].reads[leaf.payload];
     leaf.payload = place_in(product.writes, read);
     if (leaf.payload < std::ssize(product.writes)) {
-      leaf.op = ScalarOp::anchor;
+      leaf.op = ScalarOp::root;
       continue;
     }
-    leaf.payload = place_in(product.store.reads, read);
-    if (leaf.payload < std::ssize(product.store.reads)) continue;
-    product.store.reads.push_back(read);
+    leaf.payload = place_in(product.epilogue.reads, read);
+    if (leaf.payload < std::ssize(product.epilogue.reads)) continue;
+    product.epilogue.reads.push_back(read);
     added_bytes += bytes_of(read);
   }
   // The tensor cores idle while an epilogue loads, so a reduction that mostly reads other tensors
   // is faster in a kernel of its own.
   if (added_bytes >= too_many_reads * bytes_of(product.writes[0])) return std::nullopt;
   if (clobbers_its_input(product)) return std::nullopt;
-  product.side = {elements, *anchor, reduction.store, reduction.writes};
+  product.side = {elements, *root, reduction.epilogue, reduction.writes};
   if (product.bindings().size() > most_buffers) return std::nullopt;
   return product;
 }
 
 Group with_needed_writes(Group group, const std::function<bool(int buffer)>& is_needed) {
   FormulaBuilder builder;
-  const std::vector<Term> all = builder.splice(group.store);
+  const std::vector<Term> all = builder.splice(group.epilogue);
   std::vector<Term> results;
   std::vector<Access> writes;
   for (size_t i = 0; i < all.size(); ++i) {
@@ -203,7 +203,7 @@ Group with_needed_writes(Group group, const std::function<bool(int buffer)>& is_
     results.push_back(all[i]);
     writes.push_back(group.writes[i]);
   }
-  group.store = builder.finish(group.store.shape, results);
+  group.epilogue = builder.finish(group.epilogue.shape, results);
   group.writes = std::move(writes);
   return group;
 }

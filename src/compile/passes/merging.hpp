@@ -6,15 +6,16 @@
 
 namespace ferry::core {
 
-/// One group that does the work of both, if there is one. An elementwise `second` joins the store
-/// of any `first` with as many elements; two reductions over the same axes become one pass.
+/// One group that does the work of both, if there is one. An elementwise `second` joins the
+/// epilogue of any `first` with as many elements; two reductions over the same axes become one
+/// pass.
 std::optional<Group> merged(const Group& first, const Group& second);
 
-/// A product that gathers a reduction of its results as it writes them, if it can.
+/// A GEMM that gathers a reduction of its results as it writes them, if it can.
 std::optional<Group> with_side_reduction(Group product, Group reduction);
 
 /// A reduction of rows that goes on to a group over the same rows, if it can.
-std::optional<Group> with_sequel(Group reduction, const Group& next);
+std::optional<Group> fused_row_wise(Group reduction, const Group& next);
 
 /// Does it read a buffer that it writes, other than each element just before replacing it?
 bool clobbers_its_input(const Group& group);

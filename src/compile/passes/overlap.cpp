@@ -17,7 +17,7 @@ struct Deadlines {
 };
 
 bool starts_collective(const Group& group) {
-  const auto* half = std::get_if<Collective>(&group.anchor);
+  const auto* half = std::get_if<Collective>(&group.root);
   return half != nullptr && !half->finishes;
 }
 

@@ -30,6 +30,8 @@ class CudaBackend : public GpuBackend {
     CudaBackend& device_;
   };
 
+  /// 90 for sm_90. It says which builds of NVIDIA's libraries serve it; kernels ask the target.
+  virtual int architecture() const = 0;
   /// The one on which collectives run.
   virtual SideStream& side_stream() = 0;
 

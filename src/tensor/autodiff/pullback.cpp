@@ -146,11 +146,11 @@ struct Rules {
     return [part](const Tensor& g) { return ferry::apply(part, g); };
   }
 
-  Pullback operator()(const LineWork& op) const {
-    if (op.kind == LineWork::Kind::running_sum) {
+  Pullback operator()(const Indexing& op) const {
+    if (op.kind == Indexing::Kind::scan) {
       return [op](const Tensor& g) { return flip(ferry::apply(op, flip(g, 1)), 1); };
     }
-    if (op.kind == LineWork::Kind::segments) {
+    if (op.kind == Indexing::Kind::segments) {
       return [positions = kept(1)](const Tensor& g) { return gather_lines(g, positions); };
     }
     return [positions = kept(1), length = shape[1]](const Tensor& g) {

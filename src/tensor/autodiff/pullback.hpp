@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/primitive.hpp"
 #include "tensor/autodiff/tape.hpp"
 
 namespace ferry {

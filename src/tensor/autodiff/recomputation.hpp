@@ -8,6 +8,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "ir/primitive.hpp"
 #include "tensor/autodiff/tape.hpp"
 
 namespace ferry {

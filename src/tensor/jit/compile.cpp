@@ -132,7 +132,7 @@ class Traced {
     std::vector<std::shared_ptr<CellData>> alive;
     std::vector<std::unique_lock<std::mutex>> locks;
     Tensors being_read;
-    uint64_t steady_changes = 0;
+    uint64_t invariant_changes = 0;
     for (const BoundCell& bound : cells_) {
       CellData& cell = *alive.emplace_back(bound.cell);
       std::unique_lock lock(cell.mutex);
@@ -144,14 +144,14 @@ class Traced {
         ++cell.changes;
         locks.push_back(std::move(lock));
       } else {
-        steady_changes += cell.changes;
+        invariant_changes += cell.changes;
         being_read.push_back(cell.value);
       }
     }
     ++varying_operations;
     // Before too, so that no cell is overwritten with what a changed file gives.
     check_mapped_sources();
-    plan_->run(sources_, steady_changes);
+    plan_->run(sources_, invariant_changes);
     check_mapped_sources();
   }
 

@@ -9,12 +9,12 @@
 namespace ferry {
 namespace {
 
-using Kind = core::LineWork::Kind;
+using Kind = core::Indexing::Kind;
 
 /// Kernels jump about in these, so they must have memory.
-Tensor in_memory(const Tensor& x) { return Internals::data(x).operand.counts ? densely(x) : x; }
+Tensor in_memory(const Tensor& x) { return Internals::data(x).operand.is_iota ? densely(x) : x; }
 
-Tensor with_positions(const core::LineWork& work, const Tensor& values, const Tensor& positions) {
+Tensor with_positions(const core::Indexing& work, const Tensor& values, const Tensor& positions) {
   const Shape shape = {values.size(0), positions.size(1), values.size(2)};
   return ferry::apply(work, {in_memory(values), broadcast_to(in_memory(positions), shape)});
 }
@@ -42,7 +42,7 @@ Tensor gather_lines(const Tensor& values, const Tensor& positions) {
 
 Tensor argsort_lines(const Tensor& values, bool descending) {
   return ferry::apply(
-      core::LineWork{.kind = Kind::argsort, .length = values.size(1), .descending = descending},
+      core::Indexing{.kind = Kind::argsort, .length = values.size(1), .descending = descending},
       in_memory(values));
 }
 
@@ -62,7 +62,7 @@ Tensor running_sums(const Tensor& values) {
   const int64_t length = values.size(1);
   const int64_t inner = values.size(2);
   if (length <= chunk || Internals::data(values).device->is_host()) {
-    return ferry::apply(core::LineWork{Kind::running_sum, length}, in_memory(values));
+    return ferry::apply(core::Indexing{Kind::scan, length}, in_memory(values));
   }
   // A GPU's thread takes one line, so a long one is cut up, and each chunk then raised by the sum
   // of those before it.

@@ -101,7 +101,7 @@ class Application {
 bool has_fused_attention(const Device& device, DType dtype, int64_t features) {
   core::Backend& backend = Internals::backend(device);
   return !backend.is_host() &&
-         core::gpu::has_attention(static_cast<core::GpuBackend&>(backend).traits(), dtype,
+         core::gpu::has_attention(static_cast<core::GpuBackend&>(backend).target(), dtype,
                                   features);
 }
 

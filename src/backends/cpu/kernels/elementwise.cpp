@@ -50,9 +50,9 @@ Shape tile_for(const Stage& stage) {
 
 RunnablePtr elementwise_kernel(const Problem& problem) {
   const Problem merged = with_merged_axes(problem);
-  const Tiling tiling(merged.store.shape, tile_for(merged.store));
+  const Tiling tiling(merged.epilogue.shape, tile_for(merged.epilogue));
   return std::make_shared<ElementwiseKernel>(
-      compile_stage(merged.store, merged.outputs, tiling, 0));
+      compile_stage(merged.epilogue, merged.outputs, tiling, 0));
 }
 
 }  // namespace ferry::core::cpu

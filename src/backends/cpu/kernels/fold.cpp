@@ -105,14 +105,14 @@ class Region {
   }
 
   RunnablePtr kernel(Problem problem) const {
-    Stage& load = problem.loads[0];
-    for (Operand& input : load.inputs) input.layout = viewed(input.layout, true);
-    for (Operand& input : problem.store.inputs) input.layout = viewed(input.layout, false);
+    Stage& prologue = problem.prologues[0];
+    for (Operand& input : prologue.inputs) input.layout = viewed(input.layout, true);
+    for (Operand& input : problem.epilogue.inputs) input.layout = viewed(input.layout, false);
     for (Operand& output : problem.outputs) output.layout = viewed(output.layout, false);
-    load.shape = viewed({load.shape, repeated(load.shape.rank(), 0)}, true).shape;
-    problem.store.shape = problem.outputs[0].shape();
-    if (summed_.rank() == 0) return elementwise_kernel(without_anchor(problem));
-    problem.anchor = Reduction{summed_, {Reducer::sum}};
+    prologue.shape = viewed({prologue.shape, repeated(prologue.shape.rank(), 0)}, true).shape;
+    problem.epilogue.shape = problem.outputs[0].shape();
+    if (summed_.rank() == 0) return elementwise_kernel(without_root(problem));
+    problem.root = Reduction{summed_, {Reducer::sum}};
     return reduction_kernel(problem);
   }
 
@@ -138,12 +138,13 @@ class Region {
     return view;
   }
 
-  /// The store stage with the load stage, or zero, in place of the anchor.
-  Problem without_anchor(const Problem& problem) const {
-    const Stage& load = problem.loads[0];
-    Problem result{.store = {problem.store.shape, load.inputs}, .outputs = problem.outputs};
-    std::vector<Operand>& inputs = result.store.inputs;
-    extend(inputs, problem.store.inputs);
+  /// The epilogue with the prologue, or zero, in place of the fusion root.
+  Problem without_root(const Problem& problem) const {
+    const Stage& prologue = problem.prologues[0];
+    Problem result{.epilogue = {problem.epilogue.shape, prologue.inputs},
+                   .outputs = problem.outputs};
+    std::vector<Operand>& inputs = result.epilogue.inputs;
+    extend(inputs, problem.epilogue.inputs);
 
     ExprBuilder builder;
     std::vector<Term> leaves;
@@ -151,20 +152,19 @@ class Region {
     for (const Operand& input : inputs) {
       leaves.push_back(builder.input(static_cast<int>(leaves.size()), input.dtype));
     }
-    const Term sum =
-        has_taps_ ? builder.splice(load.expr, leaves)[0] : builder.integer(0, load.expr.dtype());
+    const Term sum = has_taps_ ? builder.splice(prologue.expr, leaves)[0]
+                               : builder.integer(0, prologue.expr.dtype());
     std::vector<Term> terms;
-    for (const Instruction& instruction : problem.store.expr.code) {
+    for (const Instruction& instruction : problem.epilogue.expr.code) {
       if (instruction.op == ScalarOp::input) {
-        terms.push_back(leaves[load.inputs.size() + instruction.payload]);
+        terms.push_back(leaves[prologue.inputs.size() + instruction.payload]);
       } else {
-        terms.push_back(instruction.op == ScalarOp::anchor ? sum
-                                                           : builder.copy(instruction, terms));
+        terms.push_back(instruction.op == ScalarOp::root ? sum : builder.copy(instruction, terms));
       }
     }
     std::vector<Term> results;
-    for (const int index : problem.store.expr.results) results.push_back(terms[index]);
-    result.store.expr = builder.finish(results);
+    for (const int index : problem.epilogue.expr.results) results.push_back(terms[index]);
+    result.epilogue.expr = builder.finish(results);
     return result;
   }
 
@@ -176,8 +176,8 @@ class Region {
 class FoldKernel final : public Runnable {
  public:
   explicit FoldKernel(const Problem& problem) : problem_(problem) {
-    const Windows& windows = std::get<Fold>(problem.anchor).windows;
-    const Shape& space = std::get<Fold>(problem.anchor).space;
+    const Windows& windows = std::get<Fold>(problem.root).windows;
+    const Shape& space = std::get<Fold>(problem.root).space;
     for (int axis = 0; axis < space.rank(); ++axis) {
       segments_.push_back(
           segments_of({space[axis], windows.count[axis], windows.size[axis], windows.start[axis],

@@ -53,53 +53,52 @@ Contraction transposed(Contraction contraction) {
 
 /// The factors may be halves and the result f32.
 simd::GemmLoops loops_for(const Problem& problem) {
-  simd::GemmLoops loops = simd::gemm_loops(problem.loads[0].expr.dtype());
+  simd::GemmLoops loops = simd::gemm_loops(problem.prologues[0].expr.dtype());
   loops.unpack = simd::gemm_loops(problem.outputs[0].dtype).unpack;
   return loops;
 }
 
 class Gemm {
  public:
-  /// What it keeps starts at `kept_offset` in the kept memory.
-  Gemm(const Problem& problem, const Contraction& contraction, int64_t kept_offset)
+  /// What it keeps starts at `prepacked_offset` in the kept memory.
+  Gemm(const Problem& problem, const Contraction& contraction, int64_t prepacked_offset)
       : loops_(loops_for(problem)),
         type_(compute_type(problem.outputs[0].dtype)),
         left_buffer_(contraction.left_stage),
         right_buffer_(contraction.right_stage),
-        left_(contraction, contraction.left, problem.loads[left_buffer_].inputs[0].layout),
-        right_(contraction, contraction.right, problem.loads[right_buffer_].inputs[0].layout),
+        left_(contraction, contraction.left, problem.prologues[left_buffer_].inputs[0].layout),
+        right_(contraction, contraction.right, problem.prologues[right_buffer_].inputs[0].layout),
         result_(contraction, contraction.result, problem.outputs[0].layout),
         batches_(contraction.size(Role::batch)),
         rows_(contraction.size(Role::row), most_rows, 6),
         columns_(contraction.size(Role::column), most_columns, loops_.column_multiple),
-        depth_(contraction.size(Role::depth), most_depth_bytes / size_of(type_), 1),
+        depth_(contraction.size(Role::k), most_depth_bytes / size_of(type_), 1),
         blocks_(batches_ * columns_.blocks * rows_.blocks),
         parts_(std::clamp<int64_t>(enough_tasks / blocks_, 1, ceil_div(depth_.blocks, 2))),
-        packs_left_by_rows_(left_.copy_cycles(Role::depth) <= left_.copy_cycles(Role::row)),
-        kept_offset_(kept_offset) {
-    const Stage& right = problem.loads[right_buffer_];
+        packs_left_by_rows_(left_.copy_cycles(Role::k) <= left_.copy_cycles(Role::row)),
+        prepacked_offset_(prepacked_offset) {
+    const Stage& right = problem.prologues[right_buffer_];
     const int64_t packed = batches_ * columns_.blocks * depth_.blocks * right_block_bytes();
     // Windows that overlap, or a matrix that a batch shares, would be many times their own size.
     const bool is_compact =
         packed <= 2 * distinct_elements(right.inputs[0].layout) * size_of(type_);
-    if (right.is_steady && is_compact) kept_bytes_ = packed;
+    if (right.is_invariant && is_compact) prepacked_bytes_ = packed;
   }
 
-  int64_t kept_bytes() const { return kept_bytes_; }
+  int64_t prepacked_bytes() const { return prepacked_bytes_; }
 
-  /// Packs all of a steady right operand, ahead of the runs that use it.
+  /// Packs all of a loop-invariant right operand, ahead of the runs that use it.
   void refresh(std::span<const Buffer> buffers) const {
-    const int64_t blocks = kept_bytes_ / right_block_bytes();
-    parallel_for(blocks, static_cast<double>(kept_bytes_), [&](int64_t first, int64_t last) {
+    const int64_t blocks = prepacked_bytes_ / right_block_bytes();
+    parallel_for(blocks, static_cast<double>(prepacked_bytes_), [&](int64_t first, int64_t last) {
       BlockTables tables;
       for (int64_t block = first; block < last; ++block) {
         const int64_t strip = block / depth_.blocks;
         void* lines = kept_block(buffers, block);
         std::memset(lines, 0, right_block_bytes());
-        loops_.pack(
-            lines, pitch(columns_.size), buffers[right_buffer_].address(),
-            right_.block(strip / columns_.blocks, Role::depth, depth_[block % depth_.blocks],
-                         Role::column, columns_[strip % columns_.blocks], tables));
+        loops_.pack(lines, pitch(columns_.size), buffers[right_buffer_].address(),
+                    right_.block(strip / columns_.blocks, Role::k, depth_[block % depth_.blocks],
+                                 Role::column, columns_[strip % columns_.blocks], tables));
       }
     });
   }
@@ -109,11 +108,11 @@ class Gemm {
     const double rows = rows_.length;
     const double columns = columns_.length;
     const double depth = depth_.length;
-    const double left_cycles = left_.copy_cycles(packs_left_by_rows_ ? Role::depth : Role::row);
+    const double left_cycles = left_.copy_cycles(packs_left_by_rows_ ? Role::k : Role::row);
     return batches_ * (rows * depth * ceil_div(columns_.length, loops_.column_multiple) +
                        rows * depth * columns_.blocks * left_cycles +
                        columns * depth * (depth_.blocks > 1 ? rows_.blocks : 1) *
-                           (kept_bytes_ > 0 ? 0 : right_.copy_cycles(Role::column)) +
+                           (prepacked_bytes_ > 0 ? 0 : right_.copy_cycles(Role::column)) +
                        rows * columns * result_.copy_cycles(Role::column));
   }
 
@@ -153,7 +152,7 @@ class Gemm {
       for (int64_t step = first; step < last; ++step) {
         const Span depth = gemm_.depth_[step];
         const simd::Matrix right =
-            gemm_.kept_bytes_ > 0
+            gemm_.prepacked_bytes_ > 0
                 ? simd::Matrix{gemm_.kept_block(
                                    buffers_,
                                    block / gemm_.rows_.blocks * gemm_.depth_.blocks + step),
@@ -174,10 +173,10 @@ class Gemm {
    private:
     simd::Matrix pack_left(int64_t batch, Span rows, Span depth) {
       const bool by_rows = gemm_.packs_left_by_rows_;
-      gemm_.loops_.pack(
-          left_.data(), left_pitch_, buffers_[gemm_.left_buffer_].address(),
-          by_rows ? gemm_.left_.block(batch, Role::row, rows, Role::depth, depth, tables_)
-                  : gemm_.left_.block(batch, Role::depth, depth, Role::row, rows, tables_));
+      gemm_.loops_.pack(left_.data(), left_pitch_, buffers_[gemm_.left_buffer_].address(),
+                        by_rows
+                            ? gemm_.left_.block(batch, Role::row, rows, Role::k, depth, tables_)
+                            : gemm_.left_.block(batch, Role::k, depth, Role::row, rows, tables_));
       return {left_.data(), by_rows ? left_pitch_ : 1, by_rows ? 1 : left_pitch_};
     }
 
@@ -185,7 +184,7 @@ class Gemm {
       if (const std::tuple wanted{batch, depth, columns}; packed_right_ != wanted) {
         gemm_.loops_.pack(
             right_.data(), right_pitch_, buffers_[gemm_.right_buffer_].address(),
-            gemm_.right_.block(batch, Role::depth, depth, Role::column, columns, tables_));
+            gemm_.right_.block(batch, Role::k, depth, Role::column, columns, tables_));
         packed_right_ = wanted;
       }
       return {right_.data(), right_pitch_, 1};
@@ -240,7 +239,7 @@ class Gemm {
   int64_t bytes(int64_t lines, int64_t pitch) const { return lines * pitch * size_of(type_); }
   int64_t right_block_bytes() const { return bytes(depth_.size, pitch(columns_.size)); }
   void* kept_block(std::span<const Buffer> buffers, int64_t block) const {
-    return (buffers.back() + (kept_offset_ + block * right_block_bytes())).address();
+    return (buffers.back() + (prepacked_offset_ + block * right_block_bytes())).address();
   }
   int64_t product_bytes() const { return bytes(rows_.size, columns_.size); }
 
@@ -253,17 +252,17 @@ class Gemm {
   int64_t blocks_;  ///< Of the result.
   int64_t parts_;   ///< Tasks for each of those.
   bool packs_left_by_rows_;
-  int64_t kept_offset_, kept_bytes_ = 0;
+  int64_t prepacked_offset_, prepacked_bytes_ = 0;
 };
 
 class ContractionKernel final : public Runnable {
  public:
   explicit ContractionKernel(const Problem& problem) {
     for (const Contraction& contraction : contractions_of(problem)) {
-      const Gemm plain(problem, contraction, kept_bytes_);
-      const Gemm flipped(problem, transposed(contraction), kept_bytes_);
+      const Gemm plain(problem, contraction, prepacked_bytes_);
+      const Gemm flipped(problem, transposed(contraction), prepacked_bytes_);
       gemms_.push_back(flipped.cycles() < plain.cycles() ? flipped : plain);
-      kept_bytes_ += gemms_.back().kept_bytes();
+      prepacked_bytes_ += gemms_.back().prepacked_bytes();
     }
   }
 
@@ -271,14 +270,14 @@ class ContractionKernel final : public Runnable {
     for (const Gemm& gemm : gemms_) gemm.run(buffers);
   }
 
-  int64_t kept_bytes() const override { return kept_bytes_; }
+  int64_t prepacked_bytes() const override { return prepacked_bytes_; }
   void refresh(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
     for (const Gemm& gemm : gemms_) gemm.refresh(buffers);
   }
 
  private:
   std::vector<Gemm> gemms_;
-  int64_t kept_bytes_ = 0;
+  int64_t prepacked_bytes_ = 0;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// LineWork on plain buffers.
+// Indexing on plain buffers.
 
 #include <algorithm>
 #include <cmath>
@@ -70,7 +70,7 @@ class Lines final : public Runnable {
 
  public:
   explicit Lines(const Problem& problem)
-      : work_(std::get<LineWork>(problem.anchor)),
+      : work_(std::get<Indexing>(problem.root)),
         operands_(problem.operands()),
         shape_(operands_[0].shape()) {}
 
@@ -79,10 +79,10 @@ class Lines final : public Runnable {
     const Cube<const int64_t> positions(buffers[1], operands_[1]);
     const Cube<Stored> results(buffers.back(), operands_.back());
     switch (work_.kind) {
-      case LineWork::Kind::gather: return gather(values, positions, results);
-      case LineWork::Kind::segments: return reduce_segments(values, positions, results);
-      case LineWork::Kind::running_sum: return sum_up(values, results);
-      case LineWork::Kind::argsort: return sort(values, {buffers.back(), operands_.back()});
+      case Indexing::Kind::gather: return gather(values, positions, results);
+      case Indexing::Kind::segments: return reduce_segments(values, positions, results);
+      case Indexing::Kind::scan: return sum_up(values, results);
+      case Indexing::Kind::argsort: return sort(values, {buffers.back(), operands_.back()});
     }
   }
 
@@ -153,15 +153,15 @@ class Lines final : public Runnable {
     });
   }
 
-  LineWork work_;
+  Indexing work_;
   std::vector<Operand> operands_;
   Shape shape_;
 };
 
 }  // namespace
 
-RunnablePtr line_kernel(const Problem& problem) {
-  switch (problem.loads[0].expr.dtype()) {
+RunnablePtr indexing_kernel(const Problem& problem) {
+  switch (problem.prologues[0].expr.dtype()) {
     case DType::f64: return std::make_shared<Lines<Plain<double>>>(problem);
     case DType::f32: return std::make_shared<Lines<Plain<float>>>(problem);
     case DType::f16: return std::make_shared<Lines<Half<f16_to_float, float_to_f16>>>(problem);

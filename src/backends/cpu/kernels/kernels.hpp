@@ -1,7 +1,7 @@
 #pragma once
 
-// The CPU's kernel for each kind of anchor. None of them needs a workspace, and no result depends
-// on the number of threads.
+// The CPU's kernel for each kind of fusion root. None of them needs a workspace, and no result
+// depends on the number of threads.
 
 #include "device/candidate.hpp"
 
@@ -11,7 +11,7 @@ RunnablePtr elementwise_kernel(const Problem& problem);
 RunnablePtr reduction_kernel(const Problem& problem);
 RunnablePtr fold_kernel(const Problem& problem);
 /// For a bare Matmul or Convolution.
-RunnablePtr line_kernel(const Problem& problem);
+RunnablePtr indexing_kernel(const Problem& problem);
 RunnablePtr contraction_kernel(const Problem& problem);
 
 }  // namespace ferry::core::cpu

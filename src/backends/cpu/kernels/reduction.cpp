@@ -80,16 +80,16 @@ void merge_partials(const ReductionPlan& plan, Partials& into, const Partials& f
   });
 }
 
-/// Reduces stretches of the load stage's tiles on one thread.
+/// Reduces stretches of the prologue's tiles on one thread.
 class Worker {
  public:
   Worker(const ReductionPlan& plan, std::span<const Buffer> buffers, int64_t longest_stretch)
       : plan_(plan),
-        load_(plan.load, buffers),
-        has_rows_(plan.load.tiling.lanes > plan.store.tiling.lanes),
-        rows_(plan, has_rows_ ? 1 : 0, plan.load.tiling.lanes),
+        prologue_(plan.prologue, buffers),
+        has_rows_(plan.prologue.tiling.lanes > plan.epilogue.tiling.lanes),
+        rows_(plan, has_rows_ ? 1 : 0, plan.prologue.tiling.lanes),
         halves_(plan, std::bit_width(static_cast<uint64_t>((longest_stretch - 1) / longest_chain)),
-                plan.store.tiling.lanes) {}
+                plan.epilogue.tiling.lanes) {}
 
   /// Reduces tiles that all belong to the same results into `total`, which must be empty.
   /// Returns the number of results.
@@ -107,13 +107,13 @@ class Worker {
 
  private:
   void add_loaded(Partials& into, int64_t lanes) {
-    merge(plan_, into, lanes, 1, true, [&](size_t plane, int) { return load_.result(plane); });
+    merge(plan_, into, lanes, 1, true, [&](size_t plane, int) { return prologue_.result(plane); });
   }
 
   int64_t add_columns(Partials& total, int64_t first, int64_t last) {
     int64_t lanes = 0;
     for (int64_t tile = first; tile < last; ++tile) {
-      lanes = load_.evaluate(tile);
+      lanes = prologue_.evaluate(tile);
       add_loaded(total, lanes);
     }
     return lanes;
@@ -124,18 +124,18 @@ class Worker {
     Partials rows = rows_.empty(0);
     int64_t held = 0;
     for (int64_t tile = first; tile < last; ++tile) {
-      const int64_t lanes = load_.evaluate(tile);
+      const int64_t lanes = prologue_.evaluate(tile);
       if (lanes != held) collapse(total, rows, held);
       held = lanes;
       add_loaded(rows, lanes);
     }
     collapse(total, rows, held);
-    return plan_.store.tiling.lanes;
+    return plan_.epilogue.tiling.lanes;
   }
 
   /// Empties `rows` into `total` by folding it in half again and again.
   void collapse(Partials& total, Partials& rows, int64_t lanes) {
-    const int64_t columns = plan_.store.tiling.lanes;
+    const int64_t columns = plan_.epilogue.tiling.lanes;
     for (int64_t count = lanes / columns; count > 0; count /= 2) {
       if (count % 2 == 1) merge_partials(plan_, total, rows, (count - 1) * columns, columns);
       const int64_t half = count / 2 * columns;
@@ -145,7 +145,7 @@ class Worker {
   }
 
   const ReductionPlan& plan_;
-  Evaluator load_;
+  Evaluator prologue_;
   bool has_rows_;
   Shelf rows_, halves_;
 };
@@ -154,10 +154,10 @@ class ReductionKernel final : public Runnable {
  public:
   explicit ReductionKernel(ReductionPlan plan)
       : plan_(std::move(plan)),
-        groups_(plan_.store.tiling.tiles),
-        stretch_(plan_.load.tiling.tiles / groups_),
+        groups_(plan_.epilogue.tiling.tiles),
+        stretch_(plan_.prologue.tiling.tiles / groups_),
         parts_(std::clamp<int64_t>(stretch_ / longest_chain, 1, ceil_div(enough_tasks, groups_))),
-        cycles_(plan_.load.tiling.tiles * plan_.load.cycles()) {}
+        cycles_(plan_.prologue.tiling.tiles * plan_.prologue.cycles()) {}
 
   void run(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
     parts_ == 1 ? run_whole(buffers) : run_in_parts(buffers);
@@ -167,19 +167,19 @@ class ReductionKernel final : public Runnable {
   void run_whole(std::span<const Buffer> buffers) const {
     parallel_for(groups_, cycles_, [&](int64_t first, int64_t last) {
       Worker worker(plan_, buffers, stretch_);
-      Evaluator store(plan_.store, buffers);
-      const Shelf shelf(plan_, 1, plan_.store.tiling.lanes);
+      Evaluator epilogue(plan_.epilogue, buffers);
+      const Shelf shelf(plan_, 1, plan_.epilogue.tiling.lanes);
       for (int64_t group = first; group < last; ++group) {
         Partials total = shelf.empty(0);
         worker.reduce(total, group * stretch_, (group + 1) * stretch_);
-        store.evaluate(group, total.planes);
+        epilogue.evaluate(group, total.planes);
       }
     });
   }
 
   void run_in_parts(std::span<const Buffer> buffers) const {
     const int64_t tasks = groups_ * parts_;
-    const Shelf shelf(plan_, tasks, plan_.store.tiling.lanes);
+    const Shelf shelf(plan_, tasks, plan_.epilogue.tiling.lanes);
     std::vector<Partials> partials(tasks);
     std::vector<int64_t> columns(tasks);
     parallel_for(tasks, cycles_, [&](int64_t first, int64_t last) {
@@ -190,7 +190,7 @@ class ReductionKernel final : public Runnable {
             worker.reduce(partials[task], task * stretch_ / parts_, (task + 1) * stretch_ / parts_);
       }
     });
-    Evaluator store(plan_.store, buffers);
+    Evaluator epilogue(plan_.epilogue, buffers);
     for (int64_t group = 0; group < groups_; ++group) {
       Partials* parts = &partials[group * parts_];
       for (int64_t gap = 1; gap < parts_; gap *= 2) {
@@ -198,13 +198,13 @@ class ReductionKernel final : public Runnable {
           merge_partials(plan_, parts[part], parts[part + gap], 0, columns[group * parts_]);
         }
       }
-      store.evaluate(group, parts[0].planes);
+      epilogue.evaluate(group, parts[0].planes);
     }
   }
 
   ReductionPlan plan_;
   int64_t groups_;   ///< Tiles of results.
-  int64_t stretch_;  ///< Tiles of the load stage for each group.
+  int64_t stretch_;  ///< Tiles of the prologue for each group.
   int64_t parts_;    ///< Tasks for each group.
   double cycles_;
 };

@@ -17,45 +17,45 @@ struct Running {
 class Rewriter {
  public:
   explicit Rewriter(const Problem& problem)
-      : op_(std::get<Reduction>(problem.anchor)),
-        load_(problem.loads[0]),
-        count_(picked(load_.shape, op_.axes).elements()),
+      : op_(std::get<Reduction>(problem.root)),
+        prologue_(problem.prologues[0]),
+        count_(picked(prologue_.shape, op_.axes).elements()),
         position_type_(count_ <= INT32_MAX ? DType::i32 : DType::i64) {}
 
-  Stage store_stage(Stage store) {
+  Stage epilogue_stage(Stage epilogue) {
     ExprBuilder builder;
     std::vector<Term> terms;
-    for (const Instruction& instruction : store.expr.code) {
-      terms.push_back(instruction.op == ScalarOp::anchor
+    for (const Instruction& instruction : epilogue.expr.code) {
+      terms.push_back(instruction.op == ScalarOp::root
                           ? builder.cast(finished(builder, static_cast<int>(instruction.payload)),
                                          compute_type(instruction.dtype))
                           : builder.copy(instruction, terms));
     }
     std::vector<Term> results;
-    for (const int result : store.expr.results) results.push_back(terms[result]);
-    store.expr = builder.finish(results);
-    return store;
+    for (const int result : epilogue.expr.results) results.push_back(terms[result]);
+    epilogue.expr = builder.finish(results);
+    return epilogue;
   }
 
-  /// This and `accumulators` hold what `store_stage` asked for.
-  Stage load_stage() const {
-    Stage load = load_;
-    const Layout positions = row_major_layout(picked(load.shape, op_.axes));
-    load.inputs.push_back({DType::i64, broadcast_layout(positions, load.shape), true});
+  /// This and `accumulators` hold what `epilogue_stage` asked for.
+  Stage prologue_stage() const {
+    Stage prologue = prologue_;
+    const Layout positions = row_major_layout(picked(prologue.shape, op_.axes));
+    prologue.inputs.push_back({DType::i64, broadcast_layout(positions, prologue.shape), true});
     ExprBuilder builder;
     std::vector<Term> terms;
-    for (const Instruction& instruction : load.expr.code) {
+    for (const Instruction& instruction : prologue.expr.code) {
       terms.push_back(builder.copy(instruction, terms));
     }
-    const Term position = builder.input(static_cast<int>(load_.inputs.size()), DType::i64);
+    const Term position = builder.input(static_cast<int>(prologue_.inputs.size()), DType::i64);
     std::vector<Term> results;
     for (const auto& [reducer, source] : running_) {
       results.push_back(terms[source]);
       results.push_back(gives_position(reducer) ? builder.cast(position, position_type_)
                                                 : builder.integer(0, type_of(source)));
     }
-    load.expr = builder.finish(results);
-    return load;
+    prologue.expr = builder.finish(results);
+    return prologue;
   }
 
   std::vector<Accumulator> accumulators() const {
@@ -72,17 +72,17 @@ class Rewriter {
   }
 
  private:
-  DType type_of(int source) const { return compute_type(load_.expr.code[source].dtype); }
+  DType type_of(int source) const { return compute_type(prologue_.expr.code[source].dtype); }
 
   /// The mean is a sum, and an extreme comes free with its position.
   Running running_for(int slot) const {
     const Reducer reducer = op_.reducers[slot];
-    const int source = load_.expr.results[slot];
+    const int source = prologue_.expr.results[slot];
     for (size_t other = 0; other < op_.reducers.size(); ++other) {
       const Reducer locator = op_.reducers[other];
       const bool locates = (reducer == Reducer::max && locator == Reducer::argmax) ||
                            (reducer == Reducer::min && locator == Reducer::argmin);
-      if (locates && load_.expr.results[other] == source) return {locator, source};
+      if (locates && prologue_.expr.results[other] == source) return {locator, source};
     }
     return {reducer == Reducer::mean ? Reducer::sum : reducer, source};
   }
@@ -94,37 +94,37 @@ class Rewriter {
     if (number == std::ssize(running_)) running_.push_back(running);
 
     const Reducer reducer = op_.reducers[slot];
-    if (gives_position(reducer)) return builder.anchor(2 * number + 1, position_type_);
+    if (gives_position(reducer)) return builder.root(2 * number + 1, position_type_);
     const DType type = type_of(running.source);
-    const Term value = builder.anchor(2 * number, type);
+    const Term value = builder.root(2 * number, type);
     if (reducer != Reducer::mean && reducer != Reducer::variance) return value;
     const Term count = builder.integer(count_, type);
     if (reducer == Reducer::mean) return builder.apply(ScalarOp::divide, value, count);
     // Zero times the mean makes the variance NaN whenever an element was not finite.
-    return builder.apply(
-        ScalarOp::add, builder.apply(ScalarOp::divide, builder.anchor(2 * number + 1, type), count),
-        builder.apply(ScalarOp::multiply, value, builder.real(0, type)));
+    return builder.apply(ScalarOp::add,
+                         builder.apply(ScalarOp::divide, builder.root(2 * number + 1, type), count),
+                         builder.apply(ScalarOp::multiply, value, builder.real(0, type)));
   }
 
   const Reduction& op_;
-  const Stage& load_;
+  const Stage& prologue_;
   int64_t count_;
   DType position_type_;
   std::vector<Running> running_;
 };
 
 /// The most results to compute at a time.
-int64_t most_columns(const Stage& load, int kept_rank) {
-  const Operand* leader = dominant_operand(load.inputs);
+int64_t most_columns(const Stage& prologue, int kept_rank) {
+  const Operand* leader = dominant_operand(prologue.inputs);
   if (leader == nullptr) return tile_capacity;
-  const int rank = load.shape.rank();
+  const int rank = prologue.shape.rank();
   const int64_t kept_stride = std::abs(leader->layout.strides[kept_rank - 1]);
   const int64_t reduced_stride = std::abs(leader->layout.strides[rank - 1]);
   if (reduced_stride == 0 || reduced_stride >= kept_stride) return tile_capacity;
   // The reduced axes are the contiguous ones. A long row is reduced alone, with vectors along it.
   // Short ones are gathered side by side, as many as stay in the L1 cache.
   constexpr int64_t long_row = 128;
-  const int64_t row = subshape(load.shape, kept_rank, rank).elements();
+  const int64_t row = subshape(prologue.shape, kept_rank, rank).elements();
   return row >= long_row ? 1 : std::clamp(4 * tile_capacity / row, 2 * simd::block, tile_capacity);
 }
 
@@ -132,22 +132,23 @@ int64_t most_columns(const Stage& load, int kept_rank) {
 
 ReductionPlan plan_reduction(const Problem& problem) {
   const Problem merged = with_merged_axes(problem);
-  const AxisList& axes = std::get<Reduction>(merged.anchor).axes;
-  const Shape& shape = merged.loads[0].shape;
+  const AxisList& axes = std::get<Reduction>(merged.root).axes;
+  const Shape& shape = merged.prologues[0].shape;
   const int kept_rank = static_cast<int>(axes[0]);
   const Shape kept = subshape(shape, 0, kept_rank);
-  const Shape columns = tile_of(kept, most_columns(merged.loads[0], kept_rank));
+  const Shape columns = tile_of(kept, most_columns(merged.prologues[0], kept_rank));
   // Rows can be added only to columns that are never cut short.
   const bool has_room = columns == kept || columns.elements() == 1;
   const Shape rows =
       tile_of(picked(shape, axes), has_room ? tile_capacity / columns.elements() : 1);
 
-  const Tiling load_tiling(shape, joined(columns, rows), joined(axes, row_major_order(kept_rank)));
-  const Tiling store_tiling(merged.store.shape, joined(columns, repeated(axes.rank(), 1)));
+  const Tiling prologue_tiling(shape, joined(columns, rows),
+                               joined(axes, row_major_order(kept_rank)));
+  const Tiling epilogue_tiling(merged.epilogue.shape, joined(columns, repeated(axes.rank(), 1)));
   Rewriter rewriter(merged);
-  const Stage store = rewriter.store_stage(merged.store);
-  return {compile_stage(rewriter.load_stage(), {}, load_tiling, 0),
-          compile_stage(store, merged.outputs, store_tiling, merged.first_buffer(1)),
+  const Stage epilogue = rewriter.epilogue_stage(merged.epilogue);
+  return {compile_stage(rewriter.prologue_stage(), {}, prologue_tiling, 0),
+          compile_stage(epilogue, merged.outputs, epilogue_tiling, merged.first_buffer(1)),
           rewriter.accumulators()};
 }
 

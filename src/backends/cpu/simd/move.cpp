@@ -76,7 +76,7 @@ HWY_EXPORT(find_count);
 
 MoveLoop load_loop(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_load)(dtype); }
 MoveLoop store_loop(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_store)(dtype); }
-MoveLoop count_loop(DType type) { return HWY_DYNAMIC_DISPATCH(find_count)(type); }
+MoveLoop iota_loop(DType type) { return HWY_DYNAMIC_DISPATCH(find_count)(type); }
 
 }  // namespace ferry::core::cpu::simd
 #endif

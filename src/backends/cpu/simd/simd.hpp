@@ -57,7 +57,7 @@ using MoveLoop = void (*)(void* tile, void* buffer, int64_t position, const Runs
 MoveLoop load_loop(DType dtype);
 MoveLoop store_loop(DType dtype);
 /// Loads the positions themselves, as i32 or i64.
-MoveLoop count_loop(DType type);
+MoveLoop iota_loop(DType type);
 
 /// Merges partial reductions of `added` elements each into those of `had` elements. A partial is a
 /// value and, for some reducers, a detail: an extreme and its position, or a mean and the sum of

@@ -1,7 +1,8 @@
-// Attention that keeps its scores in registers. A block owns some queries and walks through the
-// keys, rescaling its sums whenever it meets a larger score. The gradient of q is found in the same
-// way, which also leaves each query's statistics. With those a second kernel, whose blocks own keys
-// and walk through the queries, finds the gradients of k and v. So no sum needs atomics.
+// Flash attention: an online softmax keeps the scores in registers. A block owns some queries and
+// walks through the keys, rescaling its sums whenever it meets a larger score. The gradient of q is
+// found in the same way, which also leaves each query's statistics. With those a second kernel,
+// whose blocks own keys and walk through the queries, finds the gradients of k and v. So no sum
+// needs atomics.
 
 #include "backends/gpu/attention/flash_attention.hpp"
 
@@ -26,8 +27,8 @@ constexpr int statistics_bytes = 16;
 
 /// A warp owns one slab of rows. Emulation is slow to compile, and gets the least that there can
 /// be.
-int warps_in_block(const GpuTraits& traits) { return traits.is_really_cpu ? 1 : 4; }
-int rows_in_step(const GpuTraits& traits) { return traits.is_really_cpu ? slab : 2 * slab; }
+int warps_in_block(const GpuTarget& target) { return target.emulates_mma ? 1 : 4; }
+int rows_in_step(const GpuTarget& target) { return target.emulates_mma ? slab : 2 * slab; }
 
 Value zero() { return convert(0, Type::f32); }
 
@@ -50,21 +51,23 @@ class Walk {
  public:
   Walk(const Problem& problem, Argument own, Argument other)
       : problem_(problem),
-        op_(std::get<Attend>(problem.anchor)),
+        op_(std::get<Attend>(problem.root)),
         owns_queries_(own == q),
-        own_length_(size(problem.loads[own].shape[2])),
-        other_length_(size(problem.loads[other].shape[2])),
+        own_length_(size(problem.prologues[own].shape[2])),
+        other_length_(size(problem.prologues[other].shape[2])),
         lane_(thread_index() % warp_threads),
         warp_row_(thread_index() / warp_threads * slab),
         factor_(Kernel::current().parameter(convert(op_.scale * std::numbers::log2e, Type::f32))) {
-    const Shape& shape = problem.loads[own].shape;
+    const Shape& shape = problem.prologues[own].shape;
     const Values place =
         unravel(block_index(), {1, size(shape[1]), size(ceil_div(shape[2], block_rows()))});
     head_ = {place[0], place[1]};
     first_ = place[2] * block_rows();
   }
 
-  int feature_slabs() const { return static_cast<int>(ceil_div(problem_.loads[q].shape[3], slab)); }
+  int feature_slabs() const {
+    return static_cast<int>(ceil_div(problem_.prologues[q].shape[3], slab));
+  }
   Value own_row(int half) const { return first_ + warp_row_ + lane_ / 4 + 8 * half; }
   Value other_row(Value first, size_t sum) const { return first + lane_ % 4 * 2 + column_of(sum); }
   Value scale() const { return Kernel::current().parameter(convert(op_.scale, Type::f32)); }
@@ -117,16 +120,15 @@ class Walk {
                     Value slot) const {
     for (int rows = 0; rows < step_rows() / slab; ++rows) {
       const auto first = weights.begin() + 8 * rows;
-      multiply_in_warp(sums, packed({first, first + 8}, dtype()), other.as_depth(slot, rows),
-                       dtype());
+      multiply_in_warp(sums, packed({first, first + 8}, dtype()), other.as_k(slot, rows), dtype());
     }
   }
 
   /// In powers of two, and -infinity past the end.
   Values scores(const LaneValues& own, Value first, Value slot) const {
     Values all = products(own, streamed[0], slot);
-    const bool has_offsets = problem_.loads.size() > op_.place_of_offsets();
-    const Mapping mapping = load_mapping(problem_, has_offsets ? op_.place_of_offsets() : 0);
+    const bool has_offsets = problem_.prologues.size() > op_.place_of_offsets();
+    const Mapping mapping = prologue_mapping(problem_, has_offsets ? op_.place_of_offsets() : 0);
     std::optional<StageCode> offsets;
     if (has_offsets) offsets.emplace(mapping, Lanes());
     for (size_t i = 0; i < all.size(); ++i) {
@@ -151,10 +153,10 @@ class Walk {
 
   /// `factors` has one for each of the lane's two rows.
   void write(const Variables& sums, const Values& factors, Argument part) const {
-    const Mapping mapping = store_mapping(problem_);
-    const StageCode code(mapping, {problem_.store.shape.rank() - 1, 2});
+    const Mapping mapping = epilogue_mapping(problem_);
+    const StageCode code(mapping, {problem_.epilogue.shape.rank() - 1, 2});
     const Values values = sums.get();
-    for (size_t i = 0; i < values.size() && column_of(i) < problem_.loads[q].shape[3]; i += 2) {
+    for (size_t i = 0; i < values.size() && column_of(i) < problem_.prologues[q].shape[3]; i += 2) {
       Values indices = {head_[0], head_[1], own_row(half_of(i)), other_row(0, i)};
       if (op_.is_backward) indices.insert(indices.begin() + 3, static_cast<int>(part));
       const Value& factor = factors[half_of(i)];
@@ -170,13 +172,13 @@ class Walk {
             statistics_bytes};
   }
   Value is_query(Value row) const { return row < (owns_queries_ ? own_length_ : other_length_); }
-  DType dtype() const { return problem_.loads[q].expr.dtype(); }
+  DType dtype() const { return problem_.prologues[q].expr.dtype(); }
 
   std::vector<HeadTile> streamed;
 
  private:
-  static int block_rows() { return warps_in_block(Kernel::current().traits()) * slab; }
-  static int step_rows() { return rows_in_step(Kernel::current().traits()); }
+  static int block_rows() { return warps_in_block(Kernel::current().target()) * slab; }
+  static int step_rows() { return rows_in_step(Kernel::current().target()); }
 
   void fetch(Value step) const {
     for (const HeadTile& tile : streamed)
@@ -297,7 +299,7 @@ void print_key_gradients(const Problem& problem, const Region& statistics) {
   const Variables of_keys = walk.new_sums();
   const Variables of_values = walk.new_sums();
   walk.for_each_step([&](Value first, Value slot) {
-    LaneValues known(rows_in_step(Kernel::current().traits()) / 2);
+    LaneValues known(rows_in_step(Kernel::current().target()) / 2);
     for (size_t i = 0; i < known.size(); ++i) {
       const Value query = walk.other_row(first, i);
       known[i] = half_of(i) == 1 ? known[i - 2]
@@ -319,24 +321,24 @@ void print_key_gradients(const Problem& problem, const Region& statistics) {
 
 }  // namespace
 
-bool has_attention(const GpuTraits& traits, DType dtype, int64_t features) {
-  const int64_t rows = 3 * warps_in_block(traits) * slab + 2 * slots * rows_in_step(traits);
-  return (traits.compute_capability >= 80 || traits.is_really_cpu) && is_floating(dtype) &&
-         size_of(dtype) == 2 && features % 8 == 0 && features <= 128 &&
-         rows * (2 * round_up(features, slab) + 16) <= traits.shared_bytes;
+bool has_attention(const GpuTarget& target, DType dtype, int64_t features) {
+  const int64_t rows = 3 * warps_in_block(target) * slab + 2 * slots * rows_in_step(target);
+  return (target.has_mma || target.emulates_mma) && is_floating(dtype) && size_of(dtype) == 2 &&
+         features % 8 == 0 && features <= 128 &&
+         rows * (2 * round_up(features, slab) + 16) <= target.shared_bytes;
 }
 
 void add_attention(Assembly& assembly, const Problem& problem) {
-  const int warps = warps_in_block(assembly.traits());
+  const int warps = warps_in_block(assembly.target());
   const auto add = [&](const char* name, Argument own, const std::function<void()>& body) {
-    const Shape& shape = problem.loads[own].shape;
+    const Shape& shape = problem.prologues[own].shape;
     assembly.add_kernel(name, shape[0] * shape[1] * ceil_div(shape[2], warps * slab),
                         warps * warp_threads, body);
   };
-  if (!std::get<Attend>(problem.anchor).is_backward)
+  if (!std::get<Attend>(problem.root).is_backward)
     return add("attention", q, [&] { print_forward(problem); });
   const Region statistics =
-      assembly.scratch(subshape(problem.loads[q].shape, 0, 3).elements() * statistics_bytes);
+      assembly.scratch(subshape(problem.prologues[q].shape, 0, 3).elements() * statistics_bytes);
   add("attention_query_gradient", q, [&] { print_query_gradient(problem, statistics); });
   add("attention_key_gradients", k, [&] { print_key_gradients(problem, statistics); });
 }

@@ -4,7 +4,7 @@
 
 namespace ferry::core::gpu {
 
-bool has_attention(const GpuTraits& traits, DType dtype, int64_t features);
+bool has_attention(const GpuTarget& target, DType dtype, int64_t features);
 
 /// For an Attend whose q, k, v, result and gradient are plain, in rows that start at multiples of
 /// 16 bytes.

@@ -14,8 +14,8 @@ constexpr int piece = piece_bytes / element_bytes;
 }  // namespace
 
 HeadTile::HeadTile(const Problem& problem, size_t stage, int rows, int slots)
-    : mapping_(load_mapping(problem, stage)),
-      shape_(problem.loads[stage].shape),
+    : mapping_(prologue_mapping(problem, stage)),
+      shape_(problem.prologues[stage].shape),
       rows_(rows),
       features_(static_cast<int>(round_up(shape_[3], slab))),
       memory_(Kernel::current().allocate_shared(slots * rows * pitch())) {}
@@ -67,7 +67,7 @@ Values HeadTile::as_columns(Value slot, int feature_slab) const {
   return words;
 }
 
-Values HeadTile::as_depth(Value slot, int row_slab) const {
+Values HeadTile::as_k(Value slot, int row_slab) const {
   Values words;
   for (int feature = 0; feature < features_; feature += slab) {
     const Region region{memory_.buffer,

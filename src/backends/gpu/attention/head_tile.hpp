@@ -19,12 +19,12 @@ class HeadTile {
 
   // These give one slab's words, as `multiply_in_warp` takes them.
 
-  /// 16 rows from `first` on as the left factor, whose depth is the features.
+  /// 16 rows from `first` on as the left operand, whose K is the features.
   Values as_left(Value first, int feature_slab) const;
-  /// All the rows as the right factor's columns, whose depth is the features.
+  /// All the rows as the right operand's columns, whose K is the features.
   Values as_columns(Value slot, int feature_slab) const;
-  /// All the features as the right factor's columns, whose depth is the rows.
-  Values as_depth(Value slot, int row_slab) const;
+  /// All the features as the right operand's columns, whose K is the rows.
+  Values as_k(Value slot, int row_slab) const;
 
  private:
   int pitch() const;

@@ -63,14 +63,15 @@ Assembly::Assembly(GpuBackend& device, std::span<const Problem> problems, const 
 
 void Assembly::take_in(const Problem& problem) {
   own_buffers_ += static_cast<int>(problem.operands().size());
-  if (!traits().has_f64 && (uses_f64(problem.store) ||
-                            std::any_of(problem.loads.begin(), problem.loads.end(), uses_f64))) {
+  if (!target().has_f64 &&
+      (uses_f64(problem.epilogue) ||
+       std::any_of(problem.prologues.begin(), problem.prologues.end(), uses_f64))) {
     throw DeviceError(
         fmt::format("{} has no f64 arithmetic. Use f32, or the CPU.", device_.name()));
   }
-  largest_index_ = std::max(largest_index_, problem.store.shape.elements());
-  for (const Stage& load : problem.loads) {
-    largest_index_ = std::max(largest_index_, load.shape.elements());
+  largest_index_ = std::max(largest_index_, problem.epilogue.shape.elements());
+  for (const Stage& prologue : problem.prologues) {
+    largest_index_ = std::max(largest_index_, prologue.shape.elements());
   }
   for (const Operand& operand : problem.operands()) {
     largest_index_ = std::max(largest_index_, buffer_extent(operand.layout));
@@ -79,7 +80,7 @@ void Assembly::take_in(const Problem& problem) {
 
 int Assembly::block_threads() const {
   return static_cast<int>(
-      std::bit_floor(static_cast<unsigned>(std::min(256, traits().max_block_threads))));
+      std::bit_floor(static_cast<unsigned>(std::min(256, target().max_block_threads))));
 }
 
 Region Assembly::scratch(int64_t bytes) {
@@ -96,11 +97,11 @@ void Assembly::add_kernel(const char* name, int64_t blocks, int threads,
                           const std::function<void()>& body) {
   if (blocks > INT32_MAX) throw DeviceError(fmt::format("it needs {} blocks", blocks));
 
-  Kernel kernel(traits(), {name, threads, buffers(), specialises_,
+  Kernel kernel(target(), {name, threads, buffers(), specialises_,
                            largest_index_ > largest_narrow_index ? Type::i64 : Type::i32,
-                           recurs_ && traits().has_hopper_driver});
+                           recurs_ && target().has_dependent_launch});
   body();
-  if (threads > traits().max_block_threads || kernel.shared_bytes() > traits().shared_bytes) {
+  if (threads > target().max_block_threads || kernel.shared_bytes() > target().shared_bytes) {
     throw DeviceError(fmt::format("it needs {} threads and {} of shared memory", threads,
                                   format_bytes(kernel.shared_bytes())));
   }

@@ -14,7 +14,7 @@ class Assembly {
   /// Several problems have to make one kernel, with no scratch buffer.
   Assembly(GpuBackend& device, std::span<const Problem> problems, const Demands& demands);
 
-  const GpuTraits& traits() const { return device_.traits(); }
+  const GpuTarget& target() const { return device_.target(); }
 
   /// From now on sizes are arguments, even if the problem recurs.
   void stop_specialising() { specialises_ = false; }

@@ -38,9 +38,9 @@ std::optional<Role> side_role_of(const Problem& problem, const Contraction& cont
   for (int part = 0; part < std::ssize(elements.results); ++part) {
     if (compute_type(elements.dtype(part)) != DType::f32) return {};
   }
-  const int64_t kept = problem.side->store.shape.elements();
-  for (int axis = 0; axis < problem.store.shape.rank(); ++axis) {
-    if (kept == 1 || problem.side->store.shape[axis] != kept) continue;
+  const int64_t kept = problem.side->epilogue.shape.elements();
+  for (int axis = 0; axis < problem.epilogue.shape.rank(); ++axis) {
+    if (kept == 1 || problem.side->epilogue.shape[axis] != kept) continue;
     for (size_t loop = 0; loop < contraction.loops.size(); ++loop) {
       const auto [role, size] = contraction.loops[loop];
       if (contraction.result[axis].steps[loop] == 1 && size == kept &&
@@ -88,33 +88,33 @@ int Mapping::natural_width(int loop, int64_t loop_size) const {
   return width;
 }
 
-Mapping load_mapping(const Problem& problem, size_t stage,
-                     const std::vector<Coordinate>& coordinates) {
-  return mapping_of(problem.loads[stage], problem.first_buffer(stage), {}, coordinates);
+Mapping prologue_mapping(const Problem& problem, size_t stage,
+                         const std::vector<Coordinate>& coordinates) {
+  return mapping_of(problem.prologues[stage], problem.first_buffer(stage), {}, coordinates);
 }
 
-Mapping store_mapping(const Problem& problem, const std::vector<Coordinate>& coordinates) {
-  Mapping mapping = mapping_of(problem.store, problem.first_buffer(problem.loads.size()),
+Mapping epilogue_mapping(const Problem& problem, const std::vector<Coordinate>& coordinates) {
+  Mapping mapping = mapping_of(problem.epilogue, problem.first_buffer(problem.prologues.size()),
                                problem.outputs, coordinates);
   if (problem.side) mapping.side_elements = &problem.side->elements;
   return mapping;
 }
 
-Product::Product(const Problem& problem, const Contraction& contraction)
+Gemm::Gemm(const Problem& problem, const Contraction& contraction)
     : unjoined_loops(contraction.loops),
       side_role(side_role_of(problem, contraction)),
-      left(load_mapping(problem, contraction.left_stage, contraction.left)),
-      right(load_mapping(problem, contraction.right_stage, contraction.right)),
-      store(store_mapping(problem, contraction.result)),
-      dtype(problem.loads[0].expr.dtype()) {
+      left(prologue_mapping(problem, contraction.left_stage, contraction.left)),
+      right(prologue_mapping(problem, contraction.right_stage, contraction.right)),
+      epilogue(epilogue_mapping(problem, contraction.result)),
+      dtype(problem.prologues[0].expr.dtype()) {
   std::vector<Affine*> forms;
-  for (Mapping* mapping : {&left, &right, &store}) {
+  for (Mapping* mapping : {&left, &right, &epilogue}) {
     for (Affine& form : mapping->forms) forms.push_back(&form);
   }
   // Each loop costs a division, so neighbours that act as one are joined. `origins` names the
   // contraction's loop whose steps each new one has.
   std::vector<int> origins;
-  for (const Role role : {Role::batch, Role::row, Role::column, Role::depth}) {
+  for (const Role role : {Role::batch, Role::row, Role::column, Role::k}) {
     loops.push_back({role, 1});
     origins.push_back(-1);
     for (size_t loop = 0; loop < contraction.loops.size(); ++loop) {
@@ -139,13 +139,13 @@ Product::Product(const Problem& problem, const Contraction& contraction)
   }
 }
 
-int64_t Product::size(Role role) const {
-  int64_t product = 1;
-  for (const int loop : loops_of(role)) product *= loops[loop].size;
-  return product;
+int64_t Gemm::size(Role role) const {
+  int64_t gemm = 1;
+  for (const int loop : loops_of(role)) gemm *= loops[loop].size;
+  return gemm;
 }
 
-std::vector<int> Product::loops_of(Role role) const {
+std::vector<int> Gemm::loops_of(Role role) const {
   std::vector<int> numbers;
   for (size_t loop = 0; loop < loops.size(); ++loop) {
     if (loops[loop].role == role) numbers.push_back(static_cast<int>(loop));
@@ -153,7 +153,7 @@ std::vector<int> Product::loops_of(Role role) const {
   return numbers;
 }
 
-void Product::transpose() {
+void Gemm::transpose() {
   std::swap(left, right);
   for (Loop& loop : loops) loop.role = opposite(loop.role);
   for (Loop& loop : unjoined_loops) loop.role = opposite(loop.role);

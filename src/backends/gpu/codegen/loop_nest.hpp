@@ -36,9 +36,9 @@ struct Mapping {
   std::vector<Affine> forms;
   /// The size of each of those axes. Outside them the stage's result counts as zero.
   std::vector<int64_t> limits;
-  /// For a store stage: a side reduction's elements, if there is one.
+  /// For an epilogue: a side reduction's elements, if there is one.
   const Expr* side_elements = nullptr;
-  /// For a product's stage: its axes, over the contraction's loops before any were joined.
+  /// For a GEMM's stage: its axes, over the contraction's loops before any were joined.
   std::vector<Coordinate> coordinates = {};
 
   bool is_plain() const { return core::is_plain(*expr, operands); }
@@ -52,14 +52,14 @@ struct Mapping {
   int natural_width(int loop, int64_t loop_size) const;
 };
 
-/// A load stage over its own axes, or over a contraction's loops if there are coordinates.
-Mapping load_mapping(const Problem& problem, size_t stage,
-                     const std::vector<Coordinate>& coordinates = {});
-Mapping store_mapping(const Problem& problem, const std::vector<Coordinate>& coordinates = {});
+/// A prologue over its own axes, or over a contraction's loops if there are coordinates.
+Mapping prologue_mapping(const Problem& problem, size_t stage,
+                         const std::vector<Coordinate>& coordinates = {});
+Mapping epilogue_mapping(const Problem& problem, const std::vector<Coordinate>& coordinates = {});
 
 /// A contraction in the form that its kernels work on.
-struct Product {
-  Product(const Problem& problem, const Contraction& contraction);
+struct Gemm {
+  Gemm(const Problem& problem, const Contraction& contraction);
 
   int64_t size(Role role) const;
   /// The numbers of the role's loops, the slowest first. There is at least one.
@@ -70,8 +70,8 @@ struct Product {
   std::vector<Loop> loops, unjoined_loops;
   /// The role whose index is the one that a side reduction of f32 keeps, if that is all it keeps.
   std::optional<Role> side_role;
-  Mapping left, right, store;
-  DType dtype;  ///< Of the factors.
+  Mapping left, right, epilogue;
+  DType dtype;  ///< Of the operands.
 };
 
 }  // namespace ferry::core::gpu

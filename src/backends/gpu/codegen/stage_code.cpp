@@ -107,14 +107,14 @@ Value StageCode::lane_address(size_t operand, Value address, int lane) const {
 
 Values StageCode::read(size_t operand, Value address, Value guard) const {
   const Operand& input = mapping_.operands[operand];
-  if (!input.counts && is_vector(operand)) {
+  if (!input.is_iota && is_vector(operand)) {
     return load_words(region(operand), address, input.dtype, lanes_.width, guard);
   }
   Values values;
   for (int lane = 0; lane < lanes_.width; ++lane) {
     if (lane > 0 && steps_[operand][lanes_.loop].is(0)) {
       values.push_back(values[0]);
-    } else if (input.counts) {
+    } else if (input.is_iota) {
       values.push_back(convert(lane_address(operand, address, lane), Type::i64));
     } else {
       const Value place = lane_address(operand, address, lane);
@@ -147,23 +147,23 @@ LaneValues StageCode::inputs_of(const Fetched& fetched) const {
   LaneValues inputs = fetched;
   for (size_t operand = 0; operand < inputs.size(); ++operand) {
     const Operand& input = mapping_.operands[operand];
-    if (!input.counts && is_vector(operand))
+    if (!input.is_iota && is_vector(operand))
       inputs[operand] = unpacked(fetched[operand], input.dtype, lanes_.width);
   }
   return inputs;
 }
 
 LaneValues StageCode::evaluate(const Position& position, Value guard,
-                               const LaneValues& anchors) const {
-  return evaluate_fetched(fetch(position, guard), anchors);
+                               const LaneValues& roots) const {
+  return evaluate_fetched(fetch(position, guard), roots);
 }
 
-LaneValues StageCode::evaluate_fetched(const Fetched& fetched, const LaneValues& anchors) const {
-  return computed(*mapping_.expr, constants_, inputs_of(fetched), anchors);
+LaneValues StageCode::evaluate_fetched(const Fetched& fetched, const LaneValues& roots) const {
+  return computed(*mapping_.expr, constants_, inputs_of(fetched), roots);
 }
 
 LaneValues StageCode::computed(const Expr& expr, const Values& constants, const LaneValues& inputs,
-                               const LaneValues& anchors) const {
+                               const LaneValues& roots) const {
   LaneValues results(expr.results.size());
   for (int lane = 0; lane < lanes_.width; ++lane) {
     Values values = constants;
@@ -172,8 +172,8 @@ LaneValues StageCode::computed(const Expr& expr, const Values& constants, const 
       const auto [a, b, c] = instruction.args;
       if (instruction.op == ScalarOp::input) {
         values[i] = inputs[instruction.payload][lane];
-      } else if (instruction.op == ScalarOp::anchor) {
-        values[i] = convert(anchors[instruction.payload][lane], type_for(instruction.dtype));
+      } else if (instruction.op == ScalarOp::root) {
+        values[i] = convert(roots[instruction.payload][lane], type_for(instruction.dtype));
       } else if (instruction.op != ScalarOp::constant) {
         values[i] = operate(instruction, values[a], values[b], values[c]);
       }
@@ -192,15 +192,15 @@ Values StageCode::evaluate_or_zero(const Position& position, Value guard) const 
   return values;
 }
 
-void StageCode::write(const Position& position, Value guard, const LaneValues& anchors) const {
+void StageCode::write(const Position& position, Value guard, const LaneValues& roots) const {
   guard = is_inside(position, guard);
-  write_fetched(position, guard, fetch(position, guard), anchors);
+  write_fetched(position, guard, fetch(position, guard), roots);
 }
 
 LaneValues StageCode::write_fetched(const Position& position, Value guard, const Fetched& fetched,
-                                    const LaneValues& anchors) const {
+                                    const LaneValues& roots) const {
   const LaneValues inputs = inputs_of(fetched);
-  LaneValues results = computed(*mapping_.expr, constants_, inputs, anchors);
+  LaneValues results = computed(*mapping_.expr, constants_, inputs, roots);
   for (size_t i = 0; i < results.size(); ++i) {
     const size_t operand = mapping_.inputs + i;
     const DType dtype = mapping_.operands[operand].dtype;

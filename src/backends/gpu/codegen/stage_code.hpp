@@ -33,11 +33,11 @@ class StageCode {
   /// `guard`, and no coordinate has left its axis.
   Value is_inside(const Position& position, Value guard) const;
   /// Reads no memory unless `guard`, and its results then mean nothing.
-  LaneValues evaluate(const Position& position, Value guard, const LaneValues& anchors = {}) const;
+  LaneValues evaluate(const Position& position, Value guard, const LaneValues& roots = {}) const;
   /// The first result, and zero where not `is_inside`.
   Values evaluate_or_zero(const Position& position, Value guard) const;
-  /// For a store stage: evaluates it and writes the outputs.
-  void write(const Position& position, Value guard, const LaneValues& anchors = {}) const;
+  /// For an epilogue: evaluates it and writes the outputs.
+  void write(const Position& position, Value guard, const LaneValues& roots = {}) const;
 
   // The same in two halves, so that a kernel can have the loads of several in flight together.
 
@@ -47,16 +47,16 @@ class StageCode {
   Fetched fetch_still(const Position& position, Value guard, const std::vector<int>& loops) const;
   /// Reads those that `known` lacks.
   Fetched fetch(const Position& position, Value guard, Fetched known = {}) const;
-  LaneValues evaluate_fetched(const Fetched& fetched, const LaneValues& anchors = {}) const;
+  LaneValues evaluate_fetched(const Fetched& fetched, const LaneValues& roots = {}) const;
   /// Returns the side reduction's elements, if there is one.
   LaneValues write_fetched(const Position& position, Value guard, const Fetched& fetched,
-                           const LaneValues& anchors) const;
+                           const LaneValues& roots) const;
 
  private:
   Values read(size_t operand, Value address, Value guard) const;
   LaneValues inputs_of(const Fetched& fetched) const;
   LaneValues computed(const Expr& expr, const Values& constants, const LaneValues& inputs,
-                      const LaneValues& anchors) const;
+                      const LaneValues& roots) const;
   Region region(size_t operand) const {
     return {mapping_.first_buffer + static_cast<int>(operand)};
   }

@@ -9,7 +9,7 @@ namespace {
 
 /// Each thread gathers a vector of channels at one pixel, or at one tap.
 Region add_copy(Assembly& assembly, const Mapping& source, int64_t channels, const Operand& copy) {
-  const Region target = assembly.scratch(copy.buffer_bytes());
+  const Region padded = assembly.scratch(copy.buffer_bytes());
   const int width = copy.shape()[1] % 8 == 0 ? 8 : 4;
   const AxisList order = channels_last_order(copy.layout.rank());
   const Shape ordered = picked(copy.shape(), order);
@@ -26,54 +26,55 @@ Region add_copy(Assembly& assembly, const Mapping& source, int64_t channels, con
       const Position position = code.origin() + code.travel({order.begin(), order.end()}, indices);
       values.push_back(code.evaluate_or_zero(position, indices.back() < real_channels)[0]);
     }
-    store_elements(target, item * width, copy.dtype, values, true);
+    store_elements(padded, item * width, copy.dtype, values, true);
   });
-  return target;
+  return padded;
 }
 
 }  // namespace
 
-std::optional<Widening> Widening::of(const Problem& problem) {
-  const auto* op = std::get_if<Convolution>(&problem.anchor);
+std::optional<ChannelPadding> ChannelPadding::of(const Problem& problem) {
+  const auto* op = std::get_if<Convolution>(&problem.root);
   if (op == nullptr || op->groups != 1 || op->direction == Direction::data_gradient)
     return std::nullopt;
   const int64_t channels = op->input[1];
   const int64_t widened =
-      round_up(channels, channels <= 4 ? 4 : 16 / size_of(problem.loads[0].expr.dtype()));
+      round_up(channels, channels <= 4 ? 4 : 16 / size_of(problem.prologues[0].expr.dtype()));
   if (widened == channels || widened % 4 != 0) return std::nullopt;
-  return Widening(problem, widened);
+  return ChannelPadding(problem, widened);
 }
 
-Widening::Widening(const Problem& problem, int64_t channels)
+ChannelPadding::ChannelPadding(const Problem& problem, int64_t channels)
     : original_(&problem), widened_(problem) {
-  auto& op = std::get<Convolution>(widened_.anchor);
+  auto& op = std::get<Convolution>(widened_.root);
   op.input[1] = op.weight[1] = channels;
   copied_stages_ = op.direction == Direction::forward ? 2 : 1;
   for (size_t stage = 0; stage < copied_stages_; ++stage) {
     const Shape& shape = stage == 0 ? op.input : op.weight;
-    widened_.loads[stage] = plain_stage({problem.loads[stage].expr.dtype(),
-                                         dense_layout(shape, channels_last_order(shape.rank()))});
+    widened_.prologues[stage] =
+        plain_stage({problem.prologues[stage].expr.dtype(),
+                     dense_layout(shape, channels_last_order(shape.rank()))});
   }
 }
 
-Product Widening::product() const {
+Gemm ChannelPadding::gemm() const {
   Contraction contraction = contractions_of(widened_)[0];
   // The weight gradient of the extra channels is computed, but has nowhere to go.
   contraction.result[1].can_leave = copied_stages_ == 1;
-  Product product(widened_, contraction);
-  product.left.first_buffer = original_->first_buffer(contraction.left_stage);
-  product.right.first_buffer = original_->first_buffer(contraction.right_stage);
-  product.store.first_buffer = original_->first_buffer(2);
-  return product;
+  Gemm gemm(widened_, contraction);
+  gemm.left.first_buffer = original_->first_buffer(contraction.left_stage);
+  gemm.right.first_buffer = original_->first_buffer(contraction.right_stage);
+  gemm.epilogue.first_buffer = original_->first_buffer(2);
+  return gemm;
 }
 
-Product Widening::add_copies(Assembly& assembly) const {
-  Product widened = product();
+Gemm ChannelPadding::add_copies(Assembly& assembly) const {
+  Gemm widened = gemm();
   for (size_t stage = 0; stage < copied_stages_; ++stage) {
     const bool is_left = copied_stages_ == 2 && stage == 0;
     (is_left ? widened.left : widened.right).first_buffer =
-        add_copy(assembly, load_mapping(*original_, stage), original_->loads[stage].shape[1],
-                 widened_.loads[stage].inputs[0])
+        add_copy(assembly, prologue_mapping(*original_, stage),
+                 original_->prologues[stage].shape[1], widened_.prologues[stage].inputs[0])
             .buffer;
   }
   return widened;

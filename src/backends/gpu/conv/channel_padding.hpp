@@ -10,19 +10,19 @@
 
 namespace ferry::core::gpu {
 
-class Widening {
+class ChannelPadding {
  public:
   /// Nothing unless the problem is such a convolution, or its weight gradient.
-  static std::optional<Widening> of(const Problem& problem);
+  static std::optional<ChannelPadding> of(const Problem& problem);
 
-  /// The product as it will be, to estimate by. It refers to this object.
-  Product product() const;
-  int64_t copied_bytes() const { return widened_.loads[0].inputs[0].buffer_bytes(); }
-  /// Adds the kernels that make the copies, and returns the product that reads them.
-  Product add_copies(Assembly& assembly) const;
+  /// The GEMM as it will be, to estimate by. It refers to this object.
+  Gemm gemm() const;
+  int64_t copied_bytes() const { return widened_.prologues[0].inputs[0].buffer_bytes(); }
+  /// Adds the kernels that make the copies, and returns the GEMM that reads them.
+  Gemm add_copies(Assembly& assembly) const;
 
  private:
-  Widening(const Problem& problem, int64_t channels);
+  ChannelPadding(const Problem& problem, int64_t channels);
 
   const Problem* original_;
   Problem widened_;

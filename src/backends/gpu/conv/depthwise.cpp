@@ -15,7 +15,7 @@ constexpr int most_threads = 128;
 /// So many that reading the weights and merging the block are a small part of a thread's work.
 constexpr int64_t least_patches_per_thread = 4;
 
-/// A place within a patch or a window: an index for each of the product's loops.
+/// A place within a patch or a window: an index for each of the GEMM's loops.
 using Offset = std::vector<int64_t>;
 
 std::vector<Offset> offsets_within(const std::vector<int64_t>& extents) {
@@ -38,53 +38,52 @@ int64_t extent_for(int64_t size, int64_t most) {
   return ceil_div(size, ceil_div(size, most));
 }
 
-/// As in a weight gradient, and unlike the other directions, whose taps are the depth.
-bool has_taps_for_columns(const Product& product) {
-  return product.size(Role::depth) > 0 && product.size(Role::column) > 1;
+/// As in a weight gradient, and unlike the other directions, whose taps are K.
+bool has_taps_for_columns(const Gemm& gemm) {
+  return gemm.size(Role::k) > 0 && gemm.size(Role::column) > 1;
 }
 
 /// How the work is cut up.
 struct Division {
-  Division(const Product& product, const StencilShape& shape, const GpuTraits& traits)
-      : of_weights(has_taps_for_columns(product)),
-        image(of_weights ? product.right : product.left),
-        other(of_weights ? product.left : product.right) {
-    const Role channel_role = product.size(Role::depth) == 0 ? *product.side_role : Role::batch;
-    const Role tap_role = of_weights ? Role::column : Role::depth;
-    const int channel_loop = product.loops_of(channel_role)[0];
-    std::vector<int64_t> window(product.loops.size(), 1);
+  Division(const Gemm& gemm, const StencilShape& shape, const GpuTarget& target)
+      : of_weights(has_taps_for_columns(gemm)),
+        image(of_weights ? gemm.right : gemm.left),
+        other(of_weights ? gemm.left : gemm.right) {
+    const Role channel_role = gemm.size(Role::k) == 0 ? *gemm.side_role : Role::batch;
+    const Role tap_role = of_weights ? Role::column : Role::k;
+    const int channel_loop = gemm.loops_of(channel_role)[0];
+    std::vector<int64_t> window(gemm.loops.size(), 1);
     extents = window;
-    for (int loop = 0; loop < std::ssize(product.loops); ++loop) {
-      const auto [role, size] = product.loops[loop];
+    for (int loop = 0; loop < std::ssize(gemm.loops); ++loop) {
+      const auto [role, size] = gemm.loops[loop];
       if (role == tap_role) window[loop] = size;
       if (role != tap_role && role != channel_role && size > 1) pixel_loops.push_back(loop);
     }
     for (size_t from_end = 0; from_end < std::min<size_t>(2, pixel_loops.size()); ++from_end) {
       const int loop = pixel_loops.rbegin()[from_end];
-      extents[loop] =
-          extent_for(product.loops[loop].size, from_end == 0 ? shape.columns : shape.rows);
+      extents[loop] = extent_for(gemm.loops[loop].size, from_end == 0 ? shape.columns : shape.rows);
     }
     for (const int loop : pixel_loops) {
-      patches_along.push_back(ceil_div(product.loops[loop].size, extents[loop]));
+      patches_along.push_back(ceil_div(gemm.loops[loop].size, extents[loop]));
       patches *= patches_along.back();
     }
     pixels = offsets_within(extents);
     taps = offsets_within(window);
 
-    channels = product.size(channel_role);
+    channels = gemm.size(channel_role);
     const int natural =
-        (taps.empty() ? product.store : image).natural_width(channel_loop, channels);
+        (taps.empty() ? gemm.epilogue : image).natural_width(channel_loop, channels);
     lanes = {channel_loop, std::min({natural, shape.channels, taps.size() > 9 ? 2 : 8})};
     const int64_t vectors = channels / lanes.width;
     across = static_cast<int>(extent_for(vectors, std::min<int64_t>(vectors, most_threads / 2)));
     down = most_threads / across;
     blocks_across = ceil_div(vectors, across);
     blocks_down = std::min(ceil_div(patches, down * least_patches_per_thread),
-                           ceil_div(12 * traits.multiprocessors, blocks_across));
+                           ceil_div(12 * target.multiprocessors, blocks_across));
   }
 
   bool of_weights;
-  /// The factor that windows slide over; and the weights, or else the result's gradient.
+  /// The operand that windows slide over; and the weights, or else the result's gradient.
   const Mapping &image, &other;
   std::vector<int> pixel_loops;
   std::vector<int64_t> extents, patches_along;
@@ -97,8 +96,8 @@ struct Division {
 
 class StencilKernel {
  public:
-  StencilKernel(const Product& product, const Division& division)
-      : product_(product),
+  StencilKernel(const Gemm& gemm, const Division& division)
+      : gemm_(gemm),
         d_(division),
         image_(d_.image, d_.lanes),
         other_(d_.other, d_.lanes),
@@ -111,30 +110,30 @@ class StencilKernel {
   }
 
   void convolve(SideReducer* side, int64_t first_side_row) const {
-    const StageCode store(product_.store, d_.lanes);
+    const StageCode epilogue(gemm_.epilogue, d_.lanes);
     LaneValues weights;
     for (const Offset& tap : d_.taps)
       weights.push_back(
           other_.evaluate_or_zero(moved(other_, at_channel(other_), tap), has_channels_));
     const StageCode::Fetched of_channel =
-        store.fetch_still(at_channel(store), has_channels_, d_.pixel_loops);
+        epilogue.fetch_still(at_channel(epilogue), has_channels_, d_.pixel_loops);
     std::optional<Tally> tally;
     if (side != nullptr) tally.emplace(side->reduction(), d_.lanes.width);
 
     for_each_patch([&](const Values& corner, const Values& exists) {
-      const Position first = at_channel(store) + store.travel(d_.pixel_loops, corner);
+      const Position first = at_channel(epilogue) + epilogue.travel(d_.pixel_loops, corner);
       std::vector<StageCode::Fetched> fetched;
       for (size_t pixel = 0; pixel < exists.size(); ++pixel) {
         fetched.push_back(
-            store.fetch(moved(store, first, d_.pixels[pixel]), exists[pixel], of_channel));
+            epilogue.fetch(moved(epilogue, first, d_.pixels[pixel]), exists[pixel], of_channel));
       }
       LaneValues sums(exists.size(), zeros());
       for_each_term(corner, exists, [&](size_t pixel, size_t tap, int lane, Value element) {
         sums[pixel][lane] = fma(element, weights[tap][lane], sums[pixel][lane]);
       });
       for (size_t pixel = 0; pixel < exists.size(); ++pixel) {
-        const LaneValues elements = store.write_fetched(
-            moved(store, first, d_.pixels[pixel]), exists[pixel], fetched[pixel], {sums[pixel]});
+        const LaneValues elements = epilogue.write_fetched(
+            moved(epilogue, first, d_.pixels[pixel]), exists[pixel], fetched[pixel], {sums[pixel]});
         if (tally) tally->add(elements, exists[pixel], pixel == 0);
       }
     });
@@ -208,7 +207,7 @@ class StencilKernel {
            Values exists(d_.pixels.size(), true);
            for (size_t i = 0; i < corner.size(); ++i) {
              const int loop = d_.pixel_loops[i];
-             const int64_t length = product_.loops[loop].size;
+             const int64_t length = gemm_.loops[loop].size;
              corner[i] = corner[i] * d_.extents[loop];
              for (size_t pixel = 0; pixel < exists.size(); ++pixel) {
                const int64_t offset = d_.pixels[pixel][loop];
@@ -264,7 +263,7 @@ class StencilKernel {
                   [&](Value column, const Values& state) { use(first_channel_ + column, state); });
   }
 
-  const Product& product_;
+  const Gemm& gemm_;
   const Division& d_;
   StageCode image_, other_;
   Values place_;  ///< Of the block: down, then across.
@@ -273,34 +272,34 @@ class StencilKernel {
 
 }  // namespace
 
-bool suits_stencil(const Product& product) {
-  if (product.size(Role::batch) == 1 || product.loops_of(Role::batch).size() > 1 ||
-      product.dtype == DType::f64)
+bool suits_stencil(const Gemm& gemm) {
+  if (gemm.size(Role::batch) == 1 || gemm.loops_of(Role::batch).size() > 1 ||
+      gemm.dtype == DType::f64)
     return false;
-  if (has_taps_for_columns(product))
-    return product.size(Role::row) == 1 && product.size(Role::column) <= most_taps;
-  return product.size(Role::column) == 1 && product.size(Role::depth) <= most_taps;
+  if (has_taps_for_columns(gemm))
+    return gemm.size(Role::row) == 1 && gemm.size(Role::column) <= most_taps;
+  return gemm.size(Role::column) == 1 && gemm.size(Role::k) <= most_taps;
 }
 
-void add_stencil(Assembly& assembly, const Product& product, const StencilShape& shape,
+void add_stencil(Assembly& assembly, const Gemm& gemm, const StencilShape& shape,
                  SideReducer* side) {
   // It may have been another phase of the same data gradient that was asked about.
-  if (product.size(Role::depth) > 0 && !suits_stencil(product))
+  if (gemm.size(Role::k) > 0 && !suits_stencil(gemm))
     throw DeviceError("it needs each channel to have a few taps of its own");
-  const Division division(product, shape, assembly.traits());
+  const Division division(gemm, shape, assembly.target());
   const int64_t blocks = division.blocks_down * division.blocks_across;
   const int threads = division.across * division.down;
   if (!division.of_weights) {
     const int64_t first_side_row = side != nullptr ? side->reserve(division.blocks_down) : 0;
     return assembly.add_kernel("stencil", blocks, threads, [&] {
-      StencilKernel(product, division).convolve(side, first_side_row);
+      StencilKernel(gemm, division).convolve(side, first_side_row);
     });
   }
   const Region partials = assembly.scratch(division.blocks_down * division.channels *
                                            std::ssize(division.taps) * size_of(Type::f32));
   assembly.add_kernel("stencil_weights", blocks, threads,
-                      [&] { StencilKernel(product, division).sum_weight_gradients(partials); });
-  add_partial_sums(assembly, product, partials, division.blocks_down);
+                      [&] { StencilKernel(gemm, division).sum_weight_gradients(partials); });
+  add_partial_sums(assembly, gemm, partials, division.blocks_down);
 }
 
 }  // namespace ferry::core::gpu

@@ -14,10 +14,10 @@ struct StencilShape {
 };
 
 /// Does each channel have a few taps of its own?
-bool suits_stencil(const Product& product);
+bool suits_stencil(const Gemm& gemm);
 
-/// It also takes a product with no depth, whose side reduction keeps its batch or its columns.
-void add_stencil(Assembly& assembly, const Product& product, const StencilShape& shape,
+/// It also takes a GEMM whose K is 0, whose side reduction keeps its batch or its columns.
+void add_stencil(Assembly& assembly, const Gemm& gemm, const StencilShape& shape,
                  SideReducer* side);
 
 }  // namespace ferry::core::gpu

@@ -8,11 +8,11 @@ namespace ferry::core::gpu {
 /// each a few further on, so one tile of the image can serve them all. For that its rows have to be
 /// as long as the padded image's, and the results in the margin are thrown away.
 struct SharedTaps {
-  /// Nothing unless the left factor is such an image, with whole `depth`s of channels.
-  static std::optional<SharedTaps> of(const Product& product, int depth);
+  /// Nothing unless the left operand is such an image, with channels that fill whole steps of `k`.
+  static std::optional<SharedTaps> of(const Gemm& gemm, int k);
 
-  /// The product over rows with margins.
-  Product with_margins(Product product) const;
+  /// The GEMM over rows with margins.
+  Gemm with_margins(Gemm gemm) const;
 
   int64_t reach() const { return (count - 1) * std::abs(step); }
 

@@ -61,12 +61,12 @@ void add_batch(Assembly& assembly, std::span<const Problem> batch) {
   int first_buffer = 0;
   for (const Problem& given : batch) {
     const Problem& problem = merged.emplace_back(with_merged_axes(given));
-    shares.emplace_back(store_mapping(problem), problem.store.shape).mapping.first_buffer +=
+    shares.emplace_back(epilogue_mapping(problem), problem.epilogue.shape).mapping.first_buffer +=
         first_buffer;
     first_buffer += problem.end_of_outputs();
   }
   const int threads = assembly.block_threads();
-  assembly.add_kernel("batch", deal_blocks(shares, threads), threads, [&] {
+  assembly.add_kernel("multi_tensor", deal_blocks(shares, threads), threads, [&] {
     with_own_share(shares, [&](const Share& share, Value block) {
       const Value item = block * threads + thread_index();
       when(item < size(share.items), [&] {
@@ -105,13 +105,14 @@ Value block_maximum(Value own, int threads) {
 int64_t add_partial_maxima(Assembly& assembly, const Problem& problem, int64_t first_result) {
   std::vector<Share> shares;
   int64_t items = 0;
-  for (size_t part = 0; part < problem.loads.size(); ++part) {
-    items += shares.emplace_back(load_mapping(problem, part), problem.loads[part].shape).items;
+  for (size_t part = 0; part < problem.prologues.size(); ++part) {
+    items +=
+        shares.emplace_back(prologue_mapping(problem, part), problem.prologues[part].shape).items;
   }
   const int threads = assembly.block_threads();
   // Several rounds pay for a block's barriers, as long as there are blocks enough to fill the GPU.
   const auto rounds = static_cast<int>(
-      std::clamp<int64_t>(items / (assembly.traits().multiprocessors * int64_t{4096}), 1, 8));
+      std::clamp<int64_t>(items / (assembly.target().multiprocessors * int64_t{4096}), 1, 8));
   const int64_t blocks = deal_blocks(shares, threads * rounds);
   assembly.add_kernel("partial_maxima", blocks, threads, [&] {
     const Variable best(convert(0, Type::i32));
@@ -138,15 +139,15 @@ RunnablePtr joint_maximum(GpuBackend& device, const Problem& problem, const Dema
   const auto bytes = [](int64_t count) { return Operand{DType::u8, dense_layout({count}, {0})}; };
   std::vector<std::pair<RunnablePtr, std::vector<int>>> kernels;
   int64_t partials = 0;
-  for (size_t first = 0, end = 0; first < problem.loads.size(); first = end) {
-    Problem some{.anchor = problem.anchor, .store = {.shape = {1}}, .outputs = {bytes(1)}};
+  for (size_t first = 0, end = 0; first < problem.prologues.size(); first = end) {
+    Problem some{.root = problem.root, .epilogue = {.shape = {1}}, .outputs = {bytes(1)}};
     const auto fits = [&](size_t stop) {
       return problem.first_buffer(stop) - problem.first_buffer(first) <
-             most_batch_buffers(device.traits());
+             device.target().max_buffer_arguments;
     };
     do {
-      some.loads.push_back(problem.loads[end++]);
-    } while (end < problem.loads.size() && fits(end + 1));
+      some.prologues.push_back(problem.prologues[end++]);
+    } while (end < problem.prologues.size() && fits(end + 1));
     Assembly assembly(device, {&some, 1}, demands);
     partials += add_partial_maxima(assembly, some, partials);
     kernels.emplace_back(assembly.finish(),
@@ -160,20 +161,15 @@ RunnablePtr joint_maximum(GpuBackend& device, const Problem& problem, const Dema
     sequence->add_step(kernel, buffers);
   }
   Problem last = problem;
-  last.loads = {plain_stage(bytes(partials))};
+  last.prologues = {plain_stage(bytes(partials))};
   std::vector<int> buffers =
-      consecutive(problem.first_buffer(problem.loads.size()), problem.end_of_outputs());
+      consecutive(problem.first_buffer(problem.prologues.size()), problem.end_of_outputs());
   buffers.insert(buffers.begin(), scratch);
   sequence->add_step(select(last, demands, source), buffers);
   return sequence;
 }
 
 }  // namespace
-
-// CUDA allows 4096 bytes of arguments, and a buffer takes 8. OpenCL promises 1024, and it takes 16.
-size_t most_batch_buffers(const GpuTraits& traits) {
-  return traits.compute_capability > 0 ? 256 : 60;
-}
 
 Candidate batch_candidate(GpuBackend& device, std::span<const Problem> batch) {
   const auto prepare = [&device, batch](const Problem& /*first*/,
@@ -182,7 +178,7 @@ Candidate batch_candidate(GpuBackend& device, std::span<const Problem> batch) {
     add_batch(assembly, batch);
     return assembly.finish();
   };
-  return {"ferry:batch", prepare, true};
+  return {"ferry:multi-tensor", prepare, true};
 }
 
 Candidate joint_maximum_candidate(GpuBackend& device, const CandidateSource& source) {

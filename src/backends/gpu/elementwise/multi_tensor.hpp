@@ -6,14 +6,11 @@
 
 namespace ferry::core::gpu {
 
-/// How many buffers such a kernel can be given.
-size_t most_batch_buffers(const GpuTraits& traits);
-
 /// Solves independent elementwise problems in one kernel. It takes all their buffers, one problem's
 /// after the other's. `batch` must outlive it.
 Candidate batch_candidate(GpuBackend& device, std::span<const Problem> batch);
 
-/// Solves a Reduction with several load stages, all vectors of u8: the maximum of them all. Each
+/// Solves a Reduction with several prologues, all vectors of u8: the maximum of them all. Each
 /// block leaves its own, and `source` reduces those.
 Candidate joint_maximum_candidate(GpuBackend& device, const CandidateSource& source);
 

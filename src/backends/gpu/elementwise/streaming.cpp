@@ -12,9 +12,9 @@ namespace {
 std::vector<int64_t> listed(const Shape& shape) { return {shape.begin(), shape.end()}; }
 
 /// The loops in the order in which the results lie in memory.
-std::vector<int> in_memory_order(std::vector<int> loops, const Mapping& store) {
+std::vector<int> in_memory_order(std::vector<int> loops, const Mapping& epilogue) {
   std::stable_sort(loops.begin(), loops.end(),
-                   [&](int a, int b) { return store.pace(a) > store.pace(b); });
+                   [&](int a, int b) { return epilogue.pace(a) > epilogue.pace(b); });
   return loops;
 }
 
@@ -38,21 +38,21 @@ auto reader_of(const Mapping& source) {
   };
 }
 
-std::vector<int> result_loops(const Product& product) {
+std::vector<int> result_loops(const Gemm& gemm) {
   std::vector<int> loops;
   for (const Role role : {Role::batch, Role::row, Role::column}) {
-    for (const int loop : product.loops_of(role)) loops.push_back(loop);
+    for (const int loop : gemm.loops_of(role)) loops.push_back(loop);
   }
   return loops;
 }
 
-ReducingJob product_job(const char* name, const Product& product) {
+ReducingJob product_job(const char* name, const Gemm& gemm) {
   ReducingJob job{.name = name,
-                  .kept = result_loops(product),
-                  .reduced = product.loops_of(Role::depth),
-                  .parts = {{Reducer::sum, type_for(product.dtype)}},
-                  .store = &product.store};
-  for (const Loop& loop : product.loops) job.sizes.push_back(loop.size);
+                  .kept = result_loops(gemm),
+                  .reduced = gemm.loops_of(Role::k),
+                  .parts = {{Reducer::sum, type_for(gemm.dtype)}},
+                  .epilogue = &gemm.epilogue};
+  for (const Loop& loop : gemm.loops) job.sizes.push_back(loop.size);
   return job;
 }
 
@@ -92,11 +92,11 @@ class FoldAxis {
 
 void add_elementwise(Assembly& assembly, const Problem& problem) {
   const Problem merged = with_merged_axes(problem);
-  const Mapping mapping = store_mapping(merged);
-  std::vector<int64_t> shape = listed(merged.store.shape);
+  const Mapping mapping = epilogue_mapping(merged);
+  std::vector<int64_t> shape = listed(merged.epilogue.shape);
   const Lanes lanes = lanes_along(mapping, static_cast<int>(shape.size()) - 1, shape);
   shape.back() /= lanes.width;
-  assembly.add_kernel_over("elementwise", merged.store.shape.elements() / lanes.width,
+  assembly.add_kernel_over("elementwise", merged.epilogue.shape.elements() / lanes.width,
                            [&](Value item) {
                              const StageCode code(mapping, lanes);
                              Values indices = unravel(item, sizes(shape));
@@ -107,16 +107,16 @@ void add_elementwise(Assembly& assembly, const Problem& problem) {
 
 void add_reduction(Assembly& assembly, const Problem& problem, bool may_split) {
   const Problem merged = with_merged_axes(problem);
-  const auto& reduction = std::get<Reduction>(merged.anchor);
-  const Stage& stage = merged.loads[0];
-  const Mapping source = load_mapping(merged, 0);
-  const Mapping store = store_mapping(merged);
+  const auto& reduction = std::get<Reduction>(merged.root);
+  const Stage& stage = merged.prologues[0];
+  const Mapping source = prologue_mapping(merged, 0);
+  const Mapping epilogue = epilogue_mapping(merged);
   const auto first_reduced = static_cast<int>(reduction.axes[0]);
   ReducingJob job{.name = "reduction",
                   .sizes = listed(stage.shape),
                   .kept = consecutive(0, first_reduced),
                   .reduced = consecutive(first_reduced, stage.shape.rank()),
-                  .store = &store,
+                  .epilogue = &epilogue,
                   .may_split = may_split};
   job.lanes = lanes_for(source, job);
   for (const Reducer reducer : reduction.reducers) {
@@ -127,24 +127,24 @@ void add_reduction(Assembly& assembly, const Problem& problem, bool may_split) {
 }
 
 void add_fold(Assembly& assembly, const Problem& problem) {
-  const Windows& windows = std::get<Fold>(problem.anchor).windows;
+  const Windows& windows = std::get<Fold>(problem.root).windows;
   const int axes = windows.size.rank();
-  const Mapping source = load_mapping(problem, 0);
-  Mapping store = store_mapping(problem);
+  const Mapping source = prologue_mapping(problem, 0);
+  Mapping epilogue = epilogue_mapping(problem);
   // The loops are the result's axes, then the candidate taps along each spatial one.
   ReducingJob job{.name = "fold",
-                  .sizes = listed(problem.store.shape),
-                  .kept = in_memory_order(consecutive(0, axes + 2), store),
+                  .sizes = listed(problem.epilogue.shape),
+                  .kept = in_memory_order(consecutive(0, axes + 2), epilogue),
                   .reduced = consecutive(axes + 2, 2 * axes + 2),
-                  .parts = {{Reducer::sum, type_for(problem.loads[0].expr.dtype())}},
-                  .store = &store,
+                  .parts = {{Reducer::sum, type_for(problem.prologues[0].expr.dtype())}},
+                  .epilogue = &epilogue,
                   .may_split = false};
   for (int axis = 0; axis < axes; ++axis) {
     job.sizes.push_back(ceil_div(windows.size[axis], FoldAxis::tap_step(windows, axis)));
   }
-  for (Affine& form : store.forms) form.steps.resize(job.sizes.size());
+  for (Affine& form : epilogue.forms) form.steps.resize(job.sizes.size());
   const int innermost = job.kept.back();
-  job.lanes = innermost < 2 ? lanes_along(store, innermost, job.sizes) : Lanes{innermost};
+  job.lanes = innermost < 2 ? lanes_along(epilogue, innermost, job.sizes) : Lanes{innermost};
   job.make_reader = [&](Lanes lanes) {
     std::vector<FoldAxis> along;
     along.reserve(axes);
@@ -163,25 +163,23 @@ void add_fold(Assembly& assembly, const Problem& problem) {
   add_reducing_kernels(assembly, job);
 }
 
-void add_direct_product(Assembly& assembly, const Product& product, bool may_split) {
-  ReducingJob job = product_job("direct_product", product);
+void add_direct_gemm(Assembly& assembly, const Gemm& gemm, bool may_split) {
+  ReducingJob job = product_job("direct_product", gemm);
   job.may_split = may_split;
   const auto weight = [](const Mapping& side) {
     int64_t bytes = 0;
     for (const Operand& operand : side.operands) bytes += operand.distinct_bytes();
     return bytes;
   };
-  const Mapping* heaviest =
-      weight(product.left) > weight(product.right) ? &product.left : &product.right;
-  if (weight(product.store) > weight(*heaviest)) heaviest = &product.store;
-  job.kept = in_memory_order(in_memory_order(job.kept, product.store), *heaviest);
+  const Mapping* heaviest = weight(gemm.left) > weight(gemm.right) ? &gemm.left : &gemm.right;
+  if (weight(gemm.epilogue) > weight(*heaviest)) heaviest = &gemm.epilogue;
+  job.kept = in_memory_order(in_memory_order(job.kept, gemm.epilogue), *heaviest);
   job.lanes = lanes_for(*heaviest, job);
-  if (product.left.limits_move_with(job.lanes.loop) ||
-      product.right.limits_move_with(job.lanes.loop)) {
+  if (gemm.left.limits_move_with(job.lanes.loop) || gemm.right.limits_move_with(job.lanes.loop)) {
     job.lanes.width = 1;
   }
   job.make_reader = [&](Lanes lanes) {
-    return [left = StageCode(product.left, lanes), right = StageCode(product.right, lanes)](
+    return [left = StageCode(gemm.left, lanes), right = StageCode(gemm.right, lanes)](
                const Values& indices, Value guard) {
       const Position a = left.at(indices);
       const Position b = right.at(indices);
@@ -197,13 +195,13 @@ void add_direct_product(Assembly& assembly, const Product& product, bool may_spl
   add_reducing_kernels(assembly, job);
 }
 
-void add_partial_sums(Assembly& assembly, const Product& product, Region partials, int64_t splits) {
-  ReducingJob job = product_job("sum_partials", product);
+void add_partial_sums(Assembly& assembly, const Gemm& gemm, Region partials, int64_t splits) {
+  ReducingJob job = product_job("sum_partials", gemm);
   job.may_split = false;
   job.serves_any_count = true;
   job.reduced.resize(1);
   job.sizes[job.reduced[0]] = splits;
-  job.lanes = lanes_along(product.store, job.kept.back(), job.sizes);
+  job.lanes = lanes_along(gemm.epilogue, job.kept.back(), job.sizes);
   job.lanes.width = std::min(job.lanes.width, 4);
 
   Affine address{0, std::vector<int64_t>(job.sizes.size())};
@@ -213,7 +211,7 @@ void add_partial_sums(Assembly& assembly, const Product& product, Region partial
     stride *= job.sizes[*loop];
   }
   address.steps[job.reduced[0]] = stride;
-  const DType dtype = compute_type(product.dtype);
+  const DType dtype = compute_type(gemm.dtype);
   const Expr expr = leaf_expr(ScalarOp::input, dtype);
   const Mapping source{&expr, partials.buffer, 1, {{dtype}}, {address}};
   job.make_reader = reader_of(source);

@@ -17,27 +17,27 @@ constexpr int floats_for_each_warp = strip_rows * (most_patch_columns / 2 + padd
 
 }  // namespace
 
-TensorResults::Patch::Patch(const Tiling& tiling, const Grid& grid, const WarpShares& shares)
+MmaEpilogue::Patch::Patch(const Tiling& tiling, const Grid& grid, const WarpShares& shares)
     : lanes(tiling.result_lanes(grid.partials ? 4 : 8)),
       columns(std::gcd(shares.columns, std::min(most_patch_columns, warp_threads * lanes.width))),
       rows(columns == most_patch_columns ? strip_rows / 2 : strip_rows) {}
 
-int TensorResults::Patch::rows_at_once() const { return warp_threads * lanes.width / columns; }
+int MmaEpilogue::Patch::rows_at_once() const { return warp_threads * lanes.width / columns; }
 
-int64_t TensorResults::staging_bytes(const WarpShares& shares) {
+int64_t MmaEpilogue::staging_bytes(const WarpShares& shares) {
   return shares.warps * floats_for_each_warp * 4;
 }
 
-int64_t TensorResults::finishing_bytes(const Tiling& tiling, const Grid& grid,
-                                       const WarpShares& shares) {
+int64_t MmaEpilogue::finishing_bytes(const Tiling& tiling, const Grid& grid,
+                                     const WarpShares& shares) {
   if (grid.side == nullptr) return 0;
   const int sharers =
       shares.warps / shares.warps_across * Patch(tiling, grid, shares).rows_at_once();
   return ColumnMerge::bytes(grid.side->accumulator(), sharers, tiling.tile.columns);
 }
 
-TensorResults::TensorResults(const Tiling& tiling, const Grid& grid, const WarpShares& shares,
-                             const Seat& seat, const Region& staging)
+MmaEpilogue::MmaEpilogue(const Tiling& tiling, const Grid& grid, const WarpShares& shares,
+                         const Seat& seat, const Region& staging)
     : tiling_(tiling),
       grid_(grid),
       shares_(shares),
@@ -52,7 +52,7 @@ TensorResults::TensorResults(const Tiling& tiling, const Grid& grid, const WarpS
   }
 }
 
-Value TensorResults::staged(Value row, Value column) const {
+Value MmaEpilogue::staged(Value row, Value column) const {
   // A lane reads eight sums as two fours. With all the first fours side by side, and all the
   // second ones, neither read has a bank conflict.
   if (patch_.lanes.width == 8)
@@ -60,7 +60,7 @@ Value TensorResults::staged(Value row, Value column) const {
   return row * (patch_.columns + padding) + column;
 }
 
-void TensorResults::stage(const Values& sums, int strip, int top, int left) const {
+void MmaEpilogue::stage(const Values& sums, int strip, int top, int left) const {
   const Value own = seat_.warp * floats_for_each_warp + staged(lane_ / 4, lane_ % 4 * 2);
   for (int column = 0; column < patch_.columns; column += 8) {
     for (int row = 0; row < patch_.rows; row += 8) {
@@ -70,7 +70,7 @@ void TensorResults::stage(const Values& sums, int strip, int top, int left) cons
   }
 }
 
-Values TensorResults::unstage(Value row) const {
+Values MmaEpilogue::unstage(Value row) const {
   const Value own = seat_.warp * floats_for_each_warp + staged(own_row_, own_column_);
   Values values;
   for (int done = 0; done < patch_.lanes.width; done += 4) {
@@ -81,9 +81,9 @@ Values TensorResults::unstage(Value row) const {
   return values;
 }
 
-void TensorResults::prefetch(const Block& block) const {
+void MmaEpilogue::prefetch(const Block& block) const {
   constexpr int columns_in_line = 64;
-  const ResultWriter writer(block, {}, grid_.partials);
+  const EpilogueWriter writer(block, {}, grid_.partials);
   const int rows = shares_.strips * strip_rows;
   const int across = std::max(1, shares_.columns / columns_in_line);
   for (int first = 0; first < rows * across; first += warp_threads) {
@@ -94,14 +94,14 @@ void TensorResults::prefetch(const Block& block) const {
   }
 }
 
-void TensorResults::write(const Block& block, const Values& sums) const {
-  const ResultWriter writer(block, patch_.lanes, grid_.partials);
+void MmaEpilogue::write(const Block& block, const Values& sums) const {
+  const EpilogueWriter writer(block, patch_.lanes, grid_.partials);
   const int step = patch_.rows_at_once();
   // Narrow lanes make for many pieces, which are not worth printing one by one.
   const int together =
-      Kernel::current().traits().is_really_cpu ? step : std::min(patch_.rows, 4 * step);
+      Kernel::current().target().compiles_slowly ? step : std::min(patch_.rows, 4 * step);
   for (int left = 0; left < shares_.columns; left += patch_.columns) {
-    const ResultWriter::Line column = writer.column(seat_.first_column + left + own_column_);
+    const EpilogueWriter::Line column = writer.column(seat_.first_column + left + own_column_);
     const StageCode::Fetched of_column = writer.fetch_column(column);
     for (int top = 0; top < shares_.strips * strip_rows; top += patch_.rows) {
       stage(sums, top / strip_rows, top % strip_rows, left);
@@ -109,9 +109,9 @@ void TensorResults::write(const Block& block, const Values& sums) const {
       const Value first_row = seat_.first_row + own_row_ +
                               (top / strip_rows * shares_.strip_spacing + top % strip_rows);
       loop(0, patch_.rows, together, [&](Value first) {
-        std::vector<std::pair<ResultWriter::Line, StageCode::Fetched>> pieces;
+        std::vector<std::pair<EpilogueWriter::Line, StageCode::Fetched>> pieces;
         for (int down = 0; down < together; down += step) {
-          const ResultWriter::Line row = writer.row(first_row + first + down);
+          const EpilogueWriter::Line row = writer.row(first_row + first + down);
           pieces.emplace_back(row, writer.fetch(row, column, of_column));
         }
         for (int down = 0; down < together; down += step) {
@@ -121,7 +121,7 @@ void TensorResults::write(const Block& block, const Values& sums) const {
           // What a column past the end gathers goes nowhere, so it needs no guard.
           tallies_[left / patch_.columns].add(
               elements, writer.is_written(row),
-              top + down == 0 || !tiling_.product.store.limits.empty());
+              top + down == 0 || !tiling_.gemm.epilogue.limits.empty());
         }
       });
       warp_barrier();
@@ -129,7 +129,7 @@ void TensorResults::write(const Block& block, const Values& sums) const {
   }
 }
 
-void TensorResults::finish(const Region& memory, const std::function<void()>& synchronise) const {
+void MmaEpilogue::finish(const Region& memory, const std::function<void()>& synchronise) const {
   if (grid_.side == nullptr) return;
   const ColumnMerge merge{grid_.side->accumulator(), memory,
                           shares_.warps / shares_.warps_across * patch_.rows_at_once(),

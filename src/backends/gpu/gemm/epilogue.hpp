@@ -14,7 +14,7 @@ struct WarpShares {
   int warps, warps_across;
 };
 
-class TensorResults {
+class MmaEpilogue {
  public:
   /// The shared memory that `write` needs, and that `finish` does.
   static int64_t staging_bytes(const WarpShares& shares);
@@ -27,10 +27,10 @@ class TensorResults {
     Value rank_in_column;  ///< Among the warps that have the same columns.
   };
 
-  TensorResults(const Tiling& tiling, const Grid& grid, const WarpShares& shares, const Seat& seat,
-                const Region& staging);
+  MmaEpilogue(const Tiling& tiling, const Grid& grid, const WarpShares& shares, const Seat& seat,
+              const Region& staging);
 
-  /// Asks early for what the store stage will read of the tile, which takes no registers.
+  /// Asks early for what the epilogue will read of the tile, which takes no registers.
   void prefetch(const Block& block) const;
   /// `sums` are in the order of `multiply_in_warp`.
   void write(const Block& block, const Values& sums) const;

@@ -16,7 +16,7 @@
 namespace ferry::core::gpu {
 namespace {
 
-constexpr PlainShape plain_shapes[] = {
+constexpr SimtShape simt_shapes[] = {
     {{128, 128, 8}, 8, 8}, {{128, 64, 16}, 8, 8}, {{64, 64, 16}, 8, 4},
     {{128, 32, 16}, 8, 4}, {{32, 32, 16}, 4, 4},
 };
@@ -25,7 +25,7 @@ constexpr auto warp = TensorCores::warp;
 constexpr auto warpgroup = TensorCores::warpgroup;
 
 // clang-format off
-constexpr TensorShape tensor_shapes[] = {
+constexpr MmaShape mma_shapes[] = {
     // cores    rows  columns  bytes  down  across  slots
     {warp,      128,  128,     128,   2,    2,      3},
     {warp,      128,  128,     64,    2,    2,      4},
@@ -46,8 +46,8 @@ constexpr TensorShape tensor_shapes[] = {
     {warpgroup, 64,   128,     128,   1,    1,      3},
 };
 
-constexpr HopperShape hopper_shapes[] = {
-    // rows, columns, depth   down  teams
+constexpr TmaShape tma_shapes[] = {
+    // rows, columns, K       down  teams
     {{128, 256, 64},  2, 1},
     {{256, 128, 64},  2, 1},
     {{128, 128, 64},  1, 2},
@@ -65,13 +65,13 @@ constexpr StencilShape stencil_shapes[] = {{4, 2, 4}, {4, 1, 8}, {2, 4, 8}, {2, 
 // clang-format on
 
 /// Where tensor cores are emulated, one small shape is there for the tests to run.
-constexpr TensorShape emulated_shape = {warp, 32, 32, 64, 1, 2, 3};
+constexpr MmaShape emulated_shape = {warp, 32, 32, 64, 1, 2, 3};
 
 // Figures of an H100, for each multiprocessor and cycle.
 constexpr double launch_cycles = 4000;
 constexpr double latency_cycles = 1000;
 constexpr double memory_bytes = 13;
-/// From the shared cache: what one multiprocessor alone asks for, and what several ask for
+/// From L2: what one multiprocessor alone asks for, and what several ask for
 /// together.
 constexpr double lone_cache_bytes = 17, cache_bytes = 55;
 constexpr double instructions = 128;
@@ -87,7 +87,8 @@ struct BlockCost {
   double left_share = 1, right_share = 1;
 };
 
-/// Nearly the largest, but never blind to the others.
+/// A soft maximum of times that overlap, such as compute, memory and latency, so that of two
+/// memory-bound tilings the one with less arithmetic still wins.
 double overlapped(std::initializer_list<double> cycles) {
   double sum = 0;
   for (const double one : cycles) sum += std::pow(one, 3);
@@ -102,40 +103,39 @@ double bytes_of(const Mapping& mapping) {
 
 class Lister {
  public:
-  Lister(const GpuTraits& traits, const Product& product)
-      : traits_(traits),
-        product_(product),
-        results_(static_cast<double>(product.size(Role::batch) * product.size(Role::row) *
-                                     product.size(Role::column))) {}
+  Lister(const GpuTarget& target, const Gemm& gemm)
+      : target_(target),
+        gemm_(gemm),
+        results_(static_cast<double>(gemm.size(Role::batch) * gemm.size(Role::row) *
+                                     gemm.size(Role::column))) {}
 
-  std::vector<ProductMethod> list() {
-    const double products = results_ * static_cast<double>(product_.size(Role::depth));
+  std::vector<GemmMethod> list() {
+    const double products = results_ * static_cast<double>(gemm_.size(Role::k));
     methods_.push_back(
-        {"direct-split", "direct",
-         5 * products / (instructions * traits_.multiprocessors) + latency_cycles +
-             results_ * size_of(product_.dtype) / (memory_bytes * traits_.multiprocessors),
-         [](Assembly& assembly, const Product& product, SideReducer*) {
-           add_direct_product(assembly, product, true);
+        {"direct-splitk", "direct",
+         5 * products / (instructions * target_.multiprocessors) + latency_cycles +
+             results_ * size_of(gemm_.dtype) / (memory_bytes * target_.multiprocessors),
+         [](Assembly& assembly, const Gemm& gemm, SideReducer*) {
+           add_direct_gemm(assembly, gemm, true);
          }});
     if (products == 0) return methods_;
-    if (suits_stencil(product_)) {
+    if (suits_stencil(gemm_)) {
       for (const StencilShape& shape : stencil_shapes) offer(shape);
       return with_side_passes();
     }
-    for (const PlainShape& shape : plain_shapes) offer(shape);
-    if (product_.dtype == DType::f64) return methods_;
-    for (const HopperShape& shape : hopper_shapes) {
+    for (const SimtShape& shape : simt_shapes) offer(shape);
+    if (gemm_.dtype == DType::f64) return methods_;
+    for (const TmaShape& shape : tma_shapes) {
       for (const bool shares_taps : {false, true}) {
-        if (traits_.has_hopper_driver) offer(shape, shares_taps);
+        if (target_.has_tma) offer(shape, shares_taps);
       }
     }
-    for (const TensorShape& shape : tensor_shapes) {
-      const bool exists = shape.cores == warp
-                              ? traits_.compute_capability >= 80
-                              : traits_.compute_capability == 90 && size_of(product_.dtype) == 2;
-      if (exists && shape.slots * shape.slot_bytes() <= traits_.shared_bytes) offer(shape);
+    for (const MmaShape& shape : mma_shapes) {
+      const bool exists =
+          shape.cores == warp ? target_.has_mma : target_.has_wgmma && size_of(gemm_.dtype) == 2;
+      if (exists && shape.slots * shape.slot_bytes() <= target_.shared_bytes) offer(shape);
     }
-    if (traits_.is_really_cpu) {
+    if (target_.emulates_mma) {
       offer(emulated_shape);
       methods_.back().estimate = std::numeric_limits<double>::infinity();
     }
@@ -144,11 +144,11 @@ class Lister {
 
  private:
   /// Adds the cost of a side reduction to the methods that leave it to a pass of its own.
-  std::vector<ProductMethod> with_side_passes() {
-    for (ProductMethod& method : methods_) {
-      if (product_.store.side_elements == nullptr || method.gathers_side) continue;
+  std::vector<GemmMethod> with_side_passes() {
+    for (GemmMethod& method : methods_) {
+      if (gemm_.epilogue.side_elements == nullptr || method.gathers_side) continue;
       method.estimate +=
-          copy_estimate(traits_, static_cast<int64_t>(results_) * size_of(product_.dtype) / 2);
+          copy_estimate(target_, static_cast<int64_t>(results_) * size_of(gemm_.dtype) / 2);
     }
     return methods_;
   }
@@ -158,120 +158,119 @@ class Lister {
         {.name = fmt::format("stencil-{}x{}x{}", shape.channels, shape.rows, shape.columns),
          .family = "stencil",
          .estimate = methods_[0].estimate / 2,
-         .add = [shape](Assembly& assembly, const Product& product,
-                        SideReducer* side) { add_stencil(assembly, product, shape, side); },
+         .add = [shape](Assembly& assembly, const Gemm& gemm,
+                        SideReducer* side) { add_stencil(assembly, gemm, shape, side); },
          .is_versatile = false,
-         .gathers_side = product_.side_role == Role::batch && product_.size(Role::column) == 1});
+         .gathers_side = gemm_.side_role == Role::batch && gemm_.size(Role::column) == 1});
   }
 
-  void offer(const HopperShape& shape, bool shares_taps) {
-    const std::optional<HopperPlan> plan = HopperPlan::of(product_, shape, shares_taps, traits_);
+  void offer(const TmaShape& shape, bool shares_taps) {
+    const std::optional<TmaPlan> plan = TmaPlan::of(gemm_, shape, shares_taps, target_);
     if (!plan) return;
     const Tile& tile = shape.tile;
     // Narrow tiles wait for shared memory rather than for the tensor cores.
-    const double step = tile.rows * (std::max(tile.columns, 64) + 32.0) * tile.depth / 1900;
-    offer({.name = fmt::format("tma-{}x{}x{}{}", tile.rows, tile.columns, tile.depth,
+    const double step = tile.rows * (std::max(tile.columns, 64) + 32.0) * tile.k / 1900;
+    offer({.name = fmt::format("tma-{}x{}x{}{}", tile.rows, tile.columns, tile.k,
                                shares_taps ? "-shared" : ""),
            .family = "tma",
            .is_versatile = false,
            .gathers_side = true},
-          plan->product, tile,
+          plan->gemm, tile,
           {1, step, 0, shape.teams > 1, shares_taps ? 1.0 / plan->taps->count : 1,
            plan->keeps_columns ? 0.0 : 1.0},
           !shares_taps,
-          [shape, shares_taps](Assembly& assembly, const Product& product, int64_t splits,
+          [shape, shares_taps](Assembly& assembly, const Gemm& gemm, int64_t split_k,
                                SideReducer* side) {
-            add_hopper_tiles(assembly, product, shape, shares_taps, splits, side);
+            add_tma_gemm(assembly, gemm, shape, shares_taps, split_k, side);
           });
   }
 
   /// The loads that a block makes for one step.
   int pieces(const Tile& tile, int most_lanes) const {
-    return tile.rows * tile.depth / FactorOrder(product_, Role::row, most_lanes).lanes.width +
-           tile.columns * tile.depth / FactorOrder(product_, Role::column, most_lanes).lanes.width;
+    return tile.rows * tile.k / OperandOrder(gemm_, Role::row, most_lanes).lanes.width +
+           tile.columns * tile.k / OperandOrder(gemm_, Role::column, most_lanes).lanes.width;
   }
 
-  void offer(const PlainShape& shape) {
+  void offer(const SimtShape& shape) {
     const Tile& tile = shape.tile;
     const int own = shape.thread_rows * shape.thread_columns;
-    const double per_thread = (own + 2.0 * (shape.thread_rows + shape.thread_columns)) * tile.depth;
+    const double per_thread = (own + 2.0 * (shape.thread_rows + shape.thread_columns)) * tile.k;
     const double step = (per_thread * shape.threads() + 12.0 * pieces(tile, 4)) / instructions;
-    offer({.name = fmt::format("plain-{}x{}x{}", tile.rows, tile.columns, tile.depth),
-           .family = "plain",
+    offer({.name = fmt::format("simt-{}x{}x{}", tile.rows, tile.columns, tile.k),
+           .family = "simt",
            .is_versatile = is_versatile(tile)},
-          product_, tile,
+          gemm_, tile,
           {65536 / (shape.threads() * (own + 64)), step,
            std::max(latency_cycles / 2, 1.5 * per_thread), true},
-          true, [shape](Assembly& assembly, const Product& product, int64_t splits, SideReducer*) {
-            add_plain_tiles(assembly, product, shape, splits);
+          true, [shape](Assembly& assembly, const Gemm& gemm, int64_t split_k, SideReducer*) {
+            add_simt_gemm(assembly, gemm, shape, split_k);
           });
   }
 
-  void offer(const TensorShape& shape) {
-    const Tile tile = shape.tile(product_.dtype);
-    const int loads = pieces(tile, 16 / size_of(product_.dtype));
+  void offer(const MmaShape& shape) {
+    const Tile tile = shape.tile(gemm_.dtype);
+    const int loads = pieces(tile, 16 / size_of(gemm_.dtype));
     // A thread keeps the place of each of its loads in registers.
     const int registers =
         tile.rows * tile.columns / shape.threads() + 3 * loads / shape.threads() + 40;
     if (registers > 255) return;
     const double rate = shape.cores == warp ? 2000 : 2900;
     const double step =
-        std::max(tile.rows * tile.columns * shape.depth_bytes / rate, 24.0 * loads / instructions);
-    const int64_t slots = std::min<int64_t>(shape.slots, Tiling(product_, tile, 1).steps_per_split);
+        std::max(tile.rows * tile.columns * shape.k_bytes / rate, 24.0 * loads / instructions);
+    const int64_t slots = std::min<int64_t>(shape.slots, Tiling(gemm_, tile, 1).steps_per_split);
     const int64_t resident =
-        std::min<int64_t>(traits_.shared_bytes / (slots * shape.slot_bytes() + 1024),
+        std::min<int64_t>(target_.shared_bytes / (slots * shape.slot_bytes() + 1024),
                           65536 / (shape.threads() * registers));
     offer({.name = fmt::format("{}-{}x{}x{}", shape.cores == warp ? "mma" : "wgmma", tile.rows,
-                               tile.columns, tile.depth),
+                               tile.columns, tile.k),
            .family = "mma",
-           .rounds_to_tf32 = product_.dtype == DType::f32,
+           .rounds_to_tf32 = gemm_.dtype == DType::f32,
            .is_versatile = is_versatile(tile),
            .gathers_side = true},
-          product_, tile,
+          gemm_, tile,
           {std::max<int64_t>(resident, 1), step, latency_cycles / (shape.slots - 1), resident > 1},
-          true,
-          [shape](Assembly& assembly, const Product& product, int64_t splits, SideReducer* side) {
-            add_tensor_tiles(assembly, product, shape, splits, side);
+          true, [shape](Assembly& assembly, const Gemm& gemm, int64_t split_k, SideReducer* side) {
+            add_mma_gemm(assembly, gemm, shape, split_k, side);
           });
   }
 
   bool is_versatile(const Tile& tile) const {
-    return traits_.is_really_cpu || (tile.rows == 64 && tile.columns == 64);
+    return target_.compiles_slowly || (tile.rows == 64 && tile.columns == 64);
   }
 
-  /// Offers the tiling whole, and if it `may_split`, split so as to fill the GPU once or twice
-  /// over.
+  /// Offers the tiling whole, and if it `may_split`, with split-K so as to fill the GPU once or
+  /// twice over.
   template <class Add>
-  void offer(const ProductMethod& like, const Product& product, const Tile& tile,
-             const BlockCost& cost, bool may_split, const Add& add) {
-    const Tiling whole(product, tile, 1);
-    const int64_t places = traits_.multiprocessors * std::min<int64_t>(cost.resident, 8);
+  void offer(const GemmMethod& like, const Gemm& gemm, const Tile& tile, const BlockCost& cost,
+             bool may_split, const Add& add) {
+    const Tiling whole(gemm, tile, 1);
+    const int64_t places = target_.multiprocessors * std::min<int64_t>(cost.resident, 8);
     std::set<int64_t> choices = {1};
     for (const int64_t blocks : {places / 2, places, 2 * places, 3 * places}) {
       const int64_t wanted = std::min(blocks / whole.tiles(), whole.steps_per_split / 4);
-      if (wanted > 1 && may_split && !traits_.is_really_cpu)
-        choices.insert(Tiling(product, tile, wanted).splits);
+      if (wanted > 1 && may_split && !target_.compiles_slowly)
+        choices.insert(Tiling(gemm, tile, wanted).split_k);
     }
-    if (traits_.is_really_cpu && whole.steps_per_split >= 8 && whole.tiles() < places)
+    if (target_.compiles_slowly && whole.steps_per_split >= 8 && whole.tiles() < places)
       choices = {2};
-    for (const int64_t splits : choices) {
-      ProductMethod& method = methods_.emplace_back(like);
-      if (splits > 1) method.name += fmt::format("-split{}", splits);
-      method.estimate = estimate(Tiling(product, tile, splits), cost);
-      method.add = [add, splits](Assembly& assembly, const Product& given, SideReducer* side) {
-        add(assembly, given, splits, side);
+    for (const int64_t split_k : choices) {
+      GemmMethod& method = methods_.emplace_back(like);
+      if (split_k > 1) method.name += fmt::format("-splitk{}", split_k);
+      method.estimate = estimate(Tiling(gemm, tile, split_k), cost);
+      method.add = [add, split_k](Assembly& assembly, const Gemm& given, SideReducer* side) {
+        add(assembly, given, split_k, side);
       };
-      method.gathers_side = like.gathers_side && splits == 1 && product.side_role == Role::column;
+      method.gathers_side = like.gathers_side && split_k == 1 && gemm.side_role == Role::column;
     }
   }
 
   double estimate(const Tiling& tiling, const BlockCost& cost) const {
     const Tile& tile = tiling.tile;
-    const auto tiles = static_cast<double>(ceil_div(tiling.tiles(), traits_.multiprocessors));
+    const auto tiles = static_cast<double>(ceil_div(tiling.tiles(), target_.multiprocessors));
     const auto steps = static_cast<double>(tiling.steps_per_split);
     const auto fetching = [&](Role role, int outers, int64_t sharers) {
-      return std::min<int64_t>(outers, product_.size(role)) *
-             std::min<int64_t>(tile.depth, product_.size(Role::depth)) * size_of(product_.dtype) /
+      return std::min<int64_t>(outers, gemm_.size(role)) *
+             std::min<int64_t>(tile.k, gemm_.size(Role::k)) * size_of(gemm_.dtype) /
              std::min(cache_bytes, lone_cache_bytes * sharers);
     };
     const double step =
@@ -279,37 +278,37 @@ class Lister {
                     cost.left_share * fetching(Role::row, tile.rows, tiling.column_tiles) +
                         cost.right_share * fetching(Role::column, tile.columns, tiling.row_tiles)});
     const double stored =
-        bytes_of(product_.store) / product_.store.operands.back().shape().elements();
+        bytes_of(gemm_.epilogue) / gemm_.epilogue.operands.back().shape().elements();
     const double writing =
-        std::min<int64_t>(tile.rows, product_.size(Role::row)) *
-        (tile.columns * 0.08 + std::min<int64_t>(tile.columns, product_.size(Role::column)) *
-                                   (tiling.splits > 1 ? 2 : stored) / memory_bytes / 2);
+        std::min<int64_t>(tile.rows, gemm_.size(Role::row)) *
+        (tile.columns * 0.08 + std::min<int64_t>(tile.columns, gemm_.size(Role::column)) *
+                                   (tiling.split_k > 1 ? 2 : stored) / memory_bytes / 2);
     const double busy = cost.hides_writing ? (tiles - 1) * overlapped({steps * step, writing}) +
                                                  steps * step + writing
                                            : tiles * (steps * step + writing);
     const double starts = cost.waiting_cycles > 0 ? std::ceil(tiles / cost.resident) : 1;
     const double waiting = starts * (steps * cost.waiting_cycles + 2 * latency_cycles);
-    const double moving = (bytes_of(product_.left) + bytes_of(product_.right) + stored * results_) /
-                          (memory_bytes * traits_.multiprocessors);
-    const double summing = launch_cycles / 2 + results_ * tiling.splits * 4 /
-                                                   (lone_cache_bytes * traits_.multiprocessors);
-    return overlapped({busy, waiting, moving}) + (tiling.splits > 1 ? summing : 0);
+    const double moving = (bytes_of(gemm_.left) + bytes_of(gemm_.right) + stored * results_) /
+                          (memory_bytes * target_.multiprocessors);
+    const double summing = launch_cycles / 2 + results_ * tiling.split_k * 4 /
+                                                   (lone_cache_bytes * target_.multiprocessors);
+    return overlapped({busy, waiting, moving}) + (tiling.split_k > 1 ? summing : 0);
   }
 
-  const GpuTraits& traits_;
-  const Product& product_;
+  const GpuTarget& target_;
+  const Gemm& gemm_;
   double results_;
-  std::vector<ProductMethod> methods_;
+  std::vector<GemmMethod> methods_;
 };
 
 }  // namespace
 
-std::vector<ProductMethod> product_methods(const GpuTraits& traits, const Product& product) {
-  return Lister(traits, product).list();
+std::vector<GemmMethod> gemm_methods(const GpuTarget& target, const Gemm& gemm) {
+  return Lister(target, gemm).list();
 }
 
-double copy_estimate(const GpuTraits& traits, int64_t bytes) {
-  return launch_cycles + 2.0 * bytes / (memory_bytes * traits.multiprocessors);
+double copy_estimate(const GpuTarget& target, int64_t bytes) {
+  return launch_cycles + 2.0 * bytes / (memory_bytes * target.multiprocessors);
 }
 
 }  // namespace ferry::core::gpu

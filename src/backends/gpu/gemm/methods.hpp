@@ -1,6 +1,6 @@
 #pragma once
 
-// The ways in which a GPU can compute a product, and how long each might take.
+// The ways in which a GPU can compute a GEMM, and how long each might take.
 
 #include <string>
 
@@ -9,24 +9,24 @@
 
 namespace ferry::core::gpu {
 
-struct ProductMethod {
+struct GemmMethod {
   std::string name;
   /// Estimates are at their worst between families, so the best of each gets a trial.
   std::string family = {};
   /// In a multiprocessor's cycles, and good only for putting methods in order.
   double estimate = 0;
-  /// For the product that it was listed for, or another of the same problem.
+  /// For the GEMM that it was listed for, or another of the same problem.
   /// It is given a reducer only if it `gathers_side`.
-  std::function<void(Assembly&, const Product&, SideReducer*)> add = {};
+  std::function<void(Assembly&, const Gemm&, SideReducer*)> add = {};
   bool rounds_to_tf32 = false;
   /// Only these few serve a shape that is seen once, so that many shapes share a compilation.
   bool is_versatile = true;
   bool gathers_side = false;
 };
 
-std::vector<ProductMethod> product_methods(const GpuTraits& traits, const Product& product);
+std::vector<GemmMethod> gemm_methods(const GpuTarget& target, const Gemm& gemm);
 
 /// What a kernel that only copies would add to an estimate.
-double copy_estimate(const GpuTraits& traits, int64_t bytes);
+double copy_estimate(const GpuTarget& target, int64_t bytes);
 
 }  // namespace ferry::core::gpu

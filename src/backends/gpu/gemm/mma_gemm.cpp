@@ -8,21 +8,21 @@
 namespace ferry::core::gpu {
 namespace {
 
-WarpShares shares_of(const TensorShape& shape) {
+WarpShares shares_of(const MmaShape& shape) {
   const int spacing = shape.cores == TensorCores::warpgroup ? warpgroup_rows : 16;
   return {shape.rows / shape.down / spacing, spacing, shape.columns / shape.across,
           shape.threads() / warp_threads, shape.across};
 }
 
-/// With slots to spare, one step's products may still be running during the next.
-bool overlaps(const TensorShape& shape) {
+/// With slots to spare, one step's MMAs may still be running during the next.
+bool overlaps(const MmaShape& shape) {
   return shape.cores == TensorCores::warpgroup && shape.slots > 3;
 }
 
-/// How many steps the copies are ahead of the products.
-int lead_of(const TensorShape& shape) { return shape.slots - (overlaps(shape) ? 2 : 1); }
+/// How many steps the copies are ahead of the MMAs.
+int lead_of(const MmaShape& shape) { return shape.slots - (overlaps(shape) ? 2 : 1); }
 
-bool fits_at_once(const Tiling& tiling, const TensorShape& shape) {
+bool fits_at_once(const Tiling& tiling, const MmaShape& shape) {
   return (Kernel::current().options().specialised || tiling.steps_per_split == 1) &&
          tiling.steps_per_split <= lead_of(shape);
 }
@@ -30,7 +30,7 @@ bool fits_at_once(const Tiling& tiling, const TensorShape& shape) {
 /// The sums of one tile.
 class TileProduct {
  public:
-  TileProduct(const Block& block, const TensorShape& shape, const Region& memory, Value first_row,
+  TileProduct(const Block& block, const MmaShape& shape, const Region& memory, Value first_row,
               Value first_column)
       : shape_(shape),
         block_(block),
@@ -43,7 +43,7 @@ class TileProduct {
         fits_at_once_(fits_at_once(block.tiling, shape)),
         left_(block_, Role::row, shape.threads(), memory, shape.slot_bytes()),
         right_(block_, Role::column, shape.threads(),
-               {memory.buffer, memory.start + shape.rows * shape.depth_bytes}, shape.slot_bytes()),
+               {memory.buffer, memory.start + shape.rows * shape.k_bytes}, shape.slot_bytes()),
         sums_(Values(static_cast<size_t>(strips_ * own_columns_ / 2), convert(0, Type::f32))),
         first_row_(first_row),
         first_column_(first_column) {}
@@ -81,13 +81,13 @@ class TileProduct {
   }
 
  private:
-  int slabs() const { return shape_.depth_bytes / slab_bytes; }
+  int slabs() const { return shape_.k_bytes / slab_bytes; }
 
   void multiply_by_warps(Value slot) const {
     for (int slab = 0; slab < slabs(); ++slab) {
       const Values rows = left_.fragments(slot, slab, first_row_, own_rows_);
       multiply_in_warp(sums_, rows, right_.fragments(slot, slab, first_column_, own_columns_),
-                       block_.tiling.product.dtype);
+                       block_.tiling.gemm.dtype);
     }
   }
 
@@ -100,41 +100,39 @@ class TileProduct {
         const auto first = registers.begin() + strip * per_strip;
         multiply_in_warpgroup(Values(first, first + per_strip),
                               left_.matrix(slot, slab, first_row_ + strip * warpgroup_rows),
-                              right_.matrix(slot, slab, first_column_),
-                              block_.tiling.product.dtype);
+                              right_.matrix(slot, slab, first_column_), block_.tiling.gemm.dtype);
       }
     }
     commit_warpgroup_products();
   }
 
-  const TensorShape& shape_;
+  const MmaShape& shape_;
   const Block& block_;
   bool by_warpgroups_;
   int own_rows_, own_columns_, strips_;
   bool overlaps_;
   int lead_;
   bool fits_at_once_;
-  SwizzledFactor left_, right_;
+  SwizzledOperand left_, right_;
   Variables sums_;
   Value first_row_, first_column_;
 };
 
-void print_kernel(const Tiling& tiling, const TensorShape& shape, const Grid& grid) {
+void print_kernel(const Tiling& tiling, const MmaShape& shape, const Grid& grid) {
   const WarpShares shares = shares_of(shape);
-  // The factors, the results on their way out, and the side reduction take turns in it.
+  // The operands, the results on their way out, and the side reduction take turns in it.
   const Region memory = Kernel::current().allocate_shared(std::max(
       {(fits_at_once(tiling, shape) ? tiling.steps_per_split : shape.slots) * shape.slot_bytes(),
-       TensorResults::staging_bytes(shares),
-       TensorResults::finishing_bytes(tiling, grid, shares)}));
+       MmaEpilogue::staging_bytes(shares), MmaEpilogue::finishing_bytes(tiling, grid, shares)}));
   const int warps_in_owner = shape.cores == TensorCores::warpgroup ? 4 : 1;
   const Value warp = thread_index() / warp_threads;
   const Value owner = warp / warps_in_owner;
   const Value first_row = owner / shape.across * (shape.rows / shape.down);
   const Value first_column = owner % shape.across * shares.columns;
-  const TensorResults results(tiling, grid, shares,
-                              {warp, first_row + warp % warps_in_owner * 16, first_column,
-                               owner / shape.across * warps_in_owner + warp % warps_in_owner},
-                              memory);
+  const MmaEpilogue results(tiling, grid, shares,
+                            {warp, first_row + warp % warps_in_owner * 16, first_column,
+                             owner / shape.across * warps_in_owner + warp % warps_in_owner},
+                            memory);
   const auto do_tile = [&](Value number) {
     const Block block(tiling, number);
     results.prefetch(block);
@@ -150,14 +148,14 @@ void print_kernel(const Tiling& tiling, const TensorShape& shape, const Grid& gr
 
 }  // namespace
 
-void add_tensor_tiles(Assembly& assembly, const Product& product, const TensorShape& shape,
-                      int64_t splits, SideReducer* side) {
-  const Tiling tiling(product, shape.tile(product.dtype), splits);
+void add_mma_gemm(Assembly& assembly, const Gemm& gemm, const MmaShape& shape, int64_t split_k,
+                  SideReducer* side) {
+  const Tiling tiling(gemm, shape.tile(gemm.dtype), split_k);
   // Whether one, two, three, four or six fit on a multiprocessor at once, these come in full waves.
   const int64_t blocks = side != nullptr
-                             ? tiling.blocks_in_columns(12 * assembly.traits().multiprocessors)
+                             ? tiling.blocks_in_columns(12 * assembly.target().multiprocessors)
                              : tiling.tiles();
-  add_tiled_kernels(assembly, tiling, Grid(tiling, blocks, side), "tensor_tiles", shape.threads(),
+  add_tiled_kernels(assembly, tiling, Grid(tiling, blocks, side), "mma_gemm", shape.threads(),
                     [&](const Grid& grid) { print_kernel(tiling, shape, grid); });
 }
 

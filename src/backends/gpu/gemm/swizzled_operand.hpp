@@ -5,18 +5,19 @@
 
 namespace ferry::core::gpu {
 
-/// Tensor cores take this much of the depth at a time.
+/// Tensor cores take this much of K at a time.
 constexpr int slab_bytes = 32;
 
-/// One factor's tiles in a ring of slots in shared memory, laid out for tensor cores.
+/// One operand's tiles in a ring of slots in shared memory, laid out for tensor cores.
 ///
 /// A tile keeps the direction that it has in memory. Its lines are cut into panels of at most 128
 /// bytes, and the 16-byte chunks of a line are permuted by the line's number, so that eight lines
 /// can be read at one place without a bank conflict.
-class SwizzledFactor {
+class SwizzledOperand {
  public:
   /// Its slots are `slot_stride` bytes apart, the first at `memory`.
-  SwizzledFactor(const Block& block, Role role, int threads, const Region& memory, int slot_stride);
+  SwizzledOperand(const Block& block, Role role, int threads, const Region& memory,
+                  int slot_stride);
 
   /// Starts to bring a step's tile into a slot. What cannot be copied asynchronously is returned,
   /// to be given to `finish` once other work has hidden the wait for it.
@@ -31,12 +32,12 @@ class SwizzledFactor {
 
  private:
   /// In bytes within a slot, before and after the permutation.
-  Value plain_offset(Value outer, Value depth) const;
+  Value plain_offset(Value outer, Value k) const;
   Value swizzled(Value offset) const;
-  Place place_of(const FactorReader::Piece& piece, Value slot) const;
+  Place place_of(const OperandLoader::Piece& piece, Value slot) const;
   bool copies_asynchronously() const;
 
-  FactorReader reader_;
+  OperandLoader reader_;
   Role role_;
   DType dtype_;
   Region memory_;

@@ -10,32 +10,32 @@
 namespace ferry::core::gpu {
 namespace {
 
-Lanes lanes_of(const Product& product, const Mapping& mapping, Role role, int most) {
-  const int loop = product.loops_of(role).back();
-  return {loop, std::min(most, mapping.natural_width(loop, product.loops[loop].size))};
+Lanes lanes_of(const Gemm& gemm, const Mapping& mapping, Role role, int most) {
+  const int loop = gemm.loops_of(role).back();
+  return {loop, std::min(most, mapping.natural_width(loop, gemm.loops[loop].size))};
 }
 
 }  // namespace
 
-Tiling::Tiling(const Product& product, Tile tile, int64_t wanted_splits)
-    : product(product),
+Tiling::Tiling(const Gemm& gemm, Tile tile, int64_t wanted_split_k)
+    : gemm(gemm),
       tile(tile),
-      row_tiles(ceil_div(product.size(Role::row), tile.rows)),
-      column_tiles(ceil_div(product.size(Role::column), tile.columns)) {
-  const int64_t steps = ceil_div(product.size(Role::depth), tile.depth);
-  steps_per_split = ceil_div(steps, wanted_splits);
-  splits = ceil_div(steps, steps_per_split);
+      row_tiles(ceil_div(gemm.size(Role::row), tile.rows)),
+      column_tiles(ceil_div(gemm.size(Role::column), tile.columns)) {
+  const int64_t steps = ceil_div(gemm.size(Role::k), tile.k);
+  steps_per_split = ceil_div(steps, wanted_split_k);
+  split_k = ceil_div(steps, steps_per_split);
 }
 
 Lanes Tiling::result_lanes(int most) const {
-  return lanes_of(product, product.store, Role::column, most);
+  return lanes_of(gemm, gemm.epilogue, Role::column, most);
 }
 
-FactorOrder::FactorOrder(const Product& product, Role role, int most_lanes)
-    : mapping(role == Role::row ? product.left : product.right),
-      along_depth(mapping.pace(product.loops_of(Role::depth).back()) <=
-                  mapping.pace(product.loops_of(role).back())),
-      lanes(lanes_of(product, mapping, along_depth ? Role::depth : role, most_lanes)) {}
+OperandOrder::OperandOrder(const Gemm& gemm, Role role, int most_lanes)
+    : mapping(role == Role::row ? gemm.left : gemm.right),
+      is_k_major(mapping.pace(gemm.loops_of(Role::k).back()) <=
+                 mapping.pace(gemm.loops_of(role).back())),
+      lanes(lanes_of(gemm, mapping, is_k_major ? Role::k : role, most_lanes)) {}
 
 int64_t Tiling::blocks_in_columns(int64_t most) const {
   return std::max<int64_t>(1, std::min(tiles(), most) / column_tiles) * column_tiles;
@@ -47,25 +47,23 @@ Grid::Grid(const Tiling& tiling, int64_t blocks, SideReducer* side) : blocks(blo
 
 void add_tiled_kernels(Assembly& assembly, const Tiling& tiling, Grid grid, const char* name,
                        int threads, const std::function<void(const Grid&)>& body) {
-  const Product& product = tiling.product;
-  if (tiling.splits > 1) {
-    const int64_t results =
-        product.size(Role::batch) * product.size(Role::row) * product.size(Role::column);
-    grid.partials =
-        assembly.scratch(tiling.splits * results * size_of(compute_type(product.dtype)));
+  const Gemm& gemm = tiling.gemm;
+  if (tiling.split_k > 1) {
+    const int64_t results = gemm.size(Role::batch) * gemm.size(Role::row) * gemm.size(Role::column);
+    grid.partials = assembly.scratch(tiling.split_k * results * size_of(compute_type(gemm.dtype)));
   }
   assembly.add_kernel(name, grid.blocks, threads, [&] { body(grid); });
-  if (grid.partials) add_partial_sums(assembly, product, *grid.partials, tiling.splits);
+  if (grid.partials) add_partial_sums(assembly, gemm, *grid.partials, tiling.split_k);
 }
 
-RoleIndex::RoleIndex(const Product& product, Role role, int64_t tile, int64_t tiles)
-    : product_(product),
-      loops_(product.loops_of(role)),
-      size_(gpu::size(product.size(role))),
+RoleIndex::RoleIndex(const Gemm& gemm, Role role, int64_t tile, int64_t tiles)
+    : gemm_(gemm),
+      loops_(gemm.loops_of(role)),
+      size_(gpu::size(gemm.size(role))),
       can_overrun_(!Kernel::current().options().specialised ||
-                   product.size(role) % (tile * tiles) != 0),
-      separates_(loops_.size() == 1 || product.loops[loops_.back()].size % tile == 0) {
-  for (const int loop : loops_) loop_sizes_.push_back(gpu::size(product.loops[loop].size));
+                   gemm.size(role) % (tile * tiles) != 0),
+      separates_(loops_.size() == 1 || gemm.loops[loops_.back()].size % tile == 0) {
+  for (const int loop : loops_) loop_sizes_.push_back(gpu::size(gemm.loops[loop].size));
 }
 
 Position RoleIndex::travel(const StageCode& code, Value index) const {
@@ -75,7 +73,7 @@ Position RoleIndex::travel(const StageCode& code, Value index) const {
   for (size_t form = 0; form < position.forms.size(); ++form) {
     const std::vector<int64_t>& steps = code.mapping().forms[form].steps;
     const auto breaks = [&](int outer, int inner) {
-      return steps[outer] != steps[inner] * product_.loops[inner].size;
+      return steps[outer] != steps[inner] * gemm_.loops[inner].size;
     };
     if (std::adjacent_find(loops_.begin(), loops_.end(), breaks) == loops_.end()) {
       position.forms[form] = even.forms[form];
@@ -86,29 +84,29 @@ Position RoleIndex::travel(const StageCode& code, Value index) const {
 
 Block::Block(const Tiling& tiling, Value number)
     : tiling(tiling),
-      batches(tiling.product, Role::batch, 1),
-      rows(tiling.product, Role::row, tiling.tile.rows),
-      columns(tiling.product, Role::column, tiling.tile.columns),
-      depths(tiling.product, Role::depth, tiling.tile.depth, tiling.steps_per_split),
+      batches(tiling.gemm, Role::batch, 1),
+      rows(tiling.gemm, Role::row, tiling.tile.rows),
+      columns(tiling.gemm, Role::column, tiling.tile.columns),
+      k_indices(tiling.gemm, Role::k, tiling.tile.k, tiling.steps_per_split),
       steps(size(tiling.steps_per_split)) {
-  // Blocks that run together share rows, which are the larger factor as a rule.
-  const Values place = unravel(number, {1, size(tiling.splits), batches.size(),
+  // Blocks that run together share rows, which are the larger operand as a rule.
+  const Values place = unravel(number, {1, size(tiling.split_k), batches.size(),
                                         size(tiling.row_tiles), size(tiling.column_tiles)});
   split = place[1];
   batch = place[2];
   first_row = place[3] * tiling.tile.rows;
   first_column = place[4] * tiling.tile.columns;
-  first_depth = split * steps * tiling.tile.depth;
+  first_k = split * steps * tiling.tile.k;
 }
 
-FactorReader::FactorReader(const Block& block, Role role, int threads, int most_lanes)
+OperandLoader::OperandLoader(const Block& block, Role role, int threads, int most_lanes)
     : block_(block),
-      order_(block.tiling.product, role, most_lanes),
+      order_(block.tiling.gemm, role, most_lanes),
       code_(order_.mapping, order_.lanes) {
   const Tile& tile = block.tiling.tile;
   const int outers = role == Role::row ? tile.rows : tile.columns;
-  const int per_line = (runs_along_depth() ? tile.depth : outers) / width();
-  const int lines = runs_along_depth() ? outers : tile.depth;
+  const int per_line = (is_k_major() ? tile.k : outers) / width();
+  const int lines = is_k_major() ? outers : tile.k;
   const RoleIndex& outer_index = role == Role::row ? block.rows : block.columns;
   const Position origin = code_.origin() + block.batches.travel(code_, block.batch);
   const Value thread = thread_index();
@@ -120,70 +118,71 @@ FactorReader::FactorReader(const Block& block, Role role, int threads, int most_
   for (int first = 0; first < lines * per_line; first += threads) {
     const Value line = keeps_place ? first_line + first / per_line : (thread + first) / per_line;
     const Value place = keeps_place ? first_place : (thread + first) % per_line * width();
-    const Piece piece{runs_along_depth() ? line : place, runs_along_depth() ? place : line,
+    const Piece piece{is_k_major() ? line : place, is_k_major() ? place : line,
                       first + threads <= lines * per_line ? Value(true) : line < lines,
                       keeps_place ? first / per_line : -1};
     const Value outer = (role == Role::row ? block.first_row : block.first_column) + piece.outer;
     Position position = origin + outer_index.travel(code_, outer);
-    if (block.depths.travel_separates())
-      position = position + block.depths.travel_within(code_, piece.depth);
+    if (block.k_indices.travel_separates())
+      position = position + block.k_indices.travel_within(code_, piece.k);
     pieces_.push_back(piece);
     fixed_.push_back({position, piece.is_in_tile & outer_index.contains(outer)});
   }
 }
 
-std::vector<FactorReader::Source> FactorReader::sources(Value step) const {
-  const RoleIndex& depths = block_.depths;
-  const Value first = block_.first_depth + step * block_.tiling.tile.depth;
+std::vector<OperandLoader::Source> OperandLoader::sources(Value step) const {
+  const RoleIndex& k_indices = block_.k_indices;
+  const Value first = block_.first_k + step * block_.tiling.tile.k;
   const Value exists = step < block_.steps;
-  const Position shared = depths.travel_separates() ? depths.travel(code_, first) : Position();
+  const Position shared =
+      k_indices.travel_separates() ? k_indices.travel(code_, first) : Position();
   std::vector<Source> result;
   for (size_t i = 0; i < pieces_.size(); ++i) {
-    const Value depth = first + pieces_[i].depth;
+    const Value k = first + pieces_[i].k;
     result.push_back(
-        {fixed_[i].position + (depths.travel_separates() ? shared : depths.travel(code_, depth)),
-         exists & fixed_[i].guard & depths.contains(depth)});
+        {fixed_[i].position + (k_indices.travel_separates() ? shared : k_indices.travel(code_, k)),
+         exists & fixed_[i].guard & k_indices.contains(k)});
   }
   return result;
 }
 
-ResultWriter::ResultWriter(const Block& block, Lanes lanes, std::optional<Region> partials)
+EpilogueWriter::EpilogueWriter(const Block& block, Lanes lanes, std::optional<Region> partials)
     : block_(block),
-      code_(block.tiling.product.store, lanes),
+      code_(block.tiling.gemm.epilogue, lanes),
       partials_(partials),
       origin_(code_.origin() + block.batches.travel(code_, block.batch)) {}
 
-ResultWriter::Line ResultWriter::row(Value within_tile) const {
+EpilogueWriter::Line EpilogueWriter::row(Value within_tile) const {
   const Value index = block_.first_row + within_tile;
   return {index, block_.rows.contains(index), origin_ + block_.rows.travel(code_, index)};
 }
 
-ResultWriter::Line ResultWriter::column(Value within_tile) const {
+EpilogueWriter::Line EpilogueWriter::column(Value within_tile) const {
   const Value index = block_.first_column + within_tile;
   return {index, block_.columns.contains(index), block_.columns.travel(code_, index)};
 }
 
-StageCode::Fetched ResultWriter::fetch_column(const Line& column) const {
+StageCode::Fetched EpilogueWriter::fetch_column(const Line& column) const {
   const auto is_limited = [&](int loop) { return code_.mapping().limits_move_with(loop); };
-  if (partials_ || std::ranges::any_of(block_.tiling.product.loops_of(Role::column), is_limited))
+  if (partials_ || std::ranges::any_of(block_.tiling.gemm.loops_of(Role::column), is_limited))
     return {};
   return code_.fetch_still(origin_ + column.position, column.exists,
-                           block_.tiling.product.loops_of(Role::row));
+                           block_.tiling.gemm.loops_of(Role::row));
 }
 
-StageCode::Fetched ResultWriter::fetch(const Line& row, const Line& column,
-                                       const StageCode::Fetched& of_column) const {
+StageCode::Fetched EpilogueWriter::fetch(const Line& row, const Line& column,
+                                         const StageCode::Fetched& of_column) const {
   if (partials_) return {};
   const Position position = row.position + column.position;
   return code_.fetch(position, code_.is_inside(position, row.exists & column.exists), of_column);
 }
 
-void ResultWriter::prefetch(const Line& row, const Line& column) const {
+void EpilogueWriter::prefetch(const Line& row, const Line& column) const {
   const Mapping& mapping = code_.mapping();
   const Position position = row.position + column.position;
   for (size_t input = 0; !partials_ && input < mapping.inputs; ++input) {
     const Operand& operand = mapping.operands[input];
-    if (operand.counts || distinct_elements(operand.layout) < operand.shape().elements()) continue;
+    if (operand.is_iota || distinct_elements(operand.layout) < operand.shape().elements()) continue;
     gpu::prefetch({{mapping.first_buffer + static_cast<int>(input)},
                    position.forms[input],
                    size_of(operand.dtype)},
@@ -191,8 +190,8 @@ void ResultWriter::prefetch(const Line& row, const Line& column) const {
   }
 }
 
-LaneValues ResultWriter::write(const Line& row, const Line& column,
-                               const StageCode::Fetched& fetched, const Values& values) const {
+LaneValues EpilogueWriter::write(const Line& row, const Line& column,
+                                 const StageCode::Fetched& fetched, const Values& values) const {
   const Value guard = row.exists & column.exists;
   if (!partials_) {
     const Position position = row.position + column.position;
@@ -201,7 +200,7 @@ LaneValues ResultWriter::write(const Line& row, const Line& column,
   const Value matrix = block_.split * block_.batches.size() + block_.batch;
   store_elements(*partials_,
                  (matrix * block_.rows.size() + row.index) * block_.columns.size() + column.index,
-                 compute_type(block_.tiling.product.dtype), values, guard);
+                 compute_type(block_.tiling.gemm.dtype), values, guard);
   return {};
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the tiled product kernels share: which block does what, and how it finds its elements.
+// What the tiled GEMM kernels share: which block does what, and how it finds its elements.
 
 #include <optional>
 
@@ -9,34 +9,34 @@
 
 namespace ferry::core::gpu {
 
-/// What a block computes, and how much of the depth it takes in at a time.
+/// What a block computes, and how much of K it takes in at a time.
 struct Tile {
-  int rows, columns, depth;
+  int rows, columns, k;
 };
 
-/// A product cut into tiles, and along its depth into `splits` parts that are summed afterwards.
+/// A GEMM cut into tiles. With split-K, K is also cut into parts that are summed afterwards.
 struct Tiling {
-  Tiling(const Product& product, Tile tile, int64_t wanted_splits);
+  Tiling(const Gemm& gemm, Tile tile, int64_t wanted_split_k);
 
-  int64_t tiles() const { return product.size(Role::batch) * row_tiles * column_tiles * splits; }
+  int64_t tiles() const { return gemm.size(Role::batch) * row_tiles * column_tiles * split_k; }
   /// A number of blocks that keeps each to one column of tiles: up to `most`, if there is one.
   int64_t blocks_in_columns(int64_t most) const;
   /// The lanes in which a thread should write results.
   Lanes result_lanes(int most) const;
 
-  const Product& product;
+  const Gemm& gemm;
   Tile tile;
   int64_t row_tiles, column_tiles;
-  int64_t steps_per_split, splits;
+  int64_t steps_per_split, split_k;
 };
 
-/// How a factor lies in memory, and so how it is best read.
-struct FactorOrder {
-  /// `role` is the factor's own: row for the left one, column for the right.
-  FactorOrder(const Product& product, Role role, int most_lanes);
+/// How an operand lies in memory, and so how it is best read.
+struct OperandOrder {
+  /// `role` is the operand's own: row for the left one, column for the right.
+  OperandOrder(const Gemm& gemm, Role role, int most_lanes);
 
   const Mapping& mapping;
-  bool along_depth;
+  bool is_k_major;
   Lanes lanes;
 };
 
@@ -48,18 +48,18 @@ struct Grid {
   int64_t blocks;
   SideReducer* side;  ///< Null if there is none to gather.
   int64_t first_side_row = 0;
-  std::optional<Region> partials;  ///< Where the results go if the depth is split.
+  std::optional<Region> partials;  ///< Where the results go if K is split.
 };
 
 /// Adds the kernel that `body` prints, and the one that sums the splits if there are several.
 void add_tiled_kernels(Assembly& assembly, const Tiling& tiling, Grid grid, const char* name,
                        int threads, const std::function<void(const Grid&)>& body);
 
-/// One of a product's roles inside a kernel: a single index over its loops.
+/// One of a GEMM's roles inside a kernel: a single index over its loops.
 class RoleIndex {
  public:
   /// Indices are asked for in whole tiles, `tiles` of them by each block.
-  RoleIndex(const Product& product, Role role, int64_t tile, int64_t tiles = 1);
+  RoleIndex(const Gemm& gemm, Role role, int64_t tile, int64_t tiles = 1);
 
   Value size() const { return size_; }
   Value contains(Value index) const { return can_overrun_ ? index < size_ : Value(true); }
@@ -72,7 +72,7 @@ class RoleIndex {
   }
 
  private:
-  const Product& product_;
+  const Gemm& gemm_;
   std::vector<int> loops_;
   Values loop_sizes_;
   Value size_;
@@ -84,17 +84,17 @@ struct Block {
   Block(const Tiling& tiling, Value number);
 
   const Tiling& tiling;
-  RoleIndex batches, rows, columns, depths;
+  RoleIndex batches, rows, columns, k_indices;
   Value batch, first_row, first_column, split;
-  Value first_depth, steps;
+  Value first_k, steps;
 };
 
-/// Finds the elements of one factor that a thread brings into the block's tile. The tile is taken
+/// Finds the elements of one operand that a thread brings into the block's tile. The tile is taken
 /// as lines that run along memory, and neighbouring threads take neighbouring pieces of a line.
-class FactorReader {
+class OperandLoader {
  public:
   struct Piece {
-    Value outer, depth;  ///< Of its first element within the tile. `outer` is a row or a column.
+    Value outer, k;  ///< Of its first element within the tile. `outer` is a row or a column.
     Value is_in_tile;
     /// If it is at the same place in its line as the first piece: how many lines on. Else -1.
     int lines_from_first;
@@ -104,9 +104,9 @@ class FactorReader {
     Value guard;
   };
 
-  FactorReader(const Block& block, Role role, int threads, int most_lanes);
+  OperandLoader(const Block& block, Role role, int threads, int most_lanes);
 
-  bool runs_along_depth() const { return order_.along_depth; }
+  bool is_k_major() const { return order_.is_k_major; }
   int width() const { return order_.lanes.width; }
 
   const StageCode& code() const { return code_; }
@@ -117,16 +117,16 @@ class FactorReader {
 
  private:
   const Block& block_;
-  FactorOrder order_;
+  OperandOrder order_;
   StageCode code_;
   std::vector<Piece> pieces_;
   std::vector<Source> fixed_;  ///< The part of each piece's source that is the same in every step.
 };
 
-/// Sends a block's results through the store stage, or to the partial sums.
-class ResultWriter {
+/// Sends a block's results through the epilogue, or to the partial sums.
+class EpilogueWriter {
  public:
-  ResultWriter(const Block& block, Lanes lanes, std::optional<Region> partials);
+  EpilogueWriter(const Block& block, Lanes lanes, std::optional<Region> partials);
 
   /// A row or column of the tile. Each is worked out once, however many results it has.
   struct Line {
@@ -136,9 +136,9 @@ class ResultWriter {
   Line row(Value within_tile) const;
   Line column(Value within_tile) const;
 
-  /// For a store stage whose limits do not move with the columns.
+  /// For an epilogue whose limits do not move with the columns.
   Value is_written(const Line& row) const { return code_.is_inside(row.position, row.exists); }
-  /// Reads the store stage's inputs that are the same all the way down a column.
+  /// Reads the epilogue's inputs that are the same all the way down a column.
   StageCode::Fetched fetch_column(const Line& column) const;
   /// Reads the others.
   StageCode::Fetched fetch(const Line& row, const Line& column,

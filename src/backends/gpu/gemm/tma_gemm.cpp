@@ -20,31 +20,29 @@ constexpr int warps_in_group = warpgroup_threads / warp_threads;
 /// multiply.
 constexpr std::pair<int, int> registers[] = {{}, {}, {40, 232}, {32, 160}};
 
-WarpShares shares_of(const HopperShape& shape) {
+WarpShares shares_of(const TmaShape& shape) {
   return {shape.tile.rows / shape.down / warpgroup_rows, warpgroup_rows, shape.tile.columns,
           shape.down * shape.teams * warps_in_group, 1};
 }
 
-int extra_lines(const HopperPlan& plan) {
+int extra_lines(const TmaPlan& plan) {
   return plan.taps ? static_cast<int>(plan.taps->reach()) : 0;
 }
 
-/// The tiles of the two factors in shared memory. Each step has a slot in a ring of signals, but a
+/// The tiles of the two operands in shared memory. Each step has a slot in a ring of signals, but a
 /// left tile may last for several steps, and the right ones for good.
 struct Rings {
-  Rings(const HopperPlan& plan, const GpuTraits& traits)
-      : left_bytes(static_cast<int>(
-            round_up(2 * (plan.shape.tile.rows + extra_lines(plan)) * plan.shape.tile.depth,
-                     swizzle_period))),
-        right_bytes(2 * plan.shape.tile.columns * plan.shape.tile.depth),
+  Rings(const TmaPlan& plan, const GpuTarget& target)
+      : left_bytes(static_cast<int>(round_up(
+            2 * (plan.shape.tile.rows + extra_lines(plan)) * plan.shape.tile.k, swizzle_period))),
+        right_bytes(2 * plan.shape.tile.columns * plan.shape.tile.k),
         steps_per_left(plan.taps ? static_cast<int>(plan.taps->count) : 1) {
     const int64_t room =
-        traits.shared_bytes - TensorResults::staging_bytes(shares_of(plan.shape)) - signal_bytes;
+        target.shared_bytes - MmaEpilogue::staging_bytes(shares_of(plan.shape)) - signal_bytes;
     for (slots = most_slots; slots > 0; --slots) {
       // When a slot is free again, so must be the left tile that its step will replace.
       lefts = static_cast<int>(ceil_div(slots - 1, steps_per_left)) + 1;
-      rights = plan.keeps_columns ? ceil_div(plan.product.size(Role::depth), plan.shape.tile.depth)
-                                  : slots;
+      rights = plan.keeps_columns ? ceil_div(plan.gemm.size(Role::k), plan.shape.tile.k) : slots;
       if (bytes() <= room) break;
     }
   }
@@ -58,23 +56,23 @@ struct Rings {
 
 class HopperKernel {
  public:
-  HopperKernel(const HopperPlan& plan, const Tiling& tiling, const Grid& grid)
+  HopperKernel(const TmaPlan& plan, const Tiling& tiling, const Grid& grid)
       : plan_(plan),
         tiling_(tiling),
         shape_(plan.shape),
         grid_(grid),
-        left_(*MappedFactor::of(plan.product, Role::row, shape_.tile, extra_lines(plan))),
-        right_(*MappedFactor::of(plan.product, Role::column, shape_.tile)),
+        left_(*TmaOperand::of(plan.gemm, Role::row, shape_.tile, extra_lines(plan))),
+        right_(*TmaOperand::of(plan.gemm, Role::column, shape_.tile)),
         shares_(shares_of(shape_)),
-        rings_(plan, Kernel::current().traits()),
+        rings_(plan, Kernel::current().target()),
         slots_(static_cast<int>(std::min<int64_t>(
             rings_.slots, ceil_div(tiling.tiles(), grid.blocks) * tiling.steps_per_split))),
         lefts_(std::min(rings_.lefts, slots_)),
         memory_(Kernel::current().allocate_shared(std::max<int64_t>(
             lefts_ * rings_.left_bytes +
                 (plan.keeps_columns ? rings_.rights : slots_) * rings_.right_bytes,
-            TensorResults::finishing_bytes(tiling, grid, shares_)))),
-        staging_(Kernel::current().allocate_shared(TensorResults::staging_bytes(shares_))),
+            MmaEpilogue::finishing_bytes(tiling, grid, shares_)))),
+        staging_(Kernel::current().allocate_shared(MmaEpilogue::staging_bytes(shares_))),
         filled_(slots_, 1),
         emptied_(slots_, shape_.down * warps_in_group),
         turns_(shape_.teams, shape_.down * warps_in_group) {}
@@ -106,11 +104,11 @@ class HopperKernel {
   }
 
   /// Shared taps come one after the other, for the same channels.
-  Value depth_of(Value step_in_tile) const {
-    if (!plan_.taps) return step_in_tile * size(shape_.tile.depth);
+  Value k_of(Value step_in_tile) const {
+    if (!plan_.taps) return step_in_tile * size(shape_.tile.k);
     const SharedTaps& taps = *plan_.taps;
-    const Values place = unravel(step_in_tile, {1, taps.channels / shape_.tile.depth, taps.count});
-    return (place[0] * taps.count + place[2]) * size(taps.channels) + place[1] * shape_.tile.depth;
+    const Values place = unravel(step_in_tile, {1, taps.channels / shape_.tile.k, taps.count});
+    return (place[0] * taps.count + place[2]) * size(taps.channels) + place[1] * shape_.tile.k;
   }
 
   /// How many lines into the left tile the step's rows begin.
@@ -126,14 +124,14 @@ class HopperKernel {
       const std::function<void(const Block&, Value ordinal, Value first, Value end)>& body) const {
     const Variable done(0);
     const Variable ordinal(0);
-    const int64_t last_steps = ceil_div(tiling_.product.size(Role::depth), shape_.tile.depth) -
-                               (tiling_.splits - 1) * tiling_.steps_per_split;
+    const int64_t last_steps = ceil_div(tiling_.gemm.size(Role::k), shape_.tile.k) -
+                               (tiling_.split_k - 1) * tiling_.steps_per_split;
     loop(block_index(), size(tiling_.tiles()), size(grid_.blocks), [&](Value number) {
       const Block block(tiling_, number);
       const Value first = done.get();
       const Value end =
           first +
-          convert(select(block.split == tiling_.splits - 1, last_steps, block.steps), Type::i32);
+          convert(select(block.split == tiling_.split_k - 1, last_steps, block.steps), Type::i32);
       body(block, ordinal.get(), first, end);
       done.set(end);
       ordinal.set(ordinal.get() + 1);
@@ -146,18 +144,17 @@ class HopperKernel {
     for_each_tile([&](const Block& block, Value ordinal, Value first, Value end) {
       loop(first, end, 1, [&](Value step) {
         const Value slot = step % slots_;
-        const Value depth = block.first_depth + depth_of(step - first);
+        const Value k = block.first_k + k_of(step - first);
         const Value needs_left = step % rings_.steps_per_left == 0;
         const Value needs_right = plan_.keeps_columns ? ordinal == 0 : Value(true);
         emptied_.wait(slot, step / slots_ - 1);
         when(is_elected(), [&] {
           filled_.announce_bytes(slot, select(needs_left, left_.tile_bytes(), 0) +
                                            select(needs_right, right_.tile_bytes(), 0));
-          when(needs_left, [&] {
-            left_.copy(block, depth, left_map, left_place(step), filled_.place_of(slot));
-          });
+          when(needs_left,
+               [&] { left_.copy(block, k, left_map, left_place(step), filled_.place_of(slot)); });
           when(needs_right, [&] {
-            right_.copy(block, depth, right_map, right_place(step, first), filled_.place_of(slot));
+            right_.copy(block, k, right_map, right_place(step, first), filled_.place_of(slot));
           });
         });
       });
@@ -167,8 +164,8 @@ class HopperKernel {
   void multiply_tiles(Value warp) const {
     const Value team = warp / warps_in_group / shape_.down;
     const Value first_row = warp / warps_in_group % shape_.down * (shape_.tile.rows / shape_.down);
-    const TensorResults results(tiling_, grid_, shares_,
-                                {warp, first_row + warp % warps_in_group * 16, 0, warp}, staging_);
+    const MmaEpilogue results(tiling_, grid_, shares_,
+                              {warp, first_row + warp % warps_in_group * 16, 0, warp}, staging_);
     const Value leads_warp = thread_index() % warp_threads == 0;
     for_each_tile([&](const Block& block, Value ordinal, Value first, Value end) {
       when(shape_.teams == 1 ? Value(true) : ordinal % shape_.teams == team, [&] {
@@ -199,22 +196,22 @@ class HopperKernel {
     const Values all = sums.registers();
     const int per_strip = shares_.columns / 2;
     begin_warpgroup_products();
-    for (int slab = 0; slab < 2 * shape_.tile.depth / slab_bytes; ++slab) {
+    for (int slab = 0; slab < 2 * shape_.tile.k / slab_bytes; ++slab) {
       for (int strip = 0; strip < shares_.strips; ++strip) {
         const auto own = all.begin() + strip * per_strip;
         multiply_in_warpgroup(Values(own, own + per_strip),
                               left_.matrix(left, slab, first_line, strip * warpgroup_rows),
-                              right_.matrix(right, slab, 0, 0), tiling_.product.dtype);
+                              right_.matrix(right, slab, 0, 0), tiling_.gemm.dtype);
       }
     }
     commit_warpgroup_products();
   }
 
-  const HopperPlan& plan_;
+  const TmaPlan& plan_;
   const Tiling& tiling_;
-  const HopperShape& shape_;
+  const TmaShape& shape_;
   const Grid& grid_;
-  MappedFactor left_, right_;
+  TmaOperand left_, right_;
   WarpShares shares_;
   Rings rings_;
   int slots_, lefts_;
@@ -224,42 +221,42 @@ class HopperKernel {
 
 }  // namespace
 
-std::optional<HopperPlan> HopperPlan::of(const Product& product, const HopperShape& shape,
-                                         bool shares_taps, const GpuTraits& traits) {
-  HopperPlan plan{product, shape};
+std::optional<TmaPlan> TmaPlan::of(const Gemm& gemm, const TmaShape& shape, bool shares_taps,
+                                   const GpuTarget& target) {
+  TmaPlan plan{gemm, shape};
   if (shares_taps) {
-    plan.taps = SharedTaps::of(product, shape.tile.depth);
+    plan.taps = SharedTaps::of(gemm, shape.tile.k);
     if (!plan.taps) return {};
-    plan.product = plan.taps->with_margins(product);
+    plan.gemm = plan.taps->with_margins(gemm);
   }
-  if (!MappedFactor::of(plan.product, Role::row, shape.tile, extra_lines(plan)) ||
-      !MappedFactor::of(plan.product, Role::column, shape.tile)) {
+  if (!TmaOperand::of(plan.gemm, Role::row, shape.tile, extra_lines(plan)) ||
+      !TmaOperand::of(plan.gemm, Role::column, shape.tile)) {
     return {};
   }
-  const Tiling tiling(plan.product, shape.tile, 1);
-  plan.keeps_columns = product.size(Role::batch) == 1 &&
-                       tiling.tiles() >= 2 * traits.multiprocessors &&
-                       8 * tiling.column_tiles <= std::max(8, traits.multiprocessors);
+  const Tiling tiling(plan.gemm, shape.tile, 1);
+  plan.keeps_columns = gemm.size(Role::batch) == 1 &&
+                       tiling.tiles() >= 2 * target.multiprocessors &&
+                       8 * tiling.column_tiles <= std::max(8, target.multiprocessors);
   // Memory is kept busy only with this much on its way.
-  const Rings rings(plan, traits);
+  const Rings rings(plan, target);
   if (rings.slots < 3 || rings.lefts < 3 || rings.lefts * rings.left_bytes < 48 << 10)
     plan.keeps_columns = false;
-  if (Rings(plan, traits).slots < 3) return {};
+  if (Rings(plan, target).slots < 3) return {};
   return plan;
 }
 
-void add_hopper_tiles(Assembly& assembly, const Product& product, const HopperShape& shape,
-                      bool shares_taps, int64_t splits, SideReducer* side) {
+void add_tma_gemm(Assembly& assembly, const Gemm& gemm, const TmaShape& shape, bool shares_taps,
+                  int64_t split_k, SideReducer* side) {
   // It may have been another phase of the same data gradient that was asked about.
-  std::optional<HopperPlan> plan = HopperPlan::of(product, shape, shares_taps, assembly.traits());
-  if (!plan) plan = HopperPlan::of(product, shape, false, assembly.traits());
+  std::optional<TmaPlan> plan = TmaPlan::of(gemm, shape, shares_taps, assembly.target());
+  if (!plan) plan = TmaPlan::of(gemm, shape, false, assembly.target());
   if (!plan) throw DeviceError("it needs factors that the copy engine can read");
-  const Tiling tiling(plan->product, shape.tile, splits);
-  if (tiling.splits > 1) plan->keeps_columns = false;
-  const int64_t most = assembly.traits().multiprocessors;
+  const Tiling tiling(plan->gemm, shape.tile, split_k);
+  if (tiling.split_k > 1) plan->keeps_columns = false;
+  const int64_t most = assembly.target().multiprocessors;
   const int64_t blocks = side != nullptr || plan->keeps_columns ? tiling.blocks_in_columns(most)
                                                                 : std::min(tiling.tiles(), most);
-  add_tiled_kernels(assembly, tiling, Grid(tiling, blocks, side), "hopper_tiles",
+  add_tiled_kernels(assembly, tiling, Grid(tiling, blocks, side), "tma_gemm",
                     (shape.down * shape.teams + 1) * warpgroup_threads,
                     [&](const Grid& grid) { HopperKernel(*plan, tiling, grid).print(); });
 }

@@ -9,7 +9,7 @@
 namespace ferry::core::gpu {
 namespace {
 
-// The copy engine's limits, as cuTensorMapEncodeTiled and cuTensorMapEncodeIm2col state them.
+// TMA's limits, as cuTensorMapEncodeTiled and cuTensorMapEncodeIm2col state them.
 constexpr int64_t alignment = 16;
 constexpr size_t most_axes = 5;
 constexpr int64_t most_window_spacing = 8;
@@ -31,47 +31,45 @@ bool is_aligned(const TensorMap& map) {
 
 }  // namespace
 
-MappedFactor::MappedFactor(const Product& product, Role role, const Tile& tile)
-    : mapping_(role == Role::row ? &product.left : &product.right),
+TmaOperand::TmaOperand(const Gemm& gemm, Role role, const Tile& tile)
+    : mapping_(role == Role::row ? &gemm.left : &gemm.right),
       coordinates_(mapping_->coordinates),
       role_(role) {
   for (Coordinate& coordinate : coordinates_) coordinate.steps.clear();
-  for (size_t loop = 0; loop < product.unjoined_loops.size(); ++loop) {
-    const auto [its_role, size] = product.unjoined_loops[loop];
-    if (size == 1 || (its_role != role && its_role != Role::depth && its_role != Role::batch))
-      continue;
+  for (size_t loop = 0; loop < gemm.unjoined_loops.size(); ++loop) {
+    const auto [its_role, size] = gemm.unjoined_loops[loop];
+    if (size == 1 || (its_role != role && its_role != Role::k && its_role != Role::batch)) continue;
     loops_.push_back({its_role, size});
     for (size_t axis = 0; axis < coordinates_.size(); ++axis) {
       coordinates_[axis].steps.push_back(mapping_->coordinates[axis].steps[loop]);
     }
   }
   strides_ = loop_strides(coordinates_, mapping_->operands[0].layout);
-  const bool along_depth = FactorOrder(product, role, 1).along_depth;
+  const bool is_k_major = OperandOrder(gemm, role, 1).is_k_major;
   const int outers = role == Role::row ? tile.rows : tile.columns;
-  along_ = along_depth ? Role::depth : role;
-  across_ = along_depth ? role : Role::depth;
-  lines_ = along_depth ? outers : tile.depth;
-  line_elements_ = along_depth ? tile.depth : std::gcd(outers, longest_line);
-  panels_ = along_depth ? 1 : outers / line_elements_;
+  along_ = is_k_major ? Role::k : role;
+  across_ = is_k_major ? role : Role::k;
+  lines_ = is_k_major ? outers : tile.k;
+  line_elements_ = is_k_major ? tile.k : std::gcd(outers, longest_line);
+  panels_ = is_k_major ? 1 : outers / line_elements_;
 }
 
-std::optional<MappedFactor> MappedFactor::of(const Product& product, Role role, const Tile& tile,
-                                             int extra_lines) {
-  const Mapping& mapping = role == Role::row ? product.left : product.right;
-  if (size_of(product.dtype) != element_bytes || !mapping.is_plain()) return {};
-  for (const auto attempt : {&MappedFactor::map_loops, &MappedFactor::map_windows}) {
-    MappedFactor factor(product, role, tile);
+std::optional<TmaOperand> TmaOperand::of(const Gemm& gemm, Role role, const Tile& tile,
+                                         int extra_lines) {
+  const Mapping& mapping = role == Role::row ? gemm.left : gemm.right;
+  if (size_of(gemm.dtype) != element_bytes || !mapping.is_plain()) return {};
+  for (const auto attempt : {&TmaOperand::map_loops, &TmaOperand::map_windows}) {
+    TmaOperand factor(gemm, role, tile);
     factor.lines_ += extra_lines;
     factor.shares_taps_ = extra_lines > 0;
-    if (factor.shares_taps_ &&
-        (attempt == &MappedFactor::map_loops || factor.along_ != Role::depth))
+    if (factor.shares_taps_ && (attempt == &TmaOperand::map_loops || factor.along_ != Role::k))
       continue;
     if ((factor.*attempt)() && is_aligned(factor.map_)) return factor;
   }
   return {};
 }
 
-bool MappedFactor::map_loops() {
+bool TmaOperand::map_loops() {
   if (!mapping_->limits.empty()) return false;
   map_ = {mapping_->first_buffer, mapping_->forms[0].start * element_bytes};
   for (const Role role : {along_, across_, Role::batch}) {
@@ -96,10 +94,10 @@ bool MappedFactor::map_loops() {
   return map_.sizes.size() <= most_axes;
 }
 
-bool MappedFactor::map_windows() {
+bool TmaOperand::map_windows() {
   const Layout& layout = mapping_->operands[0].layout;
   if (lines_ > most_pixels || layout.rank() < 3 || layout.rank() > most_axes) return false;
-  // The engine counts pixels in the order of the axes, and a line has to stay among the channels.
+  // TMA counts pixels in the order of the axes, and a line has to stay among the channels.
   int last_axis = -1;
   int64_t length = 1, channels = 0;
   for (size_t loop = 0; loop < loops_.size(); ++loop) {
@@ -136,7 +134,7 @@ bool MappedFactor::map_windows() {
 }
 
 /// Parts the last corner into the window's place and the tap, which cannot be negative.
-bool MappedFactor::map_window_axis(int axis) {
+bool TmaOperand::map_window_axis(int axis) {
   Position& window = corner_.back();
   Position& tap = taps_.emplace_back(Position{0, std::vector<int64_t>(loops_.size())});
   int64_t spacing = 1, travel = 0, reach = 0;
@@ -162,8 +160,8 @@ bool MappedFactor::map_window_axis(int axis) {
          std::max(std::abs(map_.lower.back()), std::abs(map_.upper.back())) < range / 2;
 }
 
-void MappedFactor::copy(const Block& block, Value depth, int map, const Place& to,
-                        const Place& signal) const {
+void TmaOperand::copy(const Block& block, Value k, int map, const Place& to,
+                      const Place& signal) const {
   const RoleIndex& outers = role_ == Role::row ? block.rows : block.columns;
   for (int panel = 0; panel < panels_; ++panel) {
     Value outer =
@@ -172,7 +170,7 @@ void MappedFactor::copy(const Block& block, Value depth, int map, const Place& t
     if (panel > 0) outer = select(outers.contains(outer), outer, 0);
     Values indices(loops_.size());
     for (const auto& [role, index] :
-         {std::pair{role_, outer}, {Role::depth, depth}, {Role::batch, block.batch}}) {
+         {std::pair{role_, outer}, {Role::k, k}, {Role::batch, block.batch}}) {
       std::vector<size_t> numbers;
       Values loop_sizes;
       for (size_t loop = 0; loop < loops_.size(); ++loop) {
@@ -197,18 +195,18 @@ void MappedFactor::copy(const Block& block, Value depth, int map, const Place& t
   }
 }
 
-SharedMatrix MappedFactor::matrix(const Place& start, int slab, Value first, int further) const {
-  const bool along_depth = along_ == Role::depth;
-  const int to_slab = slab * (along_depth ? slab_bytes : slab_bytes / element_bytes * line_bytes());
+SharedMatrix TmaOperand::matrix(const Place& start, int slab, Value first, int further) const {
+  const bool is_k_major = along_ == Role::k;
+  const int to_slab = slab * (is_k_major ? slab_bytes : slab_bytes / element_bytes * line_bytes());
   const auto bytes_to = [&](Value outer) {
-    return along_depth ? outer * line_bytes() : outer / line_elements_ * panel_bytes();
+    return is_k_major ? outer * line_bytes() : outer / line_elements_ * panel_bytes();
   };
   return {{{start.region.buffer, start.region.start + to_slab + bytes_to(further).integer},
            start.index * start.scale + bytes_to(first),
            1},
           line_bytes(),
           panel_bytes(),
-          along_depth};
+          is_k_major};
 }
 
 }  // namespace ferry::core::gpu

@@ -5,26 +5,26 @@
 
 namespace ferry::core::gpu {
 
-/// One factor as Hopper's copy engine brings it in: in the layout of a SwizzledFactor, with no
+/// One operand as Hopper's TMA brings it in: in the layout of a SwizzledOperand, with no
 /// thread working out an address.
 ///
 /// A tile is made of lines, which run along the loop that is contiguous in memory. Either every
-/// loop is an axis of the map, or the factor is a convolution's image, and its lines are the
+/// loop is an axis of the map, or the operand is a convolution's image, and its lines are the
 /// pixels.
-class MappedFactor {
+class TmaOperand {
  public:
-  /// Nothing if the engine cannot: it computes nothing, and wants lines that start at a multiple
+  /// Nothing if TMA cannot: it computes nothing, and wants lines that start at a multiple
   /// of 16 bytes and lie evenly throughout a tile.
   /// With `extra_lines`, it is an image whose tiles hold that many pixels more and serve all the
   /// taps along its last axis.
-  static std::optional<MappedFactor> of(const Product& product, Role role, const Tile& tile,
-                                        int extra_lines = 0);
+  static std::optional<TmaOperand> of(const Gemm& gemm, Role role, const Tile& tile,
+                                      int extra_lines = 0);
 
   const TensorMap& map() const { return map_; }
   int tile_bytes() const { return panels_ * panel_bytes(); }
 
-  /// Starts the copies of the block's tile at one depth. `map` is the kernel's number for the map.
-  void copy(const Block& block, Value depth, int map, const Place& to, const Place& signal) const;
+  /// Starts the copies of the block's tile at one K. `map` is the kernel's number for the map.
+  void copy(const Block& block, Value k, int map, const Place& to, const Place& signal) const;
   /// One slab of the tile at `start`, from row or column `first` + `further` on.
   SharedMatrix matrix(const Place& start, int slab, Value first, int further) const;
 
@@ -32,7 +32,7 @@ class MappedFactor {
   /// A position along one of the map's axes: start + sum(steps[i] * the index of loops_[i]).
   using Position = Affine;
 
-  MappedFactor(const Product& product, Role role, const Tile& tile);
+  TmaOperand(const Gemm& gemm, Role role, const Tile& tile);
 
   int line_bytes() const { return 2 * line_elements_; }
   int panel_bytes() const { return lines_ * line_bytes(); }
@@ -41,7 +41,8 @@ class MappedFactor {
   bool map_window_axis(int axis);
 
   const Mapping* mapping_;
-  /// Those of the factor that are longer than one, with its coordinates and its strides along them.
+  /// Those of the operand that are longer than one, with its coordinates and its strides along
+  /// them.
   std::vector<Loop> loops_;
   std::vector<Coordinate> coordinates_;
   std::vector<int64_t> strides_;

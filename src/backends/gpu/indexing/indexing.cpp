@@ -8,7 +8,7 @@
 namespace ferry::core::gpu {
 namespace {
 
-/// The stages of a LineWork, as one thread sees them: along its own line.
+/// The stages of a Indexing, as one thread sees them: along its own line.
 class Line {
  public:
   /// `item` counts over [outer, `count`, inner].
@@ -128,28 +128,28 @@ void add_sort(Assembly& assembly, const std::vector<Mapping>& stages, const Shap
 
 }  // namespace
 
-void add_line_work(Assembly& assembly, const Problem& problem) {
-  const auto& work = std::get<LineWork>(problem.anchor);
-  const Shape& shape = problem.loads[0].shape;
-  const Type type = type_for(problem.loads[0].expr.dtype());
+void add_indexing(Assembly& assembly, const Problem& problem) {
+  const auto& work = std::get<Indexing>(problem.root);
+  const Shape& shape = problem.prologues[0].shape;
+  const Type type = type_for(problem.prologues[0].expr.dtype());
   std::vector<Mapping> stages;
-  for (size_t stage = 0; stage < problem.loads.size(); ++stage)
-    stages.push_back(load_mapping(problem, stage));
-  stages.push_back(store_mapping(problem));
+  for (size_t stage = 0; stage < problem.prologues.size(); ++stage)
+    stages.push_back(prologue_mapping(problem, stage));
+  stages.push_back(epilogue_mapping(problem));
   const auto add = [&](const char* name, int64_t count,
                        const std::function<void(const Line&)>& body) {
     assembly.add_kernel_over(name, shape[0] * count * shape[2],
                              [&](Value item) { body(Line(stages, shape, count, item)); });
   };
   switch (work.kind) {
-    case LineWork::Kind::gather: return add("gather", work.length, gather);
-    case LineWork::Kind::segments:
+    case Indexing::Kind::gather: return add("gather", work.length, gather);
+    case Indexing::Kind::segments:
       return add("segments", work.length, [&](const Line& line) {
         reduce_segment(line, Accumulator({{work.reducer, type}}, 1, Type::i32), shape[1]);
       });
-    case LineWork::Kind::running_sum:
+    case Indexing::Kind::scan:
       return add("running_sum", 1, [&](const Line& line) { sum_up(line, type); });
-    case LineWork::Kind::argsort: return add_sort(assembly, stages, shape, work.descending);
+    case Indexing::Kind::argsort: return add_sort(assembly, stages, shape, work.descending);
   }
 }
 

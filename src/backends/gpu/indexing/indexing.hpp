@@ -4,6 +4,6 @@
 
 namespace ferry::core::gpu {
 
-void add_line_work(Assembly& assembly, const Problem& problem);
+void add_indexing(Assembly& assembly, const Problem& problem);
 
 }  // namespace ferry::core::gpu

@@ -37,9 +37,9 @@ void store_values(const Place& place, const Values& values, int bytes, Value gua
 
 }  // namespace
 
-Kernel::Kernel(const GpuTraits& traits, KernelOptions options)
+Kernel::Kernel(const GpuTarget& target, KernelOptions options)
     : outer_(std::exchange(innermost, this)),
-      traits_(traits),
+      target_(target),
       options_(std::move(options)),
       program_{.name = options_.name,
                .block_threads = options_.block_threads,
@@ -51,7 +51,7 @@ Kernel::~Kernel() { innermost = outer_; }
 Kernel& Kernel::current() { return *innermost; }
 
 KernelSource Kernel::source() const {
-  if (traits_.compute_capability == 0) {
+  if (target_.language == KernelLanguage::opencl_c) {
     return {program_.name, print_opencl(program_), program_.block_threads};
   }
   return {program_.name, print_ptx(program_), program_.block_threads, program_.shared_bytes,

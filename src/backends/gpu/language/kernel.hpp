@@ -26,14 +26,14 @@ struct KernelOptions {
 /// The thread's current kernel, for as long as it lives.
 class Kernel {
  public:
-  Kernel(const GpuTraits& traits, KernelOptions options);
+  Kernel(const GpuTarget& target, KernelOptions options);
   ~Kernel();
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
 
   static Kernel& current();
 
-  const GpuTraits& traits() const { return traits_; }
+  const GpuTarget& target() const { return target_; }
   const KernelOptions& options() const { return options_; }
   int64_t shared_bytes() const { return program_.shared_bytes; }
   /// In the language of the device.
@@ -58,7 +58,7 @@ class Kernel {
 
  private:
   Kernel* outer_;
-  const GpuTraits& traits_;
+  const GpuTarget& target_;
   KernelOptions options_;
   Program program_;
   std::vector<int64_t> scalar_arguments_;

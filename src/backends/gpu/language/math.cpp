@@ -71,7 +71,7 @@ Pair exact_sum(Value a, Value b) {
 }
 
 bool has_native_power_of_two(const Value& x) {
-  return x.type == Type::f32 && Kernel::current().traits().compute_capability >= ampere;
+  return x.type == Type::f32 && Kernel::current().target().has_fast_exp2;
 }
 
 Value native_power_of_two(const Value& x, const std::string& modifier) {

@@ -214,16 +214,14 @@ Value from_f16_bits(Value bits) { return compute(Op::from_f16, Type::f32, {bits}
 Value to_f16_bits(Value low, Value high) {
   if (high.is_constant() && std::bit_cast<uint64_t>(high.real) == 0)
     return compute(Op::to_f16, Type::i32, {low});
-  if (Kernel::current().traits().compute_capability >= ampere)
-    return converted_pair("f16", low, high);
+  if (Kernel::current().target().has_packed_conversions) return converted_pair("f16", low, high);
   return to_f16_bits(low) | (to_f16_bits(high) << 16);
 }
 
 Value to_bf16_bits(Value low, Value high) {
   low = convert(low, Type::f32);
   high = convert(high, Type::f32);
-  if (Kernel::current().traits().compute_capability >= ampere)
-    return converted_pair("bf16", low, high);
+  if (Kernel::current().target().has_packed_conversions) return converted_pair("bf16", low, high);
   const auto rounded = [](Value x) {
     const Value bits = bit_cast(x, Type::i32);
     return select(is_nan(x), 0x7fc0, (bits + 0x7fff + ((bits >> 16) & 1)) >> 16);

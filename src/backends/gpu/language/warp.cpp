@@ -7,12 +7,12 @@
 namespace ferry::core::gpu {
 namespace {
 
-bool is_native() { return Kernel::current().traits().compute_capability >= ampere; }
+const GpuTarget& target() { return Kernel::current().target(); }
 
 /// Tensor cores would cut the extra bits off, which shrinks every product a little.
 Value rounded_to_tf32(Value word) {
   const Value x = bit_cast(word, Type::f32);
-  if (!is_native()) return select(is_nan(x), word, (word + 0x1000) & ~0x1fff);
+  if (!target().has_mma) return select(is_nan(x), word, (word + 0x1000) & ~0x1fff);
   const Value rounded = Kernel::current().new_register(Type::i32);
   add_ptx(ampere, "cvt.rna.tf32.f32 $0, $1", {rounded, x});
   return rounded;
@@ -58,11 +58,11 @@ void emulate_multiply(const Variables& sums, const Values& left, const Values& r
 
 }  // namespace
 
-bool are_warps_emulated() { return !is_native(); }
+bool are_warps_emulated() { return !target().has_warp_shuffles; }
 
 Value exchanged(Value value, int bits) {
   Kernel& kernel = Kernel::current();
-  if (is_native()) {
+  if (target().has_warp_shuffles) {
     const Value result = kernel.new_register(value.type);
     add_ptx(ampere, "shfl.sync.bfly.b32 $0, $1, $2, 31, 0xffffffff", {result, value, bits});
     return result;
@@ -76,12 +76,12 @@ Value exchanged(Value value, int bits) {
 }
 
 void warp_barrier() {
-  if (!is_native()) return barrier();
+  if (!target().has_warp_shuffles) return barrier();
   add_ptx(ampere, "bar.warp.sync 0xffffffff");
 }
 
 void copy_async(const Place& to, const Place& from, int bytes, Value guard) {
-  if (!is_native()) return store(to, load(from, Type::i32, bytes / 4, guard));
+  if (!target().has_async_copies) return store(to, load(from, Type::i32, bytes / 4, guard));
   // Only whole 16 bytes may bypass the first-level cache.
   add_ptx(
       ampere,
@@ -90,16 +90,16 @@ void copy_async(const Place& to, const Place& from, int bytes, Value guard) {
 }
 
 void prefetch(const Place& place, Value guard) {
-  if (!is_native()) return;
+  if (!target().has_async_copies) return;
   when(guard, [&] { add_ptx(ampere, "prefetch.global.L2 [$0]", {address_of(place)}); });
 }
 
 void commit_copies() {
-  if (is_native()) add_ptx(ampere, "cp.async.commit_group");
+  if (target().has_async_copies) add_ptx(ampere, "cp.async.commit_group");
 }
 
 void wait_for_copies(int pending) {
-  if (is_native()) add_ptx(ampere, fmt::format("cp.async.wait_group {}", pending));
+  if (target().has_async_copies) add_ptx(ampere, fmt::format("cp.async.wait_group {}", pending));
 }
 
 Values load_matrices(const Region& region, const std::function<Value(Value lane)>& row_start,
@@ -107,7 +107,7 @@ Values load_matrices(const Region& region, const std::function<Value(Value lane)
   const Value lane = thread_index() % warp_threads;
   Values words;
   for (int matrix = 0; matrix < 4; ++matrix) {
-    if (is_native()) {
+    if (target().has_mma) {
       words.push_back(Kernel::current().new_register(Type::i32));
     } else if (transposed) {
       const auto element = [&](int row) {
@@ -120,7 +120,7 @@ Values load_matrices(const Region& region, const std::function<Value(Value lane)
           load({region, row_start(8 * matrix + lane / 4) + lane % 4 * 4, 1}, Type::i32, 1)[0]);
     }
   }
-  if (is_native()) {
+  if (target().has_mma) {
     add_ptx(ampere,
             fmt::format("ldmatrix.sync.aligned.m8n8.x4{}.shared.b16 {}, [$4]",
                         transposed ? ".trans" : "", operands(0, 4)),
@@ -134,7 +134,7 @@ void multiply_in_warp(const Variables& sums, Values left, Values right, DType dt
     for (Value& word : left) word = rounded_to_tf32(word);
     for (Value& word : right) word = rounded_to_tf32(word);
   }
-  if (!is_native()) return emulate_multiply(sums, left, right, dtype);
+  if (!target().has_mma) return emulate_multiply(sums, left, right, dtype);
   const std::string pattern = fmt::format(
       "mma.sync.aligned.m16n8k{0}.row.col.f32.{1}.{1}.f32 {2}, {3}, {4}, {2}", 32 / size_of(dtype),
       ptx_name(dtype), operands(0, 4), operands(4, 4), operands(8, 2));

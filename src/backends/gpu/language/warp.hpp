@@ -20,7 +20,7 @@ void warp_barrier();
 /// The value that the lane whose number differs by `bits` has.
 Value exchanged(Value value, int bits);
 
-/// Starts to bring the 128 bytes around a place into the shared cache, where there is a way to.
+/// Starts to bring the 128 bytes around a place into L2, where there is a way to.
 void prefetch(const Place& place, Value guard);
 
 /// Starts to copy 4, 8 or 16 bytes into shared memory, or zeros if not `guard`.

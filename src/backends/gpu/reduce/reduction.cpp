@@ -37,7 +37,7 @@ Sharing share_out(const Assembly& assembly, int64_t results, int64_t items,
                   bool results_are_adjacent, bool may_split) {
   Sharing sharing{results, items, results_are_adjacent, assembly.block_threads()};
   if (items <= most_unrolled_items) return sharing;
-  const int64_t wanted_threads = assembly.traits().multiprocessors * int64_t{1024};
+  const int64_t wanted_threads = assembly.target().multiprocessors * int64_t{1024};
   // Enough neighbouring threads must read neighbouring memory to fill whole cache lines.
   const int64_t smallest =
       results_are_adjacent ? 1 : std::min<int64_t>(32, power_of_two_above(items));
@@ -101,7 +101,7 @@ class Worker {
     const bool unrolls = items.is_constant() && sharing_.items <= most_unrolled_items;
     const auto in_flight = static_cast<int>(
         unrolls ? sharing_.items
-                : (Kernel::current().traits().is_really_cpu ? 1 : items_in_flight));
+                : (Kernel::current().target().compiles_slowly ? 1 : items_in_flight));
     const Value stride = splits_ * sharing_.team;
     const auto gather_range = [&](Value start, Value end) {
       const Variables total(accumulator.empty());
@@ -172,14 +172,14 @@ class ReducingKernels {
         job_(job),
         lanes_are_kept_(job.lanes.loop == job.kept.back()),
         per_item_(job.parts, job.lanes.width,
-                  product(job.reduced) > INT32_MAX / 2 ? Type::i64 : Type::i32),
+                  gemm(job.reduced) > INT32_MAX / 2 ? Type::i64 : Type::i32),
         per_result_(per_item_.with_lanes(lanes_are_kept_ ? job.lanes.width : 1)) {}
 
   void add() {
     const int width = job_.lanes.width;
-    Sharing sharing = share_out(assembly_, product(job_.kept) / (lanes_are_kept_ ? width : 1),
-                                product(job_.reduced) / (lanes_are_kept_ ? 1 : width),
-                                lanes_are_kept_, job_.may_split);
+    Sharing sharing = share_out(assembly_, gemm(job_.kept) / (lanes_are_kept_ ? width : 1),
+                                gemm(job_.reduced) / (lanes_are_kept_ ? 1 : width), lanes_are_kept_,
+                                job_.may_split);
     sharing.serves_any_count = job_.serves_any_count;
     const Values like = per_result_.empty();
     const int64_t states = sharing.results * sharing.splits;
@@ -209,7 +209,7 @@ class ReducingKernels {
   }
 
  private:
-  int64_t product(const std::vector<int>& loops) const {
+  int64_t gemm(const std::vector<int>& loops) const {
     int64_t result = 1;
     for (const int loop : loops) result *= job_.sizes[loop];
     return result;
@@ -257,12 +257,12 @@ class ReducingKernels {
   }
 
   void write(const Worker& worker, const Values& state) const {
-    const StageCode code(*job_.store, lanes_are_kept_ ? job_.lanes : Lanes());
+    const StageCode code(*job_.epilogue, lanes_are_kept_ ? job_.lanes : Lanes());
     when(worker.leads(), [&] {
       code.write(
           code.at(result_indices(worker)), true,
           per_result_.results(state, size(job_.elements_in_states > 0 ? job_.elements_in_states
-                                                                      : product(job_.reduced))));
+                                                                      : gemm(job_.reduced))));
     });
   }
 
@@ -282,7 +282,7 @@ void add_reducing_kernels(Assembly& assembly, const ReducingJob& job) {
     return static_cast<int64_t>(values) * slot_bytes * assembly.block_threads() / 2;
   };
   while (fitted.lanes.width > 1 &&
-         exchange_bytes() > std::min<int64_t>(assembly.traits().shared_bytes, 32768)) {
+         exchange_bytes() > std::min<int64_t>(assembly.target().shared_bytes, 32768)) {
     fitted.lanes.width /= 2;
   }
   ReducingKernels(assembly, fitted).add();

@@ -1,7 +1,7 @@
 #pragma once
 
 // The one kernel for everything that gathers many values into each result without reusing them:
-// reductions, pools, folds, and products too thin for tiles.
+// reductions, pools, folds, and GEMMs too thin for tiles.
 
 #include "backends/gpu/codegen/assembly.hpp"
 #include "backends/gpu/reduce/accumulator.hpp"
@@ -21,14 +21,14 @@ struct ReducingJob {
   std::vector<Accumulator::Part> parts;
   /// Called inside the kernel, with lanes that may be fewer than were asked for.
   std::function<Reader(Lanes)> make_reader;
-  const Mapping* store;
+  const Mapping* epilogue;
   /// A long reduction with few results may be split over blocks, through the scratch buffer.
   bool may_split = true;
   /// If not zero, the reader gives one list, a state, and a result's states stand for so many
   /// elements.
   int64_t elements_in_states = 0;
   /// The number of items is an argument if it is large, so that one kernel finishes every tiling of
-  /// a product.
+  /// a GEMM.
   bool serves_any_count = false;
 };
 

@@ -31,23 +31,23 @@ class RowKernel {
     indices_[axis] = 0;
   }
 
-  void map(const Mapping& store) const {
-    const StageCode code(store, lanes_of(store));
-    for_each_piece(code, lanes_of(store),
+  void map(const Mapping& epilogue) const {
+    const StageCode code(epilogue, lanes_of(epilogue));
+    for_each_piece(code, lanes_of(epilogue),
                    [&](Value /*index*/, const Position& position, Value guard,
                        const StageCode::Fetched& fetched) {
                      code.write_fetched(position, guard, fetched, {});
                    });
   }
 
-  void reduce(const Reduction& reduction, const Mapping& load, const Mapping& store) const {
+  void reduce(const Reduction& reduction, const Mapping& prologue, const Mapping& epilogue) const {
     std::vector<Accumulator::Part> parts;
     parts.reserve(reduction.reducers.size());
     for (const Reducer reducer : reduction.reducers)
-      parts.push_back({reducer, type_for(load.expr->dtype(static_cast<int>(parts.size())))});
-    const Lanes lanes = lanes_of(load);
+      parts.push_back({reducer, type_for(prologue.expr->dtype(static_cast<int>(parts.size())))});
+    const Lanes lanes = lanes_of(prologue);
     const Accumulator per_lane(parts, lanes.width, Type::i32);
-    const StageCode code(load, lanes);
+    const StageCode code(prologue, lanes);
     const Variables total(per_lane.empty());
     for_each_piece(code, lanes,
                    [&](Value index, const Position& /*position*/, Value guard,
@@ -64,7 +64,7 @@ class RowKernel {
     for (int lane = 1; lane < lanes.width; ++lane)
       state = whole.merged(state, per_lane.lane_of(total.get(), lane));
     for (int bits = 1; bits < team_; bits *= 2) state = whole.merged(state, partners(state, bits));
-    const StageCode writer(store, {});
+    const StageCode writer(epilogue, {});
     when(has_row_ & (member_ == 0), [&] {
       writer.write(writer.at(indices_), true, whole.results(state, size(shape_[axis_])));
     });
@@ -81,7 +81,7 @@ class RowKernel {
     const Value length = size(shape_[axis_]);
     const int stride = team_ * lanes.width;
     const auto together = static_cast<int>(
-        Kernel::current().traits().is_really_cpu
+        Kernel::current().target().compiles_slowly
             ? 1
             : std::min<int64_t>(pieces_in_flight, ceil_div(shape_[axis_], stride)));
     const Position start = code.at(indices_);
@@ -128,14 +128,14 @@ class RowKernel {
 }  // namespace
 
 void add_rows(Assembly& assembly, std::span<const Problem> chain) {
-  const Shape& shape = chain[0].loads[0].shape;
-  const auto axis = static_cast<int>(std::get<Reduction>(chain[0].anchor).axes[0]);
+  const Shape& shape = chain[0].prologues[0].shape;
+  const auto axis = static_cast<int>(std::get<Reduction>(chain[0].root).axes[0]);
   const int threads = std::min(128, assembly.block_threads());
   // A warp needs no barrier to merge its row, so more threads are only for long ones.
   int team = static_cast<int>(std::min<uint64_t>(std::bit_ceil<uint64_t>(ceil_div(shape[axis], 4)),
                                                  shape[axis] > 2048 ? threads : warp_threads));
-  team = std::min(team, assembly.traits().is_really_cpu ? 2 : threads);
-  assembly.add_kernel("rows", ceil_div(shape.elements() / shape[axis], threads / team), threads,
+  team = std::min(team, assembly.target().compiles_slowly ? 2 : threads);
+  assembly.add_kernel("row_wise", ceil_div(shape.elements() / shape[axis], threads / team), threads,
                       [&] {
                         const RowKernel kernel(shape, axis, team);
                         int first_buffer = 0;
@@ -145,11 +145,11 @@ void add_rows(Assembly& assembly, std::span<const Problem> chain) {
                         };
                         for (const Problem& problem : chain) {
                           if (first_buffer > 0) barrier();
-                          if (const auto* reduction = std::get_if<Reduction>(&problem.anchor)) {
-                            kernel.reduce(*reduction, moved(load_mapping(problem, 0)),
-                                          moved(store_mapping(problem)));
+                          if (const auto* reduction = std::get_if<Reduction>(&problem.root)) {
+                            kernel.reduce(*reduction, moved(prologue_mapping(problem, 0)),
+                                          moved(epilogue_mapping(problem)));
                           } else {
-                            kernel.map(moved(store_mapping(problem)));
+                            kernel.map(moved(epilogue_mapping(problem)));
                           }
                           first_buffer += problem.end_of_outputs();
                         }

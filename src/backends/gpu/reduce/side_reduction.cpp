@@ -10,7 +10,7 @@ namespace ferry::core::gpu {
 SideReducer::SideReducer(Assembly& assembly, const Problem& problem)
     : assembly_(assembly),
       problem_(problem),
-      channels_(problem.side->store.shape.elements()),
+      channels_(problem.side->epilogue.shape.elements()),
       states_(assembly.scratch(0)) {
   for (const Reducer reducer : problem.side->reduction.reducers)
     parts_.push_back({reducer, Type::f32});
@@ -35,8 +35,8 @@ void SideReducer::put(Value row, Value channel, const Values& state) const {
 
 void SideReducer::add_last_kernel() {
   const Problem merged = with_merged_axes(SidePass(problem_).problem);
-  Mapping store = store_mapping(merged);
-  store.first_buffer = problem_.end_of_outputs();
+  Mapping epilogue = epilogue_mapping(merged);
+  epilogue.first_buffer = problem_.end_of_outputs();
   const auto read_state = [this](const Values& indices, Value guard) {
     Values state;
     for (int64_t value = 0; value < values_; ++value) {
@@ -51,9 +51,9 @@ void SideReducer::add_last_kernel() {
                         .reduced = {1},
                         .parts = parts_,
                         .make_reader = [&](Lanes) { return read_state; },
-                        .store = &store,
+                        .epilogue = &epilogue,
                         .may_split = false,
-                        .elements_in_states = problem_.store.shape.elements() / channels_,
+                        .elements_in_states = problem_.epilogue.shape.elements() / channels_,
                         .serves_any_count = true});
 }
 
