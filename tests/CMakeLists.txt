@@ -97,3 +97,7 @@ foreach(check exports tree subproject packages)
     ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
   set_tests_properties(install_${check} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
+
+# These watch the clock or the cores, so they run alone. The longest of the others start first.
+set_tests_properties(application selection extensions distributed PROPERTIES RUN_SERIAL ON)
+set_tests_properties(core library onnx PROPERTIES COST 1000)

@@ -1,7 +1,8 @@
 #pragma once
 
-// ZIP archives, stored or deflated, with ZIP64. Debian 12's minizip ignores the 64-bit sizes and
-// offsets in an archive's directory, so the directory is read here, and zlib does the rest.
+// ZIP archives, stored or deflated, with ZIP64. libzip does not say where a member's bytes lie, so
+// it cannot map one, and Debian 12's minizip ignores 64-bit sizes. So the directory is read here,
+// and zlib does the rest.
 
 #include <initializer_list>
 #include <vector>

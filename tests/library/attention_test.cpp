@@ -11,7 +11,7 @@ struct Case {
   const char* name;
   int64_t queries, keys, heads, features;
   DType dtype;
-  bool is_masked;
+  enum { none, random, causal } mask;
 };
 
 /// The formula in f64, and the fused kernels where a device has them.
@@ -39,32 +39,42 @@ class FusedAttention : public ::testing::Test {
     const Tensors found = compiled ? detail::Plans().call(narrow, f) : f(narrow);
     // The weights and the results are each rounded once.
     const double tolerance = dtype == DType::bf16 ? 0x1p-6 : 0x1p-9;
-    for (size_t i = 0; i < wanted.size(); ++i)
+    const auto length = [](T x) { return sqrt(sum(square(x))).item<double>(); };
+    for (size_t i = 0; i < wanted.size(); ++i) {
       EXPECT_TRUE(is_close(found[i], wanted[i], tolerance)) << "result " << i;
+      // That allows much beside small values, as an average over many keys is.
+      EXPECT_LT(length(cpu(found[i]).to(DType::f64) - wanted[i]), tolerance / 2 * length(wanted[i]))
+          << "result " << i;
+    }
   }
 
   std::vector<Device> fusing;
 };
 
 TEST_F(FusedAttention, MatchesItsFormulaForwardAndBackward) {
+  // Emulation is slow to compile, and gets the first three.
   const Case cases[] = {
-      {"masked, across sequences", 19, 21, 2, 8, DType::f16, true},
-      {"as in a ViT", 197, 197, 3, 64, DType::bf16, false},
-      {"wide heads", 70, 33, 1, 128, DType::bf16, true},
-      {"one query", 1, 130, 2, 40, DType::f16, false},
+      {"masked, across sequences", 19, 21, 2, 8, DType::f16, Case::random},
+      {"causal", 37, 37, 1, 16, DType::bf16, Case::causal},
+      {"one query", 1, 130, 2, 40, DType::f16, Case::none},
+      {"as in a ViT", 197, 197, 3, 64, DType::bf16, Case::none},
+      {"wide heads", 70, 33, 1, 128, DType::bf16, Case::random},
+      {"causal, over several blocks", 300, 300, 2, 64, DType::f16, Case::causal},
   };
   for (const Device& device : fusing) {
     for (const Case& test :
-         std::span(cases).first(compiles_slowly(device) ? 1 : std::size(cases))) {
+         std::span(cases).first(compiles_slowly(device) ? 3 : std::size(cases))) {
       const auto sequence = [&](int64_t length) {
         return randn({2, length, test.heads * test.features});
       };
-      // The first query may attend to nothing.
-      const Tensor mask =
-          (rand({2, 1, test.queries, test.keys}) < 0.7) & (unsqueeze(arange(test.queries), 1) > 0);
+      // Under the random mask, the first query may attend to nothing.
+      const Tensor query = unsqueeze(arange(test.queries), 1);
+      const Tensor mask = test.mask == Case::causal
+                              ? arange(test.keys) <= query
+                              : (rand({2, 1, test.queries, test.keys}) < 0.7) & (query > 0);
       const auto f = [&](const Tensors& in) {
         AttentionOptions options{.need_weights = false, .nheads = test.heads};
-        if (test.is_masked) options = {in[4], in[5], false, test.heads};
+        if (test.mask != Case::none) options = {in[4], in[5], false, test.heads};
         const std::vector<Param> qkv = {Internals::derived_param(in[0]),
                                         Internals::derived_param(in[1]),
                                         Internals::derived_param(in[2])};

@@ -127,7 +127,7 @@ class Suite : public ::testing::Test {
 };
 
 TEST_F(Suite, NodeCasesPassOrAreRefused) {
-  EXPECT_GE(passed_among(folders_in(suite() / "node"), Device()), 700);
+  EXPECT_GE(passed_among(folders_in(suite() / "node"), Device()), 785);
 }
 
 TEST_F(Suite, ModelsFromPyTorchAllPass) {
@@ -152,7 +152,11 @@ TEST_P(GpuSuite, PassesWhatTheCpuPasses) {
     const size_t step = compiles_slowly(device) ? 23 : 1;
     std::vector<fs::path> cases;
     for (size_t i = GetParam() * step; i < all.size(); i += parts * step) cases.push_back(all[i]);
-    passed_among(cases, device);
+    // A device without f64 may refuse the cases that need it.
+    const auto passed = passed_among(cases, device);
+    if (has_f64(device)) {
+      EXPECT_EQ(passed, passed_among(cases, Device()));
+    }
   }
 }
 

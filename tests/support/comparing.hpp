@@ -10,13 +10,6 @@ using Tensors = std::vector<Tensor>;
 
 inline Device reference_device() { return Internals::device(core::cpu::reference_backend()); }
 
-/// Is it a processor behind OpenCL, where each kernel takes up to a second to compile?
-inline bool compiles_slowly(const Device& device) {
-  const core::Backend& backend = Internals::backend(device);
-  return !backend.is_host() &&
-         static_cast<const core::GpuBackend&>(backend).target().compiles_slowly;
-}
-
 inline bool has_f64(const Device& device) {
   const core::Backend& backend = Internals::backend(device);
   return backend.is_host() || static_cast<const core::GpuBackend&>(backend).target().has_f64;

@@ -9,10 +9,19 @@
 #include <functional>
 #include <limits>
 
+#include "tensor/data.hpp"
+
 namespace ferry::testing {
 
 constexpr float inf = std::numeric_limits<float>::infinity();
 constexpr float nan = std::numeric_limits<float>::quiet_NaN();
+
+/// Is it a processor behind OpenCL, where each kernel takes up to a second to compile?
+inline bool compiles_slowly(const Device& device) {
+  const core::Backend& backend = Internals::backend(device);
+  return !backend.is_host() &&
+         static_cast<const core::GpuBackend&>(backend).target().compiles_slowly;
+}
 
 /// A device, and a way to run on it.
 struct Target {
@@ -41,7 +50,7 @@ inline void on_every_target(const std::function<void(const Target&)>& test,
                             OpenCl opencl = OpenCl::skip) {
   for (const Device& device : devices()) {
     for (const bool compiled : {false, true}) {
-      if (device.name().starts_with("opencl") && !(opencl == OpenCl::run && compiled)) continue;
+      if (compiles_slowly(device) && !(opencl == OpenCl::run && compiled)) continue;
       SCOPED_TRACE(device.name() + (compiled ? ", compiled" : ", eager"));
       test({device, compiled});
     }

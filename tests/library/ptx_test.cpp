@@ -1,0 +1,32 @@
+// The kernels that only a whole plan or a tensor's operation brings about.
+
+#include <gmock/gmock.h>
+
+#include "support/assembler.hpp"
+#include "support/comparing.hpp"
+
+namespace ferry::testing {
+namespace {
+
+TEST(Ptx, OfATransformersStepAssembles) {
+  if (!core::Assembler::is_installed()) GTEST_SKIP() << "ptxas is not on PATH";
+  static auto& gpu = *new core::Assembler(90);
+  const Device device = Internals::device(gpu);
+  const Chain model = to(Chain{Embedding(20, 16), LayerNorm(16)}, device);
+  const Optimiser optimiser = setup(Adam{}, model);
+  const auto step = compile([&](const Tensor& ids) {
+    const auto loss = [&] {
+      const Tensor x = model(ids).to(DType::bf16);
+      const Tensor y = dot_product_attention(x, x, x, {.need_weights = false, .nheads = 2}).y;
+      return sum(cumsum(f32(y), 1));
+    };
+    update(optimiser, model, with_gradient(loss, model).gradients);
+  });
+  step(reshape(arange(18), {2, 9}).to(device));
+  EXPECT_THAT(gpu.assembled,
+              ::testing::IsSupersetOf({"attention", "attention_query_gradient",
+                                       "attention_key_gradients", "row_wise", "multi_tensor"}));
+}
+
+}  // namespace
+}  // namespace ferry::testing
