@@ -1,6 +1,7 @@
 #include "matmul.hpp"
 
 #include <climits>
+#include <map>
 #include <numeric>
 
 #include "base/format.hpp"
@@ -71,10 +72,10 @@ std::optional<Arrangement> arrangement_of(const std::vector<Operand>& operands) 
   return {};
 }
 
-int data_type(DType dtype) {
-  constexpr int types[] = {CUDA_R_64F, CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF};
-  return types[static_cast<int>(dtype)];
-}
+const std::map<DType, int> data_types = {{DType::f64, CUDA_R_64F},
+                                         {DType::f32, CUDA_R_32F},
+                                         {DType::f16, CUDA_R_16F},
+                                         {DType::bf16, CUDA_R_16BF}};
 
 using Descriptor = std::shared_ptr<void>;
 
@@ -98,7 +99,7 @@ class Multiply final : public Runnable {
                      : dtype_ == DType::f32 && allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                           : CUBLAS_COMPUTE_32F;
     Handle product = nullptr;
-    api_.create_product(&product, math, data_type(compute_type(dtype_)));
+    api_.create_product(&product, math, data_types.at(compute_type(dtype_)));
     product_ = device.own(product, api_.destroy_product);
     set(api_.set_product, product_, CUBLASLT_MATMUL_DESC_TRANSA,
         arrangement.left.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
@@ -143,7 +144,7 @@ class Multiply final : public Runnable {
  private:
   Descriptor describe(const Matrices& matrices) {
     Handle layout = nullptr;
-    api_.create_layout(&layout, data_type(operands_[matrices.buffer].dtype), matrices.rows,
+    api_.create_layout(&layout, data_types.at(operands_[matrices.buffer].dtype), matrices.rows,
                        matrices.columns, matrices.leading);
     Descriptor owner = device_.own(layout, api_.destroy_layout);
     set<int32_t>(api_.set_layout, owner, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, matrices.count);
@@ -191,6 +192,11 @@ Library::Library(const SharedLibrary& loaded)
 Prepared prepare_matmul(const std::function<Library&()>& library, CudaBackend& device,
                         const Problem& problem, const Demands& demands, int rank) {
   const std::vector<Operand> operands = problem.operands();
+  for (const Operand& operand : operands) {
+    if (!data_types.contains(operand.dtype)) {
+      return Refusal{"it has no kernels for " + to_string(operand.dtype)};
+    }
+  }
   const std::optional<Arrangement> arrangement = arrangement_of(operands);
   if (!arrangement) {
     return Refusal{fmt::format(

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <utility>
 
 #include "epilogue.hpp"
@@ -23,11 +24,10 @@ constexpr Algorithm weight_gradient_algorithms[] = {
     {"algo_1", 1},           {"algo_0", 0},   {"algo_3", 3}, {"winograd_nonfused", 5, true},
     {"fft_tiling", 6, true}, {"fft", 2, true}};
 
-int data_type(DType dtype) {
-  constexpr int types[] = {CUDNN_DATA_DOUBLE, CUDNN_DATA_FLOAT, CUDNN_DATA_HALF,
-                           CUDNN_DATA_BFLOAT16};
-  return types[static_cast<int>(dtype)];
-}
+const std::map<DType, int> data_types = {{DType::f64, CUDNN_DATA_DOUBLE},
+                                         {DType::f32, CUDNN_DATA_FLOAT},
+                                         {DType::f16, CUDNN_DATA_HALF},
+                                         {DType::bf16, CUDNN_DATA_BFLOAT16}};
 
 using Descriptor = std::shared_ptr<void>;
 
@@ -46,7 +46,7 @@ class Convolve final : public Runnable {
     const Descriptor input = tensor(geometry.input.sizes, geometry.input.strides);
     const Descriptor output = tensor(geometry.output.sizes, geometry.output.strides);
     const Descriptor weight = make(api_.create_filter, api_.destroy_filter);
-    api_.set_filter(weight.get(), data_type(dtype_),
+    api_.set_filter(weight.get(), data_types.at(dtype_),
                     geometry.weight.channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW,
                     std::ssize(geometry.weight.sizes), geometry.weight.sizes.data());
     switch (direction) {
@@ -60,7 +60,7 @@ class Convolve final : public Runnable {
     convolution_ = make(api_.create_convolution, api_.destroy_convolution);
     api_.set_convolution(convolution_.get(), std::ssize(geometry.pad), geometry.pad.data(),
                          geometry.stride.data(), geometry.dilation.data(), CUDNN_CROSS_CORRELATION,
-                         data_type(compute_type(dtype_)));
+                         data_types.at(compute_type(dtype_)));
     api_.set_groups(convolution_.get(), geometry.groups);
     if (epilogue_) describe_epilogue(geometry.output);
   }
@@ -69,7 +69,7 @@ class Convolve final : public Runnable {
   std::optional<Refusal> choose(int algorithm, const Demands& demands) {
     // The default lets cuDNN 8 and 9 use TF32.
     const bool forbids_tf32 = dtype_ == DType::f32 && !demands.allow_tf32 && library_.major >= 8;
-    const bool wants_tensor_cores = size_of(dtype_) == 2;
+    const bool wants_tensor_cores = is_half(dtype_);
     std::optional<Refusal> refusal = Refusal{"its list does not offer this algorithm"};
     library_.handles.use(device_, [&](Handle handle, Handle /*stream*/) {
       api_.set_math(convolution_.get(), forbids_tf32         ? CUDNN_FMA_MATH
@@ -168,7 +168,7 @@ class Convolve final : public Runnable {
 
   Descriptor tensor(const std::vector<int>& sizes, const std::vector<int>& strides) {
     Descriptor descriptor = make(api_.create_tensor, api_.destroy_tensor);
-    api_.set_tensor(descriptor.get(), data_type(dtype_), std::ssize(sizes), sizes.data(),
+    api_.set_tensor(descriptor.get(), data_types.at(dtype_), std::ssize(sizes), sizes.data(),
                     strides.data());
     return descriptor;
   }
@@ -219,10 +219,15 @@ Prepared prepare_convolution(const std::function<Library&()>& library, CudaBacke
                              const Problem& problem, const Demands& demands, Algorithm algorithm) {
   const DType dtype = problem.outputs[0].dtype;
   if (!problem.is_bare() && !epilogue_of(problem)) return Refusal{"it cannot fuse this"};
+  for (const Operand& operand : problem.operands()) {
+    if (!data_types.contains(operand.dtype)) {
+      return Refusal{"it has no kernels for " + to_string(operand.dtype)};
+    }
+  }
   if (algorithm.transforms && !(dtype == DType::f32 && demands.allow_tf32)) {
     return Refusal{"it rounds its transforms, which only f32 with TF32 allowed may"};
   }
-  if (size_of(dtype) == 2 && std::string_view(algorithm.name) == "algo_0") {
+  if (is_half(dtype) && std::string_view(algorithm.name) == "algo_0") {
     return Refusal{"it adds up in the result's memory, where 16 bits lose small terms"};
   }
   const auto geometry = geometry_of(problem);

@@ -11,19 +11,39 @@ namespace FERRY_EXPORT ferry {
 /// The type of a tensor's elements.
 enum class DType : uint8_t { f64, f32, f16, bf16, i64, i32, i16, i8, u8, boolean };
 
+namespace detail {
+
+enum class DTypeKind : uint8_t { floating, signed_integer, unsigned_integer, boolean };
+
+struct DTypeBasics {
+  const char* name;
+  int size;
+  DTypeKind kind;
+};
+
+/// In the order of DType.
+[[gnu::visibility("hidden")]] inline constexpr DTypeBasics dtype_basics[] = {
+    {"f64", 8, DTypeKind::floating},        {"f32", 4, DTypeKind::floating},
+    {"f16", 2, DTypeKind::floating},        {"bf16", 2, DTypeKind::floating},
+    {"i64", 8, DTypeKind::signed_integer},  {"i32", 4, DTypeKind::signed_integer},
+    {"i16", 2, DTypeKind::signed_integer},  {"i8", 1, DTypeKind::signed_integer},
+    {"u8", 1, DTypeKind::unsigned_integer}, {"boolean", 1, DTypeKind::boolean},
+};
+
+constexpr const DTypeBasics& basics_of(DType dtype) {
+  return dtype_basics[static_cast<int>(dtype)];
+}
+
+}  // namespace detail
+
 /// The bytes that one element takes.
-constexpr int size_of(DType dtype) {
-  constexpr int sizes[] = {8, 4, 2, 2, 8, 4, 2, 1, 1, 1};
-  return sizes[static_cast<int>(dtype)];
+constexpr int size_of(DType dtype) { return detail::basics_of(dtype).size; }
+
+constexpr bool is_floating(DType dtype) {
+  return detail::basics_of(dtype).kind == detail::DTypeKind::floating;
 }
 
-constexpr bool is_floating(DType dtype) { return dtype <= DType::bf16; }
-
-inline std::string to_string(DType dtype) {
-  constexpr const char* names[] = {"f64", "f32", "f16", "bf16", "i64",
-                                   "i32", "i16", "i8",  "u8",   "boolean"};
-  return names[static_cast<int>(dtype)];
-}
+inline std::string to_string(DType dtype) { return detail::basics_of(dtype).name; }
 
 /// The DType that holds a C++ type's values.
 template <class T>

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/arithmetic.hpp"
+#include "base/dtypes.hpp"
 #include "ir/contraction.hpp"
 #include "reference/reference.hpp"
 
@@ -110,11 +111,6 @@ int64_t position_of(const Layout& layout, const Shape& index) {
   int64_t position = layout.offset;
   for (int axis = 0; axis < index.rank(); ++axis) position += index[axis] * layout.strides[axis];
   return position;
-}
-
-double epsilon_of(DType dtype) {
-  constexpr double epsilons[] = {0x1p-52, 0x1p-23, 0x1p-10, 0x1p-7};
-  return epsilons[static_cast<int>(dtype)];
 }
 
 bool has_op(const Stage& stage, bool (*test)(ScalarOp)) {

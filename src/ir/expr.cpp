@@ -8,10 +8,10 @@
 
 namespace ferry::core {
 
-double rounded_to(DType half, double value) {
-  const auto number = static_cast<float>(value);
-  return half == DType::f16 ? f16_to_float(float_to_f16(number))
-                            : bf16_to_float(float_to_bf16(number));
+double rounded_to(DType dtype, double value) {
+  return with_float_format(dtype, [&]<class Format>(Format) -> double {
+    return Format::read(Format::write(static_cast<typename Format::Value>(value)));
+  });
 }
 
 double Instruction::real() const { return std::bit_cast<double>(payload); }

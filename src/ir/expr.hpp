@@ -70,15 +70,15 @@ constexpr DType compute_type(DType dtype) {
   return is_floating(dtype) ? DType::f32 : DType::i32;
 }
 
-/// The nearest number that an f16 or bf16 holds.
-double rounded_to(DType half, double value);
+/// The nearest number that a floating dtype holds.
+double rounded_to(DType dtype, double value);
 
 /// Is the integer within the dtype's range?
 constexpr bool holds(DType dtype, int64_t value) {
-  if (is_floating(dtype) || dtype == DType::i64) return true;
-  const int64_t values = int64_t{1} << (8 * size_of(dtype));
-  const int64_t lowest = is_unsigned(dtype) ? 0 : -values / 2;
-  return value >= lowest && value < lowest + values;
+  if (is_floating(dtype)) return true;
+  // A boolean holds what its byte does.
+  const IntegerRange range = range_of(dtype == DType::boolean ? DType::u8 : dtype);
+  return value >= range.lowest && value <= range.highest;
 }
 
 struct Instruction {

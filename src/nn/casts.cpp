@@ -48,7 +48,7 @@ bool is_in_range(const Tensor& x, DType half) {
   Tensor largest = maximum(max(x), -min(x));
   if (!std::isfinite(largest.item<double>())) largest = max(finite_size(x));
   const auto size = largest.item<double>();
-  const double least = half == DType::f16 ? 0x1p-14 : 0x1p-126;
+  const double least = std::ldexp(1.0, core::least_exponent(half));
   return size == 0 || (size >= least && std::isfinite(largest.to(half).item<double>()));
 }
 

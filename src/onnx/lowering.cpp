@@ -26,9 +26,8 @@ Integers axes_of(const Tensor& x, const Integers& axes, int extra_axes) {
 
 Tensor extreme(DType dtype, bool lowest) {
   if (is_floating(dtype)) return full({}, lowest ? -infinity : infinity, dtype);
-  if (core::is_unsigned(dtype)) return full({}, lowest ? 0 : 255, DType::u8).to(dtype);
-  const int64_t least = INT64_MIN >> (64 - 8 * size_of(dtype));
-  return Tensor({lowest ? least : ~least}, {}).to(dtype);
+  const core::IntegerRange range = core::range_of(dtype);
+  return Tensor({lowest ? range.lowest : range.highest}, {}).to(dtype);
 }
 
 // No primitive divides integers. f64 gives the first 53 bits, and dividing what is left the rest.

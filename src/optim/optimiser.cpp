@@ -7,6 +7,7 @@
 
 #include <unordered_set>
 
+#include "base/dtypes.hpp"
 #include "base/format.hpp"
 #include "base/lists.hpp"
 #include "ferry/elementwise.hpp"
@@ -129,7 +130,7 @@ Optimiser OptimiserData::make(const Rule& rule, const Fields& model, const Setup
     data->stages.push_back(first_state(*stage, params, roster->precision));
   }
   for (const Param& param : params) {
-    data->masters.push_back(size_of(param.dtype()) == 2 ? State(widened(param)) : State());
+    data->masters.push_back(core::is_half(param.dtype()) ? State(widened(param)) : State());
   }
   if (options.schedule) {
     data->stage_with_rate("setup with a schedule");

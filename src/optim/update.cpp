@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/dtypes.hpp"
 #include "base/format.hpp"
 #include "ferry/autocast.hpp"
 #include "ferry/elementwise.hpp"
@@ -183,7 +184,7 @@ class Update {
   const State& master_of(const Pupil& pupil) const {
     const Param& param = *pupil.field->param;
     const State& saved = data_.masters[pupil.position];
-    if (saved.has_value() || size_of(param.dtype()) != 2) return saved;
+    if (saved.has_value() || !core::is_half(param.dtype())) return saved;
     State& late = data_.unsaved().masters[pupil.position];
     if (!late.has_value()) late = State(zeros(param.shape()).to(param.device()));
     return late;

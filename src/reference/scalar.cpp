@@ -85,34 +85,22 @@ uint64_t integer_operation(ScalarOp op, DType dtype, int64_t a, int64_t b) {
 }  // namespace
 
 Number read_number(const void* buffer, DType dtype, int64_t position) {
-  const auto as = [&](auto type) { return static_cast<const decltype(type)*>(buffer)[position]; };
-  switch (dtype) {
-    case DType::f64: return {as(double{})};
-    case DType::f32: return {as(float{})};
-    case DType::f16: return {f16_to_float(as(uint16_t{}))};
-    case DType::bf16: return {bf16_to_float(as(uint16_t{}))};
-    case DType::i64: return {0, as(int64_t{})};
-    case DType::i32: return {0, as(int32_t{})};
-    case DType::i16: return {0, as(int16_t{})};
-    case DType::i8: return {0, as(int8_t{})};
-    default: return {0, as(uint8_t{})};
-  }
+  return with_format(dtype, [&]<class Format>(Format) -> Number {
+    const auto value = Format::read(static_cast<const typename Format::Stored*>(buffer)[position]);
+    if constexpr (std::is_floating_point_v<typename Format::Value>) {
+      return {value};
+    } else {
+      return {0, value};
+    }
+  });
 }
 
 void write_number(void* buffer, DType dtype, int64_t position, Number value) {
-  const auto put = [&](auto element) {
-    static_cast<decltype(element)*>(buffer)[position] = element;
-  };
-  switch (dtype) {
-    case DType::f64: return put(value.real);
-    case DType::f32: return put(static_cast<float>(value.real));
-    case DType::f16: return put(float_to_f16(static_cast<float>(value.real)));
-    case DType::bf16: return put(float_to_bf16(static_cast<float>(value.real)));
-    case DType::i64: return put(value.integer);
-    case DType::i32: return put(static_cast<int32_t>(value.integer));
-    case DType::i16: return put(static_cast<int16_t>(value.integer));
-    default: return put(static_cast<uint8_t>(value.integer));
-  }
+  with_format(dtype, [&]<class Format>(Format) {
+    using Value = typename Format::Value;
+    static_cast<typename Format::Stored*>(buffer)[position] = Format::write(
+        is_floating(dtype) ? static_cast<Value>(value.real) : static_cast<Value>(value.integer));
+  });
 }
 
 std::vector<Number> evaluate(const Expr& expr, std::span<const Number> inputs,

@@ -1,5 +1,6 @@
 #include "ferry/autocast.hpp"
 
+#include "base/dtypes.hpp"
 #include "base/format.hpp"
 
 namespace ferry {
@@ -10,7 +11,7 @@ thread_local DType innermost = DType::f32;
 }  // namespace
 
 Autocast::Autocast(DType dtype) : outer_(innermost) {
-  if (!is_floating(dtype) || dtype == DType::f64) {
+  if (dtype != DType::f32 && !core::is_f16_or_bf16(dtype)) {
     throw ShapeError(fmt::format("Autocast: expected f16, bf16 or f32, found {}.", dtype));
   }
   innermost = dtype;

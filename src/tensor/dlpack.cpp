@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/dtypes.hpp"
 #include "base/format.hpp"
 #include "platform/mapping.hpp"
 #include "tensor/apply.hpp"
@@ -11,18 +12,10 @@
 namespace ferry {
 namespace {
 
-// Newer than Debian's header.
-constexpr uint8_t boolean_code = 6;
-
-/// In DType's order.
-constexpr uint8_t type_codes[] = {kDLFloat, kDLFloat, kDLFloat, kDLBfloat, kDLInt,
-                                  kDLInt,   kDLInt,   kDLInt,   kDLUInt,   boolean_code};
-
 DType dtype_from(const DLDataType& type) {
-  for (size_t number = 0; number < std::size(type_codes); ++number) {
-    const auto dtype = static_cast<DType>(number);
-    if (type.code == type_codes[number] && type.bits == 8 * size_of(dtype) && type.lanes == 1)
-      return dtype;
+  for (const core::DTypeRow& row : core::dtype_rows) {
+    if (row.dlpack == type.code && type.bits == 8 * size_of(row.dtype) && type.lanes == 1)
+      return row.dtype;
   }
   throw ShapeError(fmt::format(
       "from_dlpack: ferry has no dtype for DLPack's type code {} with {} bits and {} lanes.",
@@ -56,6 +49,11 @@ struct Export {
 DLManagedTensor* to_dlpack(const Tensor& x) {
   require_value(x, "share a tensor");
   const DLDevice device = dlpack_device(*Internals::data(x).device);
+  const std::optional<int> code = core::row_of(x.dtype()).dlpack;
+  if (!code) {
+    throw ShapeError(
+        fmt::format("to_dlpack: DLPack has no type for {}. Convert the tensor first.", x.dtype()));
+  }
   // PyTorch takes no negative strides.
   const core::Strides& strides = layout_of(x).strides;
   const bool can_share =
@@ -69,8 +67,8 @@ DLManagedTensor* to_dlpack(const Tensor& x) {
   x.device().synchronize();
 
   auto* exported = new Export{shared, layout_of(shared)};
-  const DLDataType type{type_codes[static_cast<int>(x.dtype())],
-                        static_cast<uint8_t>(8 * size_of(x.dtype())), 1};
+  const DLDataType type{static_cast<uint8_t>(*code), static_cast<uint8_t>(8 * size_of(x.dtype())),
+                        1};
   void* first = x.elements() > 0 ? Internals::data(shared).first_element().address() : nullptr;
   exported->managed = {
       {first, device, x.rank(), type, &exported->layout.shape[0], &exported->layout.strides[0], 0},

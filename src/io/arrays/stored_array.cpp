@@ -114,8 +114,11 @@ bool ElementType::is_supported() const {
 }
 
 ElementType ElementType::of(DType dtype) {
-  const NumberType& number = *std::ranges::find(number_types, dtype, &NumberType::dtype);
-  return {number.kind, number.bytes};
+  const auto* number = std::ranges::find(number_types, dtype, &NumberType::dtype);
+  if (number == std::end(number_types)) {
+    throw FileError(fmt::format("NumPy has no type for {}. Convert the tensor first.", dtype));
+  }
+  return {number->kind, number->bytes};
 }
 
 StoredArray StoredArray::of(const std::string& source, const Tensor& tensor) {

@@ -11,6 +11,7 @@
 #include <set>
 
 #include "base/arithmetic.hpp"
+#include "base/dtypes.hpp"
 #include "base/faults.hpp"
 #include "base/format.hpp"
 #include "io/bytes.hpp"
@@ -32,9 +33,6 @@ constexpr int64_t length_bytes = sizeof(uint64_t);
 /// The format's own limit.
 constexpr uint64_t longest_header = 100'000'000;
 constexpr const char* metadata_key = "__metadata__";
-/// In the order of DType.
-constexpr std::string_view dtype_names[] = {"F64", "F32", "F16", "BF16", "I64",
-                                            "I32", "I16", "I8",  "U8",   "BOOL"};
 
 struct Entry {
   std::string name;
@@ -81,11 +79,12 @@ DType parse_dtype(const Json& fields) {
   const auto field = fields.find("dtype");
   if (field == fields.end() || !field->is_string()) throw Error("it has no dtype.");
   const auto name = field->get<std::string>();
-  const auto* found = std::find(std::begin(dtype_names), std::end(dtype_names), name);
-  if (found == std::end(dtype_names)) {
-    throw Error(fmt::format("expected one of {}, found {}.", fmt::join(dtype_names, ", "), name));
+  std::vector<std::string_view> known;
+  for (const core::DTypeRow& row : core::dtype_rows) {
+    if (row.safetensors == name) return row.dtype;
+    if (row.safetensors) known.push_back(*row.safetensors);
   }
-  return static_cast<DType>(found - dtype_names);
+  throw Error(fmt::format("expected one of {}, found {}.", fmt::join(known, ", "), name));
 }
 
 Entry parse_entry(const std::string& name, const Json& fields) {
@@ -294,8 +293,13 @@ void write_safetensors(const std::string& path, const NamedTensors& tensors,
   for (const int width : {8, 4, 2, 1}) {
     for (const auto& [name, tensor] : tensors) {
       if (size_of(tensor.dtype()) != width) continue;
+      const auto dtype_name = core::row_of(tensor.dtype()).safetensors;
+      if (!dtype_name) {
+        throw FileError(fmt::format("Cannot write {}: the format has no type for {}, which is {}.",
+                                    path, name, tensor.dtype()));
+      }
       const int64_t end = offset + tensor.elements() * width;
-      header[name] = {{"dtype", dtype_names[static_cast<int>(tensor.dtype())]},
+      header[name] = {{"dtype", *dtype_name},
                       {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
                       {"data_offsets", {offset, end}}};
       order.push_back(tensor);

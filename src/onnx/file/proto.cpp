@@ -2,6 +2,7 @@
 
 #include "onnx/file/proto.hpp"
 
+#include "base/dtypes.hpp"
 #include "base/format.hpp"
 #include "onnx/file/wire.hpp"
 
@@ -231,19 +232,10 @@ ModelProto decode_model(std::string_view bytes) { return model_from(bytes); }
 TensorProto decode_tensor(std::string_view bytes) { return tensor_from(bytes); }
 
 std::optional<DType> dtype_for(int64_t type) {
-  switch (type) {
-    case 1: return DType::f32;
-    case 2: return DType::u8;
-    case 3: return DType::i8;
-    case 5: return DType::i16;
-    case 6: return DType::i32;
-    case 7: return DType::i64;
-    case 9: return DType::boolean;
-    case 10: return DType::f16;
-    case 11: return DType::f64;
-    case 16: return DType::bf16;
-    default: return std::nullopt;
+  for (const core::DTypeRow& row : core::dtype_rows) {
+    if (row.onnx == type) return row.dtype;
   }
+  return std::nullopt;
 }
 
 std::string type_name(int64_t type) {

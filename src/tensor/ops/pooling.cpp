@@ -127,7 +127,7 @@ class Pooling {
 
 TensorOrNumber lowest_value(DType dtype) {
   if (is_floating(dtype)) return -std::numeric_limits<double>::infinity();
-  return core::is_unsigned(dtype) ? 0 : INT64_MIN >> (64 - 8 * size_of(dtype));
+  return core::range_of(dtype).lowest;
 }
 
 }  // namespace

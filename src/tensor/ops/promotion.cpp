@@ -1,19 +1,34 @@
 #include "tensor/ops/promotion.hpp"
 
-#include <algorithm>
-
 #include "ferry/autocast.hpp"
 #include "tensor/apply.hpp"
 
 namespace ferry {
+namespace {
+
+/// Has `a` the range and the precision of `b`? Any float counts as covering an integer.
+bool covers(DType a, DType b) {
+  if (is_floating(a) != is_floating(b)) return is_floating(a);
+  if (is_floating(a)) {
+    const core::DTypeRow &wide = core::row_of(a), &narrow = core::row_of(b);
+    return wide.exponent_bits >= narrow.exponent_bits && wide.mantissa_bits >= narrow.mantissa_bits;
+  }
+  const core::IntegerRange wide = core::range_of(a), narrow = core::range_of(b);
+  return wide.lowest <= narrow.lowest && wide.highest >= narrow.highest;
+}
+
+}  // namespace
 
 DType promoted(DType a, DType b) {
-  // DType lists each kind from the widest down, the floats first. Two pairs have no wider member.
-  const DType wider = std::min(a, b);
-  const DType narrower = std::max(a, b);
-  if (wider == DType::f16 && narrower == DType::bf16) return DType::f32;
-  if (wider == DType::i8 && narrower == DType::u8) return DType::i16;
-  return wider;
+  if (covers(a, b)) return a;
+  if (covers(b, a)) return b;
+  // Such as f16 and bf16, or i8 and u8: the narrowest dtype of their kind that covers both.
+  DType narrowest = is_floating(a) ? DType::f64 : DType::i64;
+  for (const core::DTypeRow& row : core::dtype_rows) {
+    if (covers(narrowest, row.dtype) && covers(row.dtype, a) && covers(row.dtype, b))
+      narrowest = row.dtype;
+  }
+  return narrowest;
 }
 
 DType product_dtype(DType a, DType b) {

@@ -111,8 +111,7 @@ class Sampler {
 
   /// As many top bits as the dtype holds exactly, so that rounding never gives 1.
   Term fraction(Term bits, DType dtype) {
-    constexpr int significands[] = {53, 24, 11, 8};
-    const int kept = significands[static_cast<int>(dtype)];
+    const int kept = core::row_of(dtype).mantissa_bits + 1;
     const Term whole =
         b_.cast(with(ScalarOp::shift_right, bits, 64 - kept), core::compute_type(dtype));
     return scaled(whole, 1.0 / static_cast<double>(int64_t{1} << kept));

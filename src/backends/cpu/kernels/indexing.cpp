@@ -11,21 +11,14 @@
 namespace ferry::core::cpu {
 namespace {
 
-/// How elements that are stored as `T` are read into, and written from, `Wide`.
-template <class T>
-struct Plain {
-  using Stored = T;
-  using Wide = std::conditional_t<std::is_floating_point_v<T>, double, int64_t>;
-  static Wide widen(T x) { return x; }
-  static T narrow(Wide x) { return static_cast<T>(x); }
-};
-
-template <float (*to_float)(uint16_t), uint16_t (*from_float)(float)>
-struct Half {
-  using Stored = uint16_t;
-  using Wide = double;
-  static double widen(uint16_t bits) { return to_float(bits); }
-  static uint16_t narrow(double x) { return from_float(static_cast<float>(x)); }
+/// Reads a format's elements into, and writes them from, the widest type of their kind.
+template <class Format>
+struct Widened {
+  using Stored = typename Format::Stored;
+  using Value = typename Format::Value;
+  using Wide = std::conditional_t<std::is_floating_point_v<Value>, double, int64_t>;
+  static Wide widen(Stored x) { return Format::read(x); }
+  static Stored narrow(Wide x) { return Format::write(static_cast<Value>(x)); }
 };
 
 template <class T>
@@ -161,17 +154,9 @@ class Lines final : public Runnable {
 }  // namespace
 
 RunnablePtr indexing_kernel(const Problem& problem) {
-  switch (problem.prologues[0].expr.dtype()) {
-    case DType::f64: return std::make_shared<Lines<Plain<double>>>(problem);
-    case DType::f32: return std::make_shared<Lines<Plain<float>>>(problem);
-    case DType::f16: return std::make_shared<Lines<Half<f16_to_float, float_to_f16>>>(problem);
-    case DType::bf16: return std::make_shared<Lines<Half<bf16_to_float, float_to_bf16>>>(problem);
-    case DType::i64: return std::make_shared<Lines<Plain<int64_t>>>(problem);
-    case DType::i32: return std::make_shared<Lines<Plain<int32_t>>>(problem);
-    case DType::i16: return std::make_shared<Lines<Plain<int16_t>>>(problem);
-    case DType::i8: return std::make_shared<Lines<Plain<int8_t>>>(problem);
-    default: return std::make_shared<Lines<Plain<uint8_t>>>(problem);
-  }
+  return with_format(problem.prologues[0].expr.dtype(), [&](auto format) -> RunnablePtr {
+    return std::make_shared<Lines<Widened<decltype(format)>>>(problem);
+  });
 }
 
 }  // namespace ferry::core::cpu

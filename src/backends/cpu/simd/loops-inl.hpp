@@ -47,46 +47,6 @@ HWY_INLINE T lane(Lanes lanes, int64_t first, int64_t i) {
   return (static_cast<const T*>(lanes.data) + (first & lanes.mask))[i];
 }
 
-/// How a dtype's elements are held in memory, and computed with.
-template <class StoredType, class ValueType>
-struct Plain {
-  using Stored = StoredType;
-  using Value = ValueType;
-  static HWY_INLINE Value read(Stored stored) { return stored; }
-  static HWY_INLINE Stored write(Value value) { return static_cast<Stored>(value); }
-};
-
-template <float (*widen)(uint16_t), uint16_t (*narrow)(float)>
-struct Half {
-  using Stored = uint16_t;
-  using Value = float;
-  static HWY_INLINE Value read(Stored stored) { return widen(stored); }
-  static HWY_INLINE Stored write(Value value) { return narrow(value); }
-};
-
-/// Calls `choose` with the Plain or Half of a floating dtype.
-template <class Choose>
-auto with_float_format(DType dtype, const Choose& choose) {
-  switch (dtype) {
-    case DType::f64: return choose(Plain<double, double>{});
-    case DType::f32: return choose(Plain<float, float>{});
-    case DType::f16: return choose(Half<f16_to_float, float_to_f16>{});
-    default: return choose(Half<bf16_to_float, float_to_bf16>{});
-  }
-}
-
-template <class Choose>
-auto with_format(DType dtype, const Choose& choose) {
-  if (is_floating(dtype)) return with_float_format(dtype, choose);
-  switch (dtype) {
-    case DType::i64: return choose(Plain<int64_t, int64_t>{});
-    case DType::i32: return choose(Plain<int32_t, int32_t>{});
-    case DType::i16: return choose(Plain<int16_t, int32_t>{});
-    case DType::i8: return choose(Plain<int8_t, int32_t>{});
-    default: return choose(Plain<uint8_t, int32_t>{});
-  }
-}
-
 /// Calls `choose` with a value of the compute type.
 template <class Choose>
 auto with_type(DType type, const Choose& choose) {

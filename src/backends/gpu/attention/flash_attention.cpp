@@ -323,9 +323,8 @@ void print_key_gradients(const Problem& problem, const Region& statistics) {
 
 bool has_attention(const GpuTarget& target, DType dtype, int64_t features) {
   const int64_t rows = 3 * warps_in_block(target) * slab + 2 * slots * rows_in_step(target);
-  return (target.has_mma || target.emulates_mma) && is_floating(dtype) && size_of(dtype) == 2 &&
-         features % 8 == 0 && features <= 128 &&
-         rows * (2 * round_up(features, slab) + 16) <= target.shared_bytes;
+  return (target.has_mma || target.emulates_mma) && is_f16_or_bf16(dtype) && features % 8 == 0 &&
+         features <= 128 && rows * (2 * round_up(features, slab) + 16) <= target.shared_bytes;
 }
 
 void add_attention(Assembly& assembly, const Problem& problem) {

@@ -12,17 +12,38 @@ constexpr int widest_access = 16;
 
 int64_t mask_of(DType dtype) { return (int64_t{1} << (8 * size_of(dtype))) - 1; }
 
-/// From the low bits of an i32, whatever the others are.
+/// An element narrower than a word, from the low bits of an i32, whatever the others are.
 Value from_bits(Value bits, DType dtype) {
-  if (dtype == DType::f16) return from_f16_bits(bits);
-  if (dtype == DType::bf16) return bit_cast(bits << 16, Type::f32);
+  switch (dtype) {
+    case DType::f16: return from_f16_bits(bits);
+    case DType::bf16: return bit_cast(bits << 16, Type::f32);
+    case DType::f64:
+    case DType::f32:
+    case DType::i64:
+    case DType::i32:
+    case DType::i16:
+    case DType::i8:
+    case DType::u8:
+    case DType::boolean: break;
+  }
   const int64_t sign = is_unsigned(dtype) ? 0 : (mask_of(dtype) + 1) / 2;
   return ((bits & mask_of(dtype)) ^ sign) - sign;
 }
 
 Value to_bits(Value x, DType dtype) {
-  if (dtype == DType::f16) return to_f16_bits(x);
-  return dtype == DType::bf16 ? to_bf16_bits(x) : x & mask_of(dtype);
+  switch (dtype) {
+    case DType::f16: return to_f16_bits(x);
+    case DType::bf16: return to_bf16_bits(x);
+    case DType::f64:
+    case DType::f32:
+    case DType::i64:
+    case DType::i32:
+    case DType::i16:
+    case DType::i8:
+    case DType::u8:
+    case DType::boolean: break;
+  }
+  return x & mask_of(dtype);
 }
 
 Place advanced(const Region& region, Value position, DType dtype, int bytes) {
@@ -70,7 +91,7 @@ Values unpacked(const Values& words, DType dtype, int count) {
 
 Values packed(const Values& values, DType dtype) {
   Values words;
-  const size_t together = is_floating(dtype) && values.size() > 1 ? 2 : 1;
+  const size_t together = is_f16_or_bf16(dtype) && values.size() > 1 ? 2 : 1;
   const auto pair = dtype == DType::bf16 ? to_bf16_bits : to_f16_bits;
   for (size_t i = 0; i < values.size(); i += together) {
     const size_t byte = i * size_of(dtype);

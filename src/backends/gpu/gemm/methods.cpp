@@ -125,6 +125,7 @@ class Lister {
     }
     for (const SimtShape& shape : simt_shapes) offer(shape);
     if (gemm_.dtype == DType::f64) return methods_;
+    if (gemm_.dtype != DType::f32 && !is_f16_or_bf16(gemm_.dtype)) return with_side_passes();
     for (const TmaShape& shape : tma_shapes) {
       for (const bool shares_taps : {false, true}) {
         if (target_.has_tma) offer(shape, shares_taps);
@@ -132,7 +133,7 @@ class Lister {
     }
     for (const MmaShape& shape : mma_shapes) {
       const bool exists =
-          shape.cores == warp ? target_.has_mma : target_.has_wgmma && size_of(gemm_.dtype) == 2;
+          shape.cores == warp ? target_.has_mma : target_.has_wgmma && is_f16_or_bf16(gemm_.dtype);
       if (exists && shape.slots * shape.slot_bytes() <= target_.shared_bytes) offer(shape);
     }
     if (target_.emulates_mma) {

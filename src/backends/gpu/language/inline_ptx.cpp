@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "ferry/error.hpp"
+
 namespace ferry::core::gpu {
 
 void add_ptx(int generation, std::string pattern, Values args) {
@@ -20,7 +22,9 @@ Value address_of(const Place& place) {
 
 const char* ptx_name(DType dtype) {
   if (dtype == DType::f32) return "tf32";
-  return dtype == DType::f16 ? "f16" : "bf16";
+  if (dtype == DType::f16) return "f16";
+  if (dtype == DType::bf16) return "bf16";
+  throw DeviceError("tensor cores do not multiply " + to_string(dtype));
 }
 
 std::string operands(size_t first, size_t count) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "backends/gpu/language/inline_ptx.hpp"
+#include "ferry/error.hpp"
 
 namespace ferry::core::gpu {
 namespace {
@@ -21,6 +22,7 @@ Value rounded_to_tf32(Value word) {
 Values elements_of(Value word, DType dtype) {
   if (dtype == DType::f32) return {bit_cast(word, Type::f32)};
   if (dtype == DType::f16) return {from_f16_bits(word), from_f16_bits(word >> 16)};
+  if (dtype != DType::bf16) throw DeviceError("tensor cores do not multiply " + to_string(dtype));
   return {bit_cast(word << 16, Type::f32), bit_cast(word & ~0xffff, Type::f32)};
 }
 
