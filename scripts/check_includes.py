@@ -8,6 +8,15 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # These need no code from libferry, so the layers below it may use them too.
 HEADER_ONLY = {"ferry/dtype.hpp", "ferry/error.hpp", "ferry/export.hpp", "ferry/shape.hpp"}
+# The headers of POSIX, Linux and glibc. iconv.h is a library's, and so is not among them.
+SYSTEM_HEADER = re.compile(
+    r"(sys|linux|asm|asm-generic|bits|gnu|net|netinet|arpa)/.*|csignal|"
+    r"(aio|alloca|byteswap|cpio|dirent|dlfcn|elf|endian|err|error|execinfo|fcntl|features|fmtmsg"
+    r"|fnmatch|fts|ftw|getopt|glob|grp|ifaddrs|langinfo|libgen|link|malloc|mntent|monetary|mqueue"
+    r"|ndbm|netdb|nl_types|numa|numaif|paths|poll|pthread|pty|pwd|regex|sched|search|semaphore"
+    r"|signal|spawn|strings|syscall|sysexits|syslog|tar|termios|ucontext|ulimit|unistd|utime|utmp"
+    r"|utmpx|wait|wordexp)\.h"
+)
 
 
 def folders_in_order() -> list[str]:
@@ -47,11 +56,17 @@ def visible_from(file: Path, order: list[str]) -> list[str]:
 
 def faults_in(file: Path, order: list[str]) -> list[str]:
     visible = tuple(visible_from(file, order))
+    may_name_system = file.parts[0] == "examples" or (
+        file.is_relative_to("src/platform") and file.suffix == ".cpp"
+    )
     faults = []
     for number, line in enumerate((ROOT / file).read_text().splitlines(), 1):
-        if not (found := re.match(r'#include ([<"])(.*)[>"]', line)):
+        if not (found := re.match(r'\s*#\s*include\s*([<"])(.*?)[>"]', line)):
             continue
         path = found[2]
+        if SYSTEM_HEADER.fullmatch(path) and not may_name_system:
+            faults.append(f"{file}:{number}: only a .cpp file in src/platform may include {path}")
+            continue
         if found[1] == "<":
             allowed = file.parts[0] != "include" or re.fullmatch(r"\w+|std\w+\.h", path) is not None
         else:

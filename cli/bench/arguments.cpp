@@ -1,16 +1,16 @@
 #include "arguments.hpp"
 
 #include <fmt/format.h>
-#include <regex.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <iomanip>
 #include <limits>
-#include <memory>
 #include <set>
 
+#include "platform/patterns.hpp"
+#include "platform/process/processes.hpp"
 #include "report.hpp"
 #include "text.hpp"
 
@@ -48,16 +48,11 @@ std::vector<std::string> words_in(const fs::path& path) {
 }
 
 /// Null for an empty pattern.
-std::shared_ptr<regex_t> compile_pattern(const std::string& pattern) {
+core::TextMatcher compile_pattern(const std::string& pattern) {
   if (pattern.empty()) return nullptr;
-  auto compiled = std::make_unique<regex_t>();
-  if (regcomp(compiled.get(), pattern.c_str(), REG_NOSUB) != 0) {
-    throw UsageError(fmt::format("'{}' is not a basic regular expression", pattern));
-  }
-  return {compiled.release(), [](regex_t* done) {
-            regfree(done);
-            delete done;
-          }};
+  core::TextMatcher matcher = core::compile_basic_regex(pattern);
+  if (!matcher) throw UsageError(fmt::format("'{}' is not a basic regular expression", pattern));
+  return matcher;
 }
 
 void set_mode(Manner& manner, const std::string& value) {
@@ -115,7 +110,7 @@ class Reader {
   void reset() {
     for (const ListOption& option : list_options()) lists_[option.name] = {option.default_value};
     next_.skip_impl.clear();
-    pattern_.reset();
+    pattern_ = nullptr;
   }
 
   void set_driver(const std::string& name) {
@@ -174,8 +169,7 @@ class Reader {
     std::error_code ignored;
     std::vector<fs::path> folders = {""};
     folders.insert(folders.end(), batch_folders_.begin(), batch_folders_.end());
-    folders.push_back(fs::read_symlink("/proc/self/exe", ignored).parent_path() / "inputs" /
-                      driver_);
+    folders.push_back(core::program_file().parent_path() / "inputs" / driver_);
     for (const fs::path& folder : folders) {
       if (fs::exists(folder / name, ignored) && !fs::is_directory(folder / name, ignored))
         return folder / name;
@@ -219,8 +213,7 @@ class Reader {
     }
     next_.descriptor = descriptor;
     if (next_["mb"] != "0") next_.descriptor.batch = whole_number(next_["mb"]);
-    if (pattern_ && regexec(pattern_.get(), next_.driver_arguments().c_str(), 0, nullptr, 0) != 0)
-      return;
+    if (pattern_ && !pattern_(next_.driver_arguments())) return;
     take_(next_);
     ++next_.number;
   }
@@ -228,7 +221,7 @@ class Reader {
   const std::function<void(Case)>& take_;
   Case next_;
   std::map<std::string, std::vector<std::string>> lists_;
-  std::shared_ptr<regex_t> pattern_;
+  core::TextMatcher pattern_;
   std::string driver_;
   bool driver_is_implied_ = false;
   std::vector<fs::path> batch_folders_, open_batches_;

@@ -34,8 +34,7 @@ Backend& nth_gpu(int64_t number) {
 /// What the host can give without swapping or passing its container's limit. Linux grants more
 /// than that, and then kills the process.
 double free_host_bytes() {
-  const double available = 1024.0 * labelled_number("/proc/meminfo", "MemAvailable:", INT64_MAX);
-  return std::min<double>(available, tightest_memory_limit().room());
+  return std::min<double>(available_memory(), tightest_memory_limit().room());
 }
 
 bool is_library(const std::string& name) {

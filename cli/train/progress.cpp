@@ -1,22 +1,15 @@
 #include "progress.hpp"
 
 #include <fmt/format.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <cmath>
 
-#include "platform/environment.hpp"
+#include "platform/process/terminal.hpp"
 
 namespace ferry::cli {
 namespace {
 
 constexpr const char* erase_line = "\r\033[K";
-
-int terminal_columns() {
-  winsize size{};
-  return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
 
 std::string bar(double fraction) {
   constexpr int width = 20;
@@ -38,7 +31,7 @@ Progress::Progress(std::string title, int64_t samples, int64_t done_before)
     : title_(std::move(title)),
       samples_(samples),
       done_before_(done_before),
-      on_terminal_(::isatty(STDERR_FILENO) != 0 && core::environment("TERM") != "dumb") {}
+      on_terminal_(core::stderr_is_terminal()) {}
 
 Progress::~Progress() {
   if (on_terminal_) std::fputs(erase_line, stderr);
@@ -54,7 +47,7 @@ void Progress::show(int64_t samples_done, const std::string& remark) {
   if (on_terminal_) {
     // A line that wraps could not be erased.
     const std::string line = fmt::format("{} {} {}", title_, bar(fraction), figures);
-    print(erase_line + line.substr(0, terminal_columns() - 1));
+    print(erase_line + line.substr(0, core::terminal_columns() - 1));
   } else {
     print(fmt::format("{} {}\n", title_, figures));
   }

@@ -1,12 +1,13 @@
 #include "train.hpp"
 
-#include <csignal>
 #include <cstdlib>
 
 #include "../scores.hpp"
 #include "base/format.hpp"
 #include "columns.hpp"
 #include "ferry/checkpoint.hpp"
+#include "platform/environment.hpp"
+#include "platform/process/signals.hpp"
 #include "progress.hpp"
 
 namespace ferry::cli {
@@ -128,14 +129,14 @@ class Terminal {
 /// If a signal stops the run, rank 0 gets what to tell the user.
 std::optional<Interrupted> train_with(const Ranks& ranks, const TrainCommand& command) {
   // The others' warnings would only repeat those of rank 0.
-  if (ranks.rank() != 0) ::setenv("FERRY_QUIET", "1", 1);
+  if (ranks.rank() != 0) core::set_environment("FERRY_QUIET", "1");
   Terminal terminal(ranks, command.json);
   const RunSummary run = train_run(command.options, terminal.callbacks(), ranks);
   if (ranks.rank() == 0) terminal.end(run);
   if (run.finished) return {};
   const int signal = ranks.allreduce(Tensor({terminal.signal()}, {}), Combine::max).item<int>();
   if (ranks.rank() != 0) return {};
-  const char* name = signal == SIGINT ? "SIGINT" : signal == SIGHUP ? "SIGHUP" : "SIGTERM";
+  const char* name = core::stop_signal_name(signal);
   return Interrupted(signal, fmt::format("Stopped by {}. To go on: ferry train --resume --out {}",
                                          name, run.options.out));
 }
@@ -144,7 +145,7 @@ std::optional<Interrupted> train_with(const Ranks& ranks, const TrainCommand& co
 
 void train(const TrainCommand& command) {
   // A reader that has gone, as `tee` has once its terminal closes, must not cost the run its work.
-  std::signal(SIGPIPE, SIG_IGN);
+  core::survive_broken_pipes();
   std::optional<Interrupted> stopped;
   {
     // An exception that passes it ends the job as a failure, which an agreed stop is not.

@@ -4,7 +4,7 @@
 
 #include "base/format.hpp"
 #include "device/making_room.hpp"
-#include "plugins/hardware.hpp"
+#include "platform/machine/gpus.hpp"
 #include "program.hpp"
 #include "side_stream.hpp"
 #include "staging.hpp"

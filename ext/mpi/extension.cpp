@@ -1,6 +1,6 @@
-#include <dlfcn.h>
 #include <mpi.h>
 
+#include "platform/shared_library.hpp"
 #include "world.hpp"
 
 namespace ferry::core::mpi {
@@ -16,9 +16,7 @@ std::string version() {
 }
 
 std::string path() {
-  Dl_info library = {};
-  dladdr(reinterpret_cast<void*>(&MPI_Get_library_version), &library);
-  return library.dli_fname != nullptr ? library.dli_fname : "";
+  return library_holding(reinterpret_cast<void*>(&MPI_Get_library_version)).value_or("");
 }
 
 class MpiExtension final : public MpiLibrary {

@@ -1,10 +1,10 @@
 #include "plugins/extension.hpp"
 
-#include <dlfcn.h>
 #include <oneapi/dnnl/dnnl.h>
 
 #include "base/format.hpp"
 #include "kernel.hpp"
+#include "platform/shared_library.hpp"
 
 namespace ferry::core::onednn {
 namespace {
@@ -14,10 +14,7 @@ std::string loaded_version() {
   return fmt::format("{}.{}.{}", version.major, version.minor, version.patch);
 }
 
-std::string loaded_path() {
-  Dl_info library{};
-  return dladdr(dnnl_version(), &library) != 0 ? library.dli_fname : "libdnnl";
-}
+std::string loaded_path() { return library_holding(dnnl_version()).value_or("libdnnl"); }
 
 /// Convolves [1, 2, 3] with [1, 10]. Returns what went wrong, if anything did.
 std::string trial_fault() {

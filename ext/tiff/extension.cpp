@@ -1,7 +1,7 @@
-#include <dlfcn.h>
 #include <tiffio.h>
 
 #include "page.hpp"
+#include "platform/shared_library.hpp"
 
 namespace ferry::core::tiff {
 namespace {
@@ -14,9 +14,7 @@ std::string version() {
 }
 
 std::string path() {
-  Dl_info library = {};
-  dladdr(reinterpret_cast<void*>(&TIFFGetVersion), &library);
-  return library.dli_fname != nullptr ? library.dli_fname : "";
+  return library_holding(reinterpret_cast<void*>(&TIFFGetVersion)).value_or("");
 }
 
 class TiffExtension final : public TiffLibrary {

@@ -1,11 +1,11 @@
 #include "autotune/harness.hpp"
 
 #include <cmath>
-#include <ctime>
 
 #include "base/arithmetic.hpp"
 #include "base/format.hpp"
 #include "platform/stopwatch.hpp"
+#include "platform/threads/threads.hpp"
 #include "reference/scalar.hpp"
 
 namespace ferry::core {
@@ -23,13 +23,6 @@ Problem nan_maker(const Operand& output) {
   constexpr double unlikely_integer = 113;
   const Term value = builder.real(is_floating(output.dtype) ? NAN : unlikely_integer, output.dtype);
   return {.epilogue = {line.shape, {}, builder.finish(value)}, .outputs = {{output.dtype, line}}};
-}
-
-/// How long this thread has had a processor.
-double thread_seconds() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
 }
 
 /// Reads elements of a device's buffer, from one copy of it all if it is small.

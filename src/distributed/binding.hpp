@@ -3,17 +3,14 @@
 // What mpirun did to this process's cores. Open MPI tells a rank neither whether it was bound nor,
 // from version 5 on, what the user asked for, so both are read from the processes above it.
 
-#include <sched.h>
+#include "platform/process/affinity.hpp"
 
 namespace ferry {
-
-/// Empty if the system does not say.
-cpu_set_t cores_of(pid_t process);
 
 struct Binding {
   /// The cores of mpirun, or of its daemon on this machine. Empty if that did not start this
   /// process, or if a script in between has changed the cores.
-  cpu_set_t offered = {};
+  core::CoreSet offered = {};
   /// Did the user give mpirun a binding or a mapping? Under a daemon this may be unknown.
   bool was_asked_for = false;
 };

@@ -6,6 +6,7 @@
 #include "distributed/binding.hpp"
 #include "platform/environment.hpp"
 #include "platform/limits/cores.hpp"
+#include "platform/process/affinity.hpp"
 
 namespace ferry {
 namespace {
@@ -14,12 +15,13 @@ using core::Communicator;
 using core::environment;
 
 constexpr const char* intent = "joins the job";
+constexpr int most_cores = core::CoreSet().size();
 
 /// For each core, how many of this machine's ranks may run on it.
-std::vector<int32_t> count_users(Communicator& ranks, const cpu_set_t& own) {
-  std::vector<int32_t> users(CPU_SETSIZE);
-  for (int core = 0; core < CPU_SETSIZE; ++core) users[core] = CPU_ISSET(core, &own) ? 1 : 0;
-  ranks.exchange({core::Exchange::Kind::sum, DType::i32, CPU_SETSIZE, 0, intent}, users.data(),
+std::vector<int32_t> count_users(Communicator& ranks, const core::CoreSet& own) {
+  std::vector<int32_t> users(most_cores);
+  for (int core = 0; core < most_cores; ++core) users[core] = own[core] ? 1 : 0;
+  ranks.exchange({core::Exchange::Kind::sum, DType::i32, most_cores, 0, intent}, users.data(),
                  Communicator::Among::machine);
   return users;
 }
@@ -27,14 +29,14 @@ std::vector<int32_t> count_users(Communicator& ranks, const cpu_set_t& own) {
 /// By default mpirun binds each of two ranks to a single core. Where its default leaves cores idle,
 /// the ranks take all that it has itself.
 void undo_wasteful_binding(Communicator& ranks) {
-  const std::vector<int32_t> users = count_users(ranks, cores_of(0));
+  const std::vector<int32_t> users = count_users(ranks, core::own_cores());
   const auto in_use = std::ranges::count_if(users, [](int32_t count) { return count > 0; });
   const Binding binding = find_binding();
   // Only the ranks on mpirun's own machine can read its command line.
   int32_t was_asked_for = binding.was_asked_for ? 1 : 0;
   ranks.exchange({core::Exchange::Kind::max, DType::i32, 1, 0, intent}, &was_asked_for);
-  if (was_asked_for == 0 && in_use < CPU_COUNT(&binding.offered)) {
-    sched_setaffinity(0, sizeof binding.offered, &binding.offered);
+  if (was_asked_for == 0 && in_use < static_cast<int>(binding.offered.count())) {
+    core::bind_to_cores(binding.offered);
   }
 }
 
@@ -42,12 +44,12 @@ void undo_wasteful_binding(Communicator& ranks) {
 
 int take_share_of_cores(Communicator& ranks) {
   undo_wasteful_binding(ranks);
-  const cpu_set_t own = cores_of(0);
+  const core::CoreSet own = core::own_cores();
   const std::vector<int32_t> users = count_users(ranks, own);
   // The sliver keeps thirds that add up to just under a whole from being rounded down.
   double share = 1e-6;
-  for (int core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &own)) share += 1.0 / users[core];
+  for (int core = 0; core < most_cores; ++core) {
+    if (own[core]) share += 1.0 / users[core];
   }
   // The machine's ranks are in one container, and divide its quota as they do its cores.
   const double in_use = std::ranges::count_if(users, [](int32_t count) { return count > 0; });

@@ -78,7 +78,7 @@ Job::Job(core::Communicator& ranks) : ranks_(ranks), cores_(take_share_of_cores(
 }
 
 void Job::require_running() const {
-  if (getpid() != process_) {
+  if (core::this_process() != process_) {
     throw Error("A forked child is no rank of the job. Make the exchanges in its parent.");
   }
   if (!has_ended_) return;
@@ -132,7 +132,7 @@ bool Job::all_agree_on(const std::string& text, const std::string& intent) {
 }
 
 void Job::leave() {
-  if (getpid() != process_) return;
+  if (core::this_process() != process_) return;
   // The others may still need what this rank has only queued.
   for (const auto& [device, link] : links_) device->synchronize();
   has_ended_ = true;
@@ -140,7 +140,7 @@ void Job::leave() {
 }
 
 void Job::abandon() {
-  if (getpid() != process_) return;
+  if (core::this_process() != process_) return;
   has_ended_ = true;
   ranks_.abandon();
 }

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <map>
 
 #include "distributed/routes.hpp"
 #include "ferry/cell.hpp"
 #include "ferry/distributed.hpp"
+#include "platform/process/processes.hpp"
 
 namespace ferry {
 
@@ -50,7 +49,7 @@ class detail::Job {
   std::map<core::Backend*, Link> links_;
   bool has_ended_ = false;
   /// A forked child has a copy of this object, but is no rank.
-  pid_t process_ = getpid();
+  core::ProcessId process_ = core::this_process();
 };
 
 /// A few characters that stand for the key in an intent.

@@ -1,13 +1,13 @@
 // What works on this machine, as JSON and as text.
 
 #include <fmt/format.h>
-#include <sys/utsname.h>
 
 #include "base/json.hpp"
 #include "ferry/device.hpp"
 #include "platform/environment.hpp"
 
-#include "plugins/hardware.hpp"
+#include "platform/machine/gpus.hpp"
+#include "platform/machine/identity.hpp"
 #include "plugins/probe.hpp"
 
 namespace ferry {
@@ -48,12 +48,9 @@ Json describe_idle_gpus() {
 }
 
 Json examine_machine() {
-  utsname system = {};
-  uname(&system);
-  Json report = {
-      {"version", FERRY_VERSION},
-      {"system", fmt::format("{} {} {}", system.sysname, system.release, system.machine)},
-      {"default_device", nullptr}};
+  Json report = {{"version", FERRY_VERSION},
+                 {"system", core::system_description()},
+                 {"default_device", nullptr}};
   try {
     report["default_device"] = default_device().name();
   } catch (const DeviceError& error) {

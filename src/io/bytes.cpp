@@ -1,7 +1,5 @@
 #include "io/bytes.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
 
@@ -10,6 +8,7 @@
 #include "base/format.hpp"
 #include "device/backend.hpp"
 #include "platform/files.hpp"
+#include "platform/limits/memory.hpp"
 #include "platform/mapping.hpp"
 
 namespace ferry {
@@ -27,7 +26,7 @@ Bytes map_file(const core::InputFile& file) {
 }
 
 void check_memory(const std::string& source, int64_t bytes) {
-  static const int64_t memory = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  static const int64_t memory = core::physical_memory();
   if (bytes <= memory) return;
   throw FileError(fmt::format("{} is too large: it needs {} of memory, and this machine has {}.",
                               source, core::format_bytes(bytes), core::format_bytes(memory)));

@@ -44,6 +44,15 @@ T number_at(std::string_view bytes, int64_t offset) {
   return number;
 }
 
+/// The value of an unsigned number that was stored with its most significant byte first.
+template <class T>
+T from_big_endian(T stored) {
+  T number = 0;
+  for (size_t byte = 0; byte < sizeof(T); ++byte)
+    number = number << 8 | (stored >> 8 * byte & 0xff);
+  return number;
+}
+
 template <class T>
 void append_number(std::string& bytes, std::type_identity_t<T> number) {
   bytes.append(reinterpret_cast<const char*>(&number), sizeof number);

@@ -4,10 +4,13 @@
 #include <fmt/format.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdio>
 #include <cstring>
 
 #include "ferry/error.hpp"
@@ -101,6 +104,16 @@ ChildResult run_child(const std::vector<std::string>& command, std::chrono::mill
   return {timed_out, WIFSIGNALED(status) ? WTERMSIG(status) : 0,
           WIFEXITED(status) ? WEXITSTATUS(status) : 0, std::move(answer.text),
           std::move(printed.text)};
+}
+
+void answer_parent(const std::string& name, const std::string& value) {
+  dprintf(answer_descriptor, "%s%c%s%c", name.c_str(), 0, value.c_str(), 0);
+}
+
+void become_expendable() {
+  const rlimit no_core_file = {0, 0};
+  setrlimit(RLIMIT_CORE, &no_core_file);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
 }
 
 }  // namespace ferry::core

@@ -21,4 +21,10 @@ struct ChildResult {
 /// even if it cannot be killed. Throws Error if it cannot be started.
 ChildResult run_child(const std::vector<std::string>& command, std::chrono::milliseconds limit);
 
+/// For a child: adds both to its answer, each ended by a zero byte.
+void answer_parent(const std::string& name, const std::string& value);
+
+/// For a child that may crash or hang: it leaves no core file, and is killed if its parent ends.
+void become_expendable();
+
 }  // namespace ferry::core

@@ -32,6 +32,8 @@ std::string environment(const char* variable) {
   return value != nullptr ? value : "";
 }
 
+void set_environment(const char* variable, const char* value) { ::setenv(variable, value, 1); }
+
 std::vector<std::string> environment_paths(const char* variable) {
   std::vector<std::string> paths;
   std::istringstream list(environment(variable));

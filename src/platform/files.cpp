@@ -162,4 +162,23 @@ void replace_file(const std::string& path, const std::function<void(const WriteB
   file.commit();
 }
 
+std::vector<fs::path> entries_of(const fs::path& folder, std::string_view prefix) {
+  std::vector<fs::path> entries;
+  std::error_code unreadable;
+  for (fs::directory_iterator at(folder, unreadable), end; at != end; at.increment(unreadable)) {
+    if (at->path().filename().native().starts_with(prefix)) entries.push_back(at->path());
+  }
+  std::sort(entries.begin(), entries.end());
+  return entries;
+}
+
+std::string file_stamp(const std::string& path) {
+  struct stat file = {};
+  stat(path.c_str(), &file);
+  return fmt::format("{} {} {}.{}", file.st_ino, file.st_size, file.st_mtim.tv_sec,
+                     file.st_mtim.tv_nsec);
+}
+
+void remove_empty_folder(const std::string& path) noexcept { ::rmdir(path.c_str()); }
+
 }  // namespace ferry::core

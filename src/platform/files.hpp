@@ -1,11 +1,14 @@
 #pragma once
 
-// Everything here throws FileError, with the path and the system's reason.
+// Reading and writing throw FileError, with the path and the system's reason.
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <vector>
 
 namespace ferry::core {
 
@@ -40,5 +43,15 @@ bool is_read_only(const std::string& path);
 /// path leads to the whole of either the old contents or the new. Symbolic links, permissions and,
 /// as far as the user may, the owner are kept. Other hard links keep the old contents.
 void replace_file(const std::string& path, const std::function<void(const WriteBytes&)>& produce);
+
+/// What a folder holds under names that start with `prefix`, sorted. Nothing if it is unreadable.
+std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder,
+                                              std::string_view prefix = "");
+
+/// Text that changes when the file or folder is written to or replaced. It need not exist.
+std::string file_stamp(const std::string& path);
+
+/// Does nothing if it holds anything, or is no folder.
+void remove_empty_folder(const std::string& path) noexcept;
 
 }  // namespace ferry::core

@@ -90,4 +90,14 @@ void wait_before_other_fork_handlers() {
 
 int fork_count() { return forks; }
 
+// The handlers are this library's own, since they stay registered for as long as it is loaded,
+// which may be longer than its caller is.
+std::mutex& mutex_held_across_forks() {
+  static constinit std::mutex mutex;
+  static std::atomic<bool> is_registered = false;
+  const auto unlock = [] { mutex.unlock(); };
+  if (!is_registered.exchange(true)) pthread_atfork([] { mutex.lock(); }, unlock, unlock);
+  return mutex;
+}
+
 }  // namespace ferry::core

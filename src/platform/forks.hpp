@@ -45,4 +45,8 @@ void wait_before_other_fork_handlers();
 /// One more in each child than in its parent.
 int fork_count();
 
+/// The process's one mutex that fork() itself takes, and releases in both parent and child. For
+/// short sections that must work even in a child where a ForkGuard would throw.
+std::mutex& mutex_held_across_forks();
+
 }  // namespace ferry::core

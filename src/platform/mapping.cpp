@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -45,12 +46,7 @@ struct Mapping {
   ~Mapping();
 
   void check() const {
-    struct stat now {};
-    const int failed =
-        descriptor >= 0 ? ::fstat(descriptor, &now) : ::stat(absolute_path.c_str(), &now);
-    if (failed == 0 && version.is_same_file(now) && !version.is_same_version(now)) {
-      throw changed(path);
-    }
+    version.check_unwritten(descriptor, absolute_path, path);
     if (!has_lost_pages) return;
     throw FileError(fmt::format("Cannot read {}: it was cut short, or its disk failed.", path));
   }
@@ -145,24 +141,27 @@ const Mapping* find_mapping(const void* address) {
 
 }  // namespace
 
+std::optional<FileVersion::Status> FileVersion::status_of(int descriptor, const std::string& path) {
+  struct stat now {};
+  if ((descriptor >= 0 ? ::fstat(descriptor, &now) : ::stat(path.c_str(), &now)) != 0) return {};
+  return Status{now.st_dev, now.st_ino, now.st_size, now.st_mtim.tv_sec, now.st_mtim.tv_nsec};
+}
+
 FileVersion::FileVersion(const InputFile& file) {
-  if (::fstat(file.descriptor(), &status_) != 0 || status_.st_size != file.size()) {
-    throw changed(file.path());
-  }
+  const std::optional<Status> now = status_of(file.descriptor());
+  if (!now || now->size != file.size()) throw changed(file.path());
+  status_ = *now;
 }
 
 void FileVersion::check(const InputFile& file) const {
-  const FileVersion now(file);
-  if (!is_same_file(now.status_) || !is_same_version(now.status_)) throw changed(file.path());
+  if (FileVersion(file).status_ != status_) throw changed(file.path());
 }
 
-bool FileVersion::is_same_file(const struct stat& now) const {
-  return now.st_dev == status_.st_dev && now.st_ino == status_.st_ino;
-}
-
-bool FileVersion::is_same_version(const struct stat& now) const {
-  return now.st_size == status_.st_size && now.st_mtim.tv_sec == status_.st_mtim.tv_sec &&
-         now.st_mtim.tv_nsec == status_.st_mtim.tv_nsec;
+void FileVersion::check_unwritten(int descriptor, const std::string& absolute_path,
+                                  const std::string& name) const {
+  const std::optional<Status> now = status_of(descriptor, absolute_path);
+  if (!now || now->device != status_.device || now->inode != status_.inode) return;
+  if (*now != status_) throw changed(name);
 }
 
 std::shared_ptr<const void> map_whole(const InputFile& file) {
@@ -177,6 +176,10 @@ std::shared_ptr<const void> map_whole(const InputFile& file) {
   }
   enlist(*mapping, start);
   return {mapping, start};
+}
+
+void drop_mapped_pages(std::string_view mapping) {
+  ::madvise(const_cast<char*>(mapping.data()), mapping.size(), MADV_DONTNEED);
 }
 
 bool is_mapped(const void* address) { return find_mapping(address) != nullptr; }

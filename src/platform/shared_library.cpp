@@ -4,9 +4,11 @@
 #include <fmt/format.h>
 #include <link.h>
 
+#include <algorithm>
 #include <climits>
 #include <cstring>
 #include <fstream>
+#include <sstream>
 
 #include "ferry/error.hpp"
 
@@ -86,6 +88,45 @@ const std::filesystem::path& module_folder() {
     return new std::filesystem::path(path_of(handle).parent_path());
   }();
   return folder;
+}
+
+std::optional<std::string> library_holding(const void* address) {
+  Dl_info found{};
+  if (dladdr(address, &found) == 0 || found.dli_fname == nullptr) return std::nullopt;
+  return found.dli_fname;
+}
+
+std::optional<std::string> symbol_at(const void* address) {
+  Dl_info found{};
+  if (dladdr(address, &found) == 0 || found.dli_saddr != address) return std::nullopt;
+  return found.dli_sname;
+}
+
+std::vector<std::filesystem::path> registered_folders(std::string_view name) {
+  std::ostringstream file;
+  file << std::ifstream(loader_cache_file, std::ios::binary).rdbuf();
+  const std::string bytes = file.str();
+  // An older table may come first. The offsets of strings count from this one's header.
+  const std::string_view cache =
+      std::string_view(bytes).substr(std::min(bytes.find("glibc-ld.so.cache1.1"), bytes.size()));
+  const auto number_at = [&](size_t offset) {
+    uint32_t number = 0;
+    if (offset + sizeof number <= cache.size()) std::memcpy(&number, &cache[offset], sizeof number);
+    return number;
+  };
+  const auto text_at = [&](size_t offset) {
+    return std::string_view(offset < cache.size() ? &cache[offset] : "");
+  };
+  constexpr size_t count_at = 20, header_bytes = 48, entry_bytes = 24;
+  constexpr uint32_t is_64_bit = 0xff00;
+  const size_t end = std::min(header_bytes + number_at(count_at) * entry_bytes, cache.size());
+  std::vector<std::filesystem::path> folders;
+  for (size_t entry = header_bytes; entry < end; entry += entry_bytes) {
+    if ((number_at(entry) & is_64_bit) != 0 && text_at(number_at(entry + 4)).starts_with(name)) {
+      folders.push_back(std::filesystem::path(text_at(number_at(entry + 8))).parent_path());
+    }
+  }
+  return folders;
 }
 
 }  // namespace ferry::core

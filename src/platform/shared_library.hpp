@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace ferry::core {
@@ -33,5 +35,17 @@ std::vector<std::string> mapped_libraries();
 
 /// lib/ferry, the folder of the library that holds this code.
 const std::filesystem::path& module_folder();
+
+/// The library that holds the address, by the path that the loader was given or found.
+std::optional<std::string> library_holding(const void* address);
+/// The mangled name of the exported symbol that starts exactly there.
+std::optional<std::string> symbol_at(const void* address);
+
+/// Where ldconfig lists the libraries that it found.
+constexpr const char* loader_cache_file = "/etc/ld.so.cache";
+
+/// The folders in which ldconfig found a 64-bit library whose name starts so, in the loader's
+/// order.
+std::vector<std::filesystem::path> registered_folders(std::string_view name);
 
 }  // namespace ferry::core

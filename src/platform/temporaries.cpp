@@ -54,7 +54,7 @@ void remove_if_abandoned(const fs::path& path) {
 
 }  // namespace
 
-int open_temporary(const fs::path& folder, mode_t mode, fs::path& path) {
+int open_temporary(const fs::path& folder, unsigned mode, fs::path& path) {
   std::random_device entropy;
   while (true) {
     path = folder / fmt::format("{}{:08x}{:08x}", prefix, entropy(), entropy());

@@ -1,15 +1,11 @@
 #include "plugins/discovery.hpp"
 
-#include <sys/auxv.h>
-
 #include <algorithm>
-#include <cstring>
-#include <fstream>
 #include <set>
-#include <sstream>
 
 #include "base/lists.hpp"
 #include "platform/environment.hpp"
+#include "platform/process/processes.hpp"
 #include "platform/shared_library.hpp"
 
 namespace ferry::core {
@@ -17,35 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Folders = std::vector<fs::path>;
-
-/// The folders in which ldconfig found a 64-bit library whose name starts so, in the loader's
-/// order.
-Folders registered_folders(std::string_view name) {
-  std::ostringstream file;
-  file << std::ifstream("/etc/ld.so.cache", std::ios::binary).rdbuf();
-  const std::string bytes = file.str();
-  // An older table may come first. The offsets of strings count from this one's header.
-  const std::string_view cache =
-      std::string_view(bytes).substr(std::min(bytes.find("glibc-ld.so.cache1.1"), bytes.size()));
-  const auto number_at = [&](size_t offset) {
-    uint32_t number = 0;
-    if (offset + sizeof number <= cache.size()) std::memcpy(&number, &cache[offset], sizeof number);
-    return number;
-  };
-  const auto text_at = [&](size_t offset) {
-    return std::string_view(offset < cache.size() ? &cache[offset] : "");
-  };
-  constexpr size_t count_at = 20, header_bytes = 48, entry_bytes = 24;
-  constexpr uint32_t is_64_bit = 0xff00;
-  const size_t end = std::min(header_bytes + number_at(count_at) * entry_bytes, cache.size());
-  Folders folders;
-  for (size_t entry = header_bytes; entry < end; entry += entry_bytes) {
-    if ((number_at(entry) & is_64_bit) != 0 && text_at(number_at(entry + 4)).starts_with(name)) {
-      folders.push_back(fs::path(text_at(number_at(entry + 8))).parent_path());
-    }
-  }
-  return folders;
-}
 
 Folders wheels_in(const fs::path& packages) {
   Folders folders = entries_of(packages / "nvidia");
@@ -66,7 +33,7 @@ Folders wheels_under(const fs::path& prefix) {
 /// A Python that hosts ferry may yet import PyTorch, which needs its own wheels' libraries to be
 /// the first of their names in the process.
 Folders wheels_of_host_python() {
-  const fs::path program = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
+  const fs::path program = program_as_started();
   if (!program.filename().string().starts_with("python")) return {};
   std::error_code ignored;
   return wheels_under(fs::absolute(program, ignored).parent_path().parent_path());
@@ -101,16 +68,6 @@ Folders usual_folders(std::string_view name) {
 }
 
 }  // namespace
-
-std::vector<fs::path> entries_of(const fs::path& folder, std::string_view prefix) {
-  std::vector<fs::path> entries;
-  std::error_code unreadable;
-  for (fs::directory_iterator at(folder, unreadable), end; at != end; at.increment(unreadable)) {
-    if (at->path().filename().native().starts_with(prefix)) entries.push_back(at->path());
-  }
-  std::sort(entries.begin(), entries.end());
-  return entries;
-}
 
 std::vector<std::string> libraries_in(const fs::path& folder, std::string_view name) {
   std::vector<std::string> files;

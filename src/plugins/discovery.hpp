@@ -7,11 +7,9 @@
 #include <string_view>
 #include <vector>
 
-namespace ferry::core {
+#include "platform/files.hpp"
 
-/// What a folder holds under names that start with `prefix`, sorted. Nothing if it is unreadable.
-std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder,
-                                              std::string_view prefix = "");
+namespace ferry::core {
 
 /// The files in a folder that are called `name`, or, if that ends in a dot, `name` and a major
 /// version. The highest version comes first.

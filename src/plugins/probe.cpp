@@ -1,21 +1,20 @@
 #include "plugins/probe.hpp"
 
 #include <fmt/ranges.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <csignal>
-#include <cstring>
+#include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <sstream>
 
 #include "base/disk_cache.hpp"
 #include "platform/child_process.hpp"
 #include "platform/environment.hpp"
+#include "platform/files.hpp"
+#include "platform/machine/identity.hpp"
+#include "platform/process/signals.hpp"
 #include "platform/shared_library.hpp"
 
 namespace ferry::core {
@@ -39,37 +38,23 @@ Facts parse_facts(const std::string& answer) {
   return facts;
 }
 
-std::string stamp_of(const std::string& path) {
-  struct stat file = {};
-  stat(path.c_str(), &file);
-  return fmt::format("{} {} {}.{}", file.st_ino, file.st_size, file.st_mtim.tv_sec,
-                     file.st_mtim.tv_nsec);
-}
-
 /// The folders are there because a new file in one may be loaded in place of an old one.
 void note_stamps(Examination& examination) {
   std::vector<std::string> paths = mapped_libraries();
   for (const std::string& folder : environment_paths("LD_LIBRARY_PATH")) paths.push_back(folder);
-  paths.insert(paths.end(),
-               {examination.file, std::filesystem::path(examination.file).parent_path(),
-                "/etc/ld.so.cache"});
+  paths.insert(
+      paths.end(),
+      {examination.file, std::filesystem::path(examination.file).parent_path(), loader_cache_file});
   for (const std::string& path : paths) {
-    examination.note(std::string(stamp_prefix) + path, stamp_of(path));
+    examination.note(std::string(stamp_prefix) + path, file_stamp(path));
   }
 }
 
 bool stamps_hold(const Facts& facts) {
   return std::all_of(facts.begin(), facts.end(), [](const auto& fact) {
     return !fact.first.starts_with(stamp_prefix) ||
-           stamp_of(fact.first.substr(stamp_prefix.size())) == fact.second;
+           file_stamp(fact.first.substr(stamp_prefix.size())) == fact.second;
   });
-}
-
-/// Machines may share a cache, as in a cluster's home folders, but not their files or their GPUs.
-std::string host_name() {
-  char name[256] = {};
-  gethostname(name, sizeof name - 1);
-  return name;
 }
 
 std::chrono::milliseconds time_limit() {
@@ -98,7 +83,7 @@ Unfit cause_of_death(const ChildResult& child, const std::string& activity) {
         "reinstall it, or restart the machine to reset the GPU's driver."};
   }
   if (child.signal != 0) {
-    return {fmt::format("it crashed ({}) {}", strsignal(child.signal), when), reinstall};
+    return {fmt::format("it crashed ({}) {}", signal_description(child.signal), when), reinstall};
   }
   return {fmt::format("it ended the process (exit code {}) {}", child.exit_code, when), reinstall};
 }
@@ -111,7 +96,7 @@ Verdict verdict_from(const std::string& file, Facts facts) {
 
 void Examination::note(const std::string& name, const std::string& value) {
   noted[name] = value;
-  dprintf(answer_descriptor, "%s%c%s%c", name.c_str(), 0, value.c_str(), 0);
+  answer_parent(name, value);
 }
 
 void Examination::reject(const Unfit& fault) {
@@ -130,6 +115,7 @@ void reject(ExtensionStatus& status, const Error& fault) {
 Verdict probe(std::string_view extension, const std::string& file, const Facts& given) {
   std::vector<std::string> command = {module_folder() / "probe", std::string(extension), file};
   for (const auto& [name, value] : given) command.insert(command.end(), {name, value});
+  // Machines may share a cache, as in a cluster's home folders, but not their files or their GPUs.
   const std::string key = fmt::format("{}\n{}\n{}\n{}", host_name(), fmt::join(command, "\n"),
                                       environment("LD_LIBRARY_PATH"), environment("LD_PRELOAD"));
   if (const auto answer = read_cache("probes", key); answer && !thorough) {
@@ -191,9 +177,7 @@ int probe_main(const std::vector<std::string>& arguments) {
   }
   in_child = true;
   // A crash is an expected answer, and a hang must not outlive the parent.
-  const rlimit no_core_file = {0, 0};
-  setrlimit(RLIMIT_CORE, &no_core_file);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  become_expendable();
 
   Examination examination{arguments[1]};
   for (size_t i = 2; i < arguments.size(); i += 2)

@@ -1,26 +1,22 @@
 #include "tensor/located.hpp"
 
-#include <pthread.h>
-
 #include <map>
 #include <mutex>
+
+#include "platform/forks.hpp"
 
 namespace ferry {
 namespace {
 
 struct Registry {
-  std::mutex mutex;
+  /// A child of fork must not inherit the lock from a thread that it does not have.
+  std::mutex& mutex = core::mutex_held_across_forks();
   std::map<uintptr_t, const std::type_info*> types;
 };
 
 /// Never destroyed, since models may be static too.
 Registry& registry() {
-  static Registry& only = *[] {
-    // A child of fork must not inherit the lock from a thread that it does not have.
-    const auto unlock = [] { registry().mutex.unlock(); };
-    ::pthread_atfork([] { registry().mutex.lock(); }, unlock, unlock);
-    return new Registry;
-  }();
+  static Registry& only = *new Registry;
   return only;
 }
 

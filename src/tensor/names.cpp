@@ -1,12 +1,12 @@
 // The names of types and functions, for printing models.
 
 #include <cxxabi.h>
-#include <dlfcn.h>
 
 #include <cstdlib>
 
 #include "base/format.hpp"
 #include "ferry/model.hpp"
+#include "platform/shared_library.hpp"
 
 namespace ferry::detail {
 namespace {
@@ -33,9 +33,9 @@ std::string type_name(const std::type_info& type) {
 }
 
 std::string function_name(const void* function) {
-  Dl_info found{};
-  if (dladdr(function, &found) == 0 || found.dli_saddr != function) return "function";
-  const std::string name = readable(found.dli_sname);
+  const std::optional<std::string> symbol = core::symbol_at(function);
+  if (!symbol) return "function";
+  const std::string name = readable(symbol->c_str());
   return name.substr(0, name.find('('));
 }
 

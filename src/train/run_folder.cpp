@@ -1,20 +1,14 @@
 #include "train/run_folder.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <fnmatch.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
 #include <filesystem>
 #include <map>
 
 #include "ferry/error.hpp"
 #include "platform/files.hpp"
+#include "platform/patterns.hpp"
 
 namespace ferry::runs {
 namespace {
@@ -33,10 +27,6 @@ FileError unusable(const std::string& folder, const std::string& reason) {
 bool is_taken(const fs::path& path) {
   std::error_code error;
   return fs::exists(fs::symlink_status(path, error));
-}
-
-bool matches(const fs::path& path, const std::string& pattern) {
-  return ::fnmatch(pattern.c_str(), path.filename().c_str(), 0) == 0;
 }
 
 /// The folder and its parents, as far as they do not exist.
@@ -60,13 +50,10 @@ RunFolder::RunFolder(const std::string& folder, Earlier earlier)
 }
 
 RunFolder::~RunFolder() {
-  if (has_started_) ::unlink(path(started).c_str());
-  if (lock_ >= 0) {
-    ::unlink(path(lock_file).c_str());
-    ::close(lock_);
-  }
-  // This fails, as it should, for a folder that holds anything.
-  for (const std::string& folder : made_) ::rmdir(folder.c_str());
+  std::error_code ignored;
+  if (has_started_) fs::remove(path(started), ignored);
+  lock_.release();
+  for (const std::string& folder : made_) core::remove_empty_folder(folder);
 }
 
 std::unique_ptr<RunFolder> RunFolder::numbered(const std::string& name) {
@@ -87,7 +74,8 @@ std::vector<std::string> RunFolder::latest_first(const std::string& name) {
   std::multimap<fs::file_time_type, std::string, std::greater<>> by_time;
   std::error_code error;
   for (const fs::path& folder : fs::directory_iterator(runs, error)) {
-    if (!matches(folder, (name.empty() ? "*" : name) + "-[1-9]*")) continue;
+    if (!core::matches_wildcards(folder.filename(), (name.empty() ? "*" : name) + "-[1-9]*"))
+      continue;
     if (!is_taken(folder / checkpoint) && !is_taken(folder / started)) continue;
     // A file that is not there has the earliest time.
     const auto written = [&](const char* file) {
@@ -126,19 +114,11 @@ void RunFolder::write(const char* file, const std::string& text) const {
 
 void RunFolder::remove(const char* file) const { fs::remove(path(file)); }
 
-// The system drops the lock when the process ends, however it ends. A cluster's file system may
-// have no locks, which is no reason not to train.
+// A cluster's file system may have no locks, which is no reason not to train.
 void RunFolder::lock() {
-  const int file = ::open(path(lock_file).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  if (file < 0) throw unusable(folder_, std::strerror(errno));
-  const bool is_held = ::flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  struct stat status {};
-  const bool was_just_held = ::fstat(file, &status) == 0 && status.st_nlink == 0;
-  if (is_held || was_just_held) {
-    ::close(file);
-    throw unusable(folder_, "another run is using it");
+  if (const auto refusal = lock_.take(path(lock_file))) {
+    throw unusable(folder_, refusal->is_held ? "another run is using it" : refusal->reason);
   }
-  lock_ = file;
 }
 
 void RunFolder::check(Earlier earlier) const {

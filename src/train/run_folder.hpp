@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "platform/lock_file.hpp"
+
 namespace ferry::runs {
 
 /// The folder of a run's files, which this process has to itself. If the run saves nothing, the
@@ -55,7 +57,7 @@ class RunFolder {
 
   std::string folder_;
   std::vector<std::string> made_;  ///< The innermost first.
-  int lock_ = -1;
+  core::LockFile lock_;
   bool has_started_ = false;
 };
 

@@ -7,7 +7,7 @@
 
 #include "ferry/ferry.hpp"
 #include "machine.hpp"
-#include "plugins/hardware.hpp"
+#include "platform/machine/gpus.hpp"
 
 namespace ferry::core {
 namespace {

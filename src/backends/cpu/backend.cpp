@@ -1,27 +1,17 @@
-#include <sys/mman.h>
-
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 
 #include "backends/cpu/cpu.hpp"
 #include "backends/cpu/simd/simd.hpp"
 #include "base/format.hpp"
 #include "base/parallel.hpp"
 #include "platform/limits/memory.hpp"
+#include "platform/machine/identity.hpp"
+#include "platform/machine/pages.hpp"
 #include "platform/mapping.hpp"
 
 namespace ferry::core::cpu {
 namespace {
-
-std::string processor_name() {
-  std::ifstream facts("/proc/cpuinfo");
-  for (std::string line; std::getline(facts, line);) {
-    const size_t colon = line.find(": ");
-    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
-  }
-  return "the host's processor";
-}
 
 class HostBackend final : public Backend {
  public:
@@ -36,13 +26,9 @@ class HostBackend final : public Backend {
   int64_t memory_bytes() const override { return tightest_memory_limit().bytes; }
 
   void* allocate(int64_t bytes) override {
-    // Huge pages save a fault for every 4 KB at first, and TLB misses from then on.
-    constexpr int64_t huge_page = 2 << 20;
-    const bool is_huge = bytes >= 2 * huge_page;
     if (!claim_memory(bytes)) return nullptr;
-    void* memory = nullptr;
-    if (posix_memalign(&memory, is_huge ? huge_page : buffer_alignment, bytes) != 0) return nullptr;
-    if (is_huge) madvise(memory, bytes, MADV_HUGEPAGE);
+    void* memory = allocate_pages(bytes, buffer_alignment);
+    if (memory == nullptr) return nullptr;
     // Pages count as used only once they are written, and the next claim has to see these.
     if (bytes > spare_memory() / 4) {
       for (int64_t at = 0; at < bytes; at += 4096) static_cast<volatile char*>(memory)[at] = 0;

@@ -1,4 +1,4 @@
-#include <unistd.h>
+#include <filesystem>
 
 #include "base/format.hpp"
 #include "data/files/labelled_files.hpp"
@@ -30,7 +30,8 @@ TrainAndTest idx_images(const std::string& train_folder, const std::string& test
 
 std::string fashion_mnist_folder() {
   constexpr const char* folder = "/usr/share/datasets/fashion-mnist";
-  if (::access(folder, F_OK) == 0) return folder;
+  std::error_code unreadable;
+  if (std::filesystem::exists(folder, unreadable)) return folder;
   throw FileError(fmt::format(
       "Fashion-MNIST is not in {}. Install it with `apt-get install dataset-fashion-mnist`, or "
       "name a folder that holds its four files.",

@@ -3,8 +3,6 @@
 // P7 (PAM) names its header's fields, and may have alpha. A sample above 255 takes two bytes, with
 // the high one first.
 
-#include <endian.h>
-
 #include <algorithm>
 #include <charconv>
 #include <limits>
@@ -128,7 +126,7 @@ class NetpbmDecoder final : public PictureDecoder {
       const int64_t x = index % width_;
       return ~number_at<uint8_t>(rest_, index / width_ * row_bytes() + x / 8) >> (7 - x % 8) & 1;
     }
-    if (white_ > UINT8_MAX) return be16toh(number_at<uint16_t>(rest_, 2 * index));
+    if (white_ > UINT8_MAX) return from_big_endian(number_at<uint16_t>(rest_, 2 * index));
     return number_at<uint8_t>(rest_, index);
   }
 

@@ -1,6 +1,5 @@
 #include "io/images/png_chunks.hpp"
 
-#include <endian.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -54,7 +53,7 @@ PngChunks::PngChunks(const std::string& source, std::string_view file) {
   constexpr size_t frame_bytes = 12;
   size_t start = png_mark.size();
   while (start + frame_bytes <= file.size()) {
-    const size_t length = be32toh(number_at<uint32_t>(file, start));
+    const size_t length = from_big_endian(number_at<uint32_t>(file, start));
     const std::string_view type = file.substr(start + 4, 4), data = file.substr(start + 8, length);
     if (type == "IEND") return;
     if (type == "eXIf") exif_ = data;

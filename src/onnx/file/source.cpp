@@ -1,7 +1,5 @@
 #include "onnx/file/source.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cstring>
@@ -10,6 +8,7 @@
 #include "base/format.hpp"
 #include "io/companion_file.hpp"
 #include "onnx/file/wire.hpp"
+#include "platform/mapping.hpp"
 #include "tensor/host.hpp"
 
 namespace ferry::onnx {
@@ -96,8 +95,7 @@ Tensor Source::tensor(const TensorProto& proto) const {
   const Shape shape = shape_of(proto);
   // Decoding touched the file between the weights, and the system may have mapped megabytes around
   // each place. Those pages are handed back before the weights take their room.
-  if (file_ && shape.elements() >= 1 << 16)
-    ::madvise(const_cast<char*>(bytes_.view.data()), bytes_.size(), MADV_DONTNEED);
+  if (file_ && shape.elements() >= 1 << 16) core::drop_mapped_pages(bytes_.view);
   // Kernels rely on a boolean being 0 or 1.
   const DType stored = dtype == DType::boolean ? DType::u8 : *dtype;
   if (proto.is_external) return from_external_file(proto, stored, shape).to(*dtype);

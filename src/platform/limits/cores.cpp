@@ -1,7 +1,6 @@
 #include "platform/limits/cores.hpp"
 
 #include <omp.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
@@ -9,16 +8,13 @@
 #include <cmath>
 
 #include "platform/limits/cgroups.hpp"
+#include "platform/process/affinity.hpp"
 
 namespace ferry::core {
 namespace {
 
 /// The program may narrow it later, which OpenMP does not notice.
-const int affinity_on_load = [] {
-  cpu_set_t cores = {};
-  sched_getaffinity(0, sizeof cores, &cores);
-  return CPU_COUNT(&cores);
-}();
+const int affinity_on_load = static_cast<int>(own_cores().count());
 
 /// Unlike a local static, it has no lock that a forked child could find taken.
 template <class Count>

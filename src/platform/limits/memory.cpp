@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -75,6 +76,12 @@ MemoryLimit tightest_memory_limit() {
   add(RLIMIT_AS, "the limit on address space (ulimit -v)", "VmSize:");
   add(RLIMIT_DATA, "the limit on data (ulimit -d)", "VmData:");
   return std::ranges::min(limits, {}, &MemoryLimit::room);
+}
+
+int64_t physical_memory() { return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE); }
+
+double available_memory() {
+  return 1024.0 * labelled_number("/proc/meminfo", "MemAvailable:", INT64_MAX);
 }
 
 bool claim_memory(int64_t bytes) {

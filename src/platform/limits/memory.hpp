@@ -15,6 +15,11 @@ namespace ferry::core {
 /// leaves the least room now.
 MemoryLimit tightest_memory_limit();
 
+/// What the machine has, without swap and whatever the limits.
+int64_t physical_memory();
+/// What the machine can give now without swapping, whatever the limits. Vast if it does not say.
+double available_memory();
+
 /// May the process take that much more? If so, it is counted as taken. A little is always held
 /// back for stacks, generated code and small objects, whose lack few libraries survive.
 bool claim_memory(int64_t bytes);

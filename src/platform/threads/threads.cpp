@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cctype>
 #include <cstring>
+#include <ctime>
 #include <future>
 #include <sstream>
 #include <vector>
@@ -95,6 +96,12 @@ void gather_team(int threads) {
   std::atomic<int> members = 0;
 #pragma omp parallel num_threads(threads)
   ++members;
+}
+
+double thread_seconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
 }
 
 }  // namespace ferry::core

@@ -16,4 +16,7 @@ std::optional<std::string> why_threads_cannot_start(int count);
 /// Has OpenMP start a team for this thread, which it keeps for later regions.
 void gather_team(int threads);
 
+/// How long this thread has had a processor.
+double thread_seconds();
+
 }  // namespace ferry::core

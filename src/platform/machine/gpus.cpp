@@ -1,11 +1,12 @@
-#include "plugins/hardware.hpp"
+#include "platform/machine/gpus.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 
-#include "plugins/discovery.hpp"
+#include "platform/files.hpp"
 
 namespace ferry::core {
 namespace {
