@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <limits>
 
+#include "base/format.hpp"
 #include "bench/bench.hpp"
 #include "descriptions/training.hpp"
 #include "doctor/doctor.hpp"
@@ -71,7 +72,7 @@ bool is_path(const std::string& text) { return !text.empty(); }
 bool is_device(const std::string& text) {
   const size_t colon = text.find(':');
   const std::string kind = text.substr(0, colon);
-  if (kind != "cuda" && kind != "opencl") return text == "auto" || text == "cpu";
+  if (!ferry::core::is_device_kind(kind)) return text == "auto" || text == "cpu";
   return colon == std::string::npos || is_at_least<int>(text.substr(colon + 1), 0);
 }
 
@@ -122,7 +123,8 @@ void add_reading(CLI::App& command, std::string& decimal, std::string& dates) {
 }
 
 void add_device(CLI::App& command, std::string& device) {
-  const std::string forms = "auto, cpu, cuda[:N] or opencl[:N]";
+  const std::string forms =
+      fmt::format("auto, cpu, {}[:N]", fmt::join(ferry::core::device_kinds(), "[:N], "));
   command.add_option("--device", device, forms)->check(accept(forms, is_device));
 }
 

@@ -11,6 +11,7 @@
 
 #include "platform/patterns.hpp"
 #include "platform/process/processes.hpp"
+#include "plugins/extension.hpp"
 #include "report.hpp"
 #include "text.hpp"
 
@@ -72,10 +73,10 @@ void set_mode(Manner& manner, const std::string& value) {
 
 std::string checked_engine(const std::string& value) {
   const std::vector<std::string> parts = split(value, ':');
-  if (parts.size() > 2 ||
-      !std::set<std::string>{"cpu", "gpu", "auto", "cuda", "opencl"}.contains(parts[0])) {
-    throw UsageError(
-        fmt::format("expected cpu, gpu[:N], cuda[:N] or opencl[:N], found '{}'", value));
+  if (parts.size() > 2 || (!std::set<std::string>{"cpu", "gpu", "auto"}.contains(parts[0]) &&
+                           !core::is_device_kind(parts[0]))) {
+    throw UsageError(fmt::format("expected cpu, gpu[:N], {}[:N], found '{}'",
+                                 fmt::join(core::device_kinds(), "[:N], "), value));
   }
   if (parts.size() == 2) whole_number(parts[1]);
   return value;

@@ -18,7 +18,7 @@ using namespace core;
 
 Backend& nth_gpu(int64_t number) {
   int64_t found = 0;
-  for (const char* extension : {"cuda", "opencl"}) {
+  for (const std::string& extension : device_kinds()) {
     if (extension_status(extension).has_only_cpus) continue;
     for (Backend* device : extension_devices(extension)) {
       if (!static_cast<GpuBackend*>(device)->target().runs_on_host && found++ == number)

@@ -72,10 +72,11 @@ std::optional<Arrangement> arrangement_of(const std::vector<Operand>& operands) 
   return {};
 }
 
-const std::map<DType, int> data_types = {{DType::f64, CUDA_R_64F},
-                                         {DType::f32, CUDA_R_32F},
-                                         {DType::f16, CUDA_R_16F},
-                                         {DType::bf16, CUDA_R_16BF}};
+/// Never destroyed, since other static objects may use ferry from their destructors.
+const auto& data_types = *new std::map<DType, int>{{DType::f64, CUDA_R_64F},
+                                                   {DType::f32, CUDA_R_32F},
+                                                   {DType::f16, CUDA_R_16F},
+                                                   {DType::bf16, CUDA_R_16BF}};
 
 using Descriptor = std::shared_ptr<void>;
 

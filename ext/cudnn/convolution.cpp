@@ -24,10 +24,11 @@ constexpr Algorithm weight_gradient_algorithms[] = {
     {"algo_1", 1},           {"algo_0", 0},   {"algo_3", 3}, {"winograd_nonfused", 5, true},
     {"fft_tiling", 6, true}, {"fft", 2, true}};
 
-const std::map<DType, int> data_types = {{DType::f64, CUDNN_DATA_DOUBLE},
-                                         {DType::f32, CUDNN_DATA_FLOAT},
-                                         {DType::f16, CUDNN_DATA_HALF},
-                                         {DType::bf16, CUDNN_DATA_BFLOAT16}};
+/// Never destroyed, since other static objects may use ferry from their destructors.
+const auto& data_types = *new std::map<DType, int>{{DType::f64, CUDNN_DATA_DOUBLE},
+                                                   {DType::f32, CUDNN_DATA_FLOAT},
+                                                   {DType::f16, CUDNN_DATA_HALF},
+                                                   {DType::bf16, CUDNN_DATA_BFLOAT16}};
 
 using Descriptor = std::shared_ptr<void>;
 

@@ -39,7 +39,7 @@ bool means_full(int status) {
 class Device final : public GpuBackend {
  public:
   Device(const Hardware& hardware, int ordinal)
-      : GpuBackend(DeviceKind::opencl, fmt::format("opencl:{}", ordinal)),
+      : GpuBackend(DeviceKind::other_gpu, fmt::format("opencl:{}", ordinal)),
         hardware_(hardware),
         api_{table_of(hardware.device)},
         model_(device_text(hardware.device, CL_DEVICE_NAME)),

@@ -1,4 +1,4 @@
 #pragma once
 
 /// Marks a namespace or a class that a library exports. All else in it is hidden.
-#define FERRY_EXPORT __attribute__((visibility("default")))
+#define FERRY_EXPORT [[gnu::visibility("default")]]

@@ -8,8 +8,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* As in export.hpp. This header needs no other. */
-#define FERRY_EXPORT __attribute__((visibility("default")))
+/* As in export.hpp, so that this header needs no other. Only ferry's own build depends on it. */
+#if defined(__cplusplus) && __cplusplus >= 202002L
+#define FERRY_EXPORT [[gnu::visibility("default")]]
+#else
+#define FERRY_EXPORT
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -63,7 +67,8 @@ typedef struct ferry_model ferry_model;
 
 /** Loads what `ferry train` saved, if `path` is a folder or ends in ".safetensors", and else an
  * ONNX file. `device` is a device's name, or "auto" or null for the default one. */
-FERRY_EXPORT ferry_status ferry_model_load(const char* path, const char* device, ferry_model** model);
+FERRY_EXPORT ferry_status ferry_model_load(const char* path, const char* device,
+                                           ferry_model** model);
 /** Outputs that it gave stay valid. Null is ignored. */
 FERRY_EXPORT void ferry_model_free(ferry_model* model);
 
@@ -83,9 +88,10 @@ FERRY_EXPORT ferry_status ferry_model_describe(const ferry_model* model, const c
  * It gives the first `output_count` outputs. They are new, row-major, and on the first input's
  * device. The caller may write to them, and calls each one's `deleter` once all its work on that
  * one has finished. */
-FERRY_EXPORT ferry_status ferry_model_run(const ferry_model* model, const struct DLManagedTensor* const* inputs,
-                             size_t input_count, struct DLManagedTensor** outputs,
-                             size_t output_count);
+FERRY_EXPORT ferry_status ferry_model_run(const ferry_model* model,
+                                          const struct DLManagedTensor* const* inputs,
+                                          size_t input_count, struct DLManagedTensor** outputs,
+                                          size_t output_count);
 
 #ifdef __cplusplus
 }

@@ -32,7 +32,8 @@ struct Buffer {
 
 constexpr int64_t buffer_alignment = 64;
 
-enum class DeviceKind : uint8_t { cpu, reference, cuda, opencl };
+/// CUDA's devices stand apart only because NVIDIA's libraries and DLPack can work on them.
+enum class DeviceKind : uint8_t { cpu, reference, cuda, other_gpu };
 
 /// Backends are never destroyed: vendor code may not be called while the process exits.
 class Backend {

@@ -34,7 +34,7 @@ Json describe_extension(const std::string& name) {
 
 Json describe_idle_gpus() {
   std::vector<int> served;
-  for (const char* extension : {"cuda", "opencl"}) {
+  for (const std::string& extension : core::device_kinds()) {
     for (core::Backend* device : core::extension_devices(extension)) {
       const core::GpuTarget& target = static_cast<core::GpuBackend*>(device)->target();
       if (!target.runs_on_host) served.push_back(target.maker);

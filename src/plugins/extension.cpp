@@ -17,13 +17,15 @@ struct KnownExtension {
   std::string_view name;
   /// What its module is built with; empty if every build has it.
   std::string_view build_package;
+  /// It supplies a kind of device, which has its name. `auto` tries them in this order.
+  bool is_device_kind = false;
 };
 
 constexpr KnownExtension known_extensions[] = {{"onednn", "libdnnl-dev"},
-                                               {"cuda"},
+                                               {.name = "cuda", .is_device_kind = true},
                                                {"cublas"},
                                                {"cudnn"},
-                                               {"opencl"},
+                                               {.name = "opencl", .is_device_kind = true},
                                                {"nccl"},
                                                {"mpi", "libopenmpi-dev"},
                                                {"tiff", "libtiff-dev"}};
@@ -147,6 +149,19 @@ std::vector<std::string> extension_names() {
   std::vector<std::string> names;
   for (const KnownExtension& known : known_extensions) names.emplace_back(known.name);
   return names;
+}
+
+std::vector<std::string> device_kinds() {
+  std::vector<std::string> names;
+  for (const KnownExtension& known : known_extensions) {
+    if (known.is_device_kind) names.emplace_back(known.name);
+  }
+  return names;
+}
+
+bool is_device_kind(std::string_view name) {
+  const Slot* slot = slot_for(name);
+  return slot != nullptr && slot->known->is_device_kind;
 }
 
 Extension& extension_named(std::string_view name) {

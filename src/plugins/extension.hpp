@@ -61,6 +61,9 @@ struct ModuleEntry {
 
 /// The extensions that ferry knows, whether or not this build has them.
 std::vector<std::string> extension_names();
+/// The extensions that supply GPUs, the preferred one first.
+std::vector<std::string> device_kinds();
+bool is_device_kind(std::string_view name);
 
 /// The extension itself, before it has looked for anything. Throws DeviceError for an unknown name.
 Extension& extension_named(std::string_view name);

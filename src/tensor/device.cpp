@@ -13,8 +13,6 @@ namespace {
 
 using core::Backend;
 
-constexpr const char* gpu_extensions[] = {"cuda", "opencl"};
-
 std::atomic<Backend*> chosen_by_program = nullptr;
 std::atomic<int> local_rank = 0;
 
@@ -30,9 +28,9 @@ Backend* own_gpu(const std::string& extension) {
 Backend& named_backend(const std::string& name) {
   if (name == "cpu") return core::cpu::backend();
   const std::string extension = name.substr(0, name.find(':'));
-  if (extension != "cuda" && extension != "opencl") {
-    throw DeviceError(fmt::format(
-        "There is no device called '{}'. Use auto, cpu, cuda, cuda:N, opencl or opencl:N.", name));
+  if (!core::is_device_kind(extension)) {
+    throw DeviceError(fmt::format("There is no device called '{}'. Use auto, cpu, {}[:N].", name,
+                                  fmt::join(core::device_kinds(), "[:N], ")));
   }
   if (!functional(extension)) {
     throw DeviceError(fmt::format("Cannot use {}: {}", name, why_not(extension)));
@@ -48,7 +46,7 @@ Backend& named_backend(const std::string& name) {
 }
 
 Backend* first_gpu() {
-  for (const char* extension : gpu_extensions) {
+  for (const std::string& extension : core::device_kinds()) {
     if (core::extension_status(extension).has_only_cpus) continue;
     if (Backend* backend = own_gpu(extension)) return backend;
   }
@@ -86,7 +84,7 @@ int64_t Device::peak_reserved_bytes() const {
 
 std::vector<Device> devices() {
   std::vector<Device> all = {Device()};
-  for (const char* extension : gpu_extensions) {
+  for (const std::string& extension : core::device_kinds()) {
     for (Backend* backend : core::extension_devices(extension)) {
       all.push_back(Internals::device(*backend));
     }
@@ -119,9 +117,7 @@ Device cuda_device() {
 
 void take_gpu_by_local_rank(int rank) { local_rank = rank; }
 
-std::vector<std::string> supported_gpu_backends() {
-  return {std::begin(gpu_extensions), std::end(gpu_extensions)};
-}
+std::vector<std::string> supported_gpu_backends() { return core::device_kinds(); }
 
 void gpu_backend(const std::string& name) { chosen_by_program = &named_backend(name); }
 

@@ -17,7 +17,7 @@ inline GpuTarget large_cuda_target(int compute_capability, int64_t shared_bytes)
 class StandInGpu : public GpuBackend {
  public:
   StandInGpu(Backend& real, const GpuTarget& target)
-      : GpuBackend(DeviceKind::opencl, "stand-in for " + real.name()),
+      : GpuBackend(DeviceKind::other_gpu, "stand-in for " + real.name()),
         real_(real),
         target_(target) {}
 

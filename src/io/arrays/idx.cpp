@@ -3,8 +3,6 @@
 
 #include "io/arrays/idx.hpp"
 
-#include <endian.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -61,7 +59,7 @@ Header read_header(FileContents& contents, const std::string& path) {
   for (int axis = 0; axis < static_cast<uint8_t>(magic[3]); ++axis) {
     uint32_t size = 0;
     if (contents.read(std::as_writable_bytes(std::span(&size, 1))) < sizeof size) throw cut_short();
-    header.shape.push_back(be32toh(size));
+    header.shape.push_back(from_big_endian(size));
   }
   return header;
 }

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.hpp"
 #include "ferry/padding.hpp"
+#include "ir/expr.hpp"
 #include "onnx/lowering.hpp"
 
 namespace ferry::onnx {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ir/expr.hpp"
 #include "onnx/lowering.hpp"
 
 namespace ferry::onnx {
