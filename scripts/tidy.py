@@ -5,6 +5,9 @@
 
 BUILD holds compile_commands.json. A pass is remembered in build/cache/tidy under a hash of the
 source, the project's headers that it reaches, its command, the checks and clang-tidy's version.
+
+Most of clang-tidy's time goes on the system's headers, so a folder's sources are first tried
+several to a file. Those of a batch that fails for any reason are then tried one by one.
 """
 
 import functools
@@ -12,14 +15,17 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PASSES = ROOT / "build/cache/tidy"
 TIDY = "clang-tidy-14"
+LARGEST_BATCH = 8
 
 
 @functools.cache
@@ -41,28 +47,79 @@ def key_of(source: Path, command: str, settings: bytes) -> str:
     return hashlib.sha256(settings + command.encode() + contents).hexdigest()
 
 
+def flags_in(command: str) -> list[str]:
+    words = shlex.split(command)
+    return words[1 : words.index("-o")]
+
+
+@functools.cache
+def own_names(source: Path) -> set[str]:
+    """Roughly, what it declares at the top of its namespaces, where another source's would clash."""
+    text = re.sub(r"^(namespace|TEST|using ::|#|//).*", "", source.read_text(), flags=re.MULTILINE)
+    heads = re.findall(
+        r"^(?:class|struct|enum class|enum) (\w+)|^\w.*?\b(?<!:)(\w+)(?:\(|\[| =)",
+        text,
+        re.MULTILINE,
+    )
+    return {kind or other for kind, other in heads}
+
+
+def batches_of(sources: list[Path], commands: dict[Path, str]) -> list[list[Path]]:
+    def fits(source: Path, batch: list[Path]) -> bool:
+        return (
+            len(batch) < LARGEST_BATCH
+            and source.parent == batch[0].parent
+            and all(f in commands and "#define" not in f.read_text() for f in (source, batch[0]))
+            and flags_in(commands[source]) == flags_in(commands[batch[0]])
+            and not any(own_names(source) & own_names(other) for other in batch)
+        )
+
+    batches: list[list[Path]] = []
+    for source in sources:
+        if home := next((batch for batch in batches if fits(source, batch)), None):
+            home.append(source)
+        else:
+            batches.append([source])
+    return batches
+
+
+def pass_together(batch: list[Path], command: str) -> bool:
+    with tempfile.NamedTemporaryFile("w", suffix=".cpp", dir=PASSES) as joined:
+        joined.write("".join(source.read_text() for source in batch))
+        joined.flush()
+        flags = [*flags_in(command), "-iquote", str(batch[0].parent)]
+        return (
+            subprocess.run([TIDY, joined.name, "--", *flags], capture_output=True).returncode == 0
+        )
+
+
+def passes_alone(source: Path, build: str) -> bool:
+    done = subprocess.run([TIDY, "-p", build, "--quiet", source], capture_output=True, text=True)
+    if done.returncode != 0:
+        print(done.stdout + done.stderr, flush=True)
+    return done.returncode == 0
+
+
 def main() -> None:
-    build, *sources = sys.argv[1:]
+    build, *names = sys.argv[1:]
     entries = json.loads(Path(build, "compile_commands.json").read_text())
     commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
     settings = subprocess.check_output([TIDY, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
     PASSES.mkdir(parents=True, exist_ok=True)
+    sources = [Path(name).resolve() for name in names]
+    notes = {file: PASSES / key_of(file, commands.get(file, ""), settings) for file in sources}
 
-    def passes(name: str) -> bool:
-        source = Path(name).resolve()
-        note = PASSES / key_of(source, commands.get(source, ""), settings)
-        if note.exists():
-            return True
-        done = subprocess.run([TIDY, "-p", build, "--quiet", name], capture_output=True, text=True)
-        if done.returncode != 0:
-            print(done.stdout + done.stderr, flush=True)
-        # Without a command of its own, the headers that it reaches are not known.
-        elif source in commands:
-            note.touch()
-        return done.returncode == 0
+    def passes(batch: list[Path]) -> bool:
+        together = len(batch) > 1 and pass_together(batch, commands[batch[0]])
+        passed = [source for source in batch if together or passes_alone(source, build)]
+        # Without a command of its own, the headers that a source reaches are not known.
+        for source in commands.keys() & passed:
+            notes[source].touch()
+        return passed == batch
 
+    batches = batches_of([source for source in sources if not notes[source].exists()], commands)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
-        sys.exit(0 if all(list(threads.map(passes, sources))) else 1)
+        sys.exit(0 if all(list(threads.map(passes, batches))) else 1)
 
 
 if __name__ == "__main__":
