@@ -173,7 +173,7 @@ TEST(Tensors, SayWhatIsWrong) {
   EXPECT_TRUE(fails_with<ShapeError>([] { ones({2}).item<float>(); }, {"one element"}));
   EXPECT_TRUE(fails_with<DeviceError>([] { ones({1}) + ones({1}).to(reference_device()); },
                                       {"cpu", "reference"}));
-  EXPECT_TRUE(fails_with<DeviceError>([] { Device("tpu"); }, {"'tpu'", "cuda:N"}));
+  EXPECT_TRUE(fails_with<DeviceError>([] { Device("tpu"); }, {"'tpu'", "cuda[:N]"}));
   EXPECT_TRUE(fails_with([] { Tensor().shape(); }, {"holds nothing"}));
 }
 
