@@ -92,7 +92,7 @@ std::vector<Role> roles_by_place(const MarkedSamples& samples, const Ledger& led
     if (i < samples.in_training_set && !known.contains(mark.inputs()))
       unknown[mark.label()].push(i);
   }
-  const std::vector<Role> none(samples.in_training_set, unused);
+  std::vector<Role> none(samples.in_training_set, unused);
   std::vector<Role> roles = none;
   // After a run with a test set of its own, new samples would otherwise all be taken for learnt.
   bool is_safe = false;
