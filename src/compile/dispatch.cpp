@@ -18,7 +18,8 @@ namespace {
 
 std::vector<Candidate> own_candidates(Backend& device, const Problem& problem) {
   if (std::holds_alternative<Collective>(problem.root)) return {collective_candidate(problem)};
-  if (device.kind() == DeviceKind::reference) return {cpu::reference_candidate()};
+  if (device.kind() == DeviceKind::reference && !std::holds_alternative<Composite>(problem.root))
+    return {cpu::reference_candidate()};
   if (std::holds_alternative<Concatenate>(problem.root)) {
     return {concatenation_candidate(candidates_on(device))};
   }
@@ -99,6 +100,10 @@ CandidateSource candidates_on(Backend& device) {
 CandidateSource untried_candidates_on(Backend& device) {
   if (device.is_host()) return candidates_on(device);
   return [&device](const Problem& problem) { return own_candidates(device, problem); };
+}
+
+bool claims(Backend& device, const Composite& composite, std::span<const Operand> inputs) {
+  return !own_candidates(device, problem_for(composite, inputs, composite.result)).empty();
 }
 
 std::vector<Candidate> every_candidate(Backend& device, const Problem& problem) {

@@ -13,6 +13,9 @@ CandidateSource candidates_on(Backend& device);
 /// take long to load, and long again over each new shape.
 CandidateSource untried_candidates_on(Backend& device);
 
+/// Has the device a candidate for it?
+bool claims(Backend& device, const Composite& composite, std::span<const Operand> inputs);
+
 /// Also those of ferry's own that are too unlikely to be worth compiling.
 std::vector<Candidate> every_candidate(Backend& device, const Problem& problem);
 

@@ -32,10 +32,7 @@ int64_t bytes_of(const std::vector<Problem>& problems, const std::vector<Buffer>
 }
 
 double operations_of(const Problem& problem) {
-  if (const auto* attend = std::get_if<Attend>(&problem.root)) {
-    return (attend->is_backward ? 10.0 : 4.0) * problem.prologues[0].shape.elements() *
-           problem.prologues[1].shape[2];
-  }
+  if (const auto* composite = std::get_if<Composite>(&problem.root)) return composite->operations;
   if (!problem.multiplies()) return 0;
   double products = 0;
   for (const Contraction& part : contractions_of(problem)) {

@@ -91,52 +91,45 @@ Operand result_of(const Primitive& primitive, std::span<const Operand> inputs) {
     return is_wide ? compute_type(inputs[0].dtype) : inputs[0].dtype;
   };
   return std::visit(
-      Overloaded{
-          [&](const Map& map) { return map_result(map, inputs); },
-          [&](const Reduce& reduce) -> Operand {
-            Shape shape = inputs[0].shape();
-            for (const int64_t axis : reduce.axes) shape[axis] = 1;
-            return {reduce.dtype, dense_layout(shape, memory_order(inputs[0].layout))};
-          },
-          [&](const Fold& fold) -> Operand {
-            const Shape shape = joined(subshape(inputs[0].shape(), 0, 2), fold.space);
-            return {inputs[0].dtype, channels_last_layout(shape)};
-          },
-          [&](const Matmul& matmul) -> Operand {
-            Shape shape = inputs[0].shape();
-            shape[shape.rank() - 1] = inputs[1].shape()[shape.rank() - 1];
-            return {accumulated(matmul.is_wide), row_major_layout(shape)};
-          },
-          [&](const Convolution& convolution) -> Operand {
-            return {accumulated(convolution.is_wide),
-                    channels_last_layout(convolution.result_shape())};
-          },
-          [&](const Concatenate& join) -> Operand {
-            Shape shape = inputs[0].shape();
-            for (const Operand& input : inputs.subspan(1))
-              shape[join.axis] += input.shape()[join.axis];
-            return {inputs[0].dtype, dense_layout(shape, memory_order(inputs[0].layout))};
-          },
-          [&](const Indexing& work) -> Operand {
-            const Shape& shape = inputs[0].shape();
-            return {work.kind == Indexing::Kind::argsort ? DType::i64 : inputs[0].dtype,
-                    row_major_layout({shape[0], work.length, shape[2]})};
-          },
-          [&](const Attend& attend) -> Operand {
-            // The heads lie side by side, as the layers before and after want them.
-            const Shape& q = inputs[0].shape();
-            if (!attend.is_backward) return {inputs[0].dtype, dense_layout(q, {0, 2, 1, 3})};
-            const int64_t length = std::max(q[2], inputs[1].shape()[2]);
-            return {inputs[0].dtype, dense_layout({q[0], q[1], length, 3, q[3]}, {0, 2, 3, 1, 4})};
-          },
-          [&](const Collective& half) -> Operand {
-            const Operand& like = inputs[half.finishes ? 0 : 1];
-            return {like.dtype, row_major_layout(like.shape())};
-          },
-          [&](const auto&) -> Operand {
-            const Operand& base = inputs[0];
-            return {base.dtype, viewed_layout(primitive, base.layout).value(), base.is_iota};
-          }},
+      Overloaded{[&](const Map& map) { return map_result(map, inputs); },
+                 [&](const Reduce& reduce) -> Operand {
+                   Shape shape = inputs[0].shape();
+                   for (const int64_t axis : reduce.axes) shape[axis] = 1;
+                   return {reduce.dtype, dense_layout(shape, memory_order(inputs[0].layout))};
+                 },
+                 [&](const Fold& fold) -> Operand {
+                   const Shape shape = joined(subshape(inputs[0].shape(), 0, 2), fold.space);
+                   return {inputs[0].dtype, channels_last_layout(shape)};
+                 },
+                 [&](const Matmul& matmul) -> Operand {
+                   Shape shape = inputs[0].shape();
+                   shape[shape.rank() - 1] = inputs[1].shape()[shape.rank() - 1];
+                   return {accumulated(matmul.is_wide), row_major_layout(shape)};
+                 },
+                 [&](const Convolution& convolution) -> Operand {
+                   return {accumulated(convolution.is_wide),
+                           channels_last_layout(convolution.result_shape())};
+                 },
+                 [&](const Concatenate& join) -> Operand {
+                   Shape shape = inputs[0].shape();
+                   for (const Operand& input : inputs.subspan(1))
+                     shape[join.axis] += input.shape()[join.axis];
+                   return {inputs[0].dtype, dense_layout(shape, memory_order(inputs[0].layout))};
+                 },
+                 [&](const Indexing& work) -> Operand {
+                   const Shape& shape = inputs[0].shape();
+                   return {work.kind == Indexing::Kind::argsort ? DType::i64 : inputs[0].dtype,
+                           row_major_layout({shape[0], work.length, shape[2]})};
+                 },
+                 [](const Composite& composite) -> Operand { return composite.result; },
+                 [&](const Collective& half) -> Operand {
+                   const Operand& like = inputs[half.finishes ? 0 : 1];
+                   return {like.dtype, row_major_layout(like.shape())};
+                 },
+                 [&](const auto&) -> Operand {
+                   const Operand& base = inputs[0];
+                   return {base.dtype, viewed_layout(primitive, base.layout).value(), base.is_iota};
+                 }},
       primitive);
 }
 
@@ -158,7 +151,11 @@ void append(Key& key, const Indexing& work) {
   key.add(work.kind, work.length, work.reducer, work.descending);
 }
 
-void append(Key& key, const Attend& attend) { key.add(attend.scale, attend.is_backward); }
+void append(Key& key, const Composite& composite) {
+  key.add(composite.name.size());
+  for (const char letter : composite.name) key.add(letter);
+  key.add(composite.attributes, composite.result, composite.plain_inputs);
+}
 
 void append(Key& key, const Collective& collective) {
   key.add(static_cast<void*>(collective.transfer.get()), collective.finishes);
@@ -166,21 +163,21 @@ void append(Key& key, const Collective& collective) {
 
 void append(Key& key, const Primitive& primitive) {
   key.add(static_cast<uint8_t>(primitive.index()));
-  std::visit(
-      Overloaded{[&](const Reshape& op) { key.add(op.shape); },
-                 [&](const Permute& op) { key.add(op.axes); },
-                 [&](const Broadcast& op) { key.add(op.shape); },
-                 [&](const Slice& op) { key.add(op.axis, op.start, op.count, op.step); },
-                 [&](const Unfold& op) { add_windows(key, op.windows); },
-                 [&](const Map& op) { key.add(*op.expr, op.order.value_or(AxisList{})); },
-                 [&](const Reduce& op) { key.add(op.axes, op.reducer, op.dtype); },
-                 [&](const Fold& op) { key.add(op); },
-                 [&](const Matmul& op) { key.add(op.is_wide); },
-                 [&](const Convolution& op) { key.add(op); },
-                 [&](const Concatenate& op) { key.add(op.axis); },
-                 [&](const Indexing& op) { key.add(op); }, [&](const Attend& op) { key.add(op); },
-                 [&](const Collective& op) { key.add(op); }},
-      primitive);
+  std::visit(Overloaded{[&](const Reshape& op) { key.add(op.shape); },
+                        [&](const Permute& op) { key.add(op.axes); },
+                        [&](const Broadcast& op) { key.add(op.shape); },
+                        [&](const Slice& op) { key.add(op.axis, op.start, op.count, op.step); },
+                        [&](const Unfold& op) { add_windows(key, op.windows); },
+                        [&](const Map& op) { key.add(*op.expr, op.order.value_or(AxisList{})); },
+                        [&](const Reduce& op) { key.add(op.axes, op.reducer, op.dtype); },
+                        [&](const Fold& op) { key.add(op); },
+                        [&](const Matmul& op) { key.add(op.is_wide); },
+                        [&](const Convolution& op) { key.add(op); },
+                        [&](const Concatenate& op) { key.add(op.axis); },
+                        [&](const Indexing& op) { key.add(op); },
+                        [&](const Composite& op) { key.add(op); },
+                        [&](const Collective& op) { key.add(op); }},
+             primitive);
 }
 
 }  // namespace ferry::core

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <span>
+#include <string_view>
 #include <variant>
 
 #include "ir/expr.hpp"
@@ -133,22 +134,20 @@ struct Collective {
   bool finishes = false;
 };
 
-/// softmax(scale * q k' + offsets) v for each sample and head, without the scores ever being in
-/// memory. Only tensor cores have it, for f16 and bf16; elsewhere it is made of other primitives.
-///
-/// It takes q, k and v, each [batch, heads, length, features]; going backward, also the result and
-/// its gradient; and last any f32 offsets, which broadcast to [batch, heads, queries, keys].
-/// The result is like q. Going backward it is [batch, heads, the longer length, 3, features], and
-/// holds the gradients of q, k and v from the start of that length.
-struct Attend {
-  double scale;
-  bool is_backward = false;
-
-  size_t place_of_offsets() const { return is_backward ? 5 : 3; }
+/// An operation that is made of the others, but that this device runs whole.
+/// tensor/ops/composite.hpp says when it takes the place of its decomposition. Only its kernel
+/// knows what the name means.
+struct Composite {
+  std::string_view name;  ///< Of a literal.
+  std::vector<double> attributes;
+  Operand result;
+  /// So many inputs come from memory. The rest may be prologues, which are never stored.
+  size_t plain_inputs = SIZE_MAX;
+  double operations = 0;  ///< Its GEMMs' multiplications and additions, for a profile.
 };
 
 using Primitive = std::variant<Reshape, Permute, Broadcast, Slice, Unfold, Map, Reduce, Fold,
-                               Matmul, Convolution, Concatenate, Indexing, Collective, Attend>;
+                               Matmul, Convolution, Concatenate, Indexing, Collective, Composite>;
 
 bool is_view(const Primitive& primitive);
 
@@ -162,7 +161,7 @@ void append(Key& key, const Operand& operand);
 void append(Key& key, const Fold& fold);
 void append(Key& key, const Convolution& convolution);
 void append(Key& key, const Indexing& work);
-void append(Key& key, const Attend& attend);
+void append(Key& key, const Composite& composite);
 void append(Key& key, const Collective& collective);
 void append(Key& key, const Primitive& primitive);
 

@@ -11,9 +11,9 @@ namespace {
 
 std::string root_name(const FusionRoot& root) {
   constexpr const char* directions[] = {"forward", "data gradient", "weight gradient"};
-  constexpr const char* roots[] = {"elementwise", "reduction",   "fold",
-                                   "matmul",      "convolution", "concatenation",
-                                   "indexing",    "collective",  "attention"};
+  constexpr const char* roots[] = {"elementwise", "reduction",     "fold",     "matmul",
+                                   "convolution", "concatenation", "indexing", "collective"};
+  if (const auto* composite = std::get_if<Composite>(&root)) return std::string(composite->name);
   std::string name = roots[root.index()];
   if (const auto* convolution = std::get_if<Convolution>(&root)) {
     name += fmt::format(" {}", directions[static_cast<int>(convolution->direction)]);
@@ -130,7 +130,7 @@ FusionRoot root_of(const Primitive& primitive) {
                                [](const Convolution& op) -> FusionRoot { return op; },
                                [](const Concatenate& op) -> FusionRoot { return op; },
                                [](const Indexing& op) -> FusionRoot { return op; },
-                               [](const Attend& op) -> FusionRoot { return op; },
+                               [](const Composite& op) -> FusionRoot { return op; },
                                [](const Collective& op) -> FusionRoot { return op; },
                                [](const auto&) -> FusionRoot { return Elementwise{}; }},
                     primitive);
@@ -226,7 +226,8 @@ void append(Key& key, const Problem& problem) {
       Overloaded{[&](const Reduction& op) { key.add(op.axes, op.reducers); },
                  [&](const Fold& op) { key.add(op); }, [&](const Convolution& op) { key.add(op); },
                  [&](const Concatenate& op) { key.add(op.axis); },
-                 [&](const Indexing& op) { key.add(op); }, [&](const Attend& op) { key.add(op); },
+                 [&](const Indexing& op) { key.add(op); },
+                 [&](const Composite& op) { key.add(op); },
                  [&](const Collective& op) { key.add(op); }, [](const auto&) {}},
       problem.root);
   key.add(problem.prologues, problem.epilogue, problem.outputs);

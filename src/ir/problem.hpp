@@ -37,7 +37,7 @@ struct Reduction {
 };
 
 using FusionRoot = std::variant<Elementwise, Reduction, Fold, Matmul, Convolution, Concatenate,
-                                Indexing, Collective, Attend>;
+                                Indexing, Collective, Composite>;
 
 /// A reduction of what a problem writes, such as a batch norm's statistics. A kernel that gathers
 /// it on the way saves a pass over memory.

@@ -100,7 +100,7 @@ Tensor filled(const Tensor& like, const Shape& shape, double value) {
 }
 
 Tensor positions(const Tensor& like, int64_t count) {
-  return counting(*Internals::data(like).device, core::row_major_layout({count}));
+  return iota(*Internals::data(like).device, core::row_major_layout({count}));
 }
 
 Tensor along_axis(const Tensor& values, const Tensor& x, int axis) {

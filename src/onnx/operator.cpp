@@ -83,7 +83,7 @@ std::vector<double> Call::reals(size_t i) const { return list_in<double>(*this, 
 
 Tensor Call::positions(int64_t count, int rank) const {
   const Shape shape = core::joined({count}, core::repeated(rank - 1, 1));
-  return counting(Internals::backend(device_), core::row_major_layout(shape));
+  return iota(Internals::backend(device_), core::row_major_layout(shape));
 }
 
 Role role_of(std::string_view inputs, size_t i) {

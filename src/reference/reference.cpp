@@ -66,9 +66,8 @@ class Solver {
                    [&](const Fold& op) { return Numbers{fold_at(op.windows, index)}; },
                    [&](const Concatenate& op) { return Numbers{part_at(op, index)}; },
                    [&](const Indexing& op) { return Numbers{indexing_at(op, index)}; },
-                   [](const Attend&) -> Numbers {
-                     throw Error(
-                         "The reference for attention is its formula, made of other primitives.");
+                   [](const Composite&) -> Numbers {
+                     throw Error("The reference for a composite is its decomposition.");
                    },
                    [](const Collective&) -> Numbers {
                      throw Error("One rank cannot check a collective.");

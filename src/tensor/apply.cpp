@@ -87,7 +87,7 @@ Tensor constant(core::Backend& device, bool traced, const Shape& shape, double v
   return shape.rank() == 0 ? scalar : compute(device, traced, core::Broadcast{shape}, {&scalar, 1});
 }
 
-Tensor counting(core::Backend& device, const core::Layout& layout) {
+Tensor iota(core::Backend& device, const core::Layout& layout) {
   return Internals::make_tensor({{DType::i64, layout, true}, &device});
 }
 

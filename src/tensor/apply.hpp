@@ -29,7 +29,7 @@ Tensor apply_map(core::Term result, std::span<const Tensor> inputs,
 Tensor constant(core::Backend& device, bool traced, const Shape& shape, double value, DType dtype);
 
 /// An i64 tensor without memory, whose elements are their own positions in the layout.
-Tensor counting(core::Backend& device, const core::Layout& layout);
+Tensor iota(core::Backend& device, const core::Layout& layout);
 
 /// A copy in new memory, dense in the given order.
 Tensor copy_in_order(const Tensor& x, const core::AxisList& order);

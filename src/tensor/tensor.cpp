@@ -103,9 +103,7 @@ Tensor full(const Shape& shape, double value, DType dtype) {
   return constant(core::cpu::backend(), false, shape, value, dtype);
 }
 
-Tensor arange(int64_t count) {
-  return counting(core::cpu::backend(), core::row_major_layout({count}));
-}
+Tensor arange(int64_t count) { return iota(core::cpu::backend(), core::row_major_layout({count})); }
 
 Tensor zeros_like(const Tensor& like) { return full_like(like, 0); }
 Tensor ones_like(const Tensor& like) { return full_like(like, 1); }

@@ -1,6 +1,8 @@
 #include "tensor/ops/attention.hpp"
 
+#include "compile/dispatch.hpp"
 #include "support/comparing.hpp"
+#include "tensor/ops/composite.hpp"
 
 namespace ferry::testing {
 namespace {
@@ -19,7 +21,10 @@ class FusedAttention : public ::testing::Test {
  protected:
   void SetUp() override {
     for (const Device& device : devices()) {
-      if (has_fused_attention(device, DType::bf16, 8)) fusing.push_back(device);
+      const Tensor x = zeros({1, 1, 1, 8}, DType::bf16);
+      const std::vector qkv(3, Internals::data(x).operand);
+      if (core::claims(Internals::backend(device), attention_composite(x, x, 1), qkv))
+        fusing.push_back(device);
     }
     if (fusing.empty()) GTEST_SKIP() << "no device has tensor cores";
     seed(3);
@@ -98,6 +103,30 @@ TEST_F(FusedAttention, MatchesItsFormulaForwardAndBackward) {
           expect_agreement(f, inputs, device, test.dtype, compiled);
       }
     }
+  }
+}
+
+TEST_F(FusedAttention, AsAnyCompositeIsDecomposedOnlyWhereItIsNotClaimedAndForItsGradient) {
+  int decomposed = 0;
+  const auto decomposition = [&](const Tensors& in) {
+    ++decomposed;
+    return weighted_values(softmax(matmul(f32(in[0]), swap_axes(f32(in[1]), -1, -2)) / 2), in[2]);
+  };
+  const Tensors given = {f16(randn({1, 1, 4, 8})), f16(randn({1, 1, 4, 8}))};
+  const auto on = [&](const Device& device, int expected) {
+    decomposed = 0;
+    const Tensor q = given[0].to(device);
+    const auto attended = [&](T v) {
+      return apply_composite({attention_composite(q, q, 0.5), {q, q, v, Tensor()}, decomposition});
+    };
+    const ValueAndPullback found = pullback(attended, given[1].to(device));
+    EXPECT_EQ(decomposed, expected) << device.name();
+    return Tensors{found.value, found.back(q)};
+  };
+  const Tensors wanted = on(Device(), 1);
+  for (const Device& device : fusing) {
+    const Tensors found = on(device, 0);
+    for (size_t i = 0; i < wanted.size(); ++i) EXPECT_TRUE(is_close(found[i], wanted[i], 0x1p-9));
   }
 }
 

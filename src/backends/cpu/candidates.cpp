@@ -15,6 +15,7 @@ Candidate candidate(const char* name, RunnablePtr (*kernel)(const Problem&), boo
 }  // namespace
 
 std::vector<Candidate> candidates(const Problem& problem) {
+  if (std::holds_alternative<Composite>(problem.root)) return {};
   return {std::visit(
       Overloaded{
           [](const Elementwise&) { return candidate("ferry:map", elementwise_kernel, true); },

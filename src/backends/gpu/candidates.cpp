@@ -21,6 +21,18 @@ constexpr double hopeless_ratio = 2;
 
 using AddKernels = std::function<void(Assembly&, const Problem&)>;
 
+struct CompositeKernel {
+  std::string_view composite;
+  const char* name;
+  /// If no kernel does, the composite is decomposed. It must be cheap, as each call asks.
+  bool (*takes)(const GpuTarget&, const Problem&);
+  void (*add)(Assembly&, const Problem&);
+};
+
+constexpr CompositeKernel composite_kernels[] = {
+    {"attention", "flash-attention", takes_attention, add_attention},
+    {"attention gradient", "flash-attention", takes_attention, add_attention}};
+
 Candidate candidate(GpuBackend& device, const std::string& name, const AddKernels& add) {
   const auto prepare = [&device, add](const Problem& problem, const Demands& demands) -> Prepared {
     Assembly assembly(device, {&problem, 1}, demands);
@@ -158,8 +170,14 @@ std::vector<Candidate> candidates(GpuBackend& device, const Problem& problem, si
   if (std::holds_alternative<Fold>(problem.root)) return {candidate(device, "fold", add_fold)};
   if (std::holds_alternative<Indexing>(problem.root))
     return {candidate(device, "indexing", add_indexing)};
-  if (std::holds_alternative<Attend>(problem.root))
-    return {candidate(device, "flash-attention", add_attention)};
+  if (const auto* composite = std::get_if<Composite>(&problem.root)) {
+    std::vector<Candidate> found;
+    for (const CompositeKernel& kernel : composite_kernels) {
+      if (kernel.composite == composite->name && kernel.takes(device.target(), problem))
+        found.push_back(candidate(device, kernel.name, kernel.add));
+    }
+    return found;
+  }
   if (problem.multiplies()) return gemm_candidates(device, problem, most_methods);
   const auto reduction = [&](const char* name, bool may_split) {
     return candidate(device, name, [may_split](Assembly& assembly, const Problem& given) {

@@ -26,9 +26,8 @@ struct Usage {
 
 Need need_of(const Node& user, size_t place, const Operand& input) {
   const Primitive& primitive = *user.primitive;
-  // Offsets can be as large as the scores, which attention is there to keep out of memory.
-  if (const auto* attend = std::get_if<Attend>(&primitive))
-    return place == attend->place_of_offsets() ? Need::nothing : Need::memory;
+  if (const auto* composite = std::get_if<Composite>(&primitive))
+    return place < composite->plain_inputs ? Need::memory : Need::nothing;
   if (std::holds_alternative<Matmul>(primitive) || std::holds_alternative<Convolution>(primitive) ||
       std::holds_alternative<Indexing>(primitive) ||
       std::holds_alternative<Collective>(primitive)) {

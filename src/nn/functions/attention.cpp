@@ -10,6 +10,7 @@
 #include "nn/layer_support.hpp"
 #include "tensor/data.hpp"
 #include "tensor/ops/attention.hpp"
+#include "tensor/ops/composite.hpp"
 #include "tensor/ops/products.hpp"
 #include "tensor/ops/promotion.hpp"
 
@@ -73,32 +74,33 @@ class Heads {
   }
 
   OutputAndWeights attend() const {
+    Tensor shares;
+    // It may refer to this, since `fused` records a gradient of its own.
+    const auto decomposition = [&](const std::vector<Tensor>& qkv) {
+      shares = weights(qkv[0], qkv[1]);
+      return weighted_values(shares, qkv[2]);
+    };
+    const std::vector<Tensor> qkv = {q_.to(dtype_), k_.to(dtype_),
+                                     v_.to(product_dtype(dtype_, v_.dtype()))};
     // In a trace, weights that nothing uses are never computed.
     const bool weights_are_free = !options_.need_weights || Internals::data(q_).is_traced();
-    if (weights_are_free && can_fuse()) {
-      return {joined_heads(fused()), options_.need_weights ? weights().to(dtype_) : Tensor()};
-    }
-    const Tensor shares = weights(), values = v_.to(product_dtype(dtype_, v_.dtype()));
-    return {joined_heads(weighted_values(shares, values)),
-            options_.need_weights ? shares.to(dtype_) : Tensor()};
+    const Tensor y = weights_are_free && options_.dropout_prob == 0
+                         ? apply_composite({attention_composite(qkv[0], qkv[1], scale_), qkv,
+                                            decomposition, [&] { return fused(qkv); }})
+                         : decomposition(qkv);
+    if (!options_.need_weights) return {joined_heads(y), Tensor()};
+    return {joined_heads(y), (shares.has_value() ? shares : weights(qkv[0], qkv[1])).to(dtype_)};
   }
 
  private:
   /// In f32 or wider, as the scores are: q . k may overflow a half where the scaled score does not.
-  Tensor weights() const {
-    Tensor scores =
-        matmul_with(q_.to(dtype_), swap_axes(k_.to(dtype_), -1, -2), {.is_wide = true}) * scale_;
+  Tensor weights(const Tensor& q, const Tensor& k) const {
+    Tensor scores = matmul_with(q, swap_axes(k, -1, -2), {.is_wide = true}) * scale_;
     if (options_.bias.has_value()) scores += options_.bias.to(scores.dtype());
     if (options_.mask.has_value()) scores = where(options_.mask, scores, -infinity);
     const bool can_be_shut = options_.mask.has_value() || options_.bias.has_value();
     const Tensor shares = can_be_shut ? masked_softmax(scores) : softmax(scores);
     return dropout(shares, options_.dropout_prob);
-  }
-
-  bool can_fuse() const {
-    return options_.dropout_prob == 0 && q_.size(-1) == v_.size(-1) && q_.elements() > 0 &&
-           k_.elements() > 0 && product_dtype(dtype_, v_.dtype()) == dtype_ &&
-           has_fused_attention(q_.device(), dtype_, q_.size(-1));
   }
 
   /// The bias and the mask in one, with one batch axis. It holds nothing if there is neither.
@@ -115,16 +117,16 @@ class Heads {
     return reshape(sum, joined({-1}, own));
   }
 
-  Tensor fused() const {
+  Tensor fused(const std::vector<Tensor>& qkv) const {
     const int64_t batch = batch_.elements(), heads = options_.nheads, features = q_.size(-1);
     if (packed_.has_value()) {
       const Tensor parts = reshape(packed_.to(dtype_), {batch, q_.size(-2), 3, heads, features});
       return fused_attention(permute(parts, {0, 3, 1, 2, 4}), offsets(), scale_);
     }
     const auto batched = [&](const Tensor& x) {
-      return reshape(x.to(dtype_), {batch, heads, x.size(-2), features});
+      return reshape(x, {batch, heads, x.size(-2), features});
     };
-    return fused_attention(batched(q_), batched(k_), batched(v_), offsets(), scale_);
+    return fused_attention(batched(qkv[0]), batched(qkv[1]), batched(qkv[2]), offsets(), scale_);
   }
 
   Tensor joined_heads(const Tensor& y) const {

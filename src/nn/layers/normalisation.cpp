@@ -9,6 +9,7 @@
 #include "nn/layer_support.hpp"
 #include "nn/precision.hpp"
 #include "tensor/autodiff/tape.hpp"
+#include "tensor/ops/composite.hpp"
 
 namespace ferry {
 namespace {
@@ -23,19 +24,38 @@ Statistics statistics_of(const Tensor& x, const std::vector<int64_t>& axes) {
   return {mean(x, over), var(x, over)};
 }
 
-/// (x - mean) / deviation * weight + bias, where the weight and bias, which may hold nothing, do
-/// not vary along the spatial axes.
+/// The composite `name` of these inputs, whose result is like the first, in `dtype`.
+template <class Decomposition>
+Tensor apply_norm(std::string_view name, std::vector<double> attributes,
+                  const std::vector<Tensor>& inputs, DType dtype,
+                  const Decomposition& decomposition) {
+  return apply_composite(
+      {{name, std::move(attributes), result_like(inputs[0], dtype)}, inputs, decomposition});
+}
+
+/// The composite of batch, instance and group norm: (x - mean) / deviation * weight + bias, where
+/// the weight and bias, which may hold nothing, do not vary along the spatial axes.
 Tensor standardised(const Tensor& x, const Statistics& statistics, double eps, const Tensor& weight,
                     const Tensor& bias) {
-  // Centre first: x * scale and mean * scale would cancel to noise when the mean is large.
-  // The mean's gradient goes through `shift`, to which it adds exactly 0. That way it shares the
-  // bias's sum over the input, and needs none of its own.
-  const Tensor centre = stop_gradient(statistics.mean);
-  const Tensor deviation = sqrt(statistics.variance + eps);
-  const Tensor scale = weight.has_value() ? weight / deviation : 1 / deviation;
-  Tensor shift = (centre - statistics.mean) * scale;
-  if (bias.has_value()) shift += bias;
-  return (x - centre) * scale + shift;
+  const auto decomposition = [eps](const std::vector<Tensor>& in) {
+    const Tensor &x = in[0], &mean = in[1], &variance = in[2], &weight = in[3], &bias = in[4];
+    // Centre first: x * scale and mean * scale would cancel to noise when the mean is large.
+    // The mean's gradient goes through `shift`, to which it adds exactly 0. That way it shares the
+    // bias's sum over the input, and needs none of its own.
+    const Tensor centre = stop_gradient(mean);
+    const Tensor deviation = sqrt(variance + eps);
+    const Tensor scale = weight.has_value() ? weight / deviation : 1 / deviation;
+    Tensor shift = (centre - mean) * scale;
+    if (bias.has_value()) shift += bias;
+    return (x - centre) * scale + shift;
+  };
+  return apply_norm("standardise", {eps}, {x, statistics.mean, statistics.variance, weight, bias},
+                    x.dtype(), decomposition);
+}
+
+/// That of `rounded_like`.
+DType normalised_dtype(const Tensor& input) {
+  return is_floating(input.dtype()) ? input.dtype() : DType::f32;
 }
 
 Tensor per_channel(const TensorCell& cell, const Tensor& x) {
@@ -228,12 +248,18 @@ LayerNorm::LayerNorm(const Shape& features, const NormOptions& options)
 }
 
 Tensor LayerNorm::operator()(const Tensor& input) const {
-  const Tensor x = widened(input);
-  const Statistics statistics = statistics_of(x, feature_axes(*this, x.shape()));
-  Tensor y = (x - statistics.mean) * (1 / sqrt(statistics.variance + eps));
-  if (weight.has_value()) y *= weight;
-  if (bias.has_value()) y += bias;
-  return activation(rounded_like(y, input));
+  const std::vector<int64_t> axes = feature_axes(*this, input.shape());
+  const auto decomposition = [axes, eps = eps](const std::vector<Tensor>& in) {
+    const Tensor x = widened(in[0]);
+    const Statistics statistics = statistics_of(x, axes);
+    Tensor y = (x - statistics.mean) * (1 / sqrt(statistics.variance + eps));
+    if (in[1].has_value()) y *= in[1];
+    if (in[2].has_value()) y += in[2];
+    return rounded_like(y, in[0]);
+  };
+  return activation(apply_norm("layer norm", {eps, static_cast<double>(axes.size())},
+                               {input, value_if_any(weight), value_if_any(bias)},
+                               normalised_dtype(input), decomposition));
 }
 
 std::string LayerNorm::description() const {
@@ -246,11 +272,16 @@ RMSNorm::RMSNorm(const Shape& features, const NormOptions& options)
 }
 
 Tensor RMSNorm::operator()(const Tensor& input) const {
-  const Tensor x = widened(input);
-  const Tensor power = mean(square(x), {.axis = feature_axes(*this, x.shape()), .keep_axes = true});
-  Tensor y = x * (1 / sqrt(power + eps));
-  if (weight.has_value()) y *= weight;
-  return activation(rounded_like(y, input));
+  const std::vector<int64_t> axes = feature_axes(*this, input.shape());
+  const auto decomposition = [axes, eps = eps](const std::vector<Tensor>& in) {
+    const Tensor x = widened(in[0]);
+    Tensor y = x * (1 / sqrt(mean(square(x), {.axis = axes, .keep_axes = true}) + eps));
+    if (in[1].has_value()) y *= in[1];
+    return rounded_like(y, in[0]);
+  };
+  return activation(apply_norm("rms norm", {eps, static_cast<double>(axes.size())},
+                               {input, value_if_any(weight)}, normalised_dtype(input),
+                               decomposition));
 }
 
 std::string RMSNorm::description() const {

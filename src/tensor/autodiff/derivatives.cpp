@@ -48,7 +48,7 @@ ValueAndPullback pullback(const TensorFunction& f, const Tensor& x) {
 ValueAndJacobian with_jacobian(const TensorFunction& f, const Tensor& x) {
   const auto [value, back] = pullback(f, x);
   const Tensor positions =
-      counting(*Internals::data(value).device, core::row_major_layout(value.shape()));
+      iota(*Internals::data(value).device, core::row_major_layout(value.shape()));
   Tensors rows;
   for (int64_t row = 0; row < value.elements(); ++row) {
     rows.push_back(reshape(back(positions == row), {x.elements()}));

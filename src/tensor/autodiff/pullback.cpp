@@ -39,7 +39,7 @@ Tensor to_chosen(const Tensor& gradient, const Tensor& x, const AxisList& axes, 
   // The positions are kept until the backward pass, so they are as narrow as they can be.
   const DType compared = count <= INT32_MAX ? DType::i32 : DType::i64;
   const DType kept = count <= 256 ? DType::u8 : compared;
-  const Tensor inputs[] = {counting(*Internals::data(x).device, row_major_layout(reduced)),
+  const Tensor inputs[] = {iota(*Internals::data(x).device, row_major_layout(reduced)),
                            ferry::apply(Reduce{axes, finder, kept}, x), gradient};
   ExprBuilder b;
   const Term is_chosen = b.apply(ScalarOp::equal, b.cast(b.input(0, DType::i64), compared),
@@ -160,8 +160,8 @@ struct Rules {
 
   Pullback operator()(const Collective& /*op*/) const { return {}; }
 
-  /// `fused_attention` records its own, since its inputs' gradients are found together.
-  Pullback operator()(const Attend& /*op*/) const { return {}; }
+  /// Its definition records its own. See tensor/ops/composite.hpp.
+  Pullback operator()(const Composite& /*op*/) const { return {}; }
 
   Pullback operator()(const Matmul& /*op*/) const {
     const int last = shape.rank() - 1;

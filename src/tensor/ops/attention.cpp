@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/gpu/attention/flash_attention.hpp"
 #include "base/lists.hpp"
 #include "ferry/autocast.hpp"
 #include "ferry/elementwise.hpp"
@@ -36,6 +35,15 @@ Tensor wide_product(const Tensor& a, const Tensor& b) {
   return matmul_with(a, b, {.is_wide = true});
 }
 
+core::Composite gradient_composite(const Tensor& q, const Tensor& k, double scale) {
+  const Shape packed = {q.size(0), q.size(1), std::max(q.size(2), k.size(2)), 3, q.size(3)};
+  return {.name = "attention gradient",
+          .attributes = {scale},
+          .result = {q.dtype(), core::dense_layout(packed, {0, 2, 3, 1, 4})},
+          .plain_inputs = 5,
+          .operations = 10.0 * q.elements() * k.size(2)};
+}
+
 /// One application, and its gradients.
 class Application {
  public:
@@ -44,7 +52,7 @@ class Application {
       : qkv_{aligned(q), aligned(k), aligned(v)},
         offsets_(offsets),
         scale_(scale),
-        result_(run({scale}, {})) {}
+        result_(run(attention_composite(qkv_[0], qkv_[1], scale), {})) {}
 
   /// Gives the result, once. From then on it holds its tensors as a pullback does.
   Tensor take_result() {
@@ -57,7 +65,7 @@ class Application {
 
   /// Those of q, k and v in one, as the primitive gives them.
   Tensor packed_gradients(const Tensor& g) const {
-    return run({scale_, true}, {result_, aligned(g)});
+    return run(gradient_composite(qkv_[0], qkv_[1], scale_), {result_, aligned(g)});
   }
 
   std::vector<Tensor> gradients(const Tensor& g) const {
@@ -82,7 +90,7 @@ class Application {
   }
 
  private:
-  Tensor run(const core::Attend& op, const std::vector<Tensor>& more) const {
+  Tensor run(const core::Composite& op, const std::vector<Tensor>& more) const {
     const Tape::Pause unrecorded;
     std::vector<Tensor> inputs = qkv_;
     core::extend(inputs, more);
@@ -98,11 +106,16 @@ class Application {
 
 }  // namespace
 
-bool has_fused_attention(const Device& device, DType dtype, int64_t features) {
-  core::Backend& backend = Internals::backend(device);
-  return !backend.is_host() &&
-         core::gpu::has_attention(static_cast<core::GpuBackend&>(backend).target(), dtype,
-                                  features);
+core::Composite attention_composite(const Tensor& q, const Tensor& k, double scale) {
+  // The heads lie side by side, as the layers before and after want them.
+  core::AxisList order = core::row_major_order(q.rank());
+  std::swap(order[q.rank() - 3], order[q.rank() - 2]);
+  // Offsets can be as large as the scores, which attention is there to keep out of memory.
+  return {.name = "attention",
+          .attributes = {scale},
+          .result = {q.dtype(), core::dense_layout(q.shape(), order)},
+          .plain_inputs = offsets_input,
+          .operations = 4.0 * q.elements() * k.size(-2)};
 }
 
 Tensor fused_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& offsets,

@@ -1,17 +1,18 @@
 #pragma once
 
-// Attention as one primitive, on the devices that have it.
+// The parts of the composite "attention": what runs it whole, and what it is otherwise made of.
 
 #include "ferry/tensor.hpp"
+#include "ir/primitive.hpp"
 
 namespace ferry {
 
-/// For heads of `features` features, multiplied in `dtype`.
-bool has_fused_attention(const Device& device, DType dtype, int64_t features);
+/// `q` is [batch..., heads, length, features].
+core::Composite attention_composite(const Tensor& q, const Tensor& k, double scale);
 
-/// softmax(scale * q k' + offsets) v. Each of q, k and v is [batch, heads, length, features], and
-/// none is empty. `offsets` holds nothing, or is f32 with four axes that broadcast to the scores.
-/// A query whose offsets are all -infinity gives zeros.
+/// softmax(scale * q k' + offsets) v, on a device that claims it. Each of q, k and v is [batch,
+/// heads, length, features], and none is empty. `offsets` holds nothing, or is f32 with four axes
+/// that broadcast to the scores. A query whose offsets are all -infinity gives zeros.
 Tensor fused_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& offsets,
                        double scale);
 

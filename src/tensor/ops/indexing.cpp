@@ -74,7 +74,7 @@ Tensor scattered(const Tensor& lines, const Tensor& positions, int64_t size, Com
       scatter_lines(values, positions, size, combine == Combine::max ? Reducer::max : Reducer::min);
   const int64_t count = lines.size(1);
   const Tensor from_end =
-      count - counting(*Internals::data(lines).device, core::row_major_layout({1, count, 1}));
+      count - iota(*Internals::data(lines).device, core::row_major_layout({1, count, 1}));
   const Tensor claims =
       where((values == gather_lines(extremes, positions)) | isnan(values), from_end, 0);
   return gather_lines(lines, count - scatter_lines(claims, positions, size, Reducer::max));

@@ -128,7 +128,7 @@ Tensor draw(Term (Sampler::*distribution)(DType), core::Backend& device, const c
   Sampler sampler;
   const int64_t count = layout.shape.elements();
   ++varying_operations;
-  Tensor inputs[] = {counting(device, core::row_major_layout(layout.shape)),
+  Tensor inputs[] = {iota(device, core::row_major_layout(layout.shape)),
                      private_stream != nullptr
                          ? Tensor({private_stream->take(count)}, {}).to(Internals::device(device))
                          : streams().take(device, count)};

@@ -25,6 +25,10 @@ constexpr int slots = 3;
 /// A query's largest score, the reciprocal of its weights' sum, and its result times its gradient.
 constexpr int statistics_bytes = 16;
 
+bool is_backward(const Problem& problem) {
+  return std::get<Composite>(problem.root).name == "attention gradient";
+}
+
 /// A warp owns one slab of rows. Emulation is slow to compile, and gets the least that there can
 /// be.
 int warps_in_block(const GpuTarget& target) { return target.emulates_mma ? 1 : 4; }
@@ -51,13 +55,14 @@ class Walk {
  public:
   Walk(const Problem& problem, Argument own, Argument other)
       : problem_(problem),
-        op_(std::get<Attend>(problem.root)),
+        op_(std::get<Composite>(problem.root)),
         owns_queries_(own == q),
         own_length_(size(problem.prologues[own].shape[2])),
         other_length_(size(problem.prologues[other].shape[2])),
         lane_(thread_index() % warp_threads),
         warp_row_(thread_index() / warp_threads * slab),
-        factor_(Kernel::current().parameter(convert(op_.scale * std::numbers::log2e, Type::f32))) {
+        factor_(Kernel::current().parameter(
+            convert(op_.attributes[0] * std::numbers::log2e, Type::f32))) {
     const Shape& shape = problem.prologues[own].shape;
     const Values place =
         unravel(block_index(), {1, size(shape[1]), size(ceil_div(shape[2], block_rows()))});
@@ -70,7 +75,7 @@ class Walk {
   }
   Value own_row(int half) const { return first_ + warp_row_ + lane_ / 4 + 8 * half; }
   Value other_row(Value first, size_t sum) const { return first + lane_ % 4 * 2 + column_of(sum); }
-  Value scale() const { return Kernel::current().parameter(convert(op_.scale, Type::f32)); }
+  Value scale() const { return Kernel::current().parameter(convert(op_.attributes[0], Type::f32)); }
 
   /// The warp's own rows of each argument, as left factors: by argument, then by slab of features.
   std::vector<LaneValues> own_rows(std::initializer_list<Argument> arguments) const {
@@ -127,8 +132,8 @@ class Walk {
   /// In powers of two, and -infinity past the end.
   Values scores(const LaneValues& own, Value first, Value slot) const {
     Values all = products(own, streamed[0], slot);
-    const bool has_offsets = problem_.prologues.size() > op_.place_of_offsets();
-    const Mapping mapping = prologue_mapping(problem_, has_offsets ? op_.place_of_offsets() : 0);
+    const bool has_offsets = problem_.prologues.size() > op_.plain_inputs;
+    const Mapping mapping = prologue_mapping(problem_, has_offsets ? op_.plain_inputs : 0);
     std::optional<StageCode> offsets;
     if (has_offsets) offsets.emplace(mapping, Lanes());
     for (size_t i = 0; i < all.size(); ++i) {
@@ -158,7 +163,7 @@ class Walk {
     const Values values = sums.get();
     for (size_t i = 0; i < values.size() && column_of(i) < problem_.prologues[q].shape[3]; i += 2) {
       Values indices = {head_[0], head_[1], own_row(half_of(i)), other_row(0, i)};
-      if (op_.is_backward) indices.insert(indices.begin() + 3, static_cast<int>(part));
+      if (is_backward(problem_)) indices.insert(indices.begin() + 3, static_cast<int>(part));
       const Value& factor = factors[half_of(i)];
       code.write(code.at(indices), indices[2] < own_length_,
                  {{values[i] * factor, values[i + 1] * factor}});
@@ -187,7 +192,7 @@ class Walk {
   }
 
   const Problem& problem_;
-  const Attend& op_;
+  const Composite& op_;
   bool owns_queries_;
   Value own_length_, other_length_, lane_, warp_row_, factor_, first_;
   Values head_;
@@ -321,7 +326,14 @@ void print_key_gradients(const Problem& problem, const Region& statistics) {
 
 }  // namespace
 
-bool has_attention(const GpuTarget& target, DType dtype, int64_t features) {
+bool takes_attention(const GpuTarget& target, const Problem& problem) {
+  const auto features_of = [&](Argument argument) {
+    const Shape& shape = problem.prologues[argument].shape;
+    return shape[shape.rank() - 1];
+  };
+  const DType dtype = problem.prologues[q].expr.dtype();
+  const int64_t features = features_of(q);
+  if (features_of(v) != features || problem.prologues[v].expr.dtype() != dtype) return false;
   const int64_t rows = 3 * warps_in_block(target) * slab + 2 * slots * rows_in_step(target);
   return (target.has_mma || target.emulates_mma) && is_f16_or_bf16(dtype) && features % 8 == 0 &&
          features <= 128 && rows * (2 * round_up(features, slab) + 16) <= target.shared_bytes;
@@ -334,8 +346,7 @@ void add_attention(Assembly& assembly, const Problem& problem) {
     assembly.add_kernel(name, shape[0] * shape[1] * ceil_div(shape[2], warps * slab),
                         warps * warp_threads, body);
   };
-  if (!std::get<Attend>(problem.root).is_backward)
-    return add("attention", q, [&] { print_forward(problem); });
+  if (!is_backward(problem)) return add("attention", q, [&] { print_forward(problem); });
   const Region statistics =
       assembly.scratch(subshape(problem.prologues[q].shape, 0, 3).elements() * statistics_bytes);
   add("attention_query_gradient", q, [&] { print_query_gradient(problem, statistics); });
