@@ -8,7 +8,8 @@
 #include "ferry/function.hpp"
 #include "ferry/reductions.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// Any function from a tensor to a tensor: `relu`, `tanh`, or a lambda.
 using Activation = detail::Function<Tensor>;
@@ -99,3 +100,4 @@ Tensor logsumexp(const Tensor& x);
 Tensor logsumexp(const Tensor& x, const ReduceOptions& options);
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -7,7 +7,8 @@
 #include "ferry/layers.hpp"
 #include "ferry/normalisation.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// `matmul` of [batch..., m, k] and [batch..., k, n], under NNlib's name.
 Tensor batched_mul(const Tensor& a, const Tensor& b);
@@ -113,3 +114,4 @@ struct TransformerBlock {
 };
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -3,7 +3,8 @@
 #include "ferry/dtype.hpp"
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// For as long as it lives, this thread's `matmul`, `conv` and `conv_transpose` cast f32 factors to
 /// the given dtype, unless it is an outer product. `DType::f32` turns that off again for an inner
@@ -23,3 +24,4 @@ class Autocast {
 };
 
 }  // namespace ferry
+FERRY_EXPORT_END

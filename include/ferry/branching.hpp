@@ -5,7 +5,8 @@
 #include "ferry/chain.hpp"
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 namespace detail {
 template <class F>
@@ -92,3 +93,4 @@ struct PairwiseFusion : Layers {
 };
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -8,7 +8,8 @@
 #include "ferry/located.hpp"
 #include "ferry/tensor.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// What Param and State share: a place that holds a tensor, and stays live inside `compile`.
 class TensorCell {
@@ -78,3 +79,4 @@ class ModeSwitch {
 };
 
 }  // namespace ferry
+FERRY_EXPORT_END

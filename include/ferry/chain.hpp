@@ -11,7 +11,8 @@
 #include "ferry/function.hpp"
 #include "ferry/views.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 class AnyLayer;
 
@@ -167,3 +168,4 @@ Chain slice(const Chain& chain, const SliceOptions& range);
 std::vector<Tensor> activations(const Chain& chain, const Tensor& x);
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -10,7 +10,8 @@
 #include "ferry/optimiser.hpp"
 #include "ferry/saving.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 namespace detail {
 void save_checkpoint(const Fields& model, const Optimiser& optimiser, const DataLoader* loader,
@@ -78,3 +79,4 @@ class StopSignals {
 };
 
 }  // namespace ferry
+FERRY_EXPORT_END

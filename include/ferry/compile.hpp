@@ -10,7 +10,8 @@
 #include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 namespace detail {
 
@@ -105,3 +106,4 @@ inline Compiled<Tensor (*)(const Tensor&)> compile(Tensor (*f)(const Tensor&)) {
 }
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -5,7 +5,8 @@
 #include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// One number for all the spatial axes, or one for each.
 class PerAxis {
@@ -76,3 +77,4 @@ Tensor max_pool(const Tensor& x, const Shape& window, const PoolOptions& options
 Tensor mean_pool(const Tensor& x, const Shape& window, const PoolOptions& options = {});
 
 }  // namespace ferry
+FERRY_EXPORT_END

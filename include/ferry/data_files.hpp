@@ -11,7 +11,8 @@
 #include "ferry/export.hpp"
 #include "ferry/images.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 enum class TaskKind { classification, regression };
 
@@ -138,3 +139,4 @@ OpenedData open_data(const std::string& path, const DataOptions& options = {});
 Dataset open_inputs(const std::vector<std::string>& paths, const Preprocessing& preprocessing);
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -8,7 +8,8 @@
 #include "ferry/dataset.hpp"
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// One of `count` consecutive shares of each batch. The first shares may have one sample more than
 /// the last, which may have none.
@@ -106,3 +107,4 @@ class DataLoader {
 [[nodiscard]] DataLoader to(const DataLoader& loader, const Device& device);
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -8,7 +8,8 @@
 #include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// Inputs and their targets, with the samples along the first axis; or one sample, without that
 /// axis. `y` holds nothing if there are no targets.
@@ -111,3 +112,4 @@ TrainAndTest fashion_mnist(const std::string& folder);
 std::string fashion_mnist_folder();
 
 }  // namespace ferry
+FERRY_EXPORT_END

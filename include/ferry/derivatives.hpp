@@ -9,7 +9,8 @@
 #include "ferry/function.hpp"
 #include "ferry/gradient.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// A lambda, a layer, or a plain function such as `tanh`.
 using TensorFunction = detail::Function<Tensor, detail::LayerPolicy::allowed>;
@@ -69,3 +70,4 @@ Recomputed<Layer> recompute(Layer layer) {
 }
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -7,7 +7,8 @@
 #include "ferry/export.hpp"
 #include "ferry/internals.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// Where tensors live and are computed.
 class Device {
@@ -58,3 +59,4 @@ struct DoctorOptions {
 std::string doctor_report(const DoctorOptions& options = {});
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -14,7 +14,8 @@
 #include "ferry/indexing.hpp"
 #include "ferry/optimiser.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// The processes of a job. Make one at the start of main, before the first use of a device.
 /// Without a launcher there is one rank, and MPI is not needed.
@@ -80,3 +81,4 @@ class Ranks {
 };
 
 }  // namespace ferry
+FERRY_EXPORT_END

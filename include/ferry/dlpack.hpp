@@ -7,7 +7,8 @@
 
 struct DLManagedTensor;
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// The receiver calls its deleter, and must not write to the memory. Waits for the device first, so
 /// that any stream may read it.
@@ -18,3 +19,4 @@ DLManagedTensor* to_dlpack(const Tensor& x);
 Tensor from_dlpack(DLManagedTensor* managed);
 
 }  // namespace ferry
+FERRY_EXPORT_END

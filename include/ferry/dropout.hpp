@@ -6,7 +6,8 @@
 #include "ferry/model.hpp"
 #include "ferry/reductions.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 struct DropoutOptions {
   /// The axes along which the choice varies; by default all. `{0, 1}` drops whole channels.
@@ -42,3 +43,4 @@ struct AlphaDropout {
 };
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -6,7 +6,8 @@
 
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// The type of a tensor's elements.
 enum class DType : uint8_t { f64, f32, f16, bf16, i64, i32, i16, i8, u8, boolean };
@@ -65,3 +66,4 @@ constexpr DType dtype_of() {
 }
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -11,7 +11,8 @@
 #include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 namespace detail {
 template <class T>
@@ -140,3 +141,4 @@ class Pointwise {
 };
 
 }  // namespace ferry
+FERRY_EXPORT_END

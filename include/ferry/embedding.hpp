@@ -9,7 +9,8 @@
 #include "ferry/initialisers.hpp"
 #include "ferry/random.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 struct EmbeddingOptions {
   Init init = randn;
@@ -52,3 +53,4 @@ struct EmbeddingBag {
 };
 
 }  // namespace ferry
+FERRY_EXPORT_END

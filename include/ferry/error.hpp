@@ -4,7 +4,8 @@
 
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// The base of all that ferry throws.
 class Error : public std::runtime_error {
@@ -37,3 +38,4 @@ class FileError : public Error {
 };
 
 }  // namespace ferry
+FERRY_EXPORT_END

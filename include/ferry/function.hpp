@@ -7,8 +7,8 @@
 #include "ferry/export.hpp"
 #include "ferry/model.hpp"
 
-namespace FERRY_EXPORT ferry {
-namespace detail {
+FERRY_EXPORT_BEGIN
+namespace ferry::detail {
 
 template <class F, class Argument>
 concept GivesTensor = std::is_invocable_r_v<Tensor, const F&, const Argument&>;
@@ -52,5 +52,5 @@ class Function {
   std::function<Tensor(const Argument&)> f_;
 };
 
-}  // namespace detail
-}  // namespace ferry
+}  // namespace ferry::detail
+FERRY_EXPORT_END

@@ -10,7 +10,8 @@
 #include "ferry/export.hpp"
 #include "ferry/model.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 namespace detail {
 Tensor gradient(const std::function<Tensor(const Tensor&)>& f, const Tensor& x);
@@ -125,3 +126,4 @@ auto without_gradient(F&& f) {
 }
 
 }  // namespace ferry
+FERRY_EXPORT_END

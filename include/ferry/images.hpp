@@ -7,7 +7,8 @@
 #include "ferry/dataset.hpp"
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 struct ReadImageOptions {
   int64_t channels = 3;  ///< 3 for red, green and blue, or 1 for grey.
@@ -48,3 +49,4 @@ Dataset augment(const Dataset& data, const Augmentation& changes,
                 const AugmentOptions& options = {});
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -11,7 +11,8 @@
 #include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// NumPy's `take`: the axis is replaced by the axes of `indices`. Axis 0 looks rows up.
 Tensor gather(const Tensor& x, const Tensor& indices, int axis = 0);
@@ -65,3 +66,4 @@ struct ValuesAndIndices {
 ValuesAndIndices top_k(const Tensor& x, int64_t k, int axis = -1);
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -8,7 +8,8 @@
 #include "ferry/export.hpp"
 #include "ferry/function.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// Any function from a shape to a tensor: `glorot_uniform`, `zeros`, or a lambda.
 using Init = detail::Function<Shape>;
@@ -79,3 +80,4 @@ Param create_bias(const Tensor& weight, bool bias, const Shape& shape);
 Param create_bias(const Tensor& weight, const Tensor& bias, const Shape& shape);
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -8,7 +8,8 @@
 #include "ferry/chain.hpp"
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 namespace detail {
 std::string to_string(const Fields& fields);
@@ -104,3 +105,4 @@ Chain auto_size(const Shape& input, std::initializer_list<detail::LayerMaker> la
                 DType dtype = DType::f32);
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -1,7 +1,7 @@
 #pragma once
 
-// What the public classes point to or befriend. These are declared here, without FERRY_EXPORT,
-// so that libferry does not export them.
+// What the public classes point to or befriend. These are declared here, outside any
+// FERRY_EXPORT_BEGIN, so that libferry does not export them.
 
 namespace ferry::detail {
 

@@ -8,7 +8,8 @@
 #include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// Integer labels [...] as f32 [..., classes]: 1 at the label, else 0. `axis` puts the classes
 /// elsewhere in the result, as 1 does for images.
@@ -94,3 +95,4 @@ struct SmoothingOptions {
 Tensor label_smoothing(const Tensor& y, double alpha, const SmoothingOptions& options = {});
 
 }  // namespace ferry
+FERRY_EXPORT_END

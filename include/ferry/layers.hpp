@@ -12,7 +12,8 @@
 #include "ferry/initialisers.hpp"
 #include "ferry/model.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 struct DenseOptions {
   Activation activation = identity;
@@ -136,3 +137,4 @@ struct ConvTranspose {
 };
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -4,8 +4,8 @@
 
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
-namespace detail {
+FERRY_EXPORT_BEGIN
+namespace ferry::detail {
 
 void note_location(const void* object, const std::type_info& type);
 void forget_location(const void* object) noexcept;
@@ -21,5 +21,5 @@ class Located {
   ~Located() { forget_location(this); }
 };
 
-}  // namespace detail
-}  // namespace ferry
+}  // namespace ferry::detail
+FERRY_EXPORT_END

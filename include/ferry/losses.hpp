@@ -10,7 +10,8 @@
 #include "ferry/function.hpp"
 #include "ferry/reductions.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// Turns the losses of the elements or samples into the result: `mean`, `sum`, `identity` to keep
 /// them all, or a lambda.
@@ -175,3 +176,4 @@ Tensor ctc_loss(const Tensor& logits, const Tensor& labels);
 Tensor ctc_loss(const Tensor& logits, const Tensor& labels, const CtcOptions& options);
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -31,7 +31,8 @@
 #define FERRY_FIXED(...) \
   void ferry_fixed(::ferry::detail::Fields& ferry_list) const { ferry_list.pass_over(__VA_ARGS__); }
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 namespace detail {
 
@@ -394,3 +395,4 @@ void test_mode(const Model& model) {
 }
 
 }  // namespace ferry
+FERRY_EXPORT_END

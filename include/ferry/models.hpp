@@ -6,8 +6,8 @@
 #include "ferry/chain.hpp"
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
-namespace models {
+FERRY_EXPORT_BEGIN
+namespace ferry::models {
 
 struct MlpOptions {
   Shape input = {1, 28, 28};  ///< One sample's shape.
@@ -58,5 +58,5 @@ struct VitOptions {
 /// zeros.
 Chain vitb16(const VitOptions& options = {});
 
-}  // namespace models
-}  // namespace ferry
+}  // namespace ferry::models
+FERRY_EXPORT_END

@@ -10,7 +10,8 @@
 #include "ferry/dataset.hpp"
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 inline Device cpu_device() { return {}; }
 /// Where `gpu` moves things: the default device, with one warning if that is the CPU for want of a
@@ -64,3 +65,4 @@ template <class Range>
 DeviceIterator(const Device&, Range&&) -> DeviceIterator<Range>;
 
 }  // namespace ferry
+FERRY_EXPORT_END

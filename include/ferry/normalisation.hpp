@@ -7,7 +7,8 @@
 #include "ferry/export.hpp"
 #include "ferry/layers.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 struct BatchNormOptions {
   Activation activation = identity;
@@ -155,3 +156,4 @@ template <detail::HasFields Model>
 }
 
 }  // namespace ferry
+FERRY_EXPORT_END

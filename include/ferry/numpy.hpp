@@ -13,7 +13,8 @@
 #include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// Of several arrays that were saved to one file, the first, as in NumPy.
 Tensor read_npy(const std::string& path);
@@ -36,3 +37,4 @@ NpzMembers read_npz(const std::string& path);
 void write_npz(const std::string& path, const NpzMembers& arrays, const NpzOptions& options = {});
 
 }  // namespace ferry
+FERRY_EXPORT_END

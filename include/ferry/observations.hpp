@@ -10,7 +10,8 @@
 #include "ferry/export.hpp"
 #include "ferry/reductions.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// Those samples, in that order.
 Dataset obs_view(const Dataset& data, std::vector<int64_t> indices);
@@ -63,3 +64,4 @@ Tensor normalise(const Tensor& x);
 Tensor normalise(const Tensor& x, const NormaliseOptions& options);
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -13,7 +13,8 @@
 #include "ferry/model.hpp"
 #include "ferry/saving.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// One axis of an input or output.
 struct OnnxAxis {
@@ -79,3 +80,4 @@ OnnxModel load_onnx(std::span<const std::byte> bytes, const OnnxOptions& options
 Tensor read_onnx_tensor(const std::string& path);
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -11,7 +11,8 @@
 #include "ferry/rule.hpp"
 #include "ferry/schedules.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 struct SetupOptions {
   /// Multiplies every learning rate. Skipped updates do not count, and AccumGrad's n count as one.
@@ -135,3 +136,4 @@ void adjust(const Optimiser& optimiser, const Rule& rule);
 void adjust(const Optimiser& optimiser, const ModelPart& part, const Rule& rule);
 
 }  // namespace ferry
+FERRY_EXPORT_END

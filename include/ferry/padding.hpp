@@ -9,7 +9,8 @@
 #include "ferry/convolution.hpp"
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// [0, 0, 1, 2, 3, 0, 0]
 Tensor pad_zeros(const Tensor& x, const PerAxis& pad, const Shape& axes = {});
@@ -25,3 +26,4 @@ Tensor pad_symmetric(const Tensor& x, const PerAxis& pad, const Shape& axes = {}
 Tensor pad_circular(const Tensor& x, const PerAxis& pad, const Shape& axes = {});
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -9,7 +9,8 @@
 #include "ferry/export.hpp"
 #include "ferry/function.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 namespace detail {
 std::vector<Param> trainables(const Fields& fields);
@@ -96,3 +97,4 @@ Destructured<Model> destructure(const Model& model) {
 }
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -6,7 +6,8 @@
 #include "ferry/export.hpp"
 #include "ferry/model.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// `max_pool` as a layer. Each size n becomes (n + padding - window) / stride + 1.
 struct MaxPool {
@@ -81,3 +82,4 @@ Tensor fold(const Tensor& columns, const Shape& space, const Shape& window,
             const UnfoldOptions& options = {});
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -10,7 +10,8 @@
 #include "ferry/data_files.hpp"
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 struct RankedClass {
   std::string label;
@@ -68,3 +69,4 @@ class Predictor {
 };
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -3,7 +3,8 @@
 #include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// Restarts the random numbers of every device. Without it they start as after `seed(0)`.
 void seed(uint64_t value);
@@ -20,3 +21,4 @@ Tensor rand_like(const Tensor& like);
 Tensor randn_like(const Tensor& like);
 
 }  // namespace ferry
+FERRY_EXPORT_END

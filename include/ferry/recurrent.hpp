@@ -13,7 +13,8 @@
 #include "ferry/indexing.hpp"
 #include "ferry/initialisers.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 template <class CellState>
 struct OutputAndState {
@@ -223,3 +224,4 @@ auto initial_states(const Recurrent& layer) {
 }
 
 }  // namespace ferry
+FERRY_EXPORT_END

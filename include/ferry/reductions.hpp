@@ -7,7 +7,8 @@
 #include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 namespace detail {
 /// A bool that no number converts to, so that `sum(x, {0, 1})` does not compile as axis 0, kept.
@@ -71,3 +72,4 @@ Tensor argmin(const Tensor& x, const ReduceOptions& options);
 Tensor matmul(const Tensor& a, const Tensor& b);
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -5,7 +5,8 @@
 #include "ferry/export.hpp"
 #include "ferry/model.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// One factor for all the spatial axes, or one for each.
 struct Factors {
@@ -76,3 +77,4 @@ struct GridSampleOptions {
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options = {});
 
 }  // namespace ferry
+FERRY_EXPORT_END

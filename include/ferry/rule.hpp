@@ -28,7 +28,8 @@
 #include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// What a rule knows about one parameter. Half-precision values arrive as f32.
 struct RuleInputs {
@@ -126,3 +127,4 @@ class MixedPrecision : public Rule {
 };
 
 }  // namespace ferry
+FERRY_EXPORT_END

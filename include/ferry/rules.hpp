@@ -13,7 +13,8 @@
 #include "ferry/export.hpp"
 #include "ferry/rule.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// eta * g
 struct Descent {
@@ -239,3 +240,4 @@ struct AccumGrad {
 };
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -12,7 +12,8 @@
 #include "ferry/distributed.hpp"
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// The command's options, under the same names and with the same words. One that is left empty or 0
 /// is decided by the data, or by the run that is resumed.
@@ -120,3 +121,4 @@ RunEvaluation evaluate_run(const std::string& run, const std::string& data,
                            const EvaluateRunOptions& options = {});
 
 }  // namespace ferry
+FERRY_EXPORT_END

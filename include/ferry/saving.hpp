@@ -10,7 +10,8 @@
 #include "ferry/export.hpp"
 #include "ferry/model.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 using NamedTensors = std::map<std::string, Tensor>;
 /// Text that a file holds beside its tensors. It is UTF-8.
@@ -97,3 +98,4 @@ void load_model(Model& model, const Source& source) {
 }
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -12,7 +12,8 @@
 #include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 using Schedule = std::function<Tensor(const Tensor& t)>;
 
@@ -39,3 +40,4 @@ struct OneCycleOptions {
 Schedule one_cycle(int64_t steps, const OneCycleOptions& options = {});
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -8,7 +8,8 @@
 
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// Lets f32 convolutions and matrix products round their factors to TF32 (10 bits of mantissa)
 /// where that is faster. Off at first.
@@ -31,3 +32,4 @@ void set_cache_folder(const std::string& folder);
 void set_warning_handler(std::function<void(const std::string& warning)> handler);
 
 }  // namespace ferry
+FERRY_EXPORT_END

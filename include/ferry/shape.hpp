@@ -9,7 +9,8 @@
 #include "ferry/error.hpp"
 #include "ferry/export.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 namespace detail {
 template <class T>
@@ -90,3 +91,4 @@ inline int64_t Shape::elements() const {
 }
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -11,7 +11,8 @@
 #include "ferry/export.hpp"
 #include "ferry/shape.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// An array of any dtype on any device. Its value never changes, so copies are cheap and safe to
 /// pass between threads. Axes are batch, channels, space; negative axes count from the end.
@@ -108,3 +109,4 @@ Tensor full_like(const Tensor& like, double value);
 [[nodiscard]] Tensor cpu(const Tensor& x);
 
 }  // namespace ferry
+FERRY_EXPORT_END

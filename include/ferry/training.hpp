@@ -10,7 +10,8 @@
 #include "ferry/export.hpp"
 #include "ferry/optimiser.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 namespace detail {
 ValueAndGradients train_step(const std::function<Tensor()>& loss, const Fields& model,
@@ -89,3 +90,4 @@ std::function<bool()> plateau(std::function<double()> score, int64_t width,
 std::function<void()> throttle(std::function<void()> f, double seconds);
 
 }  // namespace ferry
+FERRY_EXPORT_END

@@ -7,7 +7,8 @@
 #include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
-namespace FERRY_EXPORT ferry {
+FERRY_EXPORT_BEGIN
+namespace ferry {
 
 /// One size may be -1, for whatever is left.
 Tensor reshape(const Tensor& x, const Shape& shape);
@@ -38,3 +39,4 @@ Tensor select(const Tensor& x, int axis, int64_t index);
 Tensor flip(const Tensor& x, int axis);
 
 }  // namespace ferry
+FERRY_EXPORT_END
