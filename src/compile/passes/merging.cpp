@@ -93,10 +93,6 @@ bool reduces_rows(const Group& group) {
          input->shape()[axes[0]] <= longest_row;
 }
 
-int64_t bytes_of(const Access& access) {
-  return distinct_elements(access.operand.layout) * size_of(access.operand.dtype);
-}
-
 bool reads_buffer(const Formula& formula, int buffer) {
   return std::any_of(formula.reads.begin(), formula.reads.end(),
                      [&](const Access& read) { return read.buffer == buffer; });
@@ -182,11 +178,12 @@ std::optional<Group> with_side_reduction(Group product, Group reduction) {
     leaf.payload = place_in(product.epilogue.reads, read);
     if (leaf.payload < std::ssize(product.epilogue.reads)) continue;
     product.epilogue.reads.push_back(read);
-    added_bytes += bytes_of(read);
+    added_bytes += read.operand.distinct_bytes();
   }
   // The tensor cores idle while an epilogue loads, so a reduction that mostly reads other tensors
   // is faster in a kernel of its own.
-  if (added_bytes >= too_many_reads * bytes_of(product.writes[0])) return std::nullopt;
+  if (added_bytes >= too_many_reads * product.writes[0].operand.distinct_bytes())
+    return std::nullopt;
   if (clobbers_its_input(product)) return std::nullopt;
   product.side = {elements, *root, reduction.epilogue, reduction.writes};
   if (product.bindings().size() > most_buffers) return std::nullopt;
