@@ -17,7 +17,9 @@ Environment:
   FERRY_CACHE_DIR      Where kernels and tuning are kept; by default ~/.cache/ferry
   FERRY_CUDNN_DIR      Use only the cuDNN in this folder
   FERRY_LIBRARY_PATH   The only folders to search for NVIDIA's libraries
-  FERRY_LOG            select prints each choice of kernel; ranks, what ranks exchange
+  FERRY_LOG            compile says why each plan is made; graph prints its operations;
+                       select, each choice of kernel; ranks, what ranks exchange
+  FERRY_FIND_NAN       1 makes the first operation that gives NaN an error
   FERRY_TUNE_SECONDS   The most that a process spends on tuning; by default 60
   FERRY_PROBE_TIMEOUT  Seconds that a vendor's library may take to start
   FERRY_RANK_TIMEOUT   Seconds that a rank may be silent before its job is ended

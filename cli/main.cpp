@@ -241,6 +241,8 @@ void declare_run(CLI::App& command, RunOptions& options) {
       ->check(accept("NAME=FILE", is_input));
   add_path(command, "--out", options.out, "An npz file to write, with a member for each output");
   command.add_flag("--time", options.time, "Compile the model, and time one run");
+  command.add_flag("--profile", options.profile,
+                   "Compile the model, and list each kernel's time, floor and node");
   add_device(command, options.device);
   command.add_flag("--json", options.json, "Print the result as one JSON object");
 }
@@ -253,6 +255,9 @@ void declare_time(CLI::App& command, TimeOptions& options) {
   command.get_option("--batch")->default_str("the workload's");
   CLI::Option* eager =
       command.add_flag("--eager", options.eager, "Run the step without compiling it");
+  command.add_flag("--pure", options.pure, "Compile it as a pure function, which is not checked")
+      ->excludes(eager);
+  command.add_flag("--wait", options.wait, "Wait for the device after each step");
   command
       .add_flag("--profile", options.profile,
                 "List each kernel's time, bytes and distance from its floor")

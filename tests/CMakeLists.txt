@@ -52,7 +52,7 @@ add_dependencies(onnx_tests ferry_cli)
 # The manual's pages are the only copy of their code. All else in them is blanked, line for line.
 ferry_add_tests(manual ferry)
 target_include_directories(manual_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-foreach(page guide data distributed onnx reference from-flux-and-pytorch)
+foreach(page guide compiling data distributed onnx reference from-flux-and-pytorch)
   set(text ${PROJECT_SOURCE_DIR}/docs/${page}.md)
   add_custom_command(OUTPUT ${page}.inc DEPENDS ${text} VERBATIM
     COMMAND sed -e "/^```cpp$/,/^```$/!s/.*//" -e "s/^```.*//" ${text} > ${page}.inc)
@@ -65,7 +65,7 @@ configure_file(${PROJECT_SOURCE_DIR}/examples/five_garments.onnx fixtures/five_g
 # Programs that scripts build. scripts/fuzz compiles its own copy of the parsers, with Clang.
 add_library(fuzz_parsers OBJECT fuzz/parsers.cpp)
 target_link_libraries(fuzz_parsers PRIVATE ferry_core)
-foreach(program run_precisions time_loader)
+foreach(program run_precisions time_changes time_loader)
   add_executable(${program} benchmarks/${program}.cpp)
   target_link_libraries(${program} PRIVATE ferry)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

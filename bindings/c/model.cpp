@@ -33,7 +33,7 @@ namespace {
 ferry_model onnx_model(const std::string& path, const Device& device) {
   const OnnxModel model = to(load_onnx(path), device);
   std::function<Tensors(const Tensors&)> run = [model](const Tensors& x) { return model.run(x); };
-  if (model.can_compile()) run = compile(run);
+  if (model.can_compile()) run = compile_pure(run);
   return {device, model.inputs(), model.outputs(), {}, {}, [=](Tensors inputs) {
             for (Tensor& x : inputs) x = x.to(device);
             return run(inputs);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "../output.hpp"
+#include "../profile.hpp"
 #include "../timing.hpp"
 #include "base/format.hpp"
 #include "descriptions/ports.hpp"
@@ -12,8 +13,6 @@
 
 namespace ferry::cli {
 namespace {
-
-using Tensors = std::vector<Tensor>;
 
 void describe(const OnnxModel& model, bool json) {
   const int64_t count = parameter_count(model);
@@ -60,31 +59,20 @@ NpzMembers outputs_of(const OnnxModel& model, const NamedTensors& inputs) {
   return outputs;
 }
 
-/// Gives the timing, and leaves in `outputs` those of the very code that was timed.
-Timing timed(const OnnxModel& model, const NamedTensors& inputs, const Device& device,
-             NpzMembers& outputs) {
-  if (!model.can_compile()) return time_step([&] { outputs = outputs_of(model, inputs); }, device);
-  const auto body = [&](const Tensors& placeholders) {
-    NamedTensors named;
-    for (const auto& [name, tensor] : inputs) named.emplace(name, placeholders[named.size()]);
-    outputs = outputs_of(model, named);
-    Tensors results;
-    for (const auto& [name, result] : outputs) results.push_back(result);
-    return results;
-  };
-  Tensors arguments, results;
-  for (const auto& [name, tensor] : inputs) arguments.push_back(tensor);
-  const auto compiled = compile(body);
-  const Timing timing = time_step([&] { results = compiled(arguments); }, device);
-  for (size_t i = 0; i < results.size(); ++i) outputs[i].second = results[i];
-  return timing;
+/// A run that leaves its results in `outputs`. A model that cannot be compiled whole compiles its
+/// pieces by itself.
+std::function<void()> compiled_run(const OnnxModel& model, const NamedTensors& inputs,
+                                   NpzMembers& outputs) {
+  const auto run = [&](const NamedTensors& given) { return outputs_of(model, given); };
+  if (!model.can_compile()) return [&, run] { outputs = run(inputs); };
+  return [&, compiled = compile_pure(run)] { outputs = compiled(inputs); };
 }
 
 }  // namespace
 
 void run_model(const RunOptions& options) {
   OnnxModel model = load_onnx(options.model);
-  if (options.inputs.empty() && options.out.empty() && !options.time) {
+  if (options.inputs.empty() && options.out.empty() && !options.time && !options.profile) {
     return describe(model, options.json);
   }
   const Device device = runs::chosen_device(options.device);
@@ -93,15 +81,16 @@ void run_model(const RunOptions& options) {
 
   NpzMembers outputs;
   Json result = {{"device", device.name()}, {"outputs", Json::array()}};
+  const std::function<void()> run = compiled_run(model, inputs, outputs);
   if (options.time) {
-    const Timing timing = timed(model, inputs, device, outputs);
-    result.update({{"mode", model.can_compile() ? "compiled" : "eager"},
+    const Timing timing = time_step(run, device);
+    result.update({{"mode", model.can_compile() ? "compiled" : "in pieces"},
                    {"ms", timing.ms},
                    {"spread_ms", timing.spread_ms},
                    {"first_step_s", timing.first_step_s}});
-  } else {
-    outputs = outputs_of(model, inputs);
   }
+  if (options.profile) result["profile"] = profile_of(run);
+  if (!options.time && !options.profile) outputs = outputs_of(model, inputs);
   if (!options.out.empty()) write_npz(options.out, outputs);
 
   for (const auto& [name, y] : outputs) {
@@ -109,7 +98,7 @@ void run_model(const RunOptions& options) {
     result["outputs"].push_back(
         {{"name", name}, {"dtype", to_string(y.dtype())}, {"shape", shape}});
     if (options.json) continue;
-    const bool shows_values = options.out.empty() && !options.time;
+    const bool shows_values = options.out.empty() && !options.time && !options.profile;
     fmt::print("{}: {}\n", name,
                shows_values ? to_string(y) : fmt::format("{} {}", y.dtype(), y.shape()));
   }

@@ -9,7 +9,7 @@ struct RunOptions {
   std::string model;
   std::vector<std::string> inputs;  ///< Each is NAME=FILE.
   std::string out;
-  bool time = false;
+  bool time = false, profile = false;
   std::string device = "auto";
   bool json = false;
 };

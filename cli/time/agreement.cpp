@@ -19,7 +19,7 @@ Outcome outcome_of(const Workload& work, const Chain& model, const Device& devic
                    bool eager, bool allow_tf32, const Ranks& ranks) {
   set_allow_tf32(allow_tf32);
   seed(1);
-  const Trial trial(work, model, device, dtype, eager, ranks);
+  const Trial trial(work, model, device, dtype, eager ? Running::eager : Running::checked, ranks);
   Outcome outcome{cpu(trial.step()).to_vector<double>()};
   if (!trial.optimiser) return outcome;
   const detail::Fields fields(*trial.optimiser);

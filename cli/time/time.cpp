@@ -5,10 +5,10 @@
 #include "agreement.hpp"
 
 #include "../output.hpp"
+#include "../profile.hpp"
 #include "../timing.hpp"
 #include "descriptions/training.hpp"
 #include "ferry/ferry.hpp"
-#include "profile.hpp"
 
 namespace ferry::cli {
 
@@ -29,12 +29,22 @@ void time_workload(const TimeOptions& options) {
   const DType dtype = device != Device() ? work.gpu_dtype : DType::f32;
   if (ranks.count() > 1 && (options.profile || options.check))
     throw Error("--profile and --check are for one process. Run them without the launcher.");
-  const Trial trial(work, work.model(), device, dtype, options.eager, ranks);
-  const Timing timing = time_step(trial.step, device, &ranks);
+  const Running mode = options.eager  ? Running::eager
+                       : options.pure ? Running::pure
+                                      : Running::checked;
+  const Trial trial(work, work.model(), device, dtype, mode, ranks);
+  const std::function<Tensor()> step_and_wait = [&] {
+    Tensor result = trial.step();
+    device.synchronize();
+    return result;
+  };
+  const Timing timing = time_step(options.wait ? step_and_wait : trial.step, device, &ranks);
   if (ranks.rank() > 0) return;
 
   Json result = {{"workload", options.workload},
-                 {"mode", options.eager ? "eager" : "compiled"},
+                 {"mode", options.eager  ? "eager"
+                          : options.pure ? "pure"
+                                         : "compiled"},
                  {"batch", work.input[0]},
                  {"dtype", to_string(dtype)},
                  {"device", device.name()},
@@ -44,7 +54,7 @@ void time_workload(const TimeOptions& options) {
                  {"spread_ms", timing.spread_ms},
                  {"first_step_s", timing.first_step_s},
                  {"reserved_gb", rounded(device.peak_reserved_bytes() / 1e9, 3)}};
-  if (options.profile) result["profile"] = profile_of(trial.step, device, dtype);
+  if (options.profile) result["profile"] = profile_of(trial.step);
   if (options.check) result["relative_errors"] = agreement_of(work, device, dtype, ranks);
   print_json(result);
 }

@@ -9,7 +9,7 @@ namespace ferry::cli {
 struct TimeOptions {
   std::string workload;
   int64_t batch = 0;  ///< 0 for the workload's own.
-  bool eager = false;
+  bool eager = false, pure = false, wait = false;
   bool profile = false;
   bool check = false;
   std::string device = "auto";

@@ -18,8 +18,9 @@ Tensor random_input(const Shape& shape, const Device& device, DType dtype) {
 }
 
 template <class F, class... Inputs>
-std::function<Tensor()> step_of(const F& f, bool eager, const Inputs&... inputs) {
-  if (eager) return [=] { return f(inputs...); };
+std::function<Tensor()> step_of(const F& f, Running mode, const Inputs&... inputs) {
+  if (mode == Running::eager) return [=] { return f(inputs...); };
+  if (mode == Running::pure) return [=, compiled = compile_pure(f)] { return compiled(inputs...); };
   return [=, compiled = compile(f)] { return compiled(inputs...); };
 }
 
@@ -45,10 +46,10 @@ const std::vector<Workload>& workloads() {
 }
 
 Trial::Trial(const Workload& work, const Chain& initial, const Device& device, DType dtype,
-             bool eager, const Ranks& ranks) {
+             Running mode, const Ranks& ranks) {
   const Chain model = to(initial, device);
   if (work.job == Job::inference) {
-    step = step_of(dtype == DType::f16 ? f16(model) : model, eager,
+    step = step_of(dtype == DType::f16 ? f16(model) : model, mode,
                    random_input(work.input, device, dtype));
     return;
   }
@@ -60,7 +61,7 @@ Trial::Trial(const Workload& work, const Chain& initial, const Device& device, D
                                                                               const Tensor& y) {
     return runs::train_on_batch(model, averaging, x, y);
   };
-  step = step_of(learn, eager, random_input(work.input, device, DType::f32), labels);
+  step = step_of(learn, mode, random_input(work.input, device, DType::f32), labels);
 }
 
 }  // namespace ferry::cli

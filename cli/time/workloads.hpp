@@ -11,6 +11,8 @@ namespace ferry::cli {
 
 enum class Job { adam, sgd, inference };
 
+enum class Running { eager, checked, pure };
+
 struct Workload {
   const char* name;
   Chain (*model)();
@@ -26,7 +28,7 @@ const std::vector<Workload>& workloads();
 /// ranks.
 struct Trial {
   /// `dtype` is that of the products in training, and of the whole model in inference.
-  Trial(const Workload& work, const Chain& initial, const Device& device, DType dtype, bool eager,
+  Trial(const Workload& work, const Chain& initial, const Device& device, DType dtype, Running mode,
         const Ranks& ranks);
 
   std::optional<Optimiser> optimiser;

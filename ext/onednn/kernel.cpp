@@ -7,6 +7,7 @@
 #include "base/format.hpp"
 #include "base/parallel.hpp"
 #include "operation.hpp"
+#include "platform/forks.hpp"
 #include "platform/limits/memory.hpp"
 #include "platform/threads/team.hpp"
 
@@ -18,6 +19,16 @@ namespace {
 void require_room_for_code() {
   constexpr int64_t bytes = 64 << 20;
   if (!has_address_space(bytes)) throw out_of_host_memory(bytes);
+}
+
+/// Equal layouts get one number. oneDNN 3 does not show what is in them.
+size_t number_of(const dnnl::memory::desc& layout) {
+  static std::mutex mutex;
+  static auto& known = *new std::vector<dnnl::memory::desc>;
+  const Lock lock(mutex);
+  const size_t number = std::find(known.begin(), known.end(), layout) - known.begin();
+  if (number == known.size()) known.push_back(layout);
+  return number;
 }
 
 /// An operation, between reorders for the buffers that it wants in other layouts.
@@ -40,6 +51,7 @@ class Plan {
       const Binding copy{wanted, is_kept ? in_prepacked_memory : in_workspace, end};
       end += round_up(static_cast<int64_t>(wanted.get_size()), buffer_alignment);
       main.bindings.emplace_back(role, copy);
+      if (is_kept) prepacked_key_ += fmt::format("oneDNN {} {} ", buffer, number_of(wanted));
       if (buffer < 2) {
         (is_kept ? refreshing_calls_ : calls_).push_back(reorder(given, copy));
       } else {
@@ -59,6 +71,7 @@ class Plan {
   }
 
   int64_t prepacked_bytes() const { return prepacked_bytes_; }
+  const std::string& prepacked_key() const { return prepacked_key_; }
 
   void run(std::span<const Buffer> buffers, Buffer workspace) const {
     execute(calls_, buffers, workspace);
@@ -116,6 +129,7 @@ class Plan {
 
   std::vector<Call> calls_, refreshing_calls_;
   int64_t scratchpad_offset_ = 0, prepacked_bytes_ = 0;
+  std::string prepacked_key_;
 };
 
 class Kernel final : public Runnable {
@@ -125,6 +139,7 @@ class Kernel final : public Runnable {
 
   int64_t workspace_bytes() const override { return plan_.workspace_bytes(); }
   int64_t prepacked_bytes() const override { return plan_.prepacked_bytes(); }
+  std::string prepacked_key() const override { return plan_.prepacked_key(); }
 
   void refresh(std::span<const Buffer> buffers, Buffer workspace) const override {
     on_team([&](int /*threads*/) { plan_.refresh(buffers, workspace); });

@@ -39,6 +39,8 @@ struct AttentionOptions {
 struct OutputAndWeights {
   Tensor y;        ///< [batch..., queries, features]
   Tensor weights;  ///< [batch..., heads, queries, keys]
+
+  auto ferry_members() { return std::tie(y, weights); }
 };
 
 /// Splits the features into heads of size d, and gives for each

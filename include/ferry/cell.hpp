@@ -11,15 +11,15 @@
 FERRY_EXPORT_BEGIN
 namespace ferry {
 
-/// What Param and State share: a place that holds a tensor, and stays live inside `compile`.
+/// What Param and State share: a place that holds a tensor.
 class TensorCell {
  public:
   /// Holds nothing, as a layer's bias does when it has none.
   TensorCell() = default;
   explicit TensorCell(const Tensor& value);
+  // There are no moves, so one that was moved from still refers to its cell.
   TensorCell(const TensorCell&) = default;
-  TensorCell& operator=(const TensorCell& other);
-  ~TensorCell();
+  TensorCell& operator=(const TensorCell&) = default;
 
   bool has_value() const { return data_ != nullptr; }
   /// What it holds now. A later `set` does not change the tensor returned.

@@ -114,9 +114,6 @@ class Layers {
   /// The names differ, and none is empty or holds a dot.
   Layers(std::initializer_list<NamedLayer> layers);
   Layers(const std::vector<NamedLayer>& layers);
-  // No moves: a compiled function notices that its model was replaced when the old layers go.
-  Layers(const Layers&) = default;
-  Layers& operator=(const Layers&) = default;
 
   int64_t size() const { return static_cast<int64_t>(layers_.size()); }
   /// A negative index counts from the end.

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "ferry/export.hpp"
@@ -15,6 +16,8 @@ namespace ferry {
 /// axis. `y` holds nothing if there are no targets.
 struct Batch {
   Tensor x, y;
+
+  auto ferry_members() { return std::tie(x, y); }
 };
 
 class Dataset;

@@ -79,7 +79,7 @@ FERRY_EXPORT size_t ferry_model_output_count(const ferry_model* model);
  * and a trained model's `classes` and table `columns`. It lasts as long as the model. */
 FERRY_EXPORT ferry_status ferry_model_describe(const ferry_model* model, const char** json);
 
-/** Runs the model, and waits for it. The first run with each set of shapes compiles and tunes.
+/** Runs the model, and waits for it. Threads may run one model at the same time.
  *
  * The inputs are on the CPU or on CUDA, with any strides, and all writes to them have finished.
  * They stay the caller's: ferry reads only their `dl_tensor`, and only during the call. That is

@@ -44,6 +44,8 @@ template <class Value>
 struct WithGradients {
   Value value;
   Gradients gradients;
+
+  auto ferry_members() { return std::tie(value, gradients); }
 };
 
 using ValueAndGradients = WithGradients<Tensor>;

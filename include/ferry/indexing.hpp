@@ -2,12 +2,14 @@
 
 // Picking elements by position, joining and parting tensors, and putting elements in order.
 //
-// Indices are integer tensors, and negative ones count from the end. On the CPU, outside
-// `compile`, one that is out of range throws. Elsewhere it cannot be seen in time: reading there
-// gives NaN (0 for integers), and what is scattered there is dropped.
+// Indices are integer tensors, and negative ones count from the end. One that is out of range is an
+// error. A GPU throws it at this thread's next call that waits for it, such as `item` or `cpu`, and
+// until then the thread changes no Param or State there.
 
+#include <tuple>
 #include <vector>
 
+#include "ferry/elementwise.hpp"
 #include "ferry/export.hpp"
 #include "ferry/tensor.hpp"
 
@@ -35,6 +37,11 @@ Tensor scatter(const Tensor& values, const Tensor& indices, int64_t size,
 Tensor scatter_along_axis(const Tensor& values, const Tensor& indices, int64_t size,
                           const ScatterOptions& options = {});
 
+/// `x`, with `values` in place of its positions from `start` on along an axis. They must fit, and
+/// are converted to its dtype. `start` is an integer, or a tensor of one. Under `compile`,
+/// `cache.set(update_slice(cache, ...))` is done in place, and costs only what it writes.
+Tensor update_slice(const Tensor& x, int axis, const TensorOrNumber& start, const Tensor& values);
+
 Tensor concatenate(const std::vector<Tensor>& parts, int axis = 0);
 /// Joins along a new axis.
 Tensor stack(const std::vector<Tensor>& parts, int axis = 0);
@@ -60,6 +67,8 @@ Tensor argsort(const Tensor& x, const SortOptions& options);
 
 struct ValuesAndIndices {
   Tensor values, indices;
+
+  auto ferry_members() { return std::tie(values, indices); }
 };
 
 /// The `k` largest along the axis, the largest first.

@@ -13,8 +13,8 @@ namespace ferry {
 
 /// Integer labels [...] as f32 [..., classes]: 1 at the label, else 0. `axis` puts the classes
 /// elsewhere in the result, as 1 does for images.
-/// A label outside 0 to classes - 1 throws. On a GPU or inside `compile`, where it cannot be read
-/// without waiting, its row is NaN.
+/// A label outside 0 to classes - 1 is an error, which a GPU throws at this thread's next call
+/// that waits for it, as it does for `gather`.
 Tensor one_hot(const Tensor& labels, int64_t classes, int axis = -1);
 
 /// The position of the first maximum along the axis of the classes, as i64 without that axis.

@@ -120,8 +120,8 @@ Tensor tversky_loss(const Tensor& prediction, const Tensor& target, const Tversk
 // The next four are class losses, whose sums run over the classes. Each position along the other
 // axes is a sample, so a pixel or voxel is one. `labels` holds integer indices, with the
 // prediction's shape less the axis of the classes; or one-hot or soft targets y, with the
-// prediction's shape. An index out of range is treated as by `one_hot`: it throws, or makes the
-// loss and its gradient NaN.
+// prediction's shape. An index out of range is an error, as it is for `one_hot`, and no update is
+// made from it.
 
 struct ClassLossOptions {
   Aggregate agg = mean;

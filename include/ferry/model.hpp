@@ -266,6 +266,8 @@ class Fields {
   Field& last() { return list_.back(); }
   /// Each layer before its parts. A wrapper gives way to a layer that it lists under its own path.
   const std::vector<Module>& modules() const { return modules_; }
+  /// That of the layer at this address, and of this type if there are several; null if none is.
+  const std::string* path_of(const void* layer, const std::type_info& type) const;
   /// Each object before those within it.
   const std::vector<Footprint>& footprints() const { return footprints_; }
 

@@ -49,7 +49,8 @@ class OnnxModel {
 
   /// Throws if there is none of this name.
   Param param(const std::string& name) const;
-  /// False if a size or a branch depends on an input's values, which `compile` cannot see.
+  /// False if a size or a branch depends on an input's values, which `compile` cannot see. Such a
+  /// model compiles the pieces in between by itself.
   bool can_compile() const;
 
   std::string description() const;

@@ -12,6 +12,7 @@
 #include "ferry/export.hpp"
 #include "ferry/indexing.hpp"
 #include "ferry/initialisers.hpp"
+#include "ferry/scan.hpp"
 
 FERRY_EXPORT_BEGIN
 namespace ferry {
@@ -20,6 +21,15 @@ template <class CellState>
 struct OutputAndState {
   Tensor y;
   CellState state;
+
+  auto ferry_members() { return std::tie(y, state); }
+};
+
+struct SequenceOptions {
+  /// Integers [batch...]: how many of each sample's steps count. The rest are padding, whose
+  /// outputs are 0 and which leaves the state as it is.
+  Tensor lengths = {};
+  bool reverse = false;  ///< From each sample's last step to its first.
 };
 
 struct RecurrentOptions {
@@ -37,6 +47,8 @@ struct RNNOptions {
 
 template <class AnyCell>
 struct Recurrence;
+template <class Layer>
+struct Bidirectional;
 
 namespace detail {
 
@@ -62,14 +74,18 @@ class Gates {
   friend struct ferry::Recurrence;
   template <class, class>
   friend struct RecurrentLayer;
+  template <class>
+  friend struct ferry::Bidirectional;
   /// Lists the parameters under the names that they have in PyTorch's one-layer networks.
-  void add_as_first_layer(Fields& fields, const std::string& path);
+  void add_as_first_layer(Fields& fields, const std::string& path, bool is_reverse = false);
 
   const char* name_;
 };
 
 /// Throws unless there is a time axis with at least one step.
 void check_sequence(const Tensor& x);
+/// [batch..., time, 1]: true at the steps of `x` that count.
+Tensor steps_that_count(const Tensor& x, const Tensor& lengths);
 
 }  // namespace detail
 
@@ -92,6 +108,8 @@ struct RNNCell : detail::Gates {
 
 struct LSTMState {
   Tensor h, c;
+
+  auto ferry_members() { return std::tie(h, c); }
 };
 
 /// The gates i, f, g and o are each Wx + b + Uh + c.
@@ -165,14 +183,44 @@ struct Recurrence {
     return return_state(x, initial_states());
   }
   OutputAndState<CellState> return_state(const Tensor& x, CellState state) const {
-    detail::check_sequence(x);
-    std::vector<Tensor> steps = unstack(prepared(x), x.rank() - 2);
-    for (Tensor& step : steps) {
-      const auto [y, next] = take_step(step, state);
-      step = y;
-      state = next;
+    if constexpr (projects) {
+      return run(x, state, {});
+    } else {
+      // A cell of your own may do anything in a step, so it is called for each.
+      detail::check_sequence(x);
+      std::vector<Tensor> steps = unstack(x, x.rank() - 2);
+      for (Tensor& step : steps) {
+        const auto [y, next] = cell(step, state);
+        step = y;
+        state = next;
+      }
+      return {stack(steps, x.rank() - 2), state};
     }
-    return {stack(steps, x.rank() - 2), state};
+  }
+
+  /// The same, with options. It is a `scan`, whose rules a cell of your own must keep to.
+  OutputAndState<CellState> run(const Tensor& x, const SequenceOptions& options) const {
+    return run(x, initial_states(), options);
+  }
+  OutputAndState<CellState> run(const Tensor& x, const CellState& state,
+                                const SequenceOptions& options) const {
+    detail::check_sequence(x);
+    const Tensor counts =
+        options.lengths.has_value() ? detail::steps_that_count(x, options.lengths) : Tensor();
+    const auto step = [&](const std::pair<Tensor, Tensor>& input, const CellState& before) {
+      const auto [y, after] = take_step(input.first, before);
+      const Tensor& goes_on = input.second;
+      if (!goes_on.has_value()) return OutputAndState<CellState>{y, after};
+      const std::vector<Tensor> old = detail::tensors_in(before);
+      std::vector<Tensor> next = detail::tensors_in(after);
+      for (size_t i = 0; i < next.size(); ++i)
+        next[i] = where(goes_on, next[i], old[i].to(next[i].dtype()));
+      return OutputAndState<CellState>{where(goes_on, y, 0), detail::with_tensors(after, next)};
+    };
+    // Padding may hold NaN, which a gradient of 0 would not cancel.
+    const std::pair inputs(prepared(counts.has_value() ? where(counts, x, 0) : x), counts);
+    auto [y, last] = scan(step, inputs, state, {.axis = x.rank() - 2, .reverse = options.reverse});
+    return {std::move(y), std::move(last)};
   }
 
  private:
@@ -216,6 +264,36 @@ using RNN = detail::RecurrentLayer<RNNCell, RNNOptions>;
 using LSTM = detail::RecurrentLayer<LSTMCell, RecurrentOptions>;
 using GRU = detail::RecurrentLayer<GRUCell, RecurrentOptions>;
 using GRUv3 = detail::RecurrentLayer<GRUv3Cell, RecurrentOptions>;
+
+/// Two recurrent layers, of which `backward` goes from each sample's last step to its first. Their
+/// outputs are joined: [batch..., time, 2 * out]. Built-in ones are saved under PyTorch's names,
+/// such as "weight_ih_l0_reverse".
+template <class Layer>
+struct Bidirectional {
+  Layer forward, backward;
+
+  Bidirectional(Layer forward, Layer backward)
+      : forward(std::move(forward)), backward(std::move(backward)) {}
+  Bidirectional(int64_t in, int64_t out) : forward(in, out), backward(in, out) {}
+
+  /// `lengths` is as in SequenceOptions.
+  Tensor operator()(const Tensor& x, const Tensor& lengths = {}) const {
+    const Tensor ahead = forward.run(x, {.lengths = lengths}).y;
+    return concatenate({ahead, backward.run(x, {.lengths = lengths, .reverse = true}).y}, -1);
+  }
+
+  std::string description() const {
+    return "Bidirectional(" + detail::description_of<Layer>(&forward) + ")";
+  }
+  void ferry_fields(detail::Fields& fields, const std::string& path) {
+    if constexpr (std::is_base_of_v<detail::Gates, decltype(forward.cell)>) {
+      forward.cell.add_as_first_layer(fields, path);
+      backward.cell.add_as_first_layer(fields, path, true);
+    } else {
+      fields.add_named(path, "forward, backward", forward, backward);
+    }
+  }
+};
 
 /// The state that a cell or recurrent layer starts from: for the built-in ones, zeros [out].
 template <class Recurrent>

@@ -20,6 +20,11 @@ void set_deterministic(bool deterministic);
 /// needs none. It is 1 GiB at first.
 void set_workspace_limit(int64_t bytes);
 
+/// Has the first operation that gives NaN throw, with its name and its layer's. Every result is
+/// then read, and compiled functions run eagerly, so it is slow. Off at first, unless
+/// FERRY_FIND_NAN is 1.
+void set_find_nan(bool find);
+
 /// How many threads a CPU kernel or a loader uses, up to 4096. With 0, as at first, it is OpenMP's
 /// number, within a container's CPU quota. The program's own use of OpenMP is not affected.
 void set_threads(int count);

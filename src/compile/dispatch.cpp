@@ -6,8 +6,12 @@
 #include "backends/gpu/elementwise/multi_tensor.hpp"
 #include "base/bounded_cache.hpp"
 #include "base/lists.hpp"
+#include "base/parallel.hpp"
+#include "compile/scan.hpp"
+#include "compile/structure.hpp"
 #include "device/collective.hpp"
 #include "device/concatenation.hpp"
+#include "device/slice_update.hpp"
 #include "platform/forks.hpp"
 #include "platform/mapping.hpp"
 #include "platform/threads/threads.hpp"
@@ -18,47 +22,19 @@ namespace {
 
 std::vector<Candidate> own_candidates(Backend& device, const Problem& problem) {
   if (std::holds_alternative<Collective>(problem.root)) return {collective_candidate(problem)};
+  if (std::holds_alternative<Scan>(problem.root)) return {scan_candidate(device)};
   if (device.kind() == DeviceKind::reference && !std::holds_alternative<Composite>(problem.root))
     return {cpu::reference_candidate()};
   if (std::holds_alternative<Concatenate>(problem.root)) {
     return {concatenation_candidate(candidates_on(device))};
   }
+  if (device.is_host() && std::holds_alternative<SliceUpdate>(problem.root))
+    return {slice_update_candidate(device, slice_writer_on_host(candidates_on(device)))};
   if (device.is_host()) return cpu::candidates(problem);
   if (std::holds_alternative<Reduction>(problem.root) && problem.prologues.size() > 1) {
     return {gpu::joint_maximum_candidate(static_cast<GpuBackend&>(device), candidates_on(device))};
   }
   return gpu::candidates(static_cast<GpuBackend&>(device), problem);
-}
-
-std::vector<RunnablePtr> prepare_distinct(Backend& device,
-                                          const std::vector<std::vector<Problem>>& steps,
-                                          const Demands& demands) {
-  std::vector<Problem> worthy;
-  std::vector<size_t> places;
-  for (size_t place = 0; place < steps.size(); ++place) {
-    if (!is_worth_tuning(device, steps[place][0])) continue;
-    worthy.push_back(steps[place][0]);
-    places.push_back(place);
-  }
-  const std::vector<RunnablePtr> winners =
-      tune(device, worthy, demands, candidates_on(device), process_budget());
-  std::vector<RunnablePtr> runnables(steps.size());
-  for (size_t i = 0; i < places.size(); ++i) runnables[places[i]] = winners[i];
-
-  const CandidateSource source = untried_candidates_on(device);
-  for_each_on_threads(steps.size(), preparing_threads(device), [&](size_t place) {
-    const std::vector<Problem>& step = steps[place];
-    if (step.size() > 1) {
-      runnables[place] = select(step[0], demands, [&](const Problem&) {
-        const auto candidate =
-            step[0].prologues.empty() ? gpu::batch_candidate : gpu::row_candidate;
-        return std::vector{candidate(static_cast<GpuBackend&>(device), step)};
-      });
-    } else if (!runnables[place]) {
-      runnables[place] = select(step[0], demands, source);
-    }
-  });
-  return runnables;
 }
 
 /// How a primitive is run in eager use.
@@ -68,10 +44,29 @@ struct Choice {
   int calls_until_tuning = 0;
 };
 
+/// A program's first problems are taken to be those that it will keep to. One that goes on meeting
+/// new ones has sizes that vary, and a problem must then run long enough to repay its tuning.
+int calls_before_tuning(const Backend& device, const Problem& problem) {
+  constexpr int first_problems = 96, fewest_calls = 3;
+  constexpr double tuning_seconds = 0.2;
+  static std::atomic<int> problems_seen[2];
+  std::atomic<int>& seen = problems_seen[device.is_host()];
+  if (seen < first_problems && seen++ < first_problems) return fewest_calls;
+  return std::max(fewest_calls, static_cast<int>(tuning_seconds / least_seconds(device, problem)));
+}
+
 Choice first_choice(Backend& device, const Problem& problem, const Demands& demands) {
   // A change of kernel would make the bits depend on how many calls came before.
   const bool will_tune = !demands.deterministic && is_worth_tuning(device, problem);
-  return {select(problem, demands, untried_candidates_on(device)), will_tune ? 3 : 0};
+  return {select(problem, demands, untried_candidates_on(device)),
+          will_tune ? calls_before_tuning(device, problem) : 0};
+}
+
+CandidateSource candidates_for_any_size(Backend& device) {
+  return [&device](const Problem& problem) {
+    if (device.is_host() || !problem.multiplies()) return untried_candidates_on(device)(problem);
+    return gpu::gemm_candidates_for_any_size(static_cast<GpuBackend&>(device), problem);
+  };
 }
 
 /// Null if it cannot be tuned now.
@@ -116,19 +111,47 @@ std::vector<Candidate> every_candidate(Backend& device, const Problem& problem) 
 std::vector<RunnablePtr> prepare_all(Backend& device,
                                      const std::vector<std::vector<Problem>>& steps,
                                      const Demands& demands) {
-  std::unordered_map<std::string, size_t> known;
-  std::vector<std::vector<Problem>> distinct;
-  std::vector<size_t> kinds;
-  for (const std::vector<Problem>& step : steps) {
-    const auto [kind, is_new] = known.emplace(Key().add(step).bytes(), distinct.size());
-    if (is_new) distinct.push_back(step);
-    kinds.push_back(kind->second);
+  std::vector<Problem> worthy;
+  std::vector<size_t> places;
+  for (size_t place = 0; place < steps.size(); ++place) {
+    if (demands.sizes_vary || !is_worth_tuning(device, steps[place][0])) continue;
+    worthy.push_back(steps[place][0]);
+    places.push_back(place);
   }
-  const std::vector<RunnablePtr> prepared = prepare_distinct(device, distinct, demands);
-  std::vector<RunnablePtr> runnables;
-  runnables.reserve(kinds.size());
-  for (const size_t kind : kinds) runnables.push_back(prepared[kind]);
+  const std::vector<RunnablePtr> winners =
+      tune(device, worthy, demands, candidates_on(device), process_budget());
+  std::vector<RunnablePtr> runnables(steps.size());
+  for (size_t i = 0; i < places.size(); ++i) runnables[places[i]] = winners[i];
+
+  const CandidateSource source =
+      demands.sizes_vary ? candidates_for_any_size(device) : untried_candidates_on(device);
+  for_each_on_threads(steps.size(), preparing_threads(device), [&](size_t place) {
+    const std::vector<Problem>& step = steps[place];
+    if (step.size() > 1) {
+      runnables[place] = select(step[0], demands, [&](const Problem&) {
+        const auto candidate =
+            step[0].prologues.empty() ? gpu::batch_candidate : gpu::row_candidate;
+        return std::vector{candidate(static_cast<GpuBackend&>(device), step)};
+      });
+    } else if (!runnables[place]) {
+      runnables[place] = select(step[0], demands, source);
+    }
+  });
   return runnables;
+}
+
+double least_seconds(const Backend& device, const Problem& problem) {
+  // Round figures for a multiprocessor of a GPU, and for a core.
+  const GpuTarget* target = target_of(device);
+  const double units = target != nullptr ? target->multiprocessors : thread_count();
+  const double bytes_per_second = 2e10 * units,
+               operations = (target != nullptr ? 4e12 : 1e11) * units;
+  constexpr double launch_seconds = 2e-6;
+  double bytes = 0;
+  for (const Operand& operand : problem.operands()) bytes += operand.distinct_bytes();
+  const auto* scan = std::get_if<Scan>(&problem.root);
+  return std::max({launch_seconds * (scan != nullptr ? 2 * scan->steps : 1),
+                   bytes / bytes_per_second, operations_of(problem) / operations});
 }
 
 void run_primitive(Backend& device, const Primitive& primitive, std::span<const Operand> inputs,

@@ -20,13 +20,15 @@ bool claims(Backend& device, const Composite& composite, std::span<const Operand
 std::vector<Candidate> every_candidate(Backend& device, const Problem& problem);
 
 /// A runnable for each of a plan's steps, tuned where that pays. A step is one problem, or on a GPU
-/// a reduction and what is fused with it row-wise. Equal steps share one, and a GPU's are compiled
-/// side by side.
+/// a reduction and what is fused with it row-wise. A GPU's are compiled side by side.
 std::vector<RunnablePtr> prepare_all(Backend& device,
                                      const std::vector<std::vector<Problem>>& steps,
                                      const Demands& demands);
 
-/// Runs one primitive now, and tunes it once it has come a few times.
+/// About the least time that the problem can take, which says how soon tuning it could pay.
+double least_seconds(const Backend& device, const Problem& problem);
+
+/// Runs one primitive now, and tunes it once it has come often enough.
 /// `buffers` holds the inputs' and then the result's.
 void run_primitive(Backend& device, const Primitive& primitive, std::span<const Operand> inputs,
                    const Operand& result, std::span<const Buffer> buffers, const Demands& demands);

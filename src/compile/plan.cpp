@@ -1,137 +1,197 @@
 #include "compile/plan.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 
-#include "compile/arena.hpp"
-#include "compile/dispatch.hpp"
-#include "compile/passes/fusion.hpp"
-#include "compile/passes/horizontal_fusion.hpp"
-#include "compile/passes/inlining.hpp"
-#include "compile/passes/overlap.hpp"
+#include "base/arithmetic.hpp"
+#include "compile/arena_layout.hpp"
 #include "compile/profile.hpp"
 
 namespace ferry::core {
+namespace {
 
-Plan::Plan(Backend& device, const Graph& graph, const Demands& demands) : device_(device) {
-  for (const int source : graph.sources()) source_places_.emplace(source, source_places_.size());
-  for (size_t output = 0; output < graph.outputs().size(); ++output) {
-    output_buffers_.push_back(output_buffer(graph, output));
-  }
-  std::vector<Group> groups =
-      with_collectives_early(fuse(graph, {.is_for_gpu = !device.is_host()}));
-  std::stable_partition(groups.begin(), groups.end(),
-                        [](const Group& group) { return group.is_invariant; });
-  if (!device.is_host()) {
-    groups = fused_horizontally(std::move(groups), static_cast<GpuBackend&>(device).target());
-  }
-  std::vector<std::vector<Problem>> problems;
-  problems.reserve(groups.size());
-  for (const Group& group : groups) problems.push_back(group.problems());
-  const std::vector<RunnablePtr> runnables = prepare_all(device, problems, demands);
-  for (size_t number = 0; number < groups.size(); ++number) {
-    steps_.push_back({std::move(problems[number]), runnables[number], groups[number].bindings()});
-    if (groups[number].is_invariant) ++invariant_steps_;
-  }
-  lay_out_arena(groups);
+/// A function may alternate between a few models, and each thread has a word for its bad indices.
+constexpr size_t bindings_kept = 4, captures_kept = 16;
+
+std::vector<uint64_t> each(std::span<const SourceValue> sources, uint64_t SourceValue::*member) {
+  std::vector<uint64_t> all;
+  all.reserve(sources.size());
+  for (const SourceValue& source : sources) all.push_back(source.*member);
+  return all;
 }
 
-void Plan::lay_out_arena(const std::vector<Group>& groups) {
-  std::unordered_map<int, size_t> last_use;
-  std::unordered_map<int, int64_t> bytes;
-  for (size_t number = 0; number < steps_.size(); ++number) {
-    for (const Binding& binding : steps_[number].bindings) last_use[binding.buffer] = number;
-    // A padded buffer is read further than it is written.
-    for (const auto& accesses : {groups[number].reads(), groups[number].all_writes()}) {
-      for (const auto& [buffer, operand] : accesses)
-        bytes[buffer] = std::max(bytes[buffer], operand.buffer_bytes());
-    }
-  }
-  for (const int buffer : output_buffers_) last_use[buffer] = steps_.size();
-
-  ArenaLayout layout;
-  for (Step& step : steps_) step.prepacked_offset = layout.take(step.runnable->prepacked_bytes());
-  std::unordered_map<int, int64_t> live_bytes;
-  for (size_t number = 0; number < steps_.size(); ++number) {
-    // What the loop-invariant steps leave behind has to outlast the call.
-    if (number == invariant_steps_) live_bytes.clear();
-    Step& step = steps_[number];
-    for (const Access& write : groups[number].all_writes()) {
-      if (source_places_.contains(write.buffer)) continue;
-      live_bytes[write.buffer] = bytes[write.buffer];
-      arena_offsets_[write.buffer] = layout.take(bytes[write.buffer]);
-    }
-    step.workspace_offset = layout.take(step.runnable->workspace_bytes());
-    layout.give_back(step.workspace_offset, step.runnable->workspace_bytes());
-    for (const auto& [buffer, offset] : step.bindings) {
-      if (last_use[buffer] != number) continue;
-      if (const auto live = live_bytes.extract(buffer)) {
-        layout.give_back(arena_offsets_[buffer], live.mapped());
-      }
-    }
-  }
-  arena_ = device_.pool().allocate(layout.total_bytes());
+/// Moves the first entry that matches to the front. Returns whether there was one.
+template <class Entry, class Match>
+bool bring_forward(std::list<Entry>& entries, const Match& matches) {
+  const auto found = std::ranges::find_if(entries, matches);
+  if (found != entries.end()) entries.splice(entries.begin(), entries, found);
+  return found != entries.end();
 }
 
-std::vector<Buffer> Plan::bound(const Step& step, const std::vector<Buffer>& sources) const {
-  std::vector<Buffer> buffers;
-  for (const auto& [buffer, offset] : step.bindings) {
-    const auto source = source_places_.find(buffer);
-    buffers.push_back(
-        (source != source_places_.end() ? sources[source->second] : arena_buffer(buffer)) + offset);
-  }
-  if (step.runnable->prepacked_bytes() > 0)
-    buffers.push_back({arena_.get(), step.prepacked_offset});
-  return buffers;
-}
+}  // namespace
 
-void Plan::capture(const std::vector<Buffer>& sources) {
-  captured_sources_.reset();
-  std::vector<std::vector<Buffer>> buffers;
-  buffers.reserve(steps_.size());
-  for (const Step& step : steps_) buffers.push_back(bound(step, sources));
-  refresh_ = [this, buffers] {
-    for (size_t number = 0; number < steps_.size(); ++number) {
-      const Step& step = steps_[number];
-      const auto work = number < invariant_steps_ ? &Runnable::run : &Runnable::refresh;
-      (*step.runnable.*work)(buffers[number], workspace_of(step));
-    }
+Plan::Plan(Backend& device, const Graph& traced, const Structure& structure,
+           const std::vector<Group>& groups, const Demands& demands)
+    : device_(device),
+      schedule_(device, structure, groups, demands),
+      captures_at_once_(!demands.sizes_vary),
+      claim_(device, lay_out_slots(traced, structure)) {}
+
+int64_t Plan::lay_out_slots(const Graph& traced, const Structure& structure) {
+  int64_t end = schedule_.arena_bytes();
+  const auto add = [&](std::vector<Slot>& slots, int base, int64_t bytes, int64_t alignment) {
+    slots.push_back({base, end, bytes});
+    end += round_up(bytes, alignment);
   };
-  if (invariant_steps_ > 0) refresh_ = device_.capture(refresh_);
-  replay_.clear();
-  for (size_t first = invariant_steps_, end = 0; first < steps_.size(); first = end) {
-    const bool is_kernel = !steps_[first].is_collective();
-    end = first + 1;
-    while (is_kernel && end < steps_.size() && !steps_[end].is_collective()) ++end;
-    const std::function<void()> run =
-        [this, first, own = std::vector(buffers.begin() + first, buffers.begin() + end)] {
-          for (size_t i = 0; i < own.size(); ++i) {
-            steps_[first + i].runnable->run(own[i], workspace_of(steps_[first + i]));
-          }
-        };
-    replay_.push_back(is_kernel ? device_.capture(run) : run);
+  const std::vector<Structure::Source>& sources = structure.sources();
+  for (int base = 0; base < std::ssize(sources) && !device_.is_host(); ++base) {
+    if (sources[base].kind != SourceKind::argument) continue;
+    const int64_t bytes = traced.nodes()[traced.sources()[base]].result.buffer_bytes();
+    if (bytes > 0) add(arguments_, base, bytes, ArenaLayout::alignment);
   }
-  captured_sources_ = sources;
+  for (const GraphOutput& output : traced.outputs()) {
+    if (output.overwrites || device_.is_host()) continue;
+    const Operand result = {traced.nodes()[output.node].result.dtype, output.layout};
+    add(results_, schedule_.first_result() + static_cast<int>(results_.size()),
+        result.buffer_bytes(), ArenaLayout::alignment);
+  }
+  for (int base = 0; base < std::ssize(sources); ++base) {
+    if (sources[base].kind == SourceKind::number) add(numbers_, base, sizeof(int64_t), 1);
+  }
+  return end;
 }
 
-void Plan::run(const std::vector<Buffer>& sources, uint64_t invariant_changes) {
-  if (steps_.empty()) return;
-  if (sources != captured_sources_) capture(sources);
-  if (refreshed_at_ != invariant_changes) refresh_();
-  refreshed_at_ = invariant_changes;
-  Profile* profile = Profile::current();
-  if (profile == nullptr) {
-    for (const std::function<void()>& part : replay_) part();
-    return;
+Plan::Binding Plan::binding_for(std::span<const SourceValue> sources) {
+  std::vector<uint64_t> identities = schedule_.digests(each(sources, &SourceValue::identity));
+  const Lock lock(mutex_);
+  if (bring_forward(bindings_,
+                    [&](const Binding& known) { return known.identities == identities; }))
+    return {{}, bindings_.front().invariants, bindings_.front().firsts};
+  std::vector<Invariant::Request> requests;
+  std::unordered_map<uint64_t, size_t> first_of;
+  std::vector<size_t> firsts;
+  for (const Schedule::Product& product : schedule_.products()) {
+    const uint64_t identity = identities[requests.size()];
+    firsts.push_back(first_of.emplace(identity, requests.size()).first->second);
+    requests.push_back({identity});
+    if (product.source < 0) continue;
+    requests.back().owner = sources[product.source].owner;
+    requests.back().has_owner = !requests.back().owner.expired();
   }
-  for (const Step& step : std::span(steps_).subspan(invariant_steps_)) {
-    // Measuring repeats a step as often as this rank's clock suggests, and captures it.
-    if (step.is_collective()) {
-      step.runnable->run(bound(step, sources), workspace_of(step));
-    } else {
-      profile->measure(device_, step.problems, *step.runnable, bound(step, sources),
-                       workspace_of(step));
+  if (bindings_.size() == bindings_kept) bindings_.pop_back();
+  return bindings_.emplace_front(Binding{std::move(identities),
+                                         std::make_shared<Invariants>(Invariant::shared(requests)),
+                                         std::make_shared<std::vector<size_t>>(std::move(firsts))});
+}
+
+int64_t Plan::unshared_bytes() {
+  const Lock lock(mutex_);
+  int64_t bytes = 0;
+  for (const Binding& binding : bindings_) {
+    for (size_t product = 0; product < binding.identities.size(); ++product) {
+      if ((*binding.invariants)[product].use_count() == 1)
+        bytes += schedule_.products()[product].bytes;
     }
   }
+  return bytes;
+}
+
+void Plan::fill_slots(std::span<const SourceValue> sources, std::vector<Buffer>& bases) const {
+  const Buffer arena = bases.back();
+  for (const auto& [base, offset, bytes] : arguments_)
+    device_.copy(bases[base] = arena + offset, sources[base].buffer, bytes);
+  for (const Slot& slot : results_) bases[slot.base] = arena + slot.offset;
+  if (numbers_.empty()) return;
+  std::vector<int64_t> numbers;
+  numbers.reserve(numbers_.size());
+  for (const Slot& slot : numbers_) {
+    numbers.push_back(sources[slot.base].bits);
+    bases[slot.base] = arena + slot.offset;
+  }
+  device_.upload(arena + numbers_[0].offset, numbers.data(), std::ssize(numbers) * sizeof(int64_t));
+}
+
+void Plan::capture(Capture& capture) const {
+  const auto bases = std::make_shared<const std::vector<Buffer>>(capture.bases);
+  std::vector<std::function<void()>> parts;
+  if (std::ranges::count(capture.is_stale, true) > 0) {
+    parts.push_back(device_.capture(
+        [this, bases, is_stale = capture.is_stale] { schedule_.refresh(is_stale, *bases); }));
+  }
+  const std::span<const Schedule::Step> steps = schedule_.steps();
+  for (size_t first = 0, end = 0; first < steps.size(); first = end) {
+    const bool is_kernel = !steps[first].is_collective();
+    end = first + 1;
+    while (is_kernel && end < steps.size() && !steps[end].is_collective()) ++end;
+    const std::function<void()> run = [this, bases, own = steps.subspan(first, end - first)] {
+      schedule_.run(own, *bases);
+    };
+    parts.push_back(is_kernel ? device_.capture(run) : run);
+  }
+  capture.parts = std::move(parts);
+}
+
+void Plan::launch(const std::vector<Buffer>& bases, const std::vector<bool>& is_stale) {
+  const auto run_directly = [&] {
+    schedule_.refresh(is_stale, bases);
+    schedule_.run(schedule_.steps(), bases);
+  };
+  if (device_.is_host()) return run_directly();
+  const bool is_first = captures_.empty();
+  const bool has_come_before = bring_forward(captures_, [&](const Capture& known) {
+    return known.bases == bases && known.is_stale == is_stale;
+  });
+  if (!has_come_before) {
+    captures_.remove_if([&](const Capture& old) { return old.bases.back() != bases.back(); });
+    if (captures_.size() == captures_kept) captures_.pop_back();
+    // Buffers that move at every call would cost a capture at every call.
+    if (!is_first || !captures_at_once_) {
+      captures_.push_front({bases, is_stale});
+      return run_directly();
+    }
+    schedule_.refresh(is_stale, bases);
+    captures_.push_front({bases, std::vector<bool>(is_stale.size())});
+  }
+  if (captures_.front().parts.empty()) capture(captures_.front());
+  for (const std::function<void()>& part : captures_.front().parts) part();
+}
+
+void Plan::run(std::span<const SourceValue> sources, std::span<const Buffer> results,
+               std::span<const std::string> layers) {
+  const Binding binding = binding_for(sources);
+  const std::vector<uint64_t> versions = schedule_.digests(each(sources, &SourceValue::version));
+  const ArenaLoan arena(claim_);
+
+  std::vector<Buffer> bases;
+  bases.reserve(schedule_.arena() + 1);
+  for (const SourceValue& source : sources) bases.push_back(source.buffer);
+  bases.insert(bases.end(), results.begin(), results.end());
+  std::vector<Memory> products(versions.size());
+  std::vector<bool> is_stale(versions.size());
+  for (size_t i = 0; i < products.size(); ++i) {
+    const size_t first = (*binding.firsts)[i];
+    bool stale = false;
+    if (first == i) {
+      products[i] = (*binding.invariants)[i]->borrow(device_, schedule_.products()[i].bytes,
+                                                     versions[i], stale);
+    }
+    is_stale[i] = stale;
+    bases.push_back({products[first].get()});
+  }
+  bases.push_back(arena.buffer());
+
+  fill_slots(sources, bases);
+  if (Profile* profile = Profile::current()) {
+    schedule_.refresh(is_stale, bases);
+    profile->run(device_, schedule_, bases, layers);
+  } else {
+    launch(bases, is_stale);
+  }
+  for (size_t i = 0; i < products.size(); ++i) {
+    if (is_stale[i]) (*binding.invariants)[i]->publish(products[i], versions[i]);
+  }
+  for (size_t i = 0; i < results_.size(); ++i)
+    device_.copy(results[i], bases[results_[i].base], results_[i].bytes);
 }
 
 }  // namespace ferry::core

@@ -1,59 +1,80 @@
 #pragma once
 
 #include <functional>
-#include <unordered_map>
+#include <list>
 #include <vector>
 
-#include "compile/passes/group.hpp"
-#include "device/candidate.hpp"
-#include "ir/graph.hpp"
+#include "compile/arenas.hpp"
+#include "compile/invariants.hpp"
+#include "compile/schedule.hpp"
 
 namespace ferry::core {
 
-/// A graph as a flat list of kernels over one arena. One call at a time.
+/// What a source is in one call.
+struct SourceValue {
+  Buffer buffer = {};
+  /// Of a cell or a captured tensor: which it is, which value it has, and what it lasts as long as.
+  uint64_t identity = 0, version = 0;
+  std::weak_ptr<const void> owner = {};
+  /// Of a number: its bytes, in the low ones.
+  int64_t bits = 0;
+};
+
+/// A schedule, with all that running it takes. Several threads may run it at once.
 class Plan {
  public:
-  Plan(Backend& device, const Graph& graph, const Demands& demands);
+  /// `groups` are the structure's, for that trace.
+  Plan(Backend& device, const Graph& traced, const Structure& structure,
+       const std::vector<Group>& groups, const Demands& demands);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
-  /// Queues the work, on one buffer for each of the graph's sources. It is captured anew whenever
-  /// they differ from those of the call before. What depends on no argument and no overwritten
-  /// source is computed again only when `invariant_changes`, which counts the changes to the other
-  /// sources, has moved.
-  void run(const std::vector<Buffer>& sources, uint64_t invariant_changes);
+  /// Queues the work. `sources` are the structure's, and `results` has a buffer for each output
+  /// that overwrites nothing. `layers` names each traced node for a profile, or is empty.
+  void run(std::span<const SourceValue> sources, std::span<const Buffer> results,
+           std::span<const std::string> layers);
 
-  /// Where an output that overwrites no source lies, until the next run.
-  Buffer output(size_t number) const { return arena_buffer(output_buffers_[number]); }
+  const Schedule& schedule() const { return schedule_; }
+  /// The memory of the loop-invariant products that no other plan shares.
+  int64_t unshared_bytes();
 
  private:
-  struct Step {
-    std::vector<Problem> problems;
-    RunnablePtr runnable;
-    std::vector<Binding> bindings;
-    int64_t workspace_offset = 0, prepacked_offset = 0;
-
-    bool is_collective() const { return std::holds_alternative<Collective>(problems[0].root); }
+  /// A place in the arena that a GPU's kernels use for a source or a result, so that a captured
+  /// graph finds it at the same address in each call.
+  struct Slot {
+    int base;
+    int64_t offset, bytes;
+  };
+  using Invariants = std::vector<std::shared_ptr<Invariant>>;
+  struct Binding {
+    std::vector<uint64_t> identities;
+    std::shared_ptr<const Invariants> invariants;
+    /// For each product, the first that is the same invariant.
+    std::shared_ptr<const std::vector<size_t>> firsts;
+  };
+  struct Capture {
+    std::vector<Buffer> bases;
+    std::vector<bool> is_stale;
+    /// A graph for each run of kernels, and between them the collectives, which cannot be captured.
+    /// None until these buffers come a second time.
+    std::vector<std::function<void()>> parts = {};
   };
 
-  void lay_out_arena(const std::vector<Group>& groups);
-  Buffer arena_buffer(int buffer) const { return {arena_.get(), arena_offsets_.at(buffer)}; }
-  std::vector<Buffer> bound(const Step& step, const std::vector<Buffer>& sources) const;
-  Buffer workspace_of(const Step& step) const { return {arena_.get(), step.workspace_offset}; }
-  void capture(const std::vector<Buffer>& sources);
+  int64_t lay_out_slots(const Graph& traced, const Structure& structure);
+  Binding binding_for(std::span<const SourceValue> sources);
+  void fill_slots(std::span<const SourceValue> sources, std::vector<Buffer>& bases) const;
+  void launch(const std::vector<Buffer>& bases, const std::vector<bool>& is_stale);
+  void capture(Capture& capture) const;
 
   Backend& device_;
-  std::vector<Step> steps_;
-  size_t invariant_steps_ = 0;  ///< They come first.
-  std::unordered_map<int, size_t> source_places_;
-  std::vector<int> output_buffers_;
-  std::unordered_map<int, int64_t> arena_offsets_;
-  Memory arena_;
-  std::optional<std::vector<Buffer>> captured_sources_;
-  std::function<void()> refresh_;
-  /// A graph for each run of kernels, and between them the collectives, which cannot be captured.
-  std::vector<std::function<void()>> replay_;
-  std::optional<uint64_t> refreshed_at_;
+  const Schedule schedule_;
+  const bool captures_at_once_;
+  std::vector<Slot> arguments_, numbers_, results_;
+  const ArenaClaim claim_;
+
+  std::mutex mutex_;
+  std::list<Binding> bindings_;  ///< The last used first, as are the captures.
+  std::list<Capture> captures_;  ///< Only the holder of the GPU's arena uses them.
 };
 
 }  // namespace ferry::core

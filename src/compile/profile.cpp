@@ -4,7 +4,6 @@
 #include <map>
 #include <utility>
 
-#include "ir/contraction.hpp"
 #include "platform/stopwatch.hpp"
 
 namespace ferry::core {
@@ -13,6 +12,8 @@ namespace {
 thread_local Profile* innermost = nullptr;
 
 int64_t bytes_of(const std::vector<Problem>& problems, const std::vector<Buffer>& buffers) {
+  if (std::holds_alternative<SliceUpdate>(problems[0].root) && buffers.front() == buffers.back())
+    return 2 * problems[0].prologues[1].shape.elements() * size_of(problems[0].outputs[0].dtype);
   std::map<std::pair<void*, int64_t>, int64_t> by_place;
   auto buffer = buffers.begin();
   for (const Problem& problem : problems) {
@@ -31,18 +32,6 @@ int64_t bytes_of(const std::vector<Problem>& problems, const std::vector<Buffer>
   return bytes;
 }
 
-double operations_of(const Problem& problem) {
-  if (const auto* composite = std::get_if<Composite>(&problem.root)) return composite->operations;
-  if (!problem.multiplies()) return 0;
-  double products = 0;
-  for (const Contraction& part : contractions_of(problem)) {
-    products += static_cast<double>(part.size(Role::batch) * part.size(Role::row) *
-                                    part.size(Role::column)) *
-                part.size(Role::k);
-  }
-  return 2 * products;
-}
-
 double least_seconds(Backend& device, const std::function<void()>& work) {
   double least = 0;
   for (int round = 0; round < 3; ++round) {
@@ -55,6 +44,18 @@ double least_seconds(Backend& device, const std::function<void()>& work) {
   return least;
 }
 
+/// Of one run. It runs many times over.
+double seconds_of(Backend& device, const std::function<void()>& run) {
+  const double seconds = least_seconds(device, run);
+  // Enough runs together that waiting for the device is a small part of their time.
+  const auto repeats = static_cast<int>(std::min(5e-4 / seconds, 64.0));
+  if (repeats <= 1) return seconds;
+  const auto all = device.capture([&] {
+    for (int repeat = 0; repeat < repeats; ++repeat) run();
+  });
+  return least_seconds(device, all) / repeats;
+}
+
 }  // namespace
 
 Profile::Profile() : outer_(std::exchange(innermost, this)) {}
@@ -63,24 +64,38 @@ Profile::~Profile() { innermost = outer_; }
 
 Profile* Profile::current() { return innermost; }
 
-void Profile::measure(Backend& device, const std::vector<Problem>& problems,
-                      const Runnable& runnable, const std::vector<Buffer>& buffers,
-                      Buffer workspace) {
-  const auto run = [&] { runnable.run(buffers, workspace); };
-  double seconds = least_seconds(device, run);
-  // Enough runs together that waiting for the device is a small part of their time.
-  const auto repeats = static_cast<int>(std::min(5e-4 / seconds, 64.0));
-  if (repeats > 1) {
-    const auto all = device.capture([&] {
-      for (int repeat = 0; repeat < repeats; ++repeat) run();
-    });
-    seconds = least_seconds(device, all) / repeats;
+void Profile::run(Backend& device, const Schedule& schedule, std::span<const Buffer> bases,
+                  std::span<const std::string> layers) {
+  for (const Schedule::Step& step : schedule.steps()) {
+    const auto run = [&] { schedule.run({&step, 1}, bases); };
+    // Measuring repeats a step as often as this rank's clock suggests, and captures it.
+    if (step.is_collective()) {
+      run();
+      continue;
+    }
+    std::vector<Memory> old_values;
+    for (const auto& [source, bytes] : step.overwritten) {
+      old_values.push_back(device.pool().allocate(bytes));
+      device.copy({old_values.back().get()}, bases[source], bytes);
+    }
+    const double seconds = seconds_of(device, run);
+    for (size_t i = 0; i < old_values.size(); ++i) {
+      const auto& [source, bytes] = step.overwritten[i];
+      device.copy(bases[source], {old_values[i].get()}, bytes);
+    }
+    if (!old_values.empty()) run();
+
+    const std::vector<Problem>& problems = *step.problems;
+    std::string description;
+    for (const Problem& problem : problems)
+      description += (description.empty() ? "" : ", then ") + describe(problem);
+    const std::vector<Stage>& factors = problems[0].prologues;
+    steps_.push_back({description, step.runnable->name(), seconds,
+                      bytes_of(problems, schedule.buffers_of(step, bases)),
+                      operations_of(problems[0]),
+                      layers.empty() || step.node < 0 ? "" : layers[step.node], &device,
+                      factors.empty() ? DType::f32 : factors[0].expr.dtype()});
   }
-  std::string description;
-  for (const Problem& problem : problems)
-    description += (description.empty() ? "" : ", then ") + describe(problem);
-  steps_.push_back({description, runnable.name(), seconds, bytes_of(problems, buffers),
-                    operations_of(problems[0])});
 }
 
 }  // namespace ferry::core

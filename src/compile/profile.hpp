@@ -3,12 +3,12 @@
 #include <string>
 #include <vector>
 
-#include "device/candidate.hpp"
+#include "compile/schedule.hpp"
 
 namespace ferry::core {
 
-/// While it lives, the plans that this thread runs time their steps one by one. Each step runs many
-/// times over, so afterwards the cells that they set hold nothing of use.
+/// While it lives, the plans that this thread runs time their steps one by one. Their results
+/// are what they would have been.
 class Profile {
  public:
   struct Step {
@@ -16,6 +16,9 @@ class Profile {
     double seconds;
     int64_t bytes;      ///< Those that it has to read and write.
     double operations;  ///< A GEMM's multiplications and additions.
+    std::string layer;
+    Backend* device;
+    DType dtype;  ///< Of a GEMM's factors.
   };
 
   Profile();
@@ -26,9 +29,9 @@ class Profile {
   /// Null if there is none.
   static Profile* current();
 
-  /// `problems` is a group's own and its fused groups'.
-  void measure(Backend& device, const std::vector<Problem>& problems, const Runnable& runnable,
-               const std::vector<Buffer>& buffers, Buffer workspace);
+  /// Runs the steps that every call runs. `layers` names each traced node, or is empty.
+  void run(Backend& device, const Schedule& schedule, std::span<const Buffer> bases,
+           std::span<const std::string> layers);
   const std::vector<Step>& steps() const { return steps_; }
 
  private:

@@ -25,6 +25,8 @@ class Runnable {
   /// Memory for what it prepacks from its loop-invariant stages, such as weights in
   /// another order. If there is any, it is one more buffer after the problem's.
   virtual int64_t prepacked_bytes() const { return 0; }
+  /// Runnables with one key make the same bytes of the same loop-invariant stages, and can share.
+  virtual std::string prepacked_key() const { return {}; }
   /// Fills that memory. It must be called before the first run, and when those stages' inputs
   /// change.
   virtual void refresh(std::span<const Buffer> /*buffers*/, Buffer /*workspace*/) const {}
@@ -36,7 +38,8 @@ class Runnable {
 using RunnablePtr = std::shared_ptr<const Runnable>;
 
 inline void append(Key& key, const Demands& demands) {
-  key.add(demands.recurs, demands.allow_tf32, demands.deterministic, demands.workspace_limit);
+  key.add(demands.recurs, demands.allow_tf32, demands.deterministic, demands.workspace_limit,
+          demands.sizes_vary);
 }
 
 struct Refusal {
@@ -47,7 +50,8 @@ using Prepared = std::variant<RunnablePtr, Refusal>;
 
 /// One way to solve some problems on one device.
 struct Candidate {
-  std::string name;  ///< "ferry:reduce", "onednn-2.6.3:convolution"
+  /// "ferry:reduce", "onednn-2.6.3:convolution". Empty for one that only picks among others.
+  std::string name;
   /// May be called from several threads at once. Throwing an Error counts as a refusal.
   std::function<Prepared(const Problem&, const Demands&)> prepare;
   /// If not, it is given only bare problems, and ferry's kernels do the prologues and the epilogue.

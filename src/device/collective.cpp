@@ -16,6 +16,7 @@ class Half final : public Runnable {
   explicit Half(const Problem& problem)
       : half_(std::get<Collective>(problem.root)),
         offset_(byte_offset(half_.finishes ? problem.outputs[0] : problem.prologues[0].inputs[0])) {
+    half_.transfer->prepare();
   }
 
   void run(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {

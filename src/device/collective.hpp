@@ -27,6 +27,8 @@ class Transfer {
  public:
   virtual ~Transfer() = default;
 
+  /// Takes all that it needs. It is called before the first start, perhaps more than once.
+  virtual void prepare() {}
   /// Queues the exchange beside the device's other work. Every rank starts the same exchanges in
   /// the same order. `from` must stay as it is until the finish.
   virtual void start(Buffer from) = 0;

@@ -14,6 +14,10 @@ struct Demands {
   bool deterministic = false;
   /// The most workspace that a candidate may want for itself.
   int64_t workspace_limit = int64_t{1} << 30;
+  /// It recurs with other sizes, so it wants the same kernels for all, and no time goes on tuning.
+  bool sizes_vary = false;
+
+  bool operator==(const Demands&) const = default;
 };
 
 }  // namespace ferry::core

@@ -24,26 +24,38 @@ int64_t block_size(int64_t bytes) {
 }  // namespace
 
 Memory Pool::allocate(int64_t bytes) {
-  const int64_t size = block_size(bytes);
-  return {take(size), [this, size](void* handle) { put_back(handle, size); }};
+  int64_t size = block_size(bytes);
+  void* handle = take(size);
+  return {handle, [this, size](void* block) { put_back(block, size); }};
 }
 
-void* Pool::take(int64_t bytes) {
+bool Pool::would_hold_too_much(int64_t more) const {
+  // Freeing stalls a GPU, which shares its memory with nothing else in the program.
+  if (!backend_.is_host()) return usage_.in_use + usage_.cached > 2 * peak_in_use_ + (32 << 20);
+  const int64_t needed = std::max(peak_in_use_, usage_.in_use + more);
+  return usage_.in_use + usage_.cached + more > needed + needed / 8 + (8 << 20);
+}
+
+void* Pool::take(int64_t& bytes) {
   const Lock lock(mutex_);
   void* handle = nullptr;
-  const auto found = free_blocks_.find(bytes);
+  const bool is_host = backend_.is_host();
+  auto found = free_blocks_.find(bytes);
+  if ((found == free_blocks_.end() || found->second.empty()) && would_hold_too_much(bytes)) {
+    const auto end = free_blocks_.upper_bound(2 * bytes);
+    found = std::find_if(free_blocks_.lower_bound(bytes), end,
+                         [](const auto& blocks) { return !blocks.second.empty(); });
+    if (found == end) found = free_blocks_.end();
+  }
   if (found != free_blocks_.end() && !found->second.empty()) {
+    bytes = found->first;
     handle = found->second.back();
     found->second.pop_back();
     usage_.cached -= bytes;
   } else {
-    constexpr int64_t slack = 32 << 20;
-    const bool is_host = backend_.is_host();
     // The rest of the program shares the host's memory, and cannot ask for the cache back.
-    if (usage_.in_use + usage_.cached > 2 * peak_in_use_ + slack ||
-        (is_host && usage_.cached > spare_memory())) {
-      release_cached();
-    }
+    if (is_host ? usage_.cached > spare_memory() : would_hold_too_much(bytes)) release_cached();
+    while (usage_.cached > 0 && would_hold_too_much(bytes)) release_largest();
     handle = backend_.allocate(bytes);
     if (handle == nullptr) {
       release_cached();
@@ -79,6 +91,17 @@ void Pool::release_cached() {
   }
   free_blocks_.clear();
   usage_.cached = 0;
+}
+
+void Pool::release_largest() {
+  auto& [size, handles] = *free_blocks_.rbegin();
+  if (handles.empty()) {
+    free_blocks_.erase(std::prev(free_blocks_.end()));
+    return;
+  }
+  backend_.release(handles.back());
+  handles.pop_back();
+  usage_.cached -= size;
 }
 
 void Pool::trim() {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <unordered_map>
 #include <vector>
 
 namespace ferry::core {
@@ -20,7 +20,8 @@ struct PoolUsage {
 };
 
 /// Keeps freed blocks for reuse, because asking the device for memory is slow and may stall it.
-/// It holds at most about twice the most that was ever in use, however the sizes vary.
+/// However the sizes vary, it holds little more than the most that was ever in use on the host, and
+/// at most about twice that on a GPU.
 class Pool {
  public:
   explicit Pool(Backend& backend) : backend_(backend) {}
@@ -33,13 +34,16 @@ class Pool {
   PoolUsage usage();
 
  private:
-  void* take(int64_t bytes);
+  /// `bytes` becomes the size of the block, which may be larger.
+  void* take(int64_t& bytes);
+  bool would_hold_too_much(int64_t more) const;
   void put_back(void* handle, int64_t bytes);
   void release_cached();
+  void release_largest();
 
   Backend& backend_;
   std::mutex mutex_;
-  std::unordered_map<int64_t, std::vector<void*>> free_blocks_;
+  std::map<int64_t, std::vector<void*>> free_blocks_;
   PoolUsage usage_;
   int64_t peak_in_use_ = 0;
 };

@@ -19,6 +19,7 @@ class Named final : public Runnable {
   }
   int64_t workspace_bytes() const override { return runnable_->workspace_bytes(); }
   int64_t prepacked_bytes() const override { return runnable_->prepacked_bytes(); }
+  std::string prepacked_key() const override { return runnable_->prepacked_key(); }
   void refresh(std::span<const Buffer> buffers, Buffer workspace) const override {
     runnable_->refresh(buffers, workspace);
   }
@@ -158,7 +159,7 @@ Prepared prepare_or_run_out(const Candidate& candidate, const Problem& problem,
   } else {
     prepared = prepare_unfused(candidate, problem, demands, source);
   }
-  if (auto* runnable = std::get_if<RunnablePtr>(&prepared)) {
+  if (auto* runnable = std::get_if<RunnablePtr>(&prepared); runnable && !candidate.name.empty()) {
     *runnable = std::make_shared<Named>(candidate.name, *runnable);
   }
   return prepared;
@@ -191,7 +192,8 @@ RunnablePtr select(const Problem& problem, const Demands& demands, const Candida
       continue;
     }
     if (logs("select")) {
-      log_line("select", fmt::format("{}: {}{}", describe(problem), candidate.name, refusals));
+      log_line("select", fmt::format("{}: {}{}", describe(problem),
+                                     std::get<RunnablePtr>(prepared)->name(), refusals));
     }
     return std::get<RunnablePtr>(prepared);
   }

@@ -46,6 +46,12 @@ void Sequence::refresh(std::span<const Buffer> buffers, Buffer workspace) const 
   }
 }
 
+std::string Sequence::prepacked_key() const {
+  std::string key;
+  for (const Step& step : steps_) key += step.runnable->prepacked_key();
+  return key;
+}
+
 int64_t Sequence::workspace_bytes() const {
   int64_t most = 0;
   for (const Step& step : steps_) most = std::max(most, step.runnable->workspace_bytes());

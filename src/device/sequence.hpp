@@ -19,6 +19,7 @@ class Sequence : public Runnable {
   void run(std::span<const Buffer> buffers, Buffer workspace) const override;
   int64_t workspace_bytes() const override;
   int64_t prepacked_bytes() const override { return prepacked_bytes_; }
+  std::string prepacked_key() const override;
   void refresh(std::span<const Buffer> buffers, Buffer workspace) const override;
 
  private:

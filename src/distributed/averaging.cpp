@@ -8,6 +8,7 @@
 #include "ferry/elementwise.hpp"
 #include "ferry/indexing.hpp"
 #include "ferry/views.hpp"
+#include "tensor/bad_indices.hpp"
 #include "tensor/data.hpp"
 
 namespace ferry {
@@ -61,7 +62,10 @@ void average_over_ranks(Job& job, Proposal& proposal) {
   const Tensor own_weight = full({}, static_cast<double>(weight)).to(device);
   const Tensor objects =
       may_object && weight > 0 ? (!proposal.wanted).to(DType::f32) : zeros_like(own_weight);
-  std::vector<Tensor> vectors = {stack({own_weight, objects})};
+  const Tensor word = bad_index_word(Internals::backend(device));
+  const Tensor has_bad_index =
+      word.has_value() ? (word != 0).to(DType::f32) : zeros_like(own_weight);
+  std::vector<Tensor> vectors = {stack({own_weight, objects, has_bad_index})};
   for (const Bucket& bucket : buckets) vectors.push_back(packed(bucket, proposal, weight));
   const std::vector<Tensor> sums =
       job.exchange(std::move(vectors), core::Exchange::Kind::sum, intent_of(proposal));
@@ -69,6 +73,10 @@ void average_over_ranks(Job& job, Proposal& proposal) {
   const Tensor total_weight = maximum(select(sums[0], 0, 0), 1);
   // Another rank may object though this one had no way to.
   proposal.wanted = select(sums[0], 0, 1) == 0;
+  const Tensor ranks_at_fault = select(sums[0], 0, 2).to(DType::i64);
+  complain_where(
+      ranks_at_fault > 0, ranks_at_fault,
+      {"update", "{0}: {1} other rank(s) met an index or a label that is out of range."});
   for (size_t i = 0; i < buckets.size(); ++i)
     unpack(buckets[i], sums[i + 1], total_weight, proposal);
 }

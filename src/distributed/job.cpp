@@ -18,8 +18,8 @@ using core::Backend;
 using core::Exchange;
 using Transfers = std::vector<std::shared_ptr<core::Transfer>>;
 
-std::vector<Tensor> run_now(Backend& device, const Transfers& transfers,
-                            const std::vector<Tensor>& vectors) {
+std::vector<Tensor> exchange_now(Backend& device, const Transfers& transfers,
+                                 const std::vector<Tensor>& vectors) {
   // First, so that a full memory cannot cut in between a start and its finish.
   std::vector<Tensor> results;
   for (const Tensor& vector : vectors) {
@@ -36,23 +36,56 @@ std::vector<Tensor> run_now(Backend& device, const Transfers& transfers,
   return results;
 }
 
-Tensor trace_half(Backend& device, const core::Collective& half, const Tensor& vector,
-                  const Tensor& turn) {
+/// A function is traced at every call, and only the transfers of the trace that became a plan are
+/// used.
+class LazyTransfer final : public core::Transfer {
+ public:
+  LazyTransfer(const Route& route, Exchange exchange, bool logs)
+      : route_(route), exchange_(std::move(exchange)), logs_(logs) {}
+
+  void prepare() override {
+    std::call_once(is_prepared_, [&] {
+      real_ = route_.channel(exchange_);
+      if (!logs_) return;
+      core::log_line("ranks", fmt::format("the plan exchanges {} by {}",
+                                          core::format_bytes(exchange_.bytes()), route_.name));
+    });
+  }
+  void start(core::Buffer from) override { real_->start(from); }
+  void finish(core::Buffer to) override { real_->finish(to); }
+
+  uint64_t purpose() const {
+    core::Key key;
+    key.add(static_cast<const void*>(&route_), exchange_.kind, exchange_.dtype, exchange_.count,
+            exchange_.root);
+    return std::hash<std::string>()(key.bytes() + exchange_.intent);
+  }
+
+ private:
+  const Route& route_;
+  Exchange exchange_;
+  bool logs_;
+  std::once_flag is_prepared_;
+  std::shared_ptr<Transfer> real_;
+};
+
+Tensor trace_half(const std::shared_ptr<core::Transfer>& transfer, bool finishes,
+                  const Tensor& vector, const Tensor& turn) {
   const Tensor inputs[] = {vector, turn};
-  const core::Operand operands[] = {Internals::data(vector).operand, Internals::data(turn).operand};
-  return Trace::add(device, half, inputs, core::result_of(half, operands));
+  const uint64_t purpose = static_cast<const LazyTransfer&>(*transfer).purpose();
+  return Trace::add(core::Collective{transfer, finishes, purpose}, inputs);
 }
 
-std::vector<Tensor> trace(Backend& device, const Transfers& transfers,
-                          const std::vector<Tensor>& vectors, const State& turn_cell) {
+std::vector<Tensor> trace(const Transfers& transfers, const std::vector<Tensor>& vectors,
+                          const State& turn_cell) {
   Tensor turn = turn_cell;
   std::vector<Tensor> results;
   for (size_t i = 0; i < vectors.size(); ++i) {
-    turn = trace_half(device, {transfers[i], false}, vectors[i], turn);
-    results.push_back(trace_half(device, {transfers[i], true}, vectors[i], turn));
+    turn = trace_half(transfers[i], false, vectors[i], turn);
+    results.push_back(trace_half(transfers[i], true, vectors[i], turn));
   }
   for (const Tensor& result : results) turn = turn + select(result, 0, 0).to(turn.dtype());
-  turn_cell.set(turn);
+  Internals::set_gated(turn_cell, turn);
   return results;
 }
 
@@ -112,14 +145,12 @@ std::vector<Tensor> Job::exchange(std::vector<Tensor> vectors, Exchange::Kind ki
     vector = in_order(vector, {0});
     const Exchange exchange = {kind, vector.dtype(), vector.elements(), root,
                                intent + " on " + kind_of(device)};
-    transfers.push_back(link.route.channel(exchange));
-    if (is_traced && ranks_.rank() == 0) {
-      core::log_line("ranks", fmt::format("the plan exchanges {} by {}",
-                                          core::format_bytes(exchange.bytes()), link.route.name));
-    }
+    transfers.push_back(
+        is_traced ? std::make_shared<LazyTransfer>(link.route, exchange, ranks_.rank() == 0)
+                  : link.route.channel(exchange));
   }
-  return is_traced ? trace(device, transfers, vectors, link.turn)
-                   : run_now(device, transfers, vectors);
+  return is_traced ? trace(transfers, vectors, link.turn)
+                   : exchange_now(device, transfers, vectors);
 }
 
 bool Job::all_agree_on(const std::string& text, const std::string& intent) {

@@ -1,5 +1,6 @@
 #include "ir/expr.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <tuple>
 
@@ -19,6 +20,14 @@ double Instruction::real() const { return std::bit_cast<double>(payload); }
 bool Instruction::operator<(const Instruction& other) const {
   return std::tie(op, dtype, payload, args) <
          std::tie(other.op, other.dtype, other.payload, other.args);
+}
+
+bool are_alike(const Expr& a, const Expr& b) {
+  const auto alike = [](const Instruction& x, const Instruction& y) {
+    return x.op == y.op && x.dtype == y.dtype && x.args == y.args &&
+           (x.op == ScalarOp::constant || x.payload == y.payload);
+  };
+  return a.results == b.results && std::ranges::equal(a.code, b.code, alike);
 }
 
 void append(Key& key, const Expr& expr) {

@@ -102,7 +102,11 @@ struct Expr {
   bool is_just(ScalarOp leaf) const {
     return code.size() == 1 && results.size() == 1 && code[0].op == leaf;
   }
+  bool operator==(const Expr&) const = default;
 };
+
+/// Are the two equal, but perhaps for the values of their constants?
+bool are_alike(const Expr& a, const Expr& b);
 
 void append(Key& key, const Expr& expr);
 

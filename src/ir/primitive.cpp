@@ -1,7 +1,9 @@
 #include "ir/primitive.hpp"
 
+#include "base/arithmetic.hpp"
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
+#include "ir/graph.hpp"
 
 namespace ferry::core {
 namespace {
@@ -70,8 +72,27 @@ const Shape& Convolution::result_shape() const {
   return direction == Direction::data_gradient ? input : weight;
 }
 
-bool is_view(const Primitive& primitive) {
-  return primitive.index() <= Primitive(Unfold{}).index();
+std::vector<Operand> Scan::parts() const {
+  std::vector<Operand> all;
+  int64_t bytes = 0;
+  for (const GraphOutput& output : body->outputs()) {
+    const bool is_state = all.size() < carried;
+    Operand part = {body->nodes()[output.node].result.dtype, output.layout};
+    const int64_t pitch = round_up(part.buffer_bytes(), alignment);
+    if (!is_state) {
+      part.layout = {joined({steps}, part.shape()),
+                     joined({steps > 1 ? pitch / size_of(part.dtype) : 0}, part.layout.strides)};
+    }
+    part.layout.offset = bytes / size_of(part.dtype);
+    bytes += Shape{is_state ? 1 : steps, pitch}.elements();
+    all.push_back(part);
+  }
+  return all;
+}
+
+bool Scan::operator==(const Scan& other) const {
+  return carried == other.carried && scanned == other.scanned && steps == other.steps &&
+         reverse == other.reverse && *body == *other.body;
 }
 
 std::optional<Layout> viewed_layout(const Primitive& view, const Layout& layout) {
@@ -121,6 +142,11 @@ Operand result_of(const Primitive& primitive, std::span<const Operand> inputs) {
                    return {work.kind == Indexing::Kind::argsort ? DType::i64 : inputs[0].dtype,
                            row_major_layout({shape[0], work.length, shape[2]})};
                  },
+                 [](const Part& part) { return part.operand; },
+                 [&](const SliceUpdate&) { return inputs[0]; },
+                 [](const Scan& scan) -> Operand {
+                   return {DType::u8, row_major_layout({scan.parts().back().buffer_bytes()})};
+                 },
                  [](const Composite& composite) -> Operand { return composite.result; },
                  [&](const Collective& half) -> Operand {
                    const Operand& like = inputs[half.finishes ? 0 : 1];
@@ -157,27 +183,33 @@ void append(Key& key, const Composite& composite) {
   key.add(composite.attributes, composite.result, composite.plain_inputs);
 }
 
+void append(Key& key, const Scan& scan) {
+  key.add(*scan.body, scan.carried, scan.scanned, scan.steps, scan.reverse);
+}
+
 void append(Key& key, const Collective& collective) {
   key.add(static_cast<void*>(collective.transfer.get()), collective.finishes);
 }
 
 void append(Key& key, const Primitive& primitive) {
   key.add(static_cast<uint8_t>(primitive.index()));
-  std::visit(Overloaded{[&](const Reshape& op) { key.add(op.shape); },
-                        [&](const Permute& op) { key.add(op.axes); },
-                        [&](const Broadcast& op) { key.add(op.shape); },
-                        [&](const Slice& op) { key.add(op.axis, op.start, op.count, op.step); },
-                        [&](const Unfold& op) { add_windows(key, op.windows); },
-                        [&](const Map& op) { key.add(*op.expr, op.order.value_or(AxisList{})); },
-                        [&](const Reduce& op) { key.add(op.axes, op.reducer, op.dtype); },
-                        [&](const Fold& op) { key.add(op); },
-                        [&](const Matmul& op) { key.add(op.is_wide); },
-                        [&](const Convolution& op) { key.add(op); },
-                        [&](const Concatenate& op) { key.add(op.axis); },
-                        [&](const Indexing& op) { key.add(op); },
-                        [&](const Composite& op) { key.add(op); },
-                        [&](const Collective& op) { key.add(op); }},
-             primitive);
+  std::visit(
+      Overloaded{
+          [&](const Reshape& op) { key.add(op.shape); },
+          [&](const Permute& op) { key.add(op.axes); },
+          [&](const Broadcast& op) { key.add(op.shape); },
+          [&](const Slice& op) { key.add(op.axis, op.start, op.count, op.step); },
+          [&](const Unfold& op) { add_windows(key, op.windows); },
+          [&](const Part& op) { key.add(op.operand); },
+          [&](const SliceUpdate& op) { key.add(op.axis); }, [&](const Scan& op) { key.add(op); },
+          [&](const Map& op) { key.add(*op.expr, op.order.value_or(AxisList{})); },
+          [&](const Reduce& op) { key.add(op.axes, op.reducer, op.dtype); },
+          [&](const Fold& op) { key.add(op); }, [&](const Matmul& op) { key.add(op.is_wide); },
+          [&](const Convolution& op) { key.add(op); },
+          [&](const Concatenate& op) { key.add(op.axis); },
+          [&](const Indexing& op) { key.add(op); }, [&](const Composite& op) { key.add(op); },
+          [&](const Collective& op) { key.add(op); }},
+      primitive);
 }
 
 }  // namespace ferry::core

@@ -23,21 +23,32 @@ struct Windows {
 
 struct Reshape {
   Shape shape;
+  bool operator==(const Reshape&) const = default;
 };
 struct Permute {
   AxisList axes;
+  bool operator==(const Permute&) const = default;
 };
 struct Broadcast {
   Shape shape;
+  bool operator==(const Broadcast&) const = default;
 };
 /// `count` positions from `start`, `step` apart. The step may be negative.
 struct Slice {
   int axis;
   int64_t start, count, step;
+  bool operator==(const Slice&) const = default;
 };
 /// [batch, channels, space...] to [batch, channels, windows..., taps...].
 struct Unfold {
   Windows windows;
+  bool operator==(const Unfold&) const = default;
+};
+
+/// One of the tensors that a Scan gives, in the bytes that hold them all.
+struct Part {
+  Operand operand;
+  bool operator==(const Part&) const = default;
 };
 
 // Computations.
@@ -47,6 +58,9 @@ struct Map {
   std::shared_ptr<const Expr> expr;
   /// The result's memory order. By default it is that of the largest input.
   std::optional<AxisList> order = {};
+  bool operator==(const Map& other) const {
+    return order == other.order && (expr == other.expr || *expr == *other.expr);
+  }
 };
 
 /// Sums, means and variances accumulate in the compute type. `max` and `min` give NaN if they see
@@ -63,6 +77,7 @@ struct Reduce {
   AxisList axes;  ///< Ascending.
   Reducer reducer;
   DType dtype;  ///< The input's, or any integer type for a position.
+  bool operator==(const Reduce&) const = default;
 };
 
 /// Unfold's adjoint: each position is the sum of the taps that lie on it, or zero.
@@ -72,12 +87,14 @@ struct Fold {
   /// The windows are single taps, and no result depends on the positions between and around them,
   /// which may therefore be left unwritten.
   bool gaps_are_ignored = false;
+  bool operator==(const Fold&) const = default;
 };
 
 /// [batch..., m, k] times [batch..., k, n], of one floating dtype. The batch axes are equal.
 struct Matmul {
   /// The result is the accumulator as it is, which for halves is f32, and is not rounded to them.
   bool is_wide = false;
+  bool operator==(const Matmul&) const = default;
 };
 
 enum class Direction : uint8_t {
@@ -102,11 +119,13 @@ struct Convolution {
   /// The padding at the far end of a spatial axis that the last window reaches to.
   int64_t far_pad(int axis) const;
   const Shape& result_shape() const;
+  bool operator==(const Convolution&) const = default;
 };
 
 /// Joins any number of inputs of one dtype.
 struct Concatenate {
   int axis;
+  bool operator==(const Concatenate&) const = default;
 };
 
 /// Gather, scatter, scan or sort along the middle axis of [outer, length, inner], on each line by
@@ -122,6 +141,35 @@ struct Indexing {
   int64_t length;                  ///< Of the result.
   Reducer reducer = Reducer::sum;  ///< sum, max or min.
   bool descending = false;
+  bool operator==(const Indexing&) const = default;
+};
+
+/// (base, values, start) gives the base, with the values in place of its positions from `start` on
+/// along the axis. The base is dense from the start of its buffer, and `start` is i64 [1]. Values
+/// that would not all lie inside the base are left out.
+struct SliceUpdate {
+  int axis;
+  bool operator==(const SliceUpdate&) const = default;
+};
+
+class Graph;
+
+/// Runs a graph once for each step. The inputs, and the body's sources in the same order, are the
+/// carried states, the tensors that have a step along their first axis, and those that all steps
+/// share. The body's outputs are the next states, and then what is stacked along a first axis.
+/// The body sees each step of a scanned input from the start of a buffer, so each is aligned. The
+/// result is bytes, with a Part for each of the body's outputs.
+struct Scan {
+  std::shared_ptr<const Graph> body;
+  size_t carried, scanned;
+  int64_t steps;
+  bool reverse;
+
+  /// What a step's stride is a multiple of, in bytes.
+  static constexpr int64_t alignment = 64;
+
+  std::vector<Operand> parts() const;
+  bool operator==(const Scan& other) const;
 };
 
 class Transfer;
@@ -132,6 +180,11 @@ class Transfer;
 struct Collective {
   std::shared_ptr<Transfer> transfer;
   bool finishes = false;
+  /// Equal for transfers that do the same, so that one can stand for another.
+  uint64_t purpose = 0;
+  bool operator==(const Collective& other) const {
+    return finishes == other.finishes && purpose == other.purpose;
+  }
 };
 
 /// An operation that is made of the others, but that this device runs whole.
@@ -144,14 +197,17 @@ struct Composite {
   /// So many inputs come from memory. The rest may be prologues, which are never stored.
   size_t plain_inputs = SIZE_MAX;
   double operations = 0;  ///< Its GEMMs' multiplications and additions, for a profile.
+  bool operator==(const Composite&) const = default;
 };
 
-using Primitive = std::variant<Reshape, Permute, Broadcast, Slice, Unfold, Map, Reduce, Fold,
-                               Matmul, Convolution, Concatenate, Indexing, Collective, Composite>;
+using Primitive =
+    std::variant<Reshape, Permute, Broadcast, Slice, Unfold, Part, Map, Reduce, Fold, Matmul,
+                 Convolution, Concatenate, Indexing, SliceUpdate, Scan, Collective, Composite>;
 
-bool is_view(const Primitive& primitive);
+inline bool is_view(const Primitive& primitive) { return primitive.index() < 6; }
+static_assert(std::is_same_v<std::variant_alternative_t<6, Primitive>, Map>);
 
-/// What a view makes of a layout. Only a Reshape can fail.
+/// What a view makes of a layout. Nothing for a Part, and for some Reshapes.
 std::optional<Layout> viewed_layout(const Primitive& view, const Layout& layout);
 
 /// The dtype, shape and layout of a primitive's result. The inputs must be valid for it.
@@ -162,6 +218,7 @@ void append(Key& key, const Fold& fold);
 void append(Key& key, const Convolution& convolution);
 void append(Key& key, const Indexing& work);
 void append(Key& key, const Composite& composite);
+void append(Key& key, const Scan& scan);
 void append(Key& key, const Collective& collective);
 void append(Key& key, const Primitive& primitive);
 

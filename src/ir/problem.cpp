@@ -12,7 +12,8 @@ namespace {
 std::string root_name(const FusionRoot& root) {
   constexpr const char* directions[] = {"forward", "data gradient", "weight gradient"};
   constexpr const char* roots[] = {"elementwise", "reduction",     "fold",     "matmul",
-                                   "convolution", "concatenation", "indexing", "collective"};
+                                   "convolution", "concatenation", "indexing", "slice update",
+                                   "scan",        "collective"};
   if (const auto* composite = std::get_if<Composite>(&root)) return std::string(composite->name);
   std::string name = roots[root.index()];
   if (const auto* convolution = std::get_if<Convolution>(&root)) {
@@ -130,6 +131,8 @@ FusionRoot root_of(const Primitive& primitive) {
                                [](const Convolution& op) -> FusionRoot { return op; },
                                [](const Concatenate& op) -> FusionRoot { return op; },
                                [](const Indexing& op) -> FusionRoot { return op; },
+                               [](const SliceUpdate& op) -> FusionRoot { return op; },
+                               [](const Scan& op) -> FusionRoot { return op; },
                                [](const Composite& op) -> FusionRoot { return op; },
                                [](const Collective& op) -> FusionRoot { return op; },
                                [](const auto&) -> FusionRoot { return Elementwise{}; }},
@@ -203,6 +206,15 @@ Problem with_merged_axes(Problem problem) {
   return problem;
 }
 
+double operations_of(const Problem& problem) {
+  if (const auto* composite = std::get_if<Composite>(&problem.root)) return composite->operations;
+  if (const auto* op = std::get_if<Convolution>(&problem.root))
+    return 2.0 * op->output.elements() * op->weight.elements() / op->weight[0];
+  if (!problem.multiplies()) return 0;
+  const Shape& left = problem.prologues[0].shape;
+  return 2.0 * problem.epilogue.shape.elements() * left[left.rank() - 1];
+}
+
 std::string describe(const Problem& problem) {
   std::string text = root_name(problem.root);
   size_t instructions = problem.epilogue.expr.code.size();
@@ -227,7 +239,8 @@ void append(Key& key, const Problem& problem) {
                  [&](const Fold& op) { key.add(op); }, [&](const Convolution& op) { key.add(op); },
                  [&](const Concatenate& op) { key.add(op.axis); },
                  [&](const Indexing& op) { key.add(op); },
-                 [&](const Composite& op) { key.add(op); },
+                 [&](const SliceUpdate& op) { key.add(op.axis); },
+                 [&](const Scan& op) { key.add(op); }, [&](const Composite& op) { key.add(op); },
                  [&](const Collective& op) { key.add(op); }, [](const auto&) {}},
       problem.root);
   key.add(problem.prologues, problem.epilogue, problem.outputs);

@@ -37,7 +37,7 @@ struct Reduction {
 };
 
 using FusionRoot = std::variant<Elementwise, Reduction, Fold, Matmul, Convolution, Concatenate,
-                                Indexing, Collective, Composite>;
+                                Indexing, SliceUpdate, Scan, Collective, Composite>;
 
 /// A reduction of what a problem writes, such as a batch norm's statistics. A kernel that gathers
 /// it on the way saves a pass over memory.
@@ -104,6 +104,9 @@ Problem with_merged_axes(Problem problem);
 
 /// The one that moves the most memory; null if there are none.
 const Operand* dominant_operand(std::span<const Operand> operands);
+
+/// A GEMM's multiplications and additions.
+double operations_of(const Problem& problem);
 
 /// One line for logs: "convolution forward f32 [128, 1, 28, 28] [32, 1, 3, 3] -> ...".
 std::string describe(const Problem& problem);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/format.hpp"
+#include "tensor/layer_scope.hpp"
 
 namespace ferry {
 
@@ -54,14 +55,15 @@ void Layers::ferry_fields(detail::Fields& fields, const std::string& path) {
 }
 
 Tensor Layers::call(const char* owner, int64_t index, const Tensor& x) const {
+  const LayerScope scope(*this, index);
   try {
     return layers_[index](x);
   } catch (const ShapeError& error) {
     // An error from a bare operation, as in a user's layer, does not say which layer it was.
     const std::string layer = layers_[index].description();
     const bool is_named = std::string_view(error.what()).starts_with(layer);
-    throw ShapeError(fmt::format("{}[{}]: {}{}", owner, name(index), is_named ? "" : layer + ": ",
-                                 error.what()));
+    throw ShapeError(LayerScope::with_path(fmt::format(
+        "{}[{}]: {}{}", owner, name(index), is_named ? "" : layer + ": ", error.what())));
   }
 }
 

@@ -102,7 +102,7 @@ Device device_of(const Fields& fields) {
 /// A tensor that has a shape but no values. Inside a Trace, which it must not outlive.
 Tensor placeholder(Trace& trace, const Device& device, const Shape& shape, DType dtype) {
   core::Backend& backend = Internals::backend(device);
-  if (shape.elements() == 0) return constant(backend, false, shape, 0, dtype);
+  if (shape.elements() == 0) return constant(backend, shape, 0, dtype);
   return trace.add_input(backend, {dtype, core::row_major_layout(shape)});
 }
 

@@ -39,7 +39,7 @@ Description& Description::note(bool applies, std::string_view text) {
 }
 
 void refuse(std::string_view layer, std::string_view expectation) {
-  throw ShapeError(fmt::format("{}: expected {}.", layer, expectation));
+  throw ShapeError(LayerScope::with_path(fmt::format("{}: expected {}.", layer, expectation)));
 }
 
 void refuse_last_axis(std::string_view layer, const Shape& x, int64_t size) {
@@ -95,8 +95,7 @@ Tensor affine_map(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 }
 
 Tensor filled(const Tensor& like, const Shape& shape, double value) {
-  const detail::TensorData& data = Internals::data(like);
-  return constant(*data.device, data.is_traced(), shape, value, like.dtype());
+  return constant(*Internals::data(like).device, shape, value, like.dtype());
 }
 
 Tensor positions(const Tensor& like, int64_t count) {

@@ -3,6 +3,7 @@
 #include "base/format.hpp"
 #include "ferry/autocast.hpp"
 #include "onnx/passes/precision.hpp"
+#include "tensor/layer_scope.hpp"
 
 namespace ferry::onnx {
 namespace {
@@ -14,15 +15,8 @@ class Execution {
 
   std::vector<Tensor> outputs() {
     const Autocast precision_decides(DType::f32);
-    for (const Node& node : graph_.nodes) {
-      try {
-        if (is_reached(node)) run(node);
-      } catch (const ShapeError& error) {
-        throw ShapeError(fmt::format("ONNX node \"{}\" ({}, opset {}): {}", node.name, node.type,
-                                     graph_.opset, error.what()));
-      }
-      for (const int value : node.last_uses) values_[value] = {};
-    }
+    if (graph_.pieces.empty()) run_nodes(0, graph_.nodes.size());
+    for (const Piece& piece : graph_.pieces) run_compiled(piece);
     std::vector<Tensor> results;
     results.reserve(graph_.outputs.size());
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
@@ -32,6 +26,31 @@ class Execution {
   }
 
  private:
+  void run_nodes(size_t first, size_t end) {
+    for (const Node& node : std::span(graph_.nodes).subspan(first, end - first)) {
+      const LayerScope scope(&node.name);
+      try {
+        if (is_reached(node)) run(node);
+      } catch (const ShapeError& error) {
+        throw ShapeError(fmt::format("ONNX node \"{}\" ({}, opset {}): {}", node.name, node.type,
+                                     graph_.opset, error.what()));
+      }
+      for (const int value : node.last_uses) values_[value] = {};
+    }
+  }
+
+  /// What it leaves among the values is its result.
+  void run_compiled(const Piece& piece) {
+    std::vector<Tensor> arguments;
+    for (const int value : piece.arguments) arguments.push_back(values_[value]);
+    const auto body = [&](const std::vector<Tensor>& given) {
+      for (size_t i = 0; i < given.size(); ++i) values_[piece.arguments[i]] = given[i];
+      run_nodes(piece.first, piece.end);
+    };
+    detail::InvocationOf<decltype(body), false, std::vector<Tensor>> invocation(body, arguments);
+    piece.plans.call(invocation, false);
+  }
+
   Call::Input input(int number) const {
     if (number == absent) return {{}, true};
     const Value& value = graph_.values[number];

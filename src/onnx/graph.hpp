@@ -2,6 +2,7 @@
 
 // A model as one flat list of nodes, and the passes that make it. Loading runs them in this order.
 
+#include "ferry/compile.hpp"
 #include "onnx/operator.hpp"
 
 namespace ferry::onnx {
@@ -54,6 +55,13 @@ struct Node {
   std::vector<int> needs() const;
 };
 
+/// Nodes that need on the host no value that they make themselves, and so can be compiled as one.
+struct Piece {
+  size_t first, end;
+  std::vector<int> arguments = {};  ///< The values that it is given and does not read on the host.
+  detail::Plans plans = {};
+};
+
 }  // namespace ferry::onnx
 
 struct ferry::detail::OnnxGraph {
@@ -64,6 +72,8 @@ struct ferry::detail::OnnxGraph {
   std::vector<onnx::Cell> params, states;
   std::vector<OnnxPort> input_ports, output_ports;
   bool can_compile = true;
+  std::vector<onnx::Piece> pieces;  ///< If it cannot be compiled whole.
+  uint64_t identity = 0;
   bool has_weights_for_f16 = false;  ///< If not, `f16(model)` leaves no mark on it.
 
   OnnxModel into_model() && { return OnnxModel(std::move(*this)); }
@@ -102,6 +112,7 @@ void mark_products_of_squares(Graph& graph);
 /// Chooses the values that are kept as halves.
 void mark_rounded_values(Graph& graph);
 void mark_last_uses(Graph& graph);
+void cut_into_pieces(Graph& graph);
 
 /// The outputs. `values` holds the inputs and the cells' values, at their numbers.
 std::vector<Tensor> execute(const Graph& graph, std::vector<Tensor> values, const Device& device);

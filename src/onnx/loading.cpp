@@ -42,6 +42,7 @@ onnx::Graph onnx::load_graph(const Source& source, const OnnxOptions& options) {
     mark_products_of_squares(graph);
     mark_rounded_values(graph);
     mark_last_uses(graph);
+    cut_into_pieces(graph);
     return graph;
   } catch (const Malformed& fault) {
     throw file_error(source, fault);

@@ -8,6 +8,7 @@
 #include "ferry/autocast.hpp"
 #include "ir/expr.hpp"
 #include "onnx/graph.hpp"
+#include "tensor/jit/trace.hpp"
 
 namespace ferry {
 namespace {
@@ -94,6 +95,7 @@ OnnxModel::OnnxModel(detail::OnnxGraph graph) {
   };
   for (const onnx::Cell& param : graph.params) params_.emplace_back(take(param));
   for (const onnx::Cell& state : graph.states) states_.emplace_back(take(state));
+  graph.identity = new_identity();
   graph_ = std::make_shared<onnx::Graph>(std::move(graph));
 }
 
@@ -110,21 +112,30 @@ std::vector<Tensor> OnnxModel::run(const std::vector<Tensor>& given) const {
   if (!states_.empty()) device = states_[0].device();
   if (!params_.empty()) device = params_[0].device();
 
-  std::vector<Tensor> values(graph_->values.size());
-  for (size_t i = 0; i < params_.size(); ++i) values[graph_->params[i].value] = params_[i];
-  for (size_t i = 0; i < states_.size(); ++i) values[graph_->states[i].value] = states_[i];
-  InputCheck check(*graph_, values);
-  for (size_t i = 0; i < given.size(); ++i) {
-    check(inputs()[i], given[i]);
-    if (given[i].device() != device) {
-      throw DeviceError(fmt::format(
-          "OnnxModel: expected the input {} on {}, found it on {}. Move the model and its data to "
-          "the same device, with gpu(), cpu() or to().",
-          inputs()[i].name, device.name(), given[i].device().name()));
+  std::vector<Tensor> all = given;
+  all.insert(all.end(), params_.begin(), params_.end());
+  all.insert(all.end(), states_.begin(), states_.end());
+  // A model never changes, so a compiled function that calls it need not check it again.
+  return Trace::as_block(core::Key().add(graph_->identity, Autocast::current()), all, [&] {
+    std::vector<Tensor> values(graph_->values.size());
+    auto cell_value = all.begin() + std::ssize(given);
+    for (const std::vector<onnx::Cell>* cells : {&graph_->params, &graph_->states}) {
+      for (const onnx::Cell& cell : *cells) values[cell.value] = *cell_value++;
     }
-    values[graph_->inputs[i]] = given[i];
-  }
-  return onnx::execute(*graph_, std::move(values), device);
+    InputCheck check(*graph_, values);
+    for (size_t i = 0; i < given.size(); ++i) {
+      check(inputs()[i], given[i]);
+      if (given[i].device() != device) {
+        throw DeviceError(
+            fmt::format("OnnxModel: expected the input {} on {}, found it on {}. Move the model "
+                        "and its data to "
+                        "the same device, with gpu(), cpu() or to().",
+                        inputs()[i].name, device.name(), given[i].device().name()));
+      }
+      values[graph_->inputs[i]] = given[i];
+    }
+    return onnx::execute(*graph_, std::move(values), device);
+  });
 }
 
 NamedTensors OnnxModel::run_named(const NamedTensors& given) const {

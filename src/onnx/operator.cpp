@@ -7,6 +7,7 @@
 #include "base/format.hpp"
 #include "ferry/gradient.hpp"
 #include "tensor/apply.hpp"
+#include "tensor/jit/trace.hpp"
 
 namespace ferry::onnx {
 namespace {
@@ -50,10 +51,8 @@ DType Call::dtype_for_number(size_t i, double value) const {
 
 // In a plan a number is part of the kernel, where a tensor would be one more operand.
 Tensor Call::placed_number(size_t i, double value, DType dtype) const {
-  const bool is_traced = std::ranges::any_of(inputs_, [](const Input& input) {
-    return input.tensor.has_value() && Internals::data(input.tensor).is_traced();
-  });
-  if (is_traced) return constant(Internals::backend(device_), true, shape(i), value, dtype);
+  if (Trace::current() != nullptr)
+    return constant(Internals::backend(device_), shape(i), value, dtype);
   return placed(inputs_[i].tensor.to(dtype));
 }
 
@@ -72,8 +71,8 @@ Tensor Call::on_host(size_t i) const {
   if (!has(i)) throw ShapeError(fmt::format("expected input {}, which is left out.", i));
   if (Internals::data(inputs_[i].tensor).is_traced()) {
     throw ShapeError(
-        "a size or a branch depends on the values of an input, which compile() cannot see. Run "
-        "this model without it, or let the compiled function capture that input.");
+        "a size or a branch depends on the values of an input, which compile() cannot see. Call "
+        "this model without it: it compiles the pieces in between by itself.");
   }
   return cpu(stop_gradient(inputs_[i].tensor));
 }

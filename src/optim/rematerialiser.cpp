@@ -5,28 +5,32 @@
 namespace ferry {
 
 Rematerialiser::Rematerialiser() {
-  if (Trace* trace = Trace::current()) first_node_ = trace->graph().nodes().size();
+  if (Trace* trace = Trace::current()) first_node_ = trace->recorder().size();
 }
 
 Tensor Rematerialiser::copy_of(const Tensor& x) {
-  detail::TensorData data = Internals::data(x);
-  if (!data.is_traced() || Trace::current() == nullptr) return x;
-  data.node = copy_of_node(Trace::current()->node_of(x));
-  return Internals::make_tensor(std::move(data));
+  Trace* trace = Trace::current();
+  if (!Internals::data(x).is_traced() || trace == nullptr) return x;
+  return trace->placeholder(copy_of_node(trace->recorder(), trace->node_of(x)));
 }
 
-int Rematerialiser::copy_of_node(int number) {
-  if (const auto known = copies_.find(number); known != copies_.end()) return known->second;
-  core::Graph& graph = Trace::current()->graph();
-  core::Node node = graph.nodes()[number];
-  const bool is_elementwise = node.primitive && std::holds_alternative<core::Map>(*node.primitive);
-  // The graph merges equal operations, unless their inputs are aliases.
-  if (!is_elementwise || number < first_node_) return copies_[number] = graph.add_alias(number);
-  for (int& input : node.inputs) {
-    // What is broadcast is small, and cheaper to keep.
-    if (graph.nodes()[input].result.shape() == node.result.shape()) input = copy_of_node(input);
+int Rematerialiser::copy_of_node(Recorder& recorder, int number) {
+  if (const int known = copies_.find(number + 1); known >= 0) return known;
+  int copy = 0;
+  // A plan merges equal operations, unless their inputs are aliases.
+  if (recorder.node(number).as<core::Map>() == nullptr || number < first_node_) {
+    copy = recorder.add_alias(number);
+  } else {
+    std::vector<int> inputs = recorder.node(number).inputs;
+    for (int& input : inputs) {
+      // What is broadcast is small, and cheaper to keep.
+      if (recorder.node(input).result.shape() == recorder.node(number).result.shape())
+        input = copy_of_node(recorder, input);
+    }
+    copy = recorder.add(recorder.primitive(number), inputs);
   }
-  return copies_[number] = graph.add(*node.primitive, std::move(node.inputs), node.result);
+  copies_.assign(number + 1, copy);
+  return copy;
 }
 
 }  // namespace ferry

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cstddef>
-#include <unordered_map>
-
+#include "base/flat_map.hpp"
 #include "ferry/tensor.hpp"
 
 namespace ferry {
+
+class Recorder;
 
 /// Has a plan compute values a second time, instead of keeping them in memory.
 class Rematerialiser {
@@ -17,10 +17,10 @@ class Rematerialiser {
   Tensor copy_of(const Tensor& x);
 
  private:
-  int copy_of_node(int number);
+  int copy_of_node(Recorder& recorder, int number);
 
-  size_t first_node_ = 0;
-  std::unordered_map<int, int> copies_;
+  int first_node_ = 0;
+  core::FlatMap copies_;  ///< By the node's number plus one.
 };
 
 }  // namespace ferry

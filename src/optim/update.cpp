@@ -17,7 +17,9 @@
 #include "optim/rematerialiser.hpp"
 #include "optim/soundness.hpp"
 #include "platform/environment.hpp"
+#include "tensor/bad_indices.hpp"
 #include "tensor/jit/trace.hpp"
+#include "tensor/layer_scope.hpp"
 
 namespace ferry {
 namespace {
@@ -114,8 +116,8 @@ class Update {
       for (auto& [cell, value, position] : phase.writes) {
         const Tensor fresh = rematerialiser_.copy_of(std::exchange(value, {}));
         const bool picks = position && open.has_value() && open.rank() > 0;
-        cell->set(open.has_value() ? where(picks ? select(open, 0, *position) : open, fresh, *cell)
-                                   : fresh);
+        const Tensor now = picks ? select(open, 0, *position) : open;
+        Internals::set_gated(*cell, now.has_value() ? where(now, fresh, *cell) : fresh);
       }
     }
   }
@@ -263,6 +265,8 @@ Tensor judge(const OptimiserData& data, const Guard::Verdict& verdict, const Ten
 
 Tensor detail::update(const Optimiser& optimiser, const Fields& model, const Gradients& gradients,
                       const UpdateOptions& options, const Tensor& wanted) {
+  static const auto& label = *new std::string("update");
+  const LayerScope scope(&label);
   const OptimiserData& data = OptimiserData::of(optimiser);
   std::vector<Pupil> pupils = pupils_of("update", data, model);
   drop_unreached(pupils, gradients);
@@ -280,6 +284,8 @@ Tensor detail::update(const Optimiser& optimiser, const Fields& model, const Gra
   }
   // From here on all ranks have the same numbers, and so reach the same verdict.
   if (data.agree) data.agree(proposal);
+  if (const Tensor word = bad_index_word(Internals::backend(data.device())); word.has_value())
+    proposal.wanted = both(proposal.wanted, word == 0);
   for (size_t i = 0; i < pupils.size(); ++i) pupils[i].step = proposal.gradients[i];
   Guard guard(proposal.gradients, data.device());
 
@@ -316,6 +322,7 @@ ValueAndGradients detail::with_gradient(const std::function<Tensor()>& f, const 
   const DType dtype = data.roster->options.mixed_precision;
   // The backward pass follows the forward one's dtypes, and so stays outside the Autocast.
   const auto forward = [&] {
+    const LayerScope scope(model);
     const Autocast autocast(dtype == DType::f32 ? Autocast::current() : dtype);
     return f();
   };

@@ -66,6 +66,10 @@ class Solver {
                    [&](const Fold& op) { return Numbers{fold_at(op.windows, index)}; },
                    [&](const Concatenate& op) { return Numbers{part_at(op, index)}; },
                    [&](const Indexing& op) { return Numbers{indexing_at(op, index)}; },
+                   [&](const SliceUpdate& op) { return Numbers{updated_at(op, index)}; },
+                   [](const Scan&) -> Numbers {
+                     throw Error("The reference for a scan is that of its body, step by step.");
+                   },
                    [](const Composite&) -> Numbers {
                      throw Error("The reference for a composite is its decomposition.");
                    },
@@ -138,6 +142,17 @@ class Solver {
       index[op.axis] -= problem_.prologues[part].shape[op.axis];
     }
     return stage_at(part, index)[0];
+  }
+
+  Number updated_at(const SliceUpdate& op, const Shape& index) const {
+    const int64_t start = stage_at(2, {0})[0].integer;
+    const int64_t count = problem_.prologues[1].shape[op.axis];
+    const bool fits = start >= 0 && start <= problem_.epilogue.shape[op.axis] - count;
+    if (!fits || index[op.axis] < start || index[op.axis] >= start + count)
+      return stage_at(0, index)[0];
+    Shape within = index;
+    within[op.axis] -= start;
+    return stage_at(1, within)[0];
   }
 
   Number indexing_at(const Indexing& op, const Shape& index) const {

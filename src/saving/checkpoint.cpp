@@ -50,13 +50,17 @@ class Contents {
   Contents(const Fields& model, const Optimiser& optimiser, const DataLoader* loader)
       : model_(model),
         optimiser_(optimiser),
-        host_random_(random_position(Device())),
-        device_random_(random_position(get_device(optimiser_))) {
-    // On the CPU the two streams are one. It goes on from the device's, which dropout draws from.
-    if (host_random_.is_same_as(device_random_)) host_random_ = State(host_random_.value());
+        host_random_({random_position(Device())}, {}),
+        device_random_({random_position(get_device(optimiser_))}, {}) {
     if (loader == nullptr) return;
     const LoaderPosition at = loader->position();
     loader_ = Tensor({at.epoch, at.batch, static_cast<int64_t>(at.key), loader->size()}, {4});
+  }
+
+  /// On the CPU the two streams are one. It goes on from the device's, which dropout draws from.
+  void restore_random_streams() const {
+    set_random_position(Device(), host_random_.item<int64_t>());
+    set_random_position(get_device(optimiser_), device_random_.item<int64_t>());
   }
 
   void ferry_fields(Fields& fields, const std::string& /*path*/) {
@@ -87,8 +91,7 @@ class Contents {
  private:
   const Fields& model_;
   Optimiser optimiser_;
-  State host_random_, device_random_;
-  Tensor loader_;
+  Tensor host_random_, device_random_, loader_;
 };
 
 /// Throws unless the loader can go on from there.
@@ -137,6 +140,7 @@ Metadata detail::load_checkpoint(const Fields& model, const Optimiser& optimiser
 
   Contents contents(model, optimiser, nullptr);
   load_values(Fields(contents), std::move(file.tensors), path);
+  contents.restore_random_streams();
   if (loader != nullptr) loader->set_position(position);
   return notes;
 }

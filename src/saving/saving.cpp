@@ -33,13 +33,6 @@ struct Slot {
     const core::AxisList order = core::memory_order(Internals::data(*cell)->operand.layout);
     return layout_of(moved).offset == 0 ? in_order(moved, order) : copy_in_order(moved, order);
   }
-  void set(const Tensor& value) const {
-    if (cell != nullptr) {
-      cell->set(value);
-    } else {
-      *tensor = value;
-    }
-  }
 };
 
 std::vector<Slot> slots_of(const char* caller, const Fields& fields) {
@@ -161,7 +154,14 @@ void assign(const char* caller, const Fields& fields, NamedTensors given, const 
 
   // A device may run out of memory, so all values get there before the first is set.
   for (size_t i = 0; i < slots.size(); ++i) values[i] = slots[i].prepared(values[i]);
-  for (size_t i = 0; i < slots.size(); ++i) slots[i].set(values[i]);
+  std::vector<std::pair<const TensorCell*, Tensor>> cells;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (slots[i].cell != nullptr) cells.emplace_back(slots[i].cell, values[i]);
+  }
+  Internals::set_together(cells);
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (slots[i].cell == nullptr) *slots[i].tensor = values[i];
+  }
 }
 
 NamedTensors named_values(const Fields& fields, const std::vector<Slot>& slots) {

@@ -5,8 +5,10 @@
 #include "tensor/autodiff/pullback.hpp"
 #include "tensor/autodiff/recomputation.hpp"
 #include "tensor/autodiff/tape.hpp"
+#include "tensor/interning.hpp"
 #include "tensor/jit/trace.hpp"
 #include "tensor/jit/varying.hpp"
+#include "tensor/nan_search.hpp"
 
 namespace ferry {
 namespace {
@@ -14,10 +16,18 @@ namespace {
 using core::Operand;
 using detail::TensorData;
 
+std::vector<Operand> operands_of(std::span<const Tensor> inputs) {
+  std::vector<Operand> operands;
+  operands.reserve(inputs.size());
+  for (const Tensor& input : inputs) operands.push_back(Internals::data(input).operand);
+  return operands;
+}
+
 Tensor run(core::Backend& device, const core::Primitive& primitive, std::span<const Tensor> inputs,
            std::span<const Operand> operands, const Operand& result) {
   if (core::is_view(primitive)) {
-    return Internals::make_tensor({result, &device, Internals::data(inputs[0]).memory});
+    const TensorData& base = Internals::data(inputs[0]).evaluated();
+    return Internals::make_tensor({result, &device, base.memory, base.version});
   }
   core::Memory memory = device.pool().allocate(result.buffer_bytes());
   std::vector<core::Buffer> buffers;
@@ -28,11 +38,9 @@ Tensor run(core::Backend& device, const core::Primitive& primitive, std::span<co
   return Internals::make_tensor({result, &device, std::move(memory)});
 }
 
-Tensor compute(core::Backend& device, bool traced, const core::Primitive& primitive,
+Tensor compute(core::Backend& device, const core::Primitive& primitive,
                std::span<const Tensor> inputs) {
-  std::vector<Operand> operands;
-  operands.reserve(inputs.size());
-  bool has_empty_input = false;
+  bool traced = false, has_empty_input = false;
   for (const Tensor& input : inputs) {
     const TensorData& data = Internals::data(input);
     if (data.device != &device) {
@@ -42,19 +50,26 @@ Tensor compute(core::Backend& device, bool traced, const core::Primitive& primit
           device.name(), data.device->name()));
     }
     traced = traced || data.is_traced();
-    has_empty_input = has_empty_input || data.operand.shape().elements() == 0;
-    operands.push_back(data.operand);
-  }
-  // Empty tensors stop here, so that no graph, kernel or vendor library ever meets one.
-  const Operand result = core::result_of(primitive, operands);
-  if (has_empty_input || result.shape().elements() == 0) {
-    return constant(device, false, result.shape(), 0, result.dtype);
+    has_empty_input = has_empty_input || (!data.is_traced() && input.elements() == 0);
   }
   if (!core::is_view(primitive) && !std::holds_alternative<core::Map>(primitive)) {
     ++varying_operations;
   }
-  return traced ? Trace::add(device, primitive, inputs, result)
-                : run(device, primitive, inputs, operands, result);
+  if (traced && !has_empty_input) {
+    if (Tensor result = Trace::add(primitive, inputs); result.has_value()) return result;
+  }
+  const std::vector<Operand> operands = operands_of(inputs);
+  const Operand result = core::result_of(primitive, operands);
+  // Empty tensors stop here, so that no graph, kernel or vendor library ever meets one.
+  if (has_empty_input || result.shape().elements() == 0)
+    return constant(device, result.shape(), 0, result.dtype);
+  if (Trace* trace = Trace::current()) {
+    if (!core::is_view(primitive) || trace->can_absorb(inputs[0]))
+      return trace->defer(device, primitive, inputs, result);
+  }
+  Tensor value = run(device, primitive, inputs, operands, result);
+  if (is_looking_for_nan()) look_for_nan(primitive, inputs, value);
+  return value;
 }
 
 core::Map map_of(core::Term result, const std::optional<core::AxisList>& order = {}) {
@@ -63,8 +78,13 @@ core::Map map_of(core::Term result, const std::optional<core::AxisList>& order =
 
 }  // namespace
 
+Tensor run_now(core::Backend& device, const core::Primitive& primitive,
+               std::span<const Tensor> inputs, const Operand& result) {
+  return run(device, primitive, inputs, operands_of(inputs), result);
+}
+
 Tensor apply(const core::Primitive& primitive, std::span<const Tensor> inputs) {
-  Tensor result = compute(*Internals::data(inputs[0]).device, false, primitive, inputs);
+  Tensor result = compute(*Internals::data(inputs[0]).device, primitive, inputs);
   Recomputation::log(primitive, inputs, result);
   if (Tape::any_is_active()) {
     Tape::record(inputs, result,
@@ -78,13 +98,13 @@ Tensor apply_map(core::Term result, std::span<const Tensor> inputs,
   return ferry::apply(map_of(result, order), inputs);
 }
 
-Tensor constant(core::Backend& device, bool traced, const Shape& shape, double value, DType dtype) {
+Tensor constant(core::Backend& device, const Shape& shape, double value, DType dtype) {
   if (shape.elements() == 0) {
     return Internals::make_tensor({{dtype, core::row_major_layout(shape)}, &device});
   }
-  core::ExprBuilder builder;
-  const Tensor scalar = compute(device, traced, map_of(builder.real(value, dtype)), {});
-  return shape.rank() == 0 ? scalar : compute(device, traced, core::Broadcast{shape}, {&scalar, 1});
+  const auto build = [&](core::ExprBuilder& builder) { return builder.real(value, dtype); };
+  const Tensor scalar = compute(device, interned_map(build, value, dtype), {});
+  return shape.rank() == 0 ? scalar : compute(device, core::Broadcast{shape}, {&scalar, 1});
 }
 
 Tensor iota(core::Backend& device, const core::Layout& layout) {
@@ -92,8 +112,8 @@ Tensor iota(core::Backend& device, const core::Layout& layout) {
 }
 
 Tensor copy_in_order(const Tensor& x, const core::AxisList& order) {
-  core::ExprBuilder builder;
-  return apply_map(builder.input(0, x.dtype()), {&x, 1}, order);
+  const auto build = [&](core::ExprBuilder& builder) { return builder.input(0, x.dtype()); };
+  return ferry::apply(core::Map{interned_map(build, x.dtype()).expr, order}, x);
 }
 
 Tensor in_order(const Tensor& x, const core::AxisList& order) {

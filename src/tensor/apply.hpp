@@ -9,8 +9,8 @@
 
 namespace ferry {
 
-/// Traces the primitive if an input is traced and otherwise runs it now, and records it on the
-/// thread's tapes. The inputs' shapes and dtypes must be valid for it.
+/// Runs the primitive now, unless the thread is tracing, and records it on the thread's tapes. The
+/// inputs' shapes and dtypes must be valid for it.
 Tensor apply(const core::Primitive& primitive, std::span<const Tensor> inputs);
 
 inline Tensor apply(const core::Primitive& primitive, const Tensor& input) {
@@ -25,8 +25,13 @@ inline Tensor apply(const core::Primitive& primitive, std::initializer_list<Tens
 Tensor apply_map(core::Term result, std::span<const Tensor> inputs,
                  const std::optional<core::AxisList>& order = {});
 
-/// One number, broadcast. If `traced`, it becomes a constant of the graph and takes no memory.
-Tensor constant(core::Backend& device, bool traced, const Shape& shape, double value, DType dtype);
+/// Runs a primitive, whatever the thread is doing, and records nothing. No input is traced or
+/// empty.
+Tensor run_now(core::Backend& device, const core::Primitive& primitive,
+               std::span<const Tensor> inputs, const core::Operand& result);
+
+/// One number, broadcast.
+Tensor constant(core::Backend& device, const Shape& shape, double value, DType dtype);
 
 /// An i64 tensor without memory, whose elements are their own positions in the layout.
 Tensor iota(core::Backend& device, const core::Layout& layout);

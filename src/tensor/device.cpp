@@ -5,6 +5,7 @@
 #include "ferry/moving.hpp"
 #include "platform/environment.hpp"
 #include "plugins/extension.hpp"
+#include "tensor/bad_indices.hpp"
 #include "tensor/data.hpp"
 #include "tensor/placement.hpp"
 
@@ -76,7 +77,10 @@ const std::string& Device::name() const { return Internals::backend(*this).name(
 
 std::string Device::description() const { return Internals::backend(*this).description(); }
 
-void Device::synchronize() const { Internals::backend(*this).synchronize(); }
+void Device::synchronize() const {
+  Internals::backend(*this).synchronize();
+  throw_bad_index(Internals::backend(*this));
+}
 
 int64_t Device::peak_reserved_bytes() const {
   return Internals::backend(*this).pool().usage().peak_reserved;

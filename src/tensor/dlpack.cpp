@@ -60,7 +60,7 @@ DLManagedTensor* to_dlpack(const Tensor& x) {
       !Internals::data(x).operand.is_iota &&
       std::none_of(strides.begin(), strides.end(), [](int64_t stride) { return stride < 0; });
   // Another library would not notice that a mapped file has changed.
-  const Tensor shared = core::is_mapped(Internals::data(x).memory.get())
+  const Tensor shared = core::is_mapped(Internals::data(x).buffer().handle)
                             ? copy_in_order(x, core::memory_order(layout_of(x)))
                         : can_share ? x
                                     : densely(x);

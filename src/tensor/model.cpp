@@ -57,6 +57,16 @@ int Fields::enter(const std::string& path, const void* layer, const std::type_in
   return outer;
 }
 
+const std::string* Fields::path_of(const void* layer, const std::type_info& type) const {
+  const std::string* found = nullptr;
+  for (const Module& module : modules_) {
+    if (module.layer_ != layer) continue;
+    found = &module.path;
+    if (*module.type_ == type) break;
+  }
+  return found;
+}
+
 void replace_cells(const Fields& fields, Tensor (*convert)(const Tensor&)) {
   convert_fields(fields, [&](const Field&, const Tensor& value) { return convert(value); });
 }

@@ -3,6 +3,9 @@
 #include "platform/mapping.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/autodiff/tape.hpp"
+#include "tensor/bad_indices.hpp"
+#include "tensor/jit/deferred.hpp"
+#include "tensor/jit/trace.hpp"
 
 namespace ferry {
 namespace {
@@ -11,7 +14,22 @@ Tensor transferred(const Tensor& x, core::Backend& to) {
   const core::Operand& operand = Internals::data(x).operand;
   if (operand.is_iota || x.elements() == 0) return Internals::make_tensor({operand, &to});
 
-  const Tensor dense = densely(stop_gradient(x));
+  // Such as zeros, or a mask made of positions, which a compiled function would upload at every
+  // call.
+  const std::shared_ptr<Deferred>& deferred = Internals::data(x).deferred;
+  Trace* trace = Trace::current();
+  if (trace != nullptr && trace->can_absorb(x) && deferred->is_portable()) {
+    if (std::optional<std::vector<Tensor>> inputs = deferred->inputs()) {
+      std::vector<core::Operand> operands;
+      for (Tensor& input : *inputs)
+        operands.push_back(Internals::data(input = transferred(input, to)).operand);
+      if (!core::is_view(deferred->primitive()) || trace->can_absorb(inputs->front()))
+        return trace->defer(to, deferred->primitive(), *inputs,
+                            core::result_of(deferred->primitive(), operands));
+    }
+  }
+
+  const Tensor dense = evaluated(densely(stop_gradient(x)));
   const detail::TensorData& from = Internals::data(dense);
   if (!from.device->is_host() && !to.is_host()) return transferred(dense.to(Device()), to);
 
@@ -23,6 +41,7 @@ Tensor transferred(const Tensor& x, core::Backend& to) {
     core::check_mapping_at(from.memory.get());
   } else {
     from.device->download(memory.get(), from.first_element(), moved.buffer_bytes());
+    throw_bad_index(*from.device);
   }
   return Internals::make_tensor({moved, &to, std::move(memory)});
 }

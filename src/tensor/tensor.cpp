@@ -7,18 +7,34 @@
 #include "base/format.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/host.hpp"
+#include "tensor/interning.hpp"
+#include "tensor/jit/trace.hpp"
 
 namespace ferry {
 
-const detail::TensorData& Internals::data(const Tensor& tensor) {
-  if (!tensor.data_) throw Error("This Tensor holds nothing. Assign a value to it first.");
-  return *tensor.data_;
+uint64_t new_identity() {
+  // In blocks, so that threads seldom touch what they share.
+  constexpr uint64_t block = 1024;
+  static std::atomic<uint64_t> blocks_taken = 0;
+  thread_local uint64_t next = 0;
+  if (next % block == 0) next = ++blocks_taken * block;
+  return next++;
+}
+
+void Internals::refuse_nothing() {
+  throw Error("This Tensor holds nothing. Assign a value to it first.");
 }
 
 Tensor Internals::make_tensor(detail::TensorData data) {
-  static std::atomic<uint64_t> tensors_made = 0;
-  data.identity = tensors_made.fetch_add(1, std::memory_order_relaxed);
+  if (Trace* trace = data.is_traced() ? Trace::numbered(data.trace) : nullptr)
+    return trace->placeholder(data.node, data.operand);
+  data.identity = new_identity();
+  if (data.version == 0) data.version = data.identity;
   return tensor_of(std::make_shared<detail::TensorData>(std::move(data)));
+}
+
+void Internals::change_version(const Tensor& tensor) {
+  const_cast<detail::TensorData&>(data(tensor)).version = new_identity();
 }
 
 Tensor Internals::tensor_of(std::shared_ptr<const detail::TensorData> data) {
@@ -89,8 +105,9 @@ void Tensor::read(void* values, int64_t count, DType dtype) const {
 
 Tensor Tensor::to(DType dtype) const {
   if (dtype == this->dtype()) return *this;
-  core::ExprBuilder builder;
-  return apply_map(builder.cast(builder.input(0, this->dtype()), dtype), {this, 1});
+  const DType from = this->dtype();
+  const auto build = [&](core::ExprBuilder& b) { return b.cast(b.input(0, from), dtype); };
+  return ferry::apply(interned_map(build, from, dtype), *this);
 }
 
 Tensor zeros(const Shape& shape) { return full(shape, 0); }
@@ -100,7 +117,7 @@ Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
 Tensor full(const Shape& shape, double value) { return full(shape, value, DType::f32); }
 
 Tensor full(const Shape& shape, double value, DType dtype) {
-  return constant(core::cpu::backend(), false, shape, value, dtype);
+  return constant(core::cpu::backend(), shape, value, dtype);
 }
 
 Tensor arange(int64_t count) { return iota(core::cpu::backend(), core::row_major_layout({count})); }
@@ -110,7 +127,7 @@ Tensor ones_like(const Tensor& like) { return full_like(like, 1); }
 
 Tensor full_like(const Tensor& like, double value) {
   const detail::TensorData& data = Internals::data(like);
-  const Tensor same = constant(*data.device, data.is_traced(), like.shape(), value, like.dtype());
+  const Tensor same = constant(*data.device, like.shape(), value, like.dtype());
   // A cell keeps the order that it starts with, and an optimiser's should be its parameter's.
   const core::AxisList order = core::memory_order(data.operand.layout);
   return order == core::row_major_order(like.rank()) ? same : copy_in_order(same, order);

@@ -5,6 +5,7 @@
 #include <future>
 #include <thread>
 
+#include "platform/forks.hpp"
 #include "support/model_checks.hpp"
 #include "support/processes.hpp"
 
@@ -91,18 +92,32 @@ TEST_F(Forks, AChildCanRunWhatAnotherThreadWasRunning) {
   }
 }
 
-TEST_F(Forks, AChildFromTheMiddleOfALongCallIsToldSo) {
+TEST_F(Forks, AChildCanCallAFunctionThatAnotherThreadIsIn) {
   std::promise<void> has_begun, may_end;
-  const auto slow = compile([&](const Tensor& x) {
-    has_begun.set_value();
-    may_end.get_future().wait();
+  const auto f = compile([&](const Tensor& x, bool waits) {
+    if (waits) {
+      has_begun.set_value();
+      may_end.get_future().wait();
+    }
     return x + 1;
   });
+  const std::jthread other([&] { EXPECT_TRUE(holds(f(ones({1}), true), {2})); });
+  has_begun.get_future().wait();
+  in_child([&] { EXPECT_TRUE(holds(f(ones({1}), false), {2})); });
+  may_end.set_value();
+}
+
+TEST_F(Forks, AChildFromTheMiddleOfALongOperationIsToldSo) {
+  std::promise<void> has_begun, may_end;
   std::optional<Param> held(ones({2}));
-  const std::jthread other([&] { EXPECT_TRUE(holds(slow(ones({1})), {2})); });
+  const std::jthread other([&] {
+    const core::ForkGuard as_a_kernel_has;
+    has_begun.set_value();
+    may_end.get_future().wait();
+  });
   has_begun.get_future().wait();
   in_child([&] {
-    EXPECT_TRUE(fails_with([&] { slow(ones({1})); }, {"after this fork"}));
+    EXPECT_TRUE(fails_with([&] { held->set(ones({2})); }, {"after this fork"}));
     held.reset();
   });
   may_end.set_value();

@@ -41,7 +41,8 @@ TEST(Settings, TheCacheGoesWhereItIsTold) {
   if (!functional("onednn")) GTEST_SKIP() << "Without oneDNN the CPU has nothing to tune.";
   const Scratch cache;
   const auto tune = [](int64_t size) {
-    compile([](const Tensor& x) { return matmul(x, x); })(ones({size, size}));
+    const auto f = compile([](const Tensor& x) { return matmul(x, x); });
+    profile_kernels([&] { f(ones({size, size})); });
   };
   ASSERT_EQ(ferry_set_cache_folder(cache.path("mine").c_str()), FERRY_OK);
   tune(97);

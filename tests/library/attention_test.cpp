@@ -41,7 +41,7 @@ class FusedAttention : public ::testing::Test {
       exact.push_back(is_floating(input.dtype()) ? rounded.to(DType::f64) : input);
     }
     const Tensors wanted = f(exact);
-    const Tensors found = compiled ? detail::Plans().call(narrow, f) : f(narrow);
+    const Tensors found = compiled ? compile(f)(narrow) : f(narrow);
     // The weights and the results are each rounded once.
     const double tolerance = dtype == DType::bf16 ? 0x1p-6 : 0x1p-9;
     const auto length = [](T x) { return sqrt(sum(square(x))).item<double>(); };

@@ -5,7 +5,7 @@
 
 #include "compile/profile.hpp"
 #include "support/comparing.hpp"
-#include "tensor/jit/trace.hpp"
+#include "support/fusing.hpp"
 
 namespace ferry::testing {
 namespace {
@@ -14,12 +14,10 @@ using T = const Tensor&;
 
 std::vector<core::Group> groups_of(const std::function<Tensor(T)>& f, const Shape& shape,
                                    const core::FusionOptions& options = {}) {
-  Trace trace;
-  const Tensor y =
-      f(trace.add_input(core::cpu::backend(), {DType::f32, core::row_major_layout(shape)}));
-  trace.graph().add_output(
-      {trace.node_of(y), core::dense_layout(y.shape(), core::memory_order(layout_of(y)))});
-  return core::fuse(trace.graph(), options);
+  const auto traced = [&](Trace& trace) {
+    return f(trace.add_input(core::cpu::backend(), {DType::f32, core::row_major_layout(shape)}));
+  };
+  return testing::groups_of(traced, options.is_for_gpu ? &hopper : nullptr);
 }
 
 Tensor standardised(T x, const std::vector<int64_t>& axes) {
@@ -66,9 +64,12 @@ TEST(Fusion, LeavesFewKernels) {
        2,
        2},
   };
+  const auto in_each_call = [](const std::vector<core::Group>& groups) {
+    return std::ranges::count(groups, false, &core::Group::is_invariant);
+  };
   for (const auto& [name, f, shape, on_cpu, on_gpu] : cases) {
-    EXPECT_EQ(groups_of(f, shape).size(), on_cpu) << name;
-    EXPECT_EQ(groups_of(f, shape, {.is_for_gpu = true}).size(), on_gpu) << name;
+    EXPECT_EQ(in_each_call(groups_of(f, shape)), on_cpu) << name;
+    EXPECT_EQ(in_each_call(groups_of(f, shape, {.is_for_gpu = true})), on_gpu) << name;
   }
 }
 

@@ -40,14 +40,13 @@ TEST(Indexing, AScatteredMaximumKeepsNanAndGoesToTheFirst) {
 TEST(Indexing, AnIndexOutOfRangeIsNeverSilent) {
   on_every_target(
       [](const Target& on) {
-        const auto pick = [&] {
-          return on.prepare([](T x, T i) { return gather(x, i); })(
-              on.tensor({1, 2}, {2}), on.tensor<int64_t>({1, 2, -3, int64_t{1} << 32}, {4}));
-        };
-        if (on.device == Device() && !on.compiled) {
-          EXPECT_TRUE(fails_with<ShapeError>(pick, {"index 2", "size 2"}));
-        } else {
-          EXPECT_TRUE(holds(pick(), {2, nan, nan, nan}));
+        const auto pick = on.prepare([](T x, T i) { return gather(x, i); });
+        for (const int64_t bad : {int64_t{2}, int64_t{-3}, int64_t{1} << 32}) {
+          EXPECT_TRUE(fails_with<ShapeError>(
+              [&] {
+                values_of(pick(on.tensor({1, 2}, {2}), on.tensor<int64_t>({1, bad}, {2})));
+              },
+              {"index " + std::to_string(bad), "size 2"}));
         }
       },
       OpenCl::run);

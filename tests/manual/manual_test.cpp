@@ -33,6 +33,10 @@ TEST_F(Manual, Guide) {
 #include "guide.inc"
 }
 
+TEST_F(Manual, Compiling) {
+#include "compiling.inc"
+}
+
 TEST_F(Manual, Data) {
 #include "data.inc"
 }

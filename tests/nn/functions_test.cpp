@@ -115,14 +115,9 @@ TEST(CrossEntropy, NeverTrainsOnALabelOutOfRange) {
   on_every_target([](const Target& on) {
     for (const int label : {-1, 2}) {
       const auto run = [&] {
-        return cross_entropy(on, on.tensor({0, 0}, {1, 2}), on.tensor<int>({label}, {1}));
+        values_of(cross_entropy(on, on.tensor({0, 0}, {1, 2}), on.tensor<int>({label}, {1})).first);
       };
-      if (on.device == Device() && !on.compiled) {
-        EXPECT_TRUE(fails_with(run, {"from 0 to 1", "found " + std::to_string(label)}));
-      } else {
-        EXPECT_TRUE(holds(run().first, {nan}));
-        EXPECT_TRUE(holds(run().second, {nan, nan}));
-      }
+      EXPECT_TRUE(fails_with(run, {"from 0 to 1", "found " + std::to_string(label)}));
     }
   });
 }

@@ -1,5 +1,6 @@
 // An imported model as a layer.
 
+#include "support/plans_made.hpp"
 #include "support/scratch.hpp"
 #include "writing.hpp"
 
@@ -198,6 +199,44 @@ TEST(Model, SaysWhyItCannotBeCompiled) {
   EXPECT_EQ(model(x, shape).shape(), Shape({2, 2}));
   EXPECT_TRUE(fails_with([&] { compile(model)(x, shape); }, {"Reshape", "values of an input"}));
   EXPECT_EQ(compile([&](const Tensor& v) { return model(v, shape); })(x).shape(), Shape({2, 2}));
+}
+
+TEST(Model, CompilesThePiecesBetweenTheValuesThatItReads) {
+  const OnnxModel loaded = GraphWriter()
+                               .input("x", {"N"})
+                               .stored("w", full({1}, 2))
+                               .node("Relu", {"x"}, "positive")
+                               .node("NonZero", {"positive"}, "places")
+                               .node("Gather", {"x", "places"}, "kept")
+                               .node("Mul", {"kept", "w"}, "doubled")
+                               .node("Neg", {"doubled"}, "y")
+                               .output("y")
+                               .load();
+  for (const Device& device : devices()) {
+    const OnnxModel model = to(loaded, device);
+    const auto run = [&](const std::vector<float>& x) {
+      return model(Tensor(x, {x.size()}).to(device));
+    };
+    EXPECT_EQ(plans_made([&] { EXPECT_TRUE(holds(run({1, -1, 3}), {-2, -6})); }).size(), 2);
+    EXPECT_EQ(plans_made([&] { EXPECT_TRUE(holds(run({-1, 4, 5}), {-8, -10})); }).size(), 0);
+    EXPECT_TRUE(holds(run({1, 2, 3, 0}), {-2, -4, -6}));
+    EXPECT_TRUE(holds(run({0, 0}), {}));
+  }
+}
+
+TEST(Model, IsFollowedInsideACompiledFunction) {
+  const auto scaling = [](const char* op, float weight) {
+    const GraphWriter start = GraphWriter().input("x", {"N"}).stored("w", full({2}, weight));
+    return GraphWriter(start).node(op, {"x", "w"}, "y").output("y").load();
+  };
+  OnnxModel model = scaling("Mul", 2);
+  const auto f = compile([&](const Tensor& x) { return model(model(x) + 1); });
+  const Tensor x = ones({2});
+  for (int call = 0; call < 3; ++call) EXPECT_TRUE(holds(f(x), {6, 6}));
+  model.param("w").set(full({2}, 3));
+  EXPECT_TRUE(holds(f(x), {12, 12}));
+  model = scaling("Sub", 3);
+  EXPECT_TRUE(holds(f(x), {-4, -4}));
 }
 
 }  // namespace

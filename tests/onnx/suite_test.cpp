@@ -63,7 +63,7 @@ void check_set(const OnnxModel& model, const fs::path& set, const Target& target
   Tensors inputs = tensors_in(set, "input", model.inputs().size());
   for (Tensor& input : inputs) input = input.to(target.device);
   const auto run = [&](const Tensors& x) { return model.run(x); };
-  const Tensors outputs = target.compiled ? detail::Plans().call(inputs, run) : run(inputs);
+  const Tensors outputs = target.compiled ? compile(run)(inputs) : run(inputs);
   const Tensors expected = tensors_in(set, "output", outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     EXPECT_TRUE(agrees(outputs[i], expected[i], slack)) << "output " << i;

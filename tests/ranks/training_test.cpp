@@ -1,10 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compile/passes/fusion.hpp"
-#include "compile/passes/overlap.hpp"
 #include "ranks.hpp"
-#include "tensor/jit/trace.hpp"
+#include "support/fusing.hpp"
 
 namespace ferry::testing {
 namespace {
@@ -145,13 +143,15 @@ TEST(Training, TheFirstBucketTravelsDuringTheBackwardPass) {
   const Chain model = network();
   const Optimiser optimiser = job().distribute(setup(Adam{}, model), model);
   const Batch batch = to(get_obs(samples(), {0, 1, 2, 3}), default_device());
-  Trace trace;
-  train_step(loss_of, model, batch, optimiser);
-  for (const Trace::CellUse& use : trace.cells()) {
-    trace.graph().add_output({trace.node_of(use.value), use.cell->operand.layout});
-  }
+  const auto step = [&](Trace& trace) {
+    const auto input = [&](const Tensor& x) {
+      return trace.add_input(*Internals::data(x).device, Internals::data(x).operand);
+    };
+    train_step(loss_of, model, {input(batch.x), input(batch.y)}, optimiser);
+    return Tensor();
+  };
   std::string steps;
-  for (const core::Group& group : core::with_collectives_early(core::fuse(trace.graph()))) {
+  for (const core::Group& group : groups_of(step)) {
     const auto* half = std::get_if<core::Collective>(&group.root);
     if (half != nullptr) steps += half->finishes ? 'F' : 'S';
     if (group.problem().multiplies()) steps += 'x';

@@ -1,9 +1,6 @@
 // What an optimiser's step becomes on a GPU.
 
-#include "compile/passes/horizontal_fusion.hpp"
-
-#include "compile/passes/fusion.hpp"
-#include "tensor/jit/trace.hpp"
+#include "support/fusing.hpp"
 #include "training/checks.hpp"
 
 namespace ferry::testing {
@@ -15,19 +12,16 @@ std::vector<core::Group> end_of_step(const Rule& rule, int layers) {
   model.reserve(static_cast<std::size_t>(layers));
   for (int i = 0; i < layers; ++i) model.push_back(Dense(100 + i, 101 + i, {.bias = false}));
   const Optimiser optimiser = setup(rule, model);
-  Trace trace;
-  Tensor x = trace.add_input(core::cpu::backend(), Internals::data(zeros({4, 100})).operand);
-  const auto loss = [&] {
-    for (const Dense& layer : model) x = layer(x);
-    return sum(square(x));
+  const auto step = [&](Trace& trace) {
+    Tensor x = trace.add_input(core::cpu::backend(), Internals::data(zeros({4, 100})).operand);
+    const auto loss = [&] {
+      for (const Dense& layer : model) x = layer(x);
+      return sum(square(x));
+    };
+    update(optimiser, model, with_gradient(loss, model).gradients);
+    return Tensor();
   };
-  update(optimiser, model, with_gradient(loss, model).gradients);
-  for (const Trace::CellUse& use : trace.cells()) {
-    if (!use.is_set) continue;
-    trace.graph().add_output({trace.node_of(use.value), use.cell->operand.layout, use.source_node});
-  }
-  std::vector<core::Group> groups = core::fused_horizontally(
-      core::fuse(trace.graph(), {.is_for_gpu = true}), core::cuda_target(90, true));
+  std::vector<core::Group> groups = groups_of(step, &hopper);
   const auto multiplies = [](const core::Group& group) { return group.problem().multiplies(); };
   groups.erase(groups.begin(), std::find_if(groups.rbegin(), groups.rend(), multiplies).base());
   return groups;

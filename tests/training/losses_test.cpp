@@ -188,13 +188,8 @@ TEST(Ctc, CountsThePathsOfOneSequence) {
     EXPECT_TRUE(holds(run({}).first, {std::log(8)}));
     EXPECT_TRUE(holds(run({0, 0, 0}).first, {inf}));
     EXPECT_TRUE(holds(run({0, 0, 0}).second, {0, 0, 0, 0, 0, 0}));
-    if (on.device == Device() && !on.compiled) {
-      EXPECT_TRUE(fails_with([&] { run({1}); }, {"blank", "class 1"}));
-      EXPECT_TRUE(fails_with([&] { run({2}); }, {"from 0 to 1", "found 2"}));
-    } else {
-      EXPECT_TRUE(holds(run({1}).first, {nan}));
-      EXPECT_TRUE(holds(run({2}).first, {nan}));
-    }
+    EXPECT_TRUE(fails_with([&] { values_of(run({1}).first); }, {"blank", "class 1"}));
+    EXPECT_TRUE(fails_with([&] { values_of(run({2}).first); }, {"from 0 to 1", "found 2"}));
   });
   EXPECT_TRUE(fails_with(
       [] {

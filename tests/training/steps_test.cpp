@@ -2,8 +2,7 @@
 
 #include <thread>
 
-#include "compile/passes/fusion.hpp"
-#include "tensor/jit/trace.hpp"
+#include "support/fusing.hpp"
 #include "training/checks.hpp"
 
 namespace ferry::testing {
@@ -170,14 +169,12 @@ TEST(UsersParts, TrainTogether) {
 size_t kernels_in_step(const Activation& activation, const Rule& rule) {
   const Chain model{Dense(8, 16, {.activation = activation}), Dense(16, 8)};
   const Optimiser optimiser = setup(rule, model);
-  Trace trace;
-  const Tensor x = trace.add_input(core::cpu::backend(), Internals::data(zeros({4, 8})).operand);
-  update(optimiser, model, with_gradient([&] { return mse(model(x), x); }, model).gradients);
-  for (const Trace::CellUse& use : trace.cells()) {
-    if (!use.is_set) continue;
-    trace.graph().add_output({trace.node_of(use.value), use.cell->operand.layout, use.source_node});
-  }
-  return core::fuse(trace.graph()).size();
+  const auto step = [&](Trace& trace) {
+    const Tensor x = trace.add_input(core::cpu::backend(), Internals::data(zeros({4, 8})).operand);
+    update(optimiser, model, with_gradient([&] { return mse(model(x), x); }, model).gradients);
+    return Tensor();
+  };
+  return groups_of(step).size();
 }
 
 TEST(UsersParts, FuseLikeBuiltInOnes) {

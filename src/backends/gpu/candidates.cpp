@@ -12,6 +12,8 @@
 #include "backends/gpu/gemm/methods.hpp"
 #include "backends/gpu/indexing/indexing.hpp"
 #include "backends/gpu/reduce/row_wise.hpp"
+#include "base/bounded_cache.hpp"
+#include "device/slice_update.hpp"
 
 namespace ferry::core::gpu {
 namespace {
@@ -101,12 +103,22 @@ AddKernels with_channel_padding(const GemmMethod& method) {
   };
 }
 
-std::vector<Candidate> gemm_candidates(GpuBackend& device, const Problem& problem,
-                                       size_t most_methods) {
-  struct Offer {
-    GemmMethod method;
-    bool pads;
-  };
+struct Offer {
+  GemmMethod method;
+  bool pads;
+
+  AddKernels kernels() const { return pads ? with_channel_padding(method) : for_each_gemm(method); }
+  /// Its kernels are the same however K is split.
+  std::string kernel_name() const {
+    const size_t split = method.name.find("-splitk");
+    return split == std::string::npos
+               ? method.name
+               : method.name.substr(0, split) + (pads ? "-padded-splitk" : "-splitk");
+  }
+};
+
+/// The likeliest to be fastest first.
+std::vector<Offer> offers_for(GpuBackend& device, const Problem& problem) {
   std::vector<Offer> offers;
   const std::vector<Gemm> gemms = gemms_of(problem);
   const auto has_less_k = [](const Gemm& a, const Gemm& b) {
@@ -131,7 +143,32 @@ std::vector<Candidate> gemm_candidates(GpuBackend& device, const Problem& proble
   std::stable_sort(offers.begin(), offers.end(), [](const Offer& a, const Offer& b) {
     return a.method.estimate < b.method.estimate;
   });
+  return offers;
+}
 
+Candidate last_resort(GpuBackend& device) {
+  const auto direct = [](Assembly& assembly, const Gemm& gemm, SideReducer*) {
+    add_direct_gemm(assembly, gemm, false);
+  };
+  return candidate(device, "direct", for_each_gemm({.add = direct}));
+}
+
+/// What is the same for one layer at all sizes.
+std::string layer_key(GpuBackend& device, const Problem& problem) {
+  Key key;
+  key.add(static_cast<void*>(&device), problem.root.index(), problem.epilogue.expr,
+          problem.side.has_value());
+  if (const auto* op = std::get_if<Convolution>(&problem.root))
+    key.add(op->direction, op->weight, op->stride, op->groups);
+  for (const Stage& prologue : problem.prologues) {
+    key.add(prologue.expr, prologue.is_invariant ? prologue.shape : Shape());
+    for (const Operand& input : prologue.inputs) key.add(memory_order(input.layout));
+  }
+  return key.bytes();
+}
+
+std::vector<Candidate> gemm_candidates(GpuBackend& device, const Problem& problem,
+                                       size_t most_methods) {
   std::vector<Candidate> result;
   // The list cannot know whether TF32 will be allowed, so it has the best methods of both kinds.
   struct Shortlist {
@@ -142,7 +179,8 @@ std::vector<Candidate> gemm_candidates(GpuBackend& device, const Problem& proble
   } shortlists[2];
 
   const size_t most = device.target().compiles_slowly ? 1 : most_methods;
-  for (const auto& [method, pads] : offers) {
+  for (const Offer& offer : offers_for(device, problem)) {
+    const GemmMethod& method = offer.method;
     Shortlist& list = shortlists[method.rounds_to_tf32];
     list.best = std::min(list.best, method.estimate);
     const bool is_first_versatile = method.is_versatile && !std::exchange(list.has_versatile, true);
@@ -152,13 +190,10 @@ std::vector<Candidate> gemm_candidates(GpuBackend& device, const Problem& proble
     const bool is_worth_a_trial = most == SIZE_MAX || is_emulated ||
                                   (is_among_best && method.estimate <= hopeless_ratio * list.best);
     if (!is_worth_a_trial && !is_first_versatile) continue;
-    const AddKernels add = pads ? with_channel_padding(method) : for_each_gemm(method);
-    result.push_back(restricted(candidate(device, method.name, add), method, is_worth_a_trial));
+    result.push_back(
+        restricted(candidate(device, method.name, offer.kernels()), method, is_worth_a_trial));
   }
-  const auto direct = [](Assembly& assembly, const Gemm& gemm, SideReducer*) {
-    add_direct_gemm(assembly, gemm, false);
-  };
-  result.push_back(candidate(device, "direct", for_each_gemm({.add = direct})));
+  result.push_back(last_resort(device));
   return result;
 }
 
@@ -170,6 +205,8 @@ std::vector<Candidate> candidates(GpuBackend& device, const Problem& problem, si
   if (std::holds_alternative<Fold>(problem.root)) return {candidate(device, "fold", add_fold)};
   if (std::holds_alternative<Indexing>(problem.root))
     return {candidate(device, "indexing", add_indexing)};
+  if (std::holds_alternative<SliceUpdate>(problem.root))
+    return {slice_update_candidate(device, candidate(device, "slice-update", add_slice_writer))};
   if (const auto* composite = std::get_if<Composite>(&problem.root)) {
     std::vector<Candidate> found;
     for (const CompositeKernel& kernel : composite_kernels) {
@@ -185,6 +222,41 @@ std::vector<Candidate> candidates(GpuBackend& device, const Problem& problem, si
     });
   };
   return {reduction("reduction-split", true), reduction("reduction", false)};
+}
+
+std::vector<Candidate> gemm_candidates_for_any_size(GpuBackend& device, const Problem& problem) {
+  static auto& used = *new BoundedCache<std::set<std::string>>(1024);
+  const auto choose = [&device](const Problem& given, const Demands& demands) -> Prepared {
+    std::vector<Offer> offers = offers_for(device, given);
+    std::erase_if(offers, [&](const Offer& offer) {
+      return offer.method.rounds_to_tf32 && !demands.allow_tf32;
+    });
+    const std::string key = layer_key(device, given);
+    std::set<std::string> names = used.find(key);
+    const double best = offers.at(0).method.estimate;
+    // A first choice has to serve larger sizes too, for which a large tile is the best.
+    const auto merit = [&](const Offer& offer) {
+      const double excess = offer.method.estimate - copy_estimate(device.target(), 0);
+      const bool is_compiled = names.contains(offer.kernel_name());
+      if (!(excess <= (is_compiled ? 4 : 1.5) * best)) return std::pair(0, int64_t{0});
+      const bool is_whole = offer.kernel_name() == offer.method.name;
+      if (is_compiled) return std::pair(3, int64_t{0});
+      return std::pair(is_whole ? 2 : 1, std::min<int64_t>(offer.method.tile_area, 128 * 128));
+    };
+    std::ranges::stable_sort(offers, std::greater(), merit);
+    for (const Offer& offer : offers) {
+      Candidate chosen = candidate(device, offer.method.name, offer.kernels());
+      chosen.gathers_side = offer.method.gathers_side;
+      Prepared prepared = prepare_candidate(
+          chosen, given, demands, [&](const Problem& part) { return candidates(device, part); });
+      if (std::holds_alternative<Refusal>(prepared)) continue;
+      if (names.insert(offer.kernel_name()).second) used.insert(key, names);
+      return prepared;
+    }
+    return Refusal{"no tiling takes it"};
+  };
+  if (device.target().compiles_slowly) return candidates(device, problem);
+  return {{"", choose, true, true}, last_resort(device)};
 }
 
 Candidate row_candidate(GpuBackend& device, std::span<const Problem> chain) {

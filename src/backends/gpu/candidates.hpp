@@ -12,6 +12,10 @@ namespace ferry::core::gpu {
 std::vector<Candidate> candidates(GpuBackend& device, const Problem& problem,
                                   size_t most_methods = 4);
 
+/// For a Matmul or a Convolution whose sizes vary. They keep to the tilings that other sizes of it
+/// have had, while those are not far behind the best, so that a new size compiles nothing.
+std::vector<Candidate> gemm_candidates_for_any_size(GpuBackend& device, const Problem& problem);
+
 /// Solves a reduction along one axis, and then problems over the same rows, in one kernel. It takes
 /// all their buffers, one problem's after the other's. `chain` must outlive it.
 Candidate row_candidate(GpuBackend& device, std::span<const Problem> chain);

@@ -20,19 +20,22 @@ constexpr size_t recent_partners = 8;
 
 class Fuser {
  public:
-  explicit Fuser(const Graph& graph)
+  Fuser(const Graph& graph, Recipes& recipes)
       : graph_(graph),
         next_buffer_(static_cast<int>(graph.nodes().size() + graph.outputs().size())) {
     for (const int source : graph.sources()) {
-      if (!graph.nodes()[source].is_argument) invariant_buffers_.insert(source);
+      if (graph.nodes()[source].kind <= SourceKind::captured) invariant_buffers_.insert(source);
     }
     for (const GraphOutput& output : graph.outputs()) {
       if (output.overwrites) invariant_buffers_.erase(*output.overwrites);
     }
-    for (Group& group : inline_graph(graph)) add_group(with_invariance(std::move(group)));
+    for (Group& group : inline_graph(graph, recipes)) add_group(with_invariance(std::move(group)));
   }
 
   std::vector<Group> run(const FusionOptions& options) {
+    for (size_t number = 0; number < groups_.size(); ++number) {
+      if (!groups_[number].overwritten.empty()) update_in_place(static_cast<int>(number));
+    }
     for (size_t number = 0, count = groups_.size(); number < count; ++number) {
       if (!groups_[number].overwritten.empty()) order_overwrite(static_cast<int>(number));
     }
@@ -55,7 +58,10 @@ class Fuser {
     };
     // Other ranks may have changed what this one has not.
     const bool is_shared = std::holds_alternative<Collective>(group.root);
-    group.is_invariant = group.overwritten.empty() && !is_shared && are_invariant(group.reads());
+    // Each call has outputs of its own.
+    const bool is_output = group.writes[0].buffer >= std::ssize(graph_.nodes());
+    group.is_invariant =
+        group.overwritten.empty() && !is_output && !is_shared && are_invariant(group.reads());
     if (group.is_invariant) {
       invariant_buffers_.insert(group.writes[0].buffer);
     } else {
@@ -77,6 +83,46 @@ class Fuser {
     return number;
   }
 
+  /// The slice updates by which a group's result follows from the source that it overwrites, the
+  /// last first. None if it follows in any other way.
+  std::vector<int> updates_before(const Group& overwrite) const {
+    const Access& target = overwrite.writes[0];
+    std::vector<int> updates;
+    for (const Formula* value = &overwrite.epilogue;;) {
+      if (!value->expr.is_just(ScalarOp::input)) return {};
+      const Access& read = value->reads[0];
+      if (!assume(are_equal, read.recipe, target.recipe)) return {};
+      if (read.buffer == target.buffer) return updates;
+      const auto writer = writer_.find(read.buffer);
+      if (writer == writer_.end() ||
+          !std::holds_alternative<SliceUpdate>(groups_[writer->second].root)) {
+        return {};
+      }
+      updates.push_back(writer->second);
+      value = &groups_[writer->second].prologues[0];
+    }
+  }
+
+  /// Has such updates write straight to the source, if all that read each older value can go first.
+  void update_in_place(int number) {
+    const std::vector<int> updates = updates_before(groups_[number]);
+    if (updates.empty()) return;
+    for (const int update : updates) {
+      const std::vector<int>& readers = readers_[groups_[update].prologues[0].reads[0].buffer];
+      if (std::ranges::count(readers, update) > 1) return;
+      for (const int reader : readers) {
+        if (reader != update && ordering_.precedes(update, reader)) return;
+        ordering_.require(reader, update);
+      }
+    }
+    Group& overwrite = groups_[number];
+    for (const int update : updates)
+      in_place_[groups_[update].writes[0].buffer] = overwrite.writes[0].buffer;
+    std::erase(readers_[overwrite.epilogue.reads[0].buffer], number);
+    overwrite.writes.clear();
+    overwrite.overwritten.clear();
+  }
+
   /// Puts a group that overwrites a source after all that read it. Where that cannot be, as when
   /// two cells swap, the new value waits in a buffer of its own.
   void order_overwrite(int number) {
@@ -85,12 +131,14 @@ class Fuser {
     const auto waits_for_it = [&](int reader) { return ordering_.precedes(number, reader); };
     if (clobbers_its_input(groups_[number]) ||
         std::any_of(readers.begin(), readers.end(), waits_for_it)) {
-      const Access waiting{next_buffer_++, target.operand};
+      const Access waiting{next_buffer_++, target.operand, target.recipe};
       groups_[number].writes = {waiting};
       groups_[number].overwritten.clear();
       writer_[waiting.buffer] = number;
-      number = add_group(
-          {.epilogue = plain_formula(waiting), .writes = {target}, .overwritten = {target.buffer}});
+      number = add_group({.epilogue = plain_formula(waiting),
+                          .writes = {target},
+                          .overwritten = {target.buffer},
+                          .node = groups_[number].node});
     }
     for (const int reader : readers) ordering_.require(reader, number);
   }
@@ -127,6 +175,7 @@ class Fuser {
   }
 
   void merge(int number) {
+    if (groups_[number].writes.empty()) return;
     std::unordered_set<int> tried;
     for (const int partner : partners(number)) {
       if (!tried.insert(partner).second) continue;
@@ -173,6 +222,7 @@ class Fuser {
       for (const Access& read : groups_[number].reads()) needed.insert(read.buffer);
     }
     for (const int number : order) {
+      if (groups_[number].writes.empty()) continue;
       groups_[number] = with_needed_writes(std::move(groups_[number]),
                                            [&](int buffer) { return needed.contains(buffer); });
     }
@@ -183,7 +233,14 @@ class Fuser {
     for (const int number : ordering_.sequence()) {
       if (!groups_[number].writes.empty()) result.push_back(std::move(groups_[number]));
     }
-
+    for (Group& group : result) {
+      Group::for_each_access(group, [&](Access& access, Group::Use use) {
+        const auto home = in_place_.find(access.buffer);
+        if (home == in_place_.end()) return;
+        access.buffer = home->second;
+        if (use == Group::Use::write) group.overwritten.insert(access.buffer);
+      });
+    }
     return result;
   }
 
@@ -195,13 +252,14 @@ class Fuser {
   std::unordered_map<int, int> writer_;                 ///< By buffer; sources have none.
   std::unordered_map<int, std::vector<int>> readers_;   ///< By buffer, ascending.
   std::unordered_map<int64_t, std::vector<int>> tiny_;  ///< By their number of elements.
-  std::vector<int> home_;                               ///< The group that each is now part of.
+  std::unordered_map<int, int> in_place_;  ///< The source that holds a slice update's result.
+  std::vector<int> home_;                  ///< The group that each is now part of.
 };
 
 }  // namespace
 
-std::vector<Group> fuse(const Graph& graph, const FusionOptions& options) {
-  return Fuser(graph).run(options);
+std::vector<Group> fuse(const Graph& graph, Recipes& recipes, const FusionOptions& options) {
+  return Fuser(graph, recipes).run(options);
 }
 
 }  // namespace ferry::core

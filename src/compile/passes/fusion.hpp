@@ -11,6 +11,6 @@ struct FusionOptions {
 };
 
 /// The kernels that compute a graph's outputs, in an order in which they may run.
-std::vector<Group> fuse(const Graph& graph, const FusionOptions& options = {});
+std::vector<Group> fuse(const Graph& graph, Recipes& recipes, const FusionOptions& options = {});
 
 }  // namespace ferry::core

@@ -35,15 +35,27 @@ Stage epilogue_stage_of(const Formula& formula) {
 }  // namespace
 
 Formula plain_formula(const Access& access) {
-  return {access.operand.shape(), {access}, leaf_expr(ScalarOp::input, access.operand.dtype)};
+  return {access.operand.shape(),
+          access.recipe,
+          {access},
+          leaf_expr(ScalarOp::input, access.operand.dtype)};
 }
 
-std::optional<Formula> viewed_formula(const Primitive& view, Formula formula, const Shape& shape) {
-  formula.shape = shape;
+std::optional<Access> derived_access(Recipes::Kind kind, Access access, Recipe like) {
+  const std::optional<Recipe> recipe = Recipes::derived(kind, access.recipe, like);
+  if (!recipe) return std::nullopt;
+  access.recipe = *recipe;
+  access.operand.layout = recipe->layout();
+  return access;
+}
+
+std::optional<Formula> derived_formula(Recipes::Kind kind, Formula formula, Recipe like) {
+  formula.shape = like.shape();
+  formula.recipe = like;
   for (Access& read : formula.reads) {
-    const std::optional<Layout> layout = viewed_layout(view, read.operand.layout);
-    if (!layout) return std::nullopt;
-    read.operand.layout = *layout;
+    const std::optional<Access> derived = derived_access(kind, read, like);
+    if (!derived) return std::nullopt;
+    read = *derived;
   }
   return formula;
 }
@@ -72,8 +84,8 @@ std::vector<Term> FormulaBuilder::splice(const Formula& formula, int first_root)
   return expr_.splice(expr, inputs);
 }
 
-Formula FormulaBuilder::finish(const Shape& shape, std::span<const Term> results) const {
-  Formula formula{shape, {}, expr_.finish(results)};
+Formula FormulaBuilder::finish(Recipe shape, std::span<const Term> results) const {
+  Formula formula{shape.shape(), shape, {}, expr_.finish(results)};
   for (const int slot : drop_unused_inputs(formula.expr)) formula.reads.push_back(accesses_[slot]);
   return formula;
 }
@@ -96,25 +108,18 @@ std::vector<Access> Group::all_writes() const {
 
 std::vector<Binding> Group::bindings() const {
   std::vector<Binding> all;
-  const auto add = [&](const std::vector<Access>& accesses, bool feed_a_store) {
-    for (const auto& [buffer, operand] : accesses) {
-      const bool is_moved = feed_a_store && is_one_number(operand);
-      all.push_back({buffer, is_moved ? operand.layout.offset * size_of(operand.dtype) : 0});
-    }
-  };
-  for (const Formula& prologue : prologues) add(prologue.reads, false);
-  add(epilogue.reads, true);
-  add(writes, false);
-  if (side) {
-    add(side->epilogue.reads, true);
-    add(side->writes, false);
-  }
-  for (const Group& follower : fused_groups) extend(all, follower.bindings());
+  for_each_access(*this, [&](const Access& access, Use use) {
+    const Operand& operand = access.operand;
+    const bool is_moved = use == Use::epilogue && is_one_number(operand);
+    all.push_back({access.buffer, is_moved ? operand.layout.offset * size_of(operand.dtype) : 0});
+  });
   return all;
 }
 
 std::vector<Problem> Group::problems() const {
-  std::vector<Problem> all = {problem()};
+  std::vector<Problem> all;
+  all.reserve(1 + fused_groups.size());
+  all.push_back(problem());
   for (const Group& follower : fused_groups) all.push_back(follower.problem());
   return all;
 }

@@ -5,6 +5,7 @@
 #include <set>
 #include <vector>
 
+#include "compile/passes/recipes.hpp"
 #include "ir/problem.hpp"
 
 namespace ferry::core {
@@ -13,7 +14,13 @@ namespace ferry::core {
 struct Access {
   int buffer;
   Operand operand;
-  bool operator==(const Access&) const = default;
+  Recipe recipe;  ///< Of the layout.
+
+  /// If they are equal, that is assumed of all sizes.
+  bool operator==(const Access& other) const {
+    return buffer == other.buffer && operand.dtype == other.operand.dtype &&
+           assume(are_equal, recipe, other.recipe);
+  }
 };
 
 /// What a kernel is handed for an operand.
@@ -25,6 +32,7 @@ struct Binding {
 /// A Stage whose inputs are accesses.
 struct Formula {
   Shape shape;
+  Recipe recipe;  ///< Of the shape.
   std::vector<Access> reads;
   Expr expr;
   bool is_invariant = false;
@@ -33,8 +41,10 @@ struct Formula {
 /// The formula that reads one access.
 Formula plain_formula(const Access& access);
 
-/// The formula seen through a view; nothing if one of its reads cannot be.
-std::optional<Formula> viewed_formula(const Primitive& view, Formula formula, const Shape& shape);
+/// The access as it is `viewed`, `spread` or `reshaped`; nothing if it cannot be.
+std::optional<Access> derived_access(Recipes::Kind kind, Access access, Recipe like);
+/// The same for all of a formula's reads.
+std::optional<Formula> derived_formula(Recipes::Kind kind, Formula formula, Recipe like);
 
 /// Joins formulas of one shape into one, which reads each access once.
 class FormulaBuilder {
@@ -47,7 +57,7 @@ class FormulaBuilder {
   /// Copies the formula, with its root leaves renumbered from `first_root`; returns its
   /// results.
   std::vector<Term> splice(const Formula& formula, int first_root = 0);
-  Formula finish(const Shape& shape, std::span<const Term> results) const;
+  Formula finish(Recipe shape, std::span<const Term> results) const;
 
  private:
   ExprBuilder expr_;
@@ -64,6 +74,8 @@ struct SideGroup {
 };
 
 struct Group {
+  enum class Use : uint8_t { prologue, epilogue, write };
+
   FusionRoot root;
   std::vector<Formula> prologues;
   Formula epilogue;
@@ -77,6 +89,24 @@ struct Group {
   std::vector<Group> fused_groups = {};
   /// It depends only on sources that seldom change, and so need not run in every call.
   bool is_invariant = false;
+  /// The node that is its fusion root, or else the first that it stores.
+  int node = 0;
+
+  /// Calls `visit(access, use)` in the order of the problems' operands.
+  template <class Self, class Visit>
+  static void for_each_access(Self& group, const Visit& visit) {
+    const auto each = [&](auto& accesses, Use use) {
+      for (auto& access : accesses) visit(access, use);
+    };
+    for (auto& prologue : group.prologues) each(prologue.reads, Use::prologue);
+    each(group.epilogue.reads, Use::epilogue);
+    each(group.writes, Use::write);
+    if (group.side) {
+      each(group.side->epilogue.reads, Use::epilogue);
+      each(group.side->writes, Use::write);
+    }
+    for (auto& follower : group.fused_groups) for_each_access(follower, visit);
+  }
 
   std::vector<Access> reads() const;
   /// With those of the side reduction and the fused groups.

@@ -12,6 +12,8 @@ constexpr size_t most_reads = 12;
 constexpr size_t most_repeated_instructions = 32;
 constexpr size_t few_instructions = 8;
 
+using Kind = Recipes::Kind;
+
 /// What a value's users ask of it, the mildest first.
 enum class Need : uint8_t {
   nothing,
@@ -28,8 +30,10 @@ Need need_of(const Node& user, size_t place, const Operand& input) {
   const Primitive& primitive = *user.primitive;
   if (const auto* composite = std::get_if<Composite>(&primitive))
     return place < composite->plain_inputs ? Need::memory : Need::nothing;
+  if (std::holds_alternative<SliceUpdate>(primitive))
+    return place == 1 ? Need::nothing : Need::memory;
   if (std::holds_alternative<Matmul>(primitive) || std::holds_alternative<Convolution>(primitive) ||
-      std::holds_alternative<Indexing>(primitive) ||
+      std::holds_alternative<Indexing>(primitive) || std::holds_alternative<Scan>(primitive) ||
       std::holds_alternative<Collective>(primitive)) {
     return Need::memory;
   }
@@ -89,8 +93,9 @@ bool gives_accumulator(const Node& node) {
 
 class Inliner {
  public:
-  explicit Inliner(const Graph& graph)
+  Inliner(const Graph& graph, Recipes& recipes)
       : graph_(graph),
+        recipes_(recipes),
         values_(graph.nodes().size()),
         is_stored_(graph.nodes().size()),
         is_accumulator_(graph.nodes().size()) {}
@@ -103,8 +108,10 @@ class Inliner {
     for (size_t number = 0; number < graph_.outputs().size(); ++number) {
       const GraphOutput& output = graph_.outputs()[number];
       const Operand written{node(output.node).result.dtype, output.layout};
-      groups_.push_back(
-          {.epilogue = values_[output.node], .writes = {{output_buffer(graph_, number), written}}});
+      const Recipe layout = recipes_.of(Kind::output, static_cast<int>(number));
+      groups_.push_back({.epilogue = values_[output.node],
+                         .writes = {{output_buffer(graph_, number), written, layout}},
+                         .node = output.node});
       if (output.overwrites) groups_.back().overwritten = {*output.overwrites};
     }
     return std::move(groups_);
@@ -112,6 +119,10 @@ class Inliner {
 
  private:
   const Node& node(int number) const { return graph_.nodes()[number]; }
+  /// A node's result, where it lies in a buffer.
+  Access access_to(int number, int buffer) const {
+    return {buffer, node(number).result, recipes_.of(Kind::node, number)};
+  }
 
   void visit(int number, const Usage& usage) {
     const Node& current = node(number);
@@ -122,13 +133,13 @@ class Inliner {
     } else if (is_view(*current.primitive)) {
       values_[number] = view_value(number);
     } else if (const auto* map = std::get_if<Map>(&*current.primitive)) {
-      values_[number] = map_value(*map, current);
+      values_[number] = map_value(*map, number);
       // Stored, the rounding becomes the product's epilogue, and the f32 never reaches memory.
       const bool rounds = reads_accumulator && is_half(current.result.dtype);
       if (rounds || is_worth_storing(values_[number], current.result, usage)) store(number);
     } else if (const auto* fold = std::get_if<Fold>(&*current.primitive);
                fold != nullptr && fold->gaps_are_ignored) {
-      store_among_gaps(number, *fold);
+      store_among_gaps(number);
     } else {
       add_root(number);
     }
@@ -138,63 +149,71 @@ class Inliner {
 
   Formula view_value(int number) {
     const Node& view = node(number);
-    auto inlined = viewed_formula(*view.primitive, values_[view.inputs[0]], view.result.shape());
+    auto inlined =
+        derived_formula(Kind::viewed, values_[view.inputs[0]], recipes_.of(Kind::node, number));
     if (inlined) return std::move(*inlined);
     // The node's own layout says where its elements are once the viewed value is in memory.
     int base = number;
     while (!is_stored_[base] && is_view(*node(base).primitive)) base = node(base).inputs[0];
     if (!is_stored_[base]) store(base);
-    return plain_formula({base, view.result});
+    return plain_formula(access_to(number, base));
   }
 
-  Formula map_value(const Map& map, const Node& current) {
-    const Shape& shape = current.result.shape();
+  Formula map_value(const Map& map, int number) {
+    const Node& current = node(number);
+    const Recipe shape = recipes_.of(Kind::node, number);
     FormulaBuilder builder;
     std::vector<Term> inputs;
     inputs.reserve(current.inputs.size());
     for (const int input : current.inputs) {
-      inputs.push_back(as_read(builder, *viewed_formula(Broadcast{shape}, values_[input], shape)));
+      inputs.push_back(as_read(builder, *derived_formula(Kind::spread, values_[input], shape)));
     }
     return builder.finish(shape, builder.expr().splice(*map.expr, inputs));
   }
 
   void add_root(int number) {
     const Node& current = node(number);
-    Group group{
-        .root = root_of(*current.primitive),
-        .epilogue = {current.result.shape(), {}, leaf_expr(ScalarOp::root, current.result.dtype)},
-        .writes = {{number, current.result}}};
+    const Access write = access_to(number, number);
+    Group group{.root = root_of(*current.primitive),
+                .epilogue = {current.result.shape(),
+                             write.recipe,
+                             {},
+                             leaf_expr(ScalarOp::root, current.result.dtype)},
+                .writes = {write},
+                .node = number};
     for (const int input : current.inputs) {
       FormulaBuilder builder;
       const Term value = as_read(builder, values_[input]);
-      group.prologues.push_back(builder.finish(values_[input].shape, {&value, 1}));
+      group.prologues.push_back(builder.finish(values_[input].recipe, {&value, 1}));
     }
     groups_.push_back(std::move(group));
     mark_stored(number);
   }
 
   /// As a plain copy, it can join the epilogue of the kernel that makes the values.
-  void store_among_gaps(int number, const Fold& fold) {
+  void store_among_gaps(int number) {
     const Node& current = node(number);
-    const Shape shape = joined(subshape(current.result.shape(), 0, 2), fold.windows.count);
-    const Layout taps = *viewed_layout(Unfold{fold.windows}, current.result.layout);
+    const Recipe taps = recipes_.of(Kind::taps, number);
     groups_.push_back(
-        {.epilogue = *viewed_formula(Reshape{shape}, values_[current.inputs[0]], shape),
-         .writes = {{number, {current.result.dtype, *reshaped_layout(taps, shape)}}}});
+        {.epilogue = *derived_formula(Kind::reshaped, values_[current.inputs[0]], taps),
+         .writes = {{number, {current.result.dtype, taps.layout()}, taps}},
+         .node = number});
     mark_stored(number);
   }
 
   void store(int number) {
-    groups_.push_back({.epilogue = values_[number], .writes = {{number, node(number).result}}});
+    groups_.push_back(
+        {.epilogue = values_[number], .writes = {access_to(number, number)}, .node = number});
     mark_stored(number);
   }
 
   void mark_stored(int number) {
     is_stored_[number] = true;
-    values_[number] = plain_formula({number, node(number).result});
+    values_[number] = plain_formula(access_to(number, number));
   }
 
   const Graph& graph_;
+  Recipes& recipes_;
   std::vector<Formula> values_;
   std::vector<bool> is_stored_;
   /// The f32 accumulator of a product of halves, or a formula of it, with one user all the way.
@@ -204,6 +223,8 @@ class Inliner {
 
 }  // namespace
 
-std::vector<Group> inline_graph(const Graph& graph) { return Inliner(graph).run(); }
+std::vector<Group> inline_graph(const Graph& graph, Recipes& recipes) {
+  return Inliner(graph, recipes).run();
+}
 
 }  // namespace ferry::core

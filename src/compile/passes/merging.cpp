@@ -16,17 +16,34 @@ constexpr int64_t longest_row = 16384;
 constexpr int64_t too_many_reads = 4;
 
 /// The group with its epilogue over another shape of as many elements.
-std::optional<Group> reshaped(Group group, const Shape& shape) {
-  if (group.epilogue.shape.elements() != shape.elements()) return std::nullopt;
-  std::optional<Formula> epilogue = viewed_formula(Reshape{shape}, group.epilogue, shape);
+std::optional<Group> reshaped(const Group& given, Recipe shape) {
+  if (given.epilogue.shape.elements() != shape.shape().elements()) return std::nullopt;
+  std::optional<Formula> epilogue = derived_formula(Recipes::Kind::reshaped, given.epilogue, shape);
   if (!epilogue) return std::nullopt;
+  Group group = given;
   group.epilogue = std::move(*epilogue);
   for (Access& write : group.writes) {
-    const std::optional<Layout> layout = reshaped_layout(write.operand.layout, shape);
-    if (!layout) return std::nullopt;
-    write.operand.layout = *layout;
+    const std::optional<Access> derived = derived_access(Recipes::Kind::reshaped, write, shape);
+    if (!derived) return std::nullopt;
+    write = *derived;
   }
   return group;
+}
+
+bool have_one_shape(const Formula& a, const Formula& b) {
+  return assume(core::have_one_shape, a.recipe, b.recipe);
+}
+
+bool have_one_place_for_each_index(const Layout& a, const Layout& b) {
+  return a.strides == b.strides && a.offset == b.offset;
+}
+
+bool have_as_many_elements(const Layout& a, const Layout& b) {
+  return a.shape.elements() == b.shape.elements();
+}
+
+bool are_rows_short(const Layout& rows, const Layout& results) {
+  return rows.shape.elements() / results.shape.elements() <= longest_row;
 }
 
 std::vector<Term> concatenated(std::vector<Term> front, const std::vector<Term>& back) {
@@ -43,7 +60,7 @@ Group with_both_epilogues(Group first, const Group& second, int first_root) {
       builder.define(first.writes[i], builder.expr().as_stored(results[i]));
   }
   first.epilogue = builder.finish(
-      first.epilogue.shape, concatenated(results, builder.splice(second.epilogue, first_root)));
+      first.epilogue.recipe, concatenated(results, builder.splice(second.epilogue, first_root)));
   extend(first.writes, second.writes);
   first.overwritten.insert(second.overwritten.begin(), second.overwritten.end());
   return first;
@@ -53,22 +70,23 @@ std::optional<Group> with_both_reductions(Group first, const Group& second) {
   auto* ours = std::get_if<Reduction>(&first.root);
   const auto* theirs = std::get_if<Reduction>(&second.root);
   if (ours == nullptr || theirs == nullptr || ours->axes != theirs->axes ||
-      first.prologues[0].shape != second.prologues[0].shape ||
-      ours->reducers.size() + theirs->reducers.size() > most_reducers) {
+      ours->reducers.size() + theirs->reducers.size() > most_reducers ||
+      !have_one_shape(first.prologues[0], second.prologues[0])) {
     return std::nullopt;
   }
   const auto first_root = static_cast<int>(ours->reducers.size());
   extend(ours->reducers, theirs->reducers);
   FormulaBuilder builder;
   const std::vector<Term> results = builder.splice(first.prologues[0]);
-  first.prologues[0] = builder.finish(first.prologues[0].shape,
+  first.prologues[0] = builder.finish(first.prologues[0].recipe,
                                       concatenated(results, builder.splice(second.prologues[0])));
   return with_both_epilogues(std::move(first), second, first_root);
 }
 
 /// A sum of all but the last axis is the same over any shape with that last axis, as a dense
 /// layer's product has for a batch of sequences.
-void reshape_column_sums(Group& group, const Shape& shape) {
+void reshape_column_sums(Group& group, Recipe like) {
+  const Shape& shape = like.shape();
   auto* reduction = std::get_if<Reduction>(&group.root);
   if (reduction == nullptr || shape.rank() < 2) return;
   const Shape& own = group.prologues[0].shape;
@@ -76,9 +94,13 @@ void reshape_column_sums(Group& group, const Shape& shape) {
   if (own.rank() == 0 || own.elements() != shape.elements() || own[own.rank() - 1] != columns ||
       reduction->axes != row_major_order(own.rank() - 1))
     return;
-  const std::optional<Formula> prologue = viewed_formula(Reshape{shape}, group.prologues[0], shape);
-  std::optional<Group> result = reshaped(group, joined(repeated(shape.rank() - 1, 1), {columns}));
-  if (!prologue || !result) return;
+  // Reshaping the results is what holds the two last axes to one size.
+  const std::optional<Formula> prologue =
+      derived_formula(Recipes::Kind::reshaped, group.prologues[0], like);
+  std::optional<Group> result =
+      reshaped(group, *Recipes::derived(Recipes::Kind::columns, like, like));
+  if (!prologue || !result || !assume(have_as_many_elements, group.prologues[0].recipe, like))
+    return;
   result->prologues = {*prologue};
   std::get<Reduction>(result->root).axes = row_major_order(shape.rank() - 1);
   group = std::move(*result);
@@ -90,7 +112,7 @@ bool reduces_rows(const Group& group) {
   const Problem problem = group.problem();
   const Operand* input = dominant_operand(problem.prologues[0].inputs);
   return axes.rank() == 1 && input != nullptr && input->layout.strides[axes[0]] == 1 &&
-         input->shape()[axes[0]] <= longest_row;
+         assume(are_rows_short, group.prologues[0].recipe, group.epilogue.recipe);
 }
 
 bool reads_buffer(const Formula& formula, int buffer) {
@@ -114,10 +136,13 @@ bool clobbers_its_input(const Group& group) {
 
 std::optional<Group> merged(const Group& first, const Group& second) {
   if (first.is_invariant != second.is_invariant) return std::nullopt;
+  // These leave much of their results untouched.
+  if (std::holds_alternative<SliceUpdate>(first.root) || std::holds_alternative<Scan>(first.root))
+    return std::nullopt;
   std::optional<Group> both;
   if (!std::holds_alternative<Elementwise>(second.root)) {
     both = with_both_reductions(first, second);
-  } else if (const std::optional<Group> aligned = reshaped(second, first.epilogue.shape)) {
+  } else if (const std::optional<Group> aligned = reshaped(second, first.epilogue.recipe)) {
     both = with_both_epilogues(first, *aligned, 0);
   }
   if (!both || clobbers_its_input(*both)) return std::nullopt;
@@ -132,19 +157,18 @@ std::optional<Group> fused_row_wise(Group reduction, const Group& next) {
       !reduction.overwritten.empty() || !next.overwritten.empty()) {
     return std::nullopt;
   }
-  const Shape& shape = reduction.prologues[0].shape;
+  const Formula& rows = reduction.prologues[0];
   std::optional<Group> follower;
-  if (std::holds_alternative<Elementwise>(next.root)) follower = reshaped(next, shape);
+  if (std::holds_alternative<Elementwise>(next.root)) follower = reshaped(next, rows.recipe);
   const auto* theirs = std::get_if<Reduction>(&next.root);
-  if (theirs != nullptr && theirs->axes == root->axes && next.prologues[0].shape == shape)
+  if (theirs != nullptr && theirs->axes == root->axes && have_one_shape(next.prologues[0], rows))
     follower = next;
   if (!follower) return std::nullopt;
   // Other rows belong to other blocks, which may not have written them yet.
   for (const Access& write : reduction.all_writes()) {
     for (const Access& read : follower->reads()) {
-      const Layout &written = write.operand.layout, &wanted = read.operand.layout;
       if (read.buffer == write.buffer &&
-          (wanted.strides != written.strides || wanted.offset != written.offset))
+          !assume(have_one_place_for_each_index, read.recipe, write.recipe))
         return std::nullopt;
     }
   }
@@ -154,12 +178,13 @@ std::optional<Group> fused_row_wise(Group reduction, const Group& next) {
 }
 
 std::optional<Group> with_side_reduction(Group product, Group reduction) {
-  reshape_column_sums(reduction, product.epilogue.shape);
+  if (!product.problem().multiplies()) return std::nullopt;
+  reshape_column_sums(reduction, product.epilogue.recipe);
   const auto* root = std::get_if<Reduction>(&reduction.root);
   if (root == nullptr || product.side || !product.overwritten.empty() ||
-      product.is_invariant != reduction.is_invariant || !product.problem().multiplies() ||
-      product.epilogue.shape != reduction.prologues[0].shape ||
-      std::any_of(root->reducers.begin(), root->reducers.end(), picks_an_element)) {
+      product.is_invariant != reduction.is_invariant ||
+      std::any_of(root->reducers.begin(), root->reducers.end(), picks_an_element) ||
+      !have_one_shape(product.epilogue, reduction.prologues[0])) {
     return std::nullopt;
   }
   const auto place_in = [](const std::vector<Access>& accesses, const Access& access) {
@@ -200,7 +225,7 @@ Group with_needed_writes(Group group, const std::function<bool(int buffer)>& is_
     results.push_back(all[i]);
     writes.push_back(group.writes[i]);
   }
-  group.epilogue = builder.finish(group.epilogue.shape, results);
+  group.epilogue = builder.finish(group.epilogue.recipe, results);
   group.writes = std::move(writes);
   return group;
 }

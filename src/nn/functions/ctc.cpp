@@ -12,7 +12,7 @@
 #include "ferry/views.hpp"
 #include "nn/functions/label_checks.hpp"
 #include "nn/precision.hpp"
-#include "nn/readable.hpp"
+#include "tensor/bad_indices.hpp"
 
 namespace ferry {
 namespace {
@@ -40,12 +40,9 @@ Tensor checked_lengths(const char* name, const Tensor& given, const Tensor& sequ
     throw ShapeError(fmt::format("ctc_loss: expected {} to be integers [{}], found {} {}.", name,
                                  batch, lengths.dtype(), lengths.shape()));
   }
-  if (is_readable(lengths)) {
-    for (const int64_t length : lengths.to_vector<int64_t>()) {
-      if (length >= 0 && length <= most) continue;
-      throw Error(fmt::format("ctc_loss: expected {} from 0 to {}, found {}.", name, most, length));
-    }
-  }
+  const Tensor wide = lengths.to(DType::i64);
+  complain_where((wide < 0) | (wide > most), wide,
+                 {name, "ctc_loss: expected {0} from 0 to {2}, found {1}.", most});
   return reshape(lengths.to(sequences.device(), DType::i64), {batch, 1});
 }
 
@@ -91,12 +88,11 @@ Tensor sequence_losses(const Tensor& logits, const Tensor& padded, const CtcOpti
   const Tensor wrong_labels =
       sum(has_label & ((labels < 0) | (labels >= classes) | (labels == blank)),
           {.axis = 1, .keep_axes = true});
-  if (is_readable(wrong_labels) && sum(wrong_labels).item<int64_t>() > 0) {
-    throw Error(fmt::format(
-        "ctc_loss: a label is the blank, class {}. Name another with {{.blank = ...}}, or give the "
-        "label_lengths.",
-        blank));
-  }
+  complain_where(
+      has_label & (labels == blank), labels,
+      {"ctc_loss",
+       "{0}: a label is the blank, class {1}. Name another with {{.blank = ...}}, or give "
+       "the label_lengths."});
   const Tensor is_valid = (wrong_labels == 0) & (frames >= 0) & (frames <= logits.size(1)) &
                           (length >= 0) & (length <= labels.size(1));
 

@@ -6,7 +6,7 @@
 
 namespace ferry {
 
-/// Throws unless they are integers and, as far as can be seen now, in range or ignored.
+/// They have to be integers, and in range or ignored. `caller` is a literal.
 void check_labels(const char* caller, const Tensor& labels, int64_t classes,
                   const std::optional<int64_t>& ignore = {});
 

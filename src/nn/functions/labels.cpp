@@ -9,7 +9,7 @@
 #include "ferry/views.hpp"
 #include "nn/functions/label_checks.hpp"
 #include "nn/layer_support.hpp"
-#include "nn/readable.hpp"
+#include "tensor/bad_indices.hpp"
 
 namespace ferry {
 
@@ -20,12 +20,14 @@ void check_labels(const char* caller, const Tensor& labels, int64_t classes,
         fmt::format("{}: expected integer labels, found {}. Convert them with .to(DType::i64).",
                     caller, labels.dtype()));
   }
-  if (!is_readable(labels)) return;
-  for (const int64_t label : labels.to_vector<int64_t>()) {
-    if ((label >= 0 && label < classes) || label == ignore) continue;
-    throw Error(fmt::format("{}: expected labels from 0 to {} for {} classes, found {}.", caller,
-                            classes - 1, classes, label));
-  }
+  using In = const Tensor&;
+  static const Pointwise is_bad([](In label, In count, In ignored) {
+    return ((label < 0) | (label >= count)) & (label != ignored);
+  });
+  const Tensor wide = labels.to(DType::i64);
+  complain_where(
+      is_bad(wide, classes, ignore.value_or(0)), wide,
+      {caller, "{0}: expected labels from 0 to {3} for {2} classes, found {1}.", classes});
 }
 
 Tensor unchecked_one_hot(const Tensor& labels, int64_t classes, int axis) {

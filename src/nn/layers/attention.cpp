@@ -82,6 +82,7 @@ MultiHeadAttention::MultiHeadAttention(int64_t dims, const MultiHeadAttentionOpt
 
 OutputAndWeights MultiHeadAttention::operator()(const Tensor& q, const Tensor& k, const Tensor& v,
                                                 const AttendOptions& options) const {
+  const LayerScope scope(*this);
   const std::vector<Projection> by = projections_of(*this);
   return attend(
       *this, {projected(*this, q, by[0]), projected(*this, k, by[1]), projected(*this, v, by[2])},
@@ -95,6 +96,7 @@ OutputAndWeights MultiHeadAttention::operator()(const Tensor& q, const Tensor& k
 
 OutputAndWeights MultiHeadAttention::operator()(const Tensor& x,
                                                 const AttendOptions& options) const {
+  const LayerScope scope(*this);
   if (!in_proj_weight.has_value()) return (*this)(x, x, x, options);
   const int64_t dims = in_proj_weight.size(1);
   const Tensor all = projected(*this, x, {in_proj_weight, value_if_any(in_proj_bias)});
@@ -120,6 +122,7 @@ TransformerBlock::TransformerBlock(int64_t dims, const TransformerBlockOptions& 
       norm_first(options.norm_first) {}
 
 Tensor TransformerBlock::operator()(const Tensor& x, const AttendOptions& options) const {
+  const LayerScope scope(*this);
   check_last_axis(*this, x, linear1.weight.size(1));
   if (x.rank() < 2) {
     refuse(description(), fmt::format("[batch..., length, features], found shape {}", x.shape()));

@@ -89,6 +89,7 @@ Conv::Conv(const Shape& kernel, int64_t in, int64_t out, const ConvOptions& opti
 }
 
 Tensor Conv::with_weight(const Tensor& x, const Tensor& other) const {
+  const LayerScope scope(*this);
   check_operands(*this, x.shape(), other.shape());
   return activation(conv_with(as_factor(x, other), other, geometry, {value_if_any(bias)}));
 }
@@ -109,6 +110,7 @@ ConvTranspose::ConvTranspose(const Shape& kernel, int64_t in, int64_t out,
 }
 
 Tensor ConvTranspose::with_weight(const Tensor& x, const Tensor& other) const {
+  const LayerScope scope(*this);
   check_operands(*this, x.shape(), other.shape());
   return activation(
       conv_transpose_with(as_factor(x, other), other, geometry, {value_if_any(bias)}));

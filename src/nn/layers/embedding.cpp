@@ -53,6 +53,7 @@ Embedding::Embedding(int64_t vocabulary, int64_t features, const EmbeddingOption
 }
 
 Tensor Embedding::operator()(const Tensor& x) const {
+  const LayerScope scope(*this);
   const Tensor table = weight;
   if (!padding_idx) return looked_up(*this, table, x);
   if (!holds_indices(x)) {
@@ -74,6 +75,7 @@ EmbeddingBag::EmbeddingBag(int64_t vocabulary, int64_t features, const Embedding
       reduction(options.reduction) {}
 
 Tensor EmbeddingBag::operator()(const Tensor& x) const {
+  const LayerScope scope(*this);
   const Tensor rows = looked_up(*this, weight, x);
   if (rows.rank() < 2) {
     refuse(description(), fmt::format("an axis for the bag, found shape {}", x.shape()));
@@ -85,6 +87,7 @@ Tensor EmbeddingBag::operator()(const Tensor& x) const {
 }
 
 Tensor EmbeddingBag::operator()(const Tensor& indices, const Tensor& offsets) const {
+  const LayerScope scope(*this);
   if (indices.rank() != 1 || offsets.rank() != 1 || !holds_indices(indices) ||
       !holds_indices(offsets)) {
     refuse(description(),

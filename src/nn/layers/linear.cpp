@@ -32,6 +32,7 @@ Dense::Dense(int64_t in, int64_t out, const DenseOptions& options)
 }
 
 Tensor Dense::with_weight(const Tensor& x, const Tensor& other) const {
+  const LayerScope scope(*this);
   if (other.shape() != weight.shape()) {
     refuse(description(),
            fmt::format("a weight of shape {}, found {}", weight.shape(), other.shape()));
@@ -52,6 +53,7 @@ Bilinear::Bilinear(int64_t in1, int64_t in2, int64_t out, const DenseOptions& op
 }
 
 Tensor Bilinear::operator()(const Tensor& a, const Tensor& b) const {
+  const LayerScope scope(*this);
   const int64_t out = weight.size(0), in1 = weight.size(1), in2 = weight.size(2);
   check_last_axis(*this, a, in1);
   check_last_axis(*this, b, in2);
@@ -79,6 +81,7 @@ Scale::Scale(const Shape& features, const ScaleOptions& options)
 }
 
 Tensor Scale::operator()(const Tensor& x) const {
+  const LayerScope scope(*this);
   if (core::broadcast_shapes(x.shape(), weight.shape()) != x.shape()) {
     refuse_last_axes(description(), x.shape(), weight.shape());
   }

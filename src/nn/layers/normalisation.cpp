@@ -190,6 +190,7 @@ BatchNorm::BatchNorm(int64_t channels, const BatchNormOptions& options)
 }
 
 Tensor BatchNorm::operator()(const Tensor& x) const {
+  const LayerScope scope(*this);
   check_channels(*this, x.shape(), 2);
   std::vector<int64_t> axes = axes_from(2, x.rank());
   axes.push_back(0);
@@ -207,6 +208,7 @@ InstanceNorm::InstanceNorm(int64_t channels, const InstanceNormOptions& options)
 }
 
 Tensor InstanceNorm::operator()(const Tensor& x) const {
+  const LayerScope scope(*this);
   check_channels(*this, x.shape(), 3);
   return tracked_norm(*this, x, axes_from(2, x.rank()), "Use a larger input, or GroupNorm");
 }
@@ -224,6 +226,7 @@ GroupNorm::GroupNorm(int64_t channels, int64_t groups, const NormOptions& option
 }
 
 Tensor GroupNorm::operator()(const Tensor& input) const {
+  const LayerScope scope(*this);
   check_channels(*this, input.shape(), 2);
   const Shape space = core::spatial_part(input.shape());
   const Shape by_group = {groups, channels / groups};
@@ -248,6 +251,7 @@ LayerNorm::LayerNorm(const Shape& features, const NormOptions& options)
 }
 
 Tensor LayerNorm::operator()(const Tensor& input) const {
+  const LayerScope scope(*this);
   const std::vector<int64_t> axes = feature_axes(*this, input.shape());
   const auto decomposition = [axes, eps = eps](const std::vector<Tensor>& in) {
     const Tensor x = widened(in[0]);
@@ -272,6 +276,7 @@ RMSNorm::RMSNorm(const Shape& features, const NormOptions& options)
 }
 
 Tensor RMSNorm::operator()(const Tensor& input) const {
+  const LayerScope scope(*this);
   const std::vector<int64_t> axes = feature_axes(*this, input.shape());
   const auto decomposition = [axes, eps = eps](const std::vector<Tensor>& in) {
     const Tensor x = widened(in[0]);

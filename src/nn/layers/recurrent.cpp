@@ -3,9 +3,11 @@
 
 #include "ferry/recurrent.hpp"
 
+#include "ferry/views.hpp"
 #include "ir/layout.hpp"
 #include "nn/layer_support.hpp"
 #include "nn/precision.hpp"
+#include "tensor/bad_indices.hpp"
 
 namespace ferry {
 namespace {
@@ -43,6 +45,7 @@ Gates::Gates(const char* name, int64_t gates, int64_t in, int64_t out,
 }
 
 Tensor Gates::project(const Tensor& x) const {
+  const LayerScope scope(*this);
   check_last_axis(*this, x, weight_ih.size(1));
   return affine_map(x, weight_ih, value_if_any(bias_ih));
 }
@@ -51,9 +54,12 @@ std::string Gates::description() const {
   return fmt::format("{}({}, {})", name_, weight_ih.size(1), weight_hh.size(1));
 }
 
-void Gates::add_as_first_layer(Fields& fields, const std::string& path) {
-  fields.add_named(path, "weight_ih_l0, weight_hh_l0, bias_ih_l0, bias_hh_l0", weight_ih, weight_hh,
-                   bias_ih, bias_hh);
+void Gates::add_as_first_layer(Fields& fields, const std::string& path, bool is_reverse) {
+  const char* names =
+      is_reverse
+          ? "weight_ih_l0_reverse, weight_hh_l0_reverse, bias_ih_l0_reverse, bias_hh_l0_reverse"
+          : "weight_ih_l0, weight_hh_l0, bias_ih_l0, bias_hh_l0";
+  fields.add_named(path, names, weight_ih, weight_hh, bias_ih, bias_hh);
 }
 
 Tensor Gates::zero_state() const { return filled(weight_hh, {weight_hh.size(1)}, 0); }
@@ -72,6 +78,19 @@ void check_sequence(const Tensor& x) {
   refuse("Recurrence", fmt::format("[batch..., time, features] with at least one step, found shape "
                                    "{}. For one step, call the cell",
                                    x.shape()));
+}
+
+Tensor steps_that_count(const Tensor& x, const Tensor& lengths) {
+  const Shape batch = core::subshape(x.shape(), 0, x.rank() - 2);
+  if (lengths.shape() != batch || is_floating(lengths.dtype())) {
+    refuse("Recurrence", fmt::format("lengths that are integers of shape {}, found {} {}", batch,
+                                     lengths.dtype(), lengths.shape()));
+  }
+  const Tensor wide = lengths.to(DType::i64);
+  complain_where(
+      (wide < 0) | (wide > x.size(-2)), wide,
+      {"Recurrence", "{0}: expected lengths from 0 to {2}, found {1}.", x.size(-2), true});
+  return unsqueeze(positions(x, x.size(-2)) < unsqueeze(wide.to(x.device()), -1), -1);
 }
 
 }  // namespace detail

@@ -1,9 +1,10 @@
-// RNN, GRU and LSTM are unrolled along the sequence that each run is given. Their gates and states
+// RNN, GRU and LSTM are scans along the sequence. Their gates and states
 // are f32 or wider, whatever their products are.
 
 #include <algorithm>
 #include <map>
 
+#include "ferry/scan.hpp"
 #include "onnx/lowering.hpp"
 
 namespace ferry::onnx {
@@ -54,6 +55,8 @@ std::vector<Activation> activations_of(Attributes& attributes,
 
 struct Carried {
   Tensor h, c;
+
+  auto ferry_members() { return std::tie(h, c); }
 };
 
 /// The weights of one direction. `bias` is what is added to the state's product.
@@ -138,22 +141,20 @@ class Recurrence {
       if (!call.has(i)) return filled(inputs, {inputs.size(1), size}, 0);
       return select(time_first(call[i]), 0, which).to(inputs.dtype());
     };
-    Carried state = {first(first_h), first(first_c)};
-    std::vector<Tensor> steps = unstack(inputs);
-    const bool goes_back = which == 1 || direction_ == "reverse";
-    for (int64_t i = 0; i < inputs.size(0); ++i) {
-      const int64_t time = goes_back ? inputs.size(0) - 1 - i : i;
-      Carried next = step(direction, steps[time], state);
-      steps[time] = next.h;
-      if (call.has(lengths)) {
-        const Tensor goes_on = unsqueeze(call[lengths] > time, 1);
-        steps[time] = where(goes_on, next.h, 0);
-        next = {where(goes_on, next.h, state.h), where(goes_on, next.c, state.c)};
-      }
-      state = next;
-    }
-    y = stack(steps);
-    return state;
+    Tensor counts;
+    if (call.has(lengths)) counts = call.positions(inputs.size(0), 3) < unsqueeze(call[lengths], 1);
+    const auto advance = [&](const std::pair<Tensor, Tensor>& input, const Carried& state) {
+      const auto& [x, goes_on] = input;
+      const Carried next = step(direction, x, state);
+      if (!goes_on.has_value()) return std::pair(next.h, next);
+      return std::pair(where(goes_on, next.h, 0),
+                       Carried{where(goes_on, next.h, state.h), where(goes_on, next.c, state.c)});
+    };
+    const auto all =
+        scan(advance, std::pair(inputs, counts), Carried{first(first_h), first(first_c)},
+             {.reverse = which == 1 || direction_ == "reverse"});
+    y = all.y;
+    return all.state;
   }
 
   Carried step(const Direction& direction, const Tensor& x, const Carried& state) const {

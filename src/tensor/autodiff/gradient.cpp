@@ -4,8 +4,10 @@
 
 #include "base/format.hpp"
 #include "ferry/elementwise.hpp"
+#include "ferry/nested.hpp"
 #include "tensor/autodiff/tape.hpp"
 #include "tensor/jit/trace.hpp"
+#include "tensor/layer_scope.hpp"
 #include "tensor/modes.hpp"
 
 namespace ferry {
@@ -46,6 +48,18 @@ Tensor Gradients::operator[](const Param& param) const {
   return gradient;
 }
 
+void detail::visit_gradients(Gradients& gradients, Visitor& visitor) {
+  const Internals::GradientTable* given = Internals::table(gradients);
+  Internals::GradientTable table = given != nullptr ? *given : Internals::GradientTable();
+  const size_t count = table.entries.size();
+  visitor.bytes(&count, sizeof count);
+  for (auto& [cell, entry] : table.entries) {
+    visitor.bytes(&cell->identity, sizeof cell->identity);
+    visit_nested(entry.gradient, visitor);
+  }
+  gradients = Internals::make_gradients(std::move(table));
+}
+
 Tensor stop_gradient(const Tensor& x) {
   if (Trace* trace = Trace::current()) trace->note_gradient_rule();
   return detached(x);
@@ -83,7 +97,10 @@ ValueAndGradients detail::with_gradient(const std::function<Tensor()>& f, const 
     tape.watch(*field.param);
     places.push_back(&entry->second.gradient);
   }
-  const Tensor value = f();
+  const Tensor value = [&] {
+    const LayerScope scope(fields);
+    return f();
+  }();
   const std::vector<Tensor> gradients = tape.gradients(scale.has_value() ? value * scale : value);
   for (size_t i = 0; i < places.size(); ++i) {
     const bool is_scaled = scale.has_value() && gradients[i].has_value();

@@ -9,6 +9,7 @@
 #include "ir/derivative.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/autodiff/recomputation.hpp"
+#include "tensor/interning.hpp"
 #include "tensor/ops/along_axis.hpp"
 
 namespace ferry {
@@ -41,12 +42,13 @@ Tensor to_chosen(const Tensor& gradient, const Tensor& x, const AxisList& axes, 
   const DType kept = count <= 256 ? DType::u8 : compared;
   const Tensor inputs[] = {iota(*Internals::data(x).device, row_major_layout(reduced)),
                            ferry::apply(Reduce{axes, finder, kept}, x), gradient};
-  ExprBuilder b;
-  const Term is_chosen = b.apply(ScalarOp::equal, b.cast(b.input(0, DType::i64), compared),
-                                 b.cast(b.input(1, kept), compared));
-  return apply_map(
-      b.apply(ScalarOp::select, is_chosen, b.input(2, x.dtype()), b.real(0, x.dtype())), inputs,
-      memory_order(layout_of(x)));
+  const auto build = [&](ExprBuilder& b) {
+    const Term is_chosen = b.apply(ScalarOp::equal, b.cast(b.input(0, DType::i64), compared),
+                                   b.cast(b.input(1, kept), compared));
+    return b.apply(ScalarOp::select, is_chosen, b.input(2, x.dtype()), b.real(0, x.dtype()));
+  };
+  const Map choice{interned_map(build, compared, kept, x.dtype()).expr, memory_order(layout_of(x))};
+  return ferry::apply(choice, std::span<const Tensor>(inputs));
 }
 
 /// a * b, laid out as the matrix that it is the gradient of, so that updates read both in step.
@@ -54,6 +56,31 @@ Tensor product(const Tensor& a, const Tensor& b, bool column_major) {
   const Autocast as_in_the_forward_pass(DType::f32);
   if (!column_major) return matmul(a, b);
   return swap_axes(matmul(swap_axes(b, -1, -2), swap_axes(a, -1, -2)), -1, -2);
+}
+
+/// The derivative of a Map by one input.
+struct Slope {
+  std::shared_ptr<const Expr> of;    ///< Held, so that its address stays its own.
+  std::shared_ptr<const Expr> expr;  ///< Null if it is zero.
+  /// Those of the Map that it reads. One past the last is the result's gradient.
+  std::vector<int> inputs = {};
+  bool is_identity = false;
+};
+
+/// It lasts until the next call. `dtype` is the input's, and `worked` that of the slope.
+const Slope& slope_of(const Map& map, size_t input, size_t inputs, DType worked, DType dtype) {
+  return memoised<Slope>(
+      MemoKey().add(map.expr.get(), input, inputs, worked, dtype), [&]() -> Slope {
+        const auto in = [&](DType type) {
+          return derivative(*map.expr, static_cast<int>(input), static_cast<int>(inputs), type);
+        };
+        std::optional<Expr> expr = in(dtype);
+        if (!expr) return {map.expr, nullptr};
+        const bool is_identity = expr->is_just(ScalarOp::input);
+        if (worked != dtype) expr = in(worked);
+        std::vector<int> used = drop_unused_inputs(*expr);
+        return {map.expr, std::make_shared<Expr>(std::move(*expr)), std::move(used), is_identity};
+      });
 }
 
 struct Rules {
@@ -92,29 +119,26 @@ struct Rules {
   }
 
   Pullback operator()(const Map& op) const {
-    const auto seed = static_cast<int>(inputs.size());
     const DType dtype = inputs[input].dtype();
-    std::optional<Expr> slope = derivative(*op.expr, static_cast<int>(input), seed, dtype);
-    if (!slope) return {};
-    if (slope->is_just(ScalarOp::input)) return (*this)(Broadcast{});
     // The terms of a broadcast input's gradient need not fit a half where their sum does.
     const auto spreads_it = [&](const Tensor& other) {
       return broadcast_shapes(shape, other.shape())->elements() > shape.elements();
     };
-    if (is_half(dtype) && std::ranges::any_of(inputs, spreads_it)) {
-      slope = derivative(*op.expr, static_cast<int>(input), seed, DType::f32);
-    }
+    const bool widens = is_half(dtype) && std::ranges::any_of(inputs, spreads_it);
+    const Slope& slope = slope_of(op, input, inputs.size(), widens ? DType::f32 : dtype, dtype);
+    if (!slope.expr) return {};
+    if (slope.is_identity) return (*this)(Broadcast{});
     std::vector<Tensor> saved;
-    for (const int used : drop_unused_inputs(*slope)) {
-      saved.push_back(used == seed ? Tensor() : kept(used));
-    }
-    const Map map{std::make_shared<Expr>(std::move(*slope))};
-    return [map, saved, dtype, shape = shape](const Tensor& g) {
+    saved.reserve(slope.inputs.size());
+    for (const int used : slope.inputs)
+      saved.push_back(used == inputs.size() ? Tensor() : kept(used));
+    return [expr = slope.expr, saved = std::move(saved), dtype, shape = shape](const Tensor& g) {
       std::vector<Tensor> arguments = saved;
       for (Tensor& argument : arguments) {
         if (!argument.has_value()) argument = g;
       }
-      return summed_to(ferry::apply(map, std::span<const Tensor>(arguments)), shape).to(dtype);
+      return summed_to(ferry::apply(Map{expr}, std::span<const Tensor>(arguments)), shape)
+          .to(dtype);
     };
   }
 
@@ -158,6 +182,23 @@ struct Rules {
     };
   }
 
+  Pullback operator()(const SliceUpdate& op) const {
+    const Shape& window = inputs[1].shape();
+    return [op, window, is_base = input == 0, start = kept(2)](const Tensor& g) {
+      if (is_base) {
+        const Tensor none = constant(*Internals::data(g).device, window, 0, g.dtype());
+        return ferry::apply(op, {copy_in_order(g, memory_order(layout_of(g))), none, start});
+      }
+      const int64_t count = window[op.axis];
+      const Tensor positions = iota(*Internals::data(g).device, row_major_layout({1, count, 1}));
+      return reshape(gather_lines(as_lines(g, op.axis, op.axis + 1), positions + start), window);
+    };
+  }
+
+  /// `scan` records those of its parts. See tensor/jit/scan.cpp.
+  Pullback operator()(const Scan& /*op*/) const { return {}; }
+  Pullback operator()(const Part& /*op*/) const { return {}; }
+
   Pullback operator()(const Collective& /*op*/) const { return {}; }
 
   /// Its definition records its own. See tensor/ops/composite.hpp.
@@ -196,6 +237,7 @@ struct Rules {
 }  // namespace
 
 Tensor summed_to(const Tensor& gradient, const Shape& shape) {
+  if (gradient.shape() == shape) return gradient;
   const Shape padded = joined(repeated(gradient.rank() - shape.rank(), 1), shape);
   AxisList axes;
   for (int axis = 0; axis < padded.rank(); ++axis) {

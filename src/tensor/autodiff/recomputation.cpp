@@ -38,6 +38,11 @@ void Recomputation::run(const std::function<void()>& block) {
   recomputation->release();
 }
 
+void Recomputation::hide_from(const std::function<void()>& work) {
+  const Scope none(nullptr);
+  work();
+}
+
 void Recomputation::log(const core::Primitive& primitive, std::span<const Tensor> inputs,
                         const Tensor& result) {
   // An exchange happens once, on all ranks together, and a trace keeps its constants in any case.
@@ -74,6 +79,7 @@ Tensor Recomputation::saved_in(Recomputation* block, const Tensor& x) {
     // A handle of its own, so that any other holder of the tensor keeps its value.
     auto twin = std::make_shared<detail::TensorData>(Internals::data(x));
     block->steps_[made->second].saved.push_back(twin);
+    if (Trace* trace = Trace::numbered(twin->trace)) trace->adopt(twin);
     return Internals::tensor_of(std::move(twin));
   }
   return x;
@@ -126,8 +132,9 @@ void Recomputation::restore() {
     for (const auto& held : step.saved) {
       const std::shared_ptr<detail::TensorData> twin = held.lock();
       if (!twin) continue;
-      twin->memory = Internals::data(results[number]).memory;
-      twin->node = Internals::data(results[number]).node;
+      const uint64_t identity = twin->identity;
+      *twin = Internals::data(results[number]);
+      twin->identity = identity;
     }
   }
   steps_ = {};

@@ -18,6 +18,9 @@ class Recomputation {
   /// Calls the block. Calls nest.
   static void run(const std::function<void()>& block);
 
+  /// Calls `work` as if the thread were in no block.
+  static void hide_from(const std::function<void()>& work);
+
   // Outside a block these do nothing, or give their argument back.
 
   static void log(const core::Primitive& primitive, std::span<const Tensor> inputs,

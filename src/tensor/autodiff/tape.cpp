@@ -5,6 +5,8 @@
 #include "base/format.hpp"
 #include "ferry/elementwise.hpp"
 #include "tensor/autodiff/recomputation.hpp"
+#include "tensor/layer_scope.hpp"
+#include "tensor/nan_search.hpp"
 
 namespace ferry {
 namespace {
@@ -35,6 +37,18 @@ class GradientSum {
   int expected_ = 0;
 };
 
+/// Has the pullback's operations belong to the present layer, if anyone will ask.
+Pullback labelled(Pullback rule) {
+  if (!LayerScope::is_wanted() && !is_looking_for_nan()) return rule;
+  const std::string layer = LayerScope::label();
+  return
+      [rule = std::move(rule),
+       label = layer.empty() ? "a gradient" : "the gradient of " + layer](const Tensor& gradient) {
+        const LayerScope scope(&label);
+        return rule(gradient);
+      };
+}
+
 }  // namespace
 
 Tensor detached(const Tensor& x) {
@@ -44,6 +58,8 @@ Tensor detached(const Tensor& x) {
 }
 
 Tape::Tape() : outer_(std::exchange(innermost, this)) {}
+
+Tape::Tape(Boundary) : Tape() { is_boundary_ = true; }
 
 Tape::~Tape() { deactivate(); }
 
@@ -57,8 +73,33 @@ Tape::Pause::~Pause() { innermost = hidden_; }
 
 bool Tape::any_is_active() { return innermost != nullptr; }
 
+bool Tape::are_nested() {
+  return innermost != nullptr && innermost->outer_ != nullptr && !innermost->is_boundary_;
+}
+
+bool Tape::any_follows(const Tensor& x) {
+  for (const Tape* tape = innermost; tape != nullptr; tape = tape->outer_) {
+    if (tape->entry_of_.find(identity_of(x)) >= 0) return true;
+  }
+  return false;
+}
+
+/// -1 if this tape does not follow it.
+int Tape::entry_for(const Tensor& input) {
+  const int entry = entry_of_.find(identity_of(input));
+  if (entry >= 0 || !is_boundary_) return entry;
+  for (const Tape* tape = outer_; tape != nullptr; tape = tape->outer_) {
+    if (tape->entry_of_.find(identity_of(input)) < 0) continue;
+    adopted_.push_back(input);
+    watched_.push_back(entries_.size());
+    add_entry(input, {});
+    return static_cast<int>(watched_.back());
+  }
+  return -1;
+}
+
 void Tape::add_entry(const Tensor& tensor, std::vector<Edge> edges) {
-  entry_of_[identity_of(tensor)] = entries_.size();
+  entry_of_.assign(identity_of(tensor), static_cast<int>(entries_.size()));
   entries_.push_back(std::move(edges));
 }
 
@@ -75,26 +116,27 @@ Tensor Tape::watch(const Tensor& x) {
 }
 
 void Tape::watch(const TensorCell& cell) {
-  const Tensor watched = watch(cell.value());
-  cell_values_[Internals::data(cell).get()] = watched;
+  cell_values_.push_back(watch(cell.value()));
+  cell_places_.assign(Internals::data(cell)->identity, static_cast<int>(cell_values_.size()) - 1);
 }
 
 const Tensor* Tape::watched_value(const detail::CellData& cell) {
   for (const Tape* tape = innermost; tape != nullptr; tape = tape->outer_) {
-    const auto found = tape->cell_values_.find(&cell);
-    if (found != tape->cell_values_.end()) return &found->second;
+    const int place = tape->cell_places_.find(cell.identity);
+    if (place >= 0) return &tape->cell_values_[place];
   }
   return nullptr;
 }
 
 void Tape::forget(const detail::CellData& cell) {
-  for (Tape* tape = innermost; tape != nullptr; tape = tape->outer_)
-    tape->cell_values_.erase(&cell);
+  for (Tape* tape = innermost; tape != nullptr; tape = tape->outer_) {
+    if (tape->cell_places_.find(cell.identity) >= 0) tape->cell_places_.assign(cell.identity, -1);
+  }
 }
 
 void Tape::add_layer(const ModeSwitch& mode, const Tensor& source) {
   for (Tape* tape = innermost; tape != nullptr; tape = tape->outer_) {
-    if (tape->entry_of_.contains(identity_of(source))) tape->add_layer(mode);
+    if (tape->entry_of_.find(identity_of(source)) >= 0) tape->add_layer(mode);
   }
 }
 
@@ -111,13 +153,16 @@ void Tape::record(std::span<const Tensor> inputs, const Tensor& result,
   for (Tape* tape = innermost; tape != nullptr; tape = tape->outer_) {
     std::vector<Edge> edges;
     for (size_t input = 0; input < inputs.size(); ++input) {
-      const auto entry = tape->entry_of_.find(identity_of(inputs[input]));
-      if (entry == tape->entry_of_.end()) continue;
+      const int entry = tape->entry_for(inputs[input]);
+      if (entry < 0) continue;
       if (Pullback rule = pullback(input)) {
-        edges.push_back({entry->second, Recomputation::restoring(std::move(rule))});
+        edges.reserve(inputs.size() - input + edges.size());
+        edges.push_back(
+            {static_cast<size_t>(entry), Recomputation::restoring(labelled(std::move(rule)))});
       }
     }
     if (!edges.empty()) tape->add_entry(result, std::move(edges));
+    if (tape->is_boundary_) break;
   }
 }
 
@@ -136,8 +181,7 @@ std::vector<Tensor> Tape::backward(const Tensor& value, const Tensor& seed, bool
   for (const std::vector<Edge>& edges : entries_) {
     for (const Edge& edge : edges) totals[edge.input].expect_part();
   }
-  const auto root = entry_of_.find(identity_of(value));
-  if (root != entry_of_.end()) totals[root->second].add(seed);
+  if (const int root = entry_of_.find(identity_of(value)); root >= 0) totals[root].add(seed);
   for (size_t entry = entries_.size(); entry-- > 0;) {
     // Taking them frees the saved tensors as the pass goes.
     const std::vector<Edge> edges = keeps_record ? entries_[entry] : std::move(entries_[entry]);

@@ -2,10 +2,10 @@
 
 #include <functional>
 #include <span>
-#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
+#include "base/flat_map.hpp"
 #include "tensor/data.hpp"
 
 namespace ferry {
@@ -22,6 +22,10 @@ class Tape {
  public:
   /// It is active on this thread until `gradients` is called or it is destroyed.
   Tape();
+  /// For a loop's body, which is traced once and so must not be recorded on the tapes around it.
+  /// This one keeps it from them, and watches each tensor of theirs that the body uses.
+  struct Boundary {};
+  explicit Tape(Boundary);
   ~Tape();
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
@@ -52,7 +56,13 @@ class Tape {
   /// Ends the recording.
   void deactivate();
 
+  /// Those that a boundary has taken over, which come after the others that it watches.
+  const std::vector<Tensor>& adopted() const { return adopted_; }
+
   static bool any_is_active();
+  /// Would an operation be recorded on more than one tape?
+  static bool are_nested();
+  static bool any_follows(const Tensor& x);
   /// `pullback` is asked only about inputs that some tape follows.
   static void record(std::span<const Tensor> inputs, const Tensor& result,
                      const std::function<Pullback(size_t input)>& pullback);
@@ -80,14 +90,17 @@ class Tape {
   };
 
   void add_entry(const Tensor& tensor, std::vector<Edge> edges);
+  int entry_for(const Tensor& input);
   std::vector<Tensor> backward(const Tensor& value, const Tensor& seed, bool keeps_record);
 
   Tape* outer_;
   /// An entry for each followed tensor, in the order in which they were made.
   std::vector<std::vector<Edge>> entries_;
-  std::unordered_map<uint64_t, size_t> entry_of_;
+  core::FlatMap entry_of_;
   std::vector<size_t> watched_;
-  std::unordered_map<const detail::CellData*, Tensor> cell_values_;
+  core::FlatMap cell_places_;  ///< In `cell_values_`, by the cell's identity; -1 once it is set.
+  std::vector<Tensor> cell_values_, adopted_;
+  bool is_boundary_ = false;
   std::unordered_set<const detail::ModeData*> layers_;
 };
 

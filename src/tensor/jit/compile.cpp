@@ -3,25 +3,27 @@
 #include <algorithm>
 
 #include "base/bounded_cache.hpp"
-#include "compile/plan.hpp"
+#include "compile/profile.hpp"
 #include "ferry/autocast.hpp"
-#include "platform/forks.hpp"
-#include "platform/mapping.hpp"
+#include "ir/printing.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/autodiff/tape.hpp"
-#include "tensor/jit/trace.hpp"
-#include "tensor/jit/varying.hpp"
+#include "tensor/bad_indices.hpp"
+#include "tensor/jit/deferred.hpp"
+#include "tensor/jit/traced_call.hpp"
+#include "tensor/layer_scope.hpp"
 #include "tensor/modes.hpp"
+#include "tensor/nan_search.hpp"
+#include "tensor/ops/random.hpp"
 
 namespace ferry {
 namespace {
 
-using detail::CellData;
-using detail::Tensors;
-using Body = std::function<Tensors(const Tensors&)>;
+using core::PlanCache;
+using detail::Invocation;
+using Tensors = std::vector<Tensor>;
 
-// Each plan holds an arena, so only a few are kept.
-constexpr size_t signatures_kept = 8;
+constexpr size_t signatures_kept = 64;
 
 /// What a dense tensor looks like once it is copied to the start of a buffer.
 core::Operand from_start(core::Operand operand) {
@@ -29,198 +31,214 @@ core::Operand from_start(core::Operand operand) {
   return operand;
 }
 
-/// One trace of a function, and the tensors that its plan is bound to.
-class Traced {
+template <class Visit>
+class TensorVisitor final : public detail::Visitor {
  public:
-  Traced(const Body& f, const Tensors& inputs, const core::Demands& demands) {
-    Trace trace;
-    Tensors placeholders = inputs;
-    for (Tensor& input : placeholders) {
-      if (input.elements() == 0) continue;
-      const detail::TensorData& data = Internals::data(input);
-      slots_.push_back(data.device->pool().allocate(from_start(data.operand).buffer_bytes()));
-      input = trace.add_input(*data.device, from_start(data.operand));
-    }
-    for (const Tensor& result : f(placeholders)) add_result(trace, result);
-    for (const Trace::CellUse& use : trace.cells()) {
-      if (!use.is_set) continue;
-      trace.graph().add_output(
-          {trace.node_of(use.value), use.cell->operand.layout, use.source_node});
-    }
-    add_sources(trace);
-    modes_ = trace.modes();
-    device_ = trace.device();
-    if (device_ != nullptr) plan_ = std::make_unique<core::Plan>(*device_, trace.graph(), demands);
-  }
+  explicit TensorVisitor(Visit visit, core::Key* key = nullptr) : visit_(visit), key_(key) {}
 
-  /// Would tracing the function again give the same graph, over the same cells?
-  bool is_current() const {
-    const auto cell_is_current = [](const BoundCell& bound) {
-      const std::shared_ptr<CellData> cell = bound.cell.lock();
-      return cell && cell->generation == bound.generation;
-    };
-    const auto mode_is_current = [](const Trace::ModeUse& use) {
-      return use.data->mode == use.mode;
-    };
-    return std::all_of(cells_.begin(), cells_.end(), cell_is_current) &&
-           std::all_of(modes_.begin(), modes_.end(), mode_is_current);
-  }
-
-  Tensors run(const Tensors& inputs) {
-    // Cells that only the function itself held have to last for the call that traced it.
-    const std::vector<Trace::CellUse> first_call = std::move(traced_cells_);
-    size_t slot = 0;
-    for (const Tensor& input : inputs) {
-      if (input.elements() == 0) continue;
-      device_->copy({slots_[slot++].get()}, Internals::data(input).first_element(),
-                    input.elements() * size_of(input.dtype()));
-    }
-    if (plan_) run_plan();
-    Tensors results;
-    for (const Result& result : results_) {
-      results.push_back(result.fixed.has_value() ? result.fixed : copy_out(result));
-    }
-    return results;
+  void tensor(Tensor& x) override { visit_(x); }
+  void bytes(const void* start, size_t count) override {
+    for (size_t i = 0; key_ != nullptr && i < count; ++i)
+      key_->add(static_cast<const char*>(start)[i]);
   }
 
  private:
-  struct BoundCell {
-    std::weak_ptr<CellData> cell;
-    uint64_t generation;
-    size_t source;
-    bool is_set;
-  };
-  struct Result {
-    Tensor fixed;  ///< Set if it depends on no input or cell.
-    core::Operand operand = {};
-    size_t output = 0;
-  };
-
-  void add_result(Trace& trace, const Tensor& result) {
-    if (!Internals::data(result).is_traced()) {
-      results_.push_back({result});
-      return;
-    }
-    const core::Layout layout =
-        core::dense_layout(result.shape(), core::memory_order(layout_of(result)));
-    results_.push_back({{}, {result.dtype(), layout}, trace.graph().outputs().size()});
-    trace.graph().add_output({trace.node_of(result), layout});
-  }
-
-  void add_sources(const Trace& trace) {
-    traced_cells_ = trace.cells();
-    auto use = traced_cells_.begin();
-    auto slot = slots_.begin();
-    for (const Trace::Source& source : trace.sources()) {
-      core::Buffer buffer;
-      if (source.cell) {
-        cells_.push_back({source.cell, source.cell->generation, sources_.size(), (use++)->is_set});
-      } else if (source.constant.has_value()) {
-        constants_.push_back(source.constant);
-        buffer = Internals::data(source.constant).buffer();
-      } else {
-        buffer = {(slot++)->get()};
-      }
-      sources_.push_back(buffer);
-    }
-    // Every plan locks cells in one order, so two that share some cannot deadlock.
-    std::sort(cells_.begin(), cells_.end(),
-              [](const BoundCell& a, const BoundCell& b) { return a.cell.owner_before(b.cell); });
-  }
-
-  void run_plan() {
-    std::vector<std::shared_ptr<CellData>> alive;
-    std::vector<std::unique_lock<std::mutex>> locks;
-    Tensors being_read;
-    uint64_t invariant_changes = 0;
-    for (const BoundCell& bound : cells_) {
-      CellData& cell = *alive.emplace_back(bound.cell);
-      std::unique_lock lock(cell.mutex);
-      if (bound.is_set && !Internals::is_sole_owner(cell.value)) {
-        cell.value = copy_in_order(cell.value, core::memory_order(cell.operand.layout));
-      }
-      sources_[bound.source] = Internals::data(cell.value).buffer();
-      if (bound.is_set) {
-        ++cell.changes;
-        locks.push_back(std::move(lock));
-      } else {
-        invariant_changes += cell.changes;
-        being_read.push_back(cell.value);
-      }
-    }
-    ++varying_operations;
-    // Before too, so that no cell is overwritten with what a changed file gives.
-    check_mapped_sources();
-    plan_->run(sources_, invariant_changes);
-    check_mapped_sources();
-  }
-
-  void check_mapped_sources() const {
-    if (!device_->is_host()) return;
-    for (const core::Buffer& source : sources_) {
-      core::guard_mapping_at(source.handle);
-      core::check_mapping_at(source.handle);
-    }
-  }
-
-  Tensor copy_out(const Result& result) const {
-    const int64_t bytes = result.operand.buffer_bytes();
-    core::Memory memory = device_->pool().allocate(bytes);
-    device_->copy({memory.get()}, plan_->output(result.output), bytes);
-    return Internals::make_tensor({result.operand, device_, std::move(memory)});
-  }
-
-  core::Backend* device_ = nullptr;
-  std::unique_ptr<core::Plan> plan_;
-  std::vector<core::Buffer> sources_;
-  std::vector<core::Memory> slots_;
-  Tensors constants_;
-  std::vector<BoundCell> cells_;
-  std::vector<Trace::CellUse> traced_cells_;
-  std::vector<Trace::ModeUse> modes_;
-  std::vector<Result> results_;
+  Visit visit_;
+  core::Key* key_;
 };
+
+/// Dense, and on the host aligned too, since kernels read it where it is.
+Tensor as_argument(const Tensor& x) {
+  require_value(x, "pass a tensor to a compiled function");
+  const Tensor dense = densely(evaluated(x));
+  const detail::TensorData& data = Internals::data(dense);
+  const bool is_aligned = data.first_element().offset % core::buffer_alignment == 0;
+  return is_aligned || !data.device->is_host()
+             ? dense
+             : copy_in_order(dense, core::memory_order(data.operand.layout));
+}
+
+/// The arguments of a call, and all that tells which graph it is likely to make.
+struct Signature {
+  Signature(Invocation& invocation, bool has_numbers) {
+    key.add(demands, Autocast::current(), ForcedTestMode::is_in_force());
+    TensorVisitor visitor(
+        [&](Tensor& x) {
+          if (x.elements() > 0) tensors.push_back(x = as_argument(x));
+          const detail::TensorData& data = Internals::data(x);
+          key.add(static_cast<void*>(data.device), from_start(data.operand));
+        },
+        has_numbers ? &key : nullptr);
+    invocation.visit_arguments(visitor);
+  }
+
+  core::Demands demands = current_demands();
+  core::Key key;
+  Tensors tensors;  ///< Without the empty ones.
+};
+
+void call_on_placeholders(Invocation& invocation, Trace& trace, bool names_layers) {
+  TensorVisitor visitor([&](Tensor& x) {
+    const detail::TensorData& data = Internals::data(x);
+    if (x.elements() > 0) x = trace.add_input(*data.device, from_start(data.operand), x);
+  });
+  invocation.visit_arguments(visitor);
+  if (!names_layers) return invocation.call();
+  const LayerScope::Wanted wanted;
+  const detail::Fields model = invocation.fields();
+  const LayerScope scope(model);
+  invocation.call();
+}
+
+/// How a pure function's call is made without the function.
+struct Replay {
+  std::vector<core::Replacement> replacements;
+  std::vector<Trace::Source> sources;  ///< Without the arguments' tensors.
+  std::vector<Trace::ModeUse> modes;
+  int bad_index_source = -1;  ///< It is another cell on each thread.
+  /// With a stand-in for each tensor.
+  std::shared_ptr<const void> result;
+  /// For each of those: its place among the outputs and then the arguments, or else its value.
+  std::vector<std::pair<int, Tensor>> tensors;
+};
+
+/// What was traced for a signature.
+struct Recording {
+  std::weak_ptr<const PlanCache::Variant> variant;
+  std::vector<Trace::Block> blocks;
+  std::optional<Replay> replay = {};
+};
+
+/// Nothing that it keeps holds this call's arguments or results.
+Replay replay_of(Invocation& invocation, Trace& trace, const PlanCache::Call& call,
+                 const Tensors& places) {
+  Replay replay{call.replacements, trace.sources(), trace.modes()};
+  for (Trace::Source& source : replay.sources) {
+    if (source.kind == core::SourceKind::argument) source.tensor = {};
+    if (source.cell && is_bad_index_cell(*source.cell))
+      replay.bad_index_source = static_cast<int>(&source - replay.sources.data());
+  }
+  const std::shared_ptr<const void> whole = invocation.copy_of_result();
+  const Tensor stand_in = zeros({0});
+  TensorVisitor visitor([&](Tensor& x) {
+    const detail::TensorData& data = Internals::data(x);
+    const auto found = std::ranges::find_if(places, [&](const Tensor& place) {
+      return data.memory && Internals::data(place).version == data.version &&
+             Internals::data(place).operand == data.operand;
+    });
+    const bool is_fixed = found == places.end();
+    replay.tensors.emplace_back(is_fixed ? -1 : found - places.begin(), is_fixed ? x : Tensor());
+    x = stand_in;
+  });
+  invocation.visit_result(visitor);
+  replay.result = invocation.copy_of_result();
+  invocation.set_result(whole.get());
+  return replay;
+}
+
+/// Notes that the word may now hold a bad index, and on the host, where the call has ended, throws
+/// it.
+void after_run(core::Backend& device, std::span<const Trace::Source> sources) {
+  const auto sets_word = [](const Trace::Source& source) {
+    return source.is_set && is_bad_index_cell(*source.cell);
+  };
+  if (std::ranges::any_of(sources, sets_word)) expect_bad_index(device);
+  if (device.is_host()) throw_bad_index(device);
+}
 
 }  // namespace
 
 struct detail::Plans::Cache {
-  std::mutex mutex;
-  core::BoundedCache<std::shared_ptr<Traced>> by_signature{signatures_kept};
+  PlanCache plans;
+  core::BoundedCache<std::shared_ptr<const Recording>> recordings{signatures_kept};
+
+  void replay(Invocation& invocation, const Signature& signature, const Replay& replay,
+              const std::shared_ptr<const PlanCache::Variant>& variant) {
+    core::Backend& device = variant->device;
+    std::vector<Trace::Source> sources = replay.sources;
+    for (size_t i = 0; i < signature.tensors.size(); ++i) {
+      sources[i].tensor = signature.tensors[i];
+      sources[i].offset = Internals::data(sources[i].tensor).first_element().offset;
+    }
+    if (replay.bad_index_source >= 0)
+      sources[replay.bad_index_source].cell = Internals::data(bad_index_cell(device));
+    for (Trace::Source& source : sources) {
+      if (source.draws > 0) source.position = take_random_numbers(device, source.draws);
+    }
+    Tensors places = run_traced(plans, {variant, replay.replacements}, sources);
+    places.insert(places.end(), signature.tensors.begin(), signature.tensors.end());
+    auto next = replay.tensors.begin();
+    TensorVisitor visitor([&](Tensor& x) {
+      const auto& [place, fixed] = *next++;
+      x = place >= 0 ? places[place] : fixed;
+    });
+    invocation.set_result(replay.result.get());
+    invocation.visit_result(visitor);
+    after_run(device, sources);
+  }
+
+  void trace(Invocation& invocation, const Signature& signature, bool is_pure,
+             const Recording* earlier, std::shared_ptr<const PlanCache::Variant> variant) {
+    const bool names_layers = core::Profile::current() != nullptr;
+    if (names_layers) variant = nullptr;
+    Trace trace({.expected = variant ? &variant->graph : nullptr,
+                 .expected_device = variant ? &variant->device : nullptr,
+                 .blocks = variant ? std::span(earlier->blocks) : std::span<const Trace::Block>(),
+                 .is_dry = false,
+                 .names_layers = names_layers});
+    call_on_placeholders(invocation, trace, names_layers);
+    std::optional<core::Graph> graph = trace.finish();
+    if (trace.device() == nullptr) return;
+    core::Backend& device = *trace.device();
+    const bool is_as_before = !graph;
+    const PlanCache::Call call = is_as_before
+                                     ? PlanCache::Call{variant, trace.recorder().replacements()}
+                                     : plans.call_of(device, signature.demands, std::move(*graph));
+    Tensors places = run_traced(plans, call, trace.sources(), trace.layers());
+    trace.fill(places);
+
+    if (!is_as_before || is_pure || trace.has_new_blocks()) {
+      Recording recording{call.variant, trace.blocks()};
+      for (Trace::Block& block : recording.blocks) {
+        block.replacements = call.replacements;
+        std::erase_if(block.replacements, [&](const core::Replacement& replacement) {
+          return replacement.node < block.first || replacement.node >= block.end;
+        });
+      }
+      places.insert(places.end(), signature.tensors.begin(), signature.tensors.end());
+      if (is_pure) recording.replay = replay_of(invocation, trace, call, places);
+      recordings.insert(signature.key.bytes(), std::make_shared<Recording>(std::move(recording)));
+    }
+    after_run(device, trace.sources());
+  }
 };
 
 detail::Plans::Plans() : cache_(std::make_shared<Cache>()) {}
 
-Tensors detail::Plans::call(const Tensors& inputs, const Body& f) const {
+void detail::Plans::call(Invocation& invocation, bool is_pure) const {
   // Inside a gradient or another trace, the operations have to be seen one by one.
-  if (Tape::any_is_active() || Trace::current() != nullptr) return f(inputs);
+  if (Tape::any_is_active() || Trace::current() != nullptr || is_looking_for_nan())
+    return invocation.call();
 
-  core::Demands demands = current_demands();
-  demands.recurs = true;
-  core::Key signature;
-  signature.add(demands, Autocast::current(), ForcedTestMode::is_in_force());
-  Tensors dense_inputs;
-  for (const Tensor& input : inputs) {
-    require_value(input, "pass a tensor to a compiled function");
-    const TensorData& data = Internals::data(dense_inputs.emplace_back(densely(input)));
-    signature.add(static_cast<void*>(data.device), from_start(data.operand));
+  const Signature signature(invocation, is_pure);
+  const std::shared_ptr<const Recording> earlier = cache_->recordings.find(signature.key.bytes());
+  const std::shared_ptr<const PlanCache::Variant> variant =
+      earlier ? earlier->variant.lock() : nullptr;
+  const auto is_current = [](const Trace::ModeUse& use) { return use.data->mode == use.mode; };
+  if (variant && earlier->replay && std::ranges::all_of(earlier->replay->modes, is_current) &&
+      core::Profile::current() == nullptr) {
+    return cache_->replay(invocation, signature, *earlier->replay, variant);
   }
+  cache_->trace(invocation, signature, is_pure, earlier.get(), variant);
+}
 
-  const core::Lock lock(cache_->mutex);
-  std::shared_ptr<Traced> traced = cache_->by_signature.find(signature.bytes());
-  if (!traced || !traced->is_current()) {
-    // The stale plan gives its arena back before the new one takes its own.
-    traced = nullptr;
-    cache_->by_signature.insert(signature.bytes(), nullptr);
-    try {
-      traced = std::make_shared<Traced>(f, dense_inputs, demands);
-    } catch (const OutOfMemoryError&) {
-      // The plans for other signatures may hold the memory that this one needs.
-      cache_->by_signature.clear();
-      traced = std::make_shared<Traced>(f, dense_inputs, demands);
-    }
-    cache_->by_signature.insert(signature.bytes(), traced);
-  }
-  return traced->run(dense_inputs);
+std::string detail::Plans::graph(Invocation& invocation) {
+  const Tape::Pause unrecorded;
+  const Signature signature(invocation, false);
+  Trace trace({.names_layers = true});
+  call_on_placeholders(invocation, trace, true);
+  const core::Graph graph = trace.finish().value();
+  return core::listing(graph, trace.layers());
 }
 
 }  // namespace ferry

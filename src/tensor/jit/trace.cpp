@@ -1,29 +1,80 @@
 #include "tensor/jit/trace.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/format.hpp"
-#include "platform/forks.hpp"
+#include "base/per_thread.hpp"
+#include "tensor/autodiff/tape.hpp"
+#include "tensor/bad_indices.hpp"
+#include "tensor/jit/deferred.hpp"
+#include "tensor/jit/varying.hpp"
+#include "tensor/layer_scope.hpp"
+#include "tensor/ops/random.hpp"
 
 namespace ferry {
 namespace {
 
-thread_local Trace* innermost = nullptr;
-std::atomic<uint64_t> traces_started = 0;
+using core::SourceKind;
+using detail::TensorData;
 
 [[noreturn]] void throw_escaped() {
   throw Error(
-      "This tensor is a placeholder from inside compile() or a Pointwise, and has no value "
-      "elsewhere. Return it from the function, or keep it in a State.");
+      "This tensor is a placeholder, from a Pointwise, a scan's step, or a compiled function that "
+      "threw or has not returned yet, and it has no value here. Return it from that function.");
+}
+
+/// How far into a tensor's buffer a graph may start to look, so that its slices, wherever they lie,
+/// are one operand or a few.
+int64_t skippable_elements(const core::Operand& operand) {
+  const core::Layout& layout = operand.layout;
+  if (operand.is_iota) return 0;
+  if (core::distinct_elements(layout) == 1) return layout.offset;
+  int64_t lowest = layout.offset;
+  for (int axis = 0; axis < layout.rank(); ++axis)
+    lowest += (layout.shape[axis] - 1) * std::min<int64_t>(layout.strides[axis], 0);
+  return lowest - lowest % (core::buffer_alignment / size_of(operand.dtype));
 }
 
 }  // namespace
 
-Trace::Trace() : outer_(std::exchange(innermost, this)), number_(++traces_started) {}
+Trace::Trace(const Options& options)
+    : outer_(innermost),
+      options_(options),
+      number_(new_identity()),
+      root_(options.is_body && outer_ != nullptr ? outer_->root_ : *this),
+      recorder_(options.expected),
+      handles_(std::move(core::per_thread<SpareHandles>().handles)) {
+  if (options.expected != nullptr) {
+    sources_.reserve(options.expected->sources().size());
+    cells_.reserve(options.expected->sources().size());
+  }
+  innermost = this;
+}
 
-Trace::~Trace() { innermost = outer_; }
+void Trace::deactivate() {
+  if (innermost == this) innermost = outer_;
+}
 
-Trace* Trace::current() { return innermost; }
+Trace::~Trace() {
+  deactivate();
+  cells_.clear();
+  std::erase_if(handles_, [](const auto& handle) { return handle.use_count() > 1; });
+  core::per_thread<SpareHandles>().handles = std::move(handles_);
+}
+
+Trace* Trace::numbered(uint64_t number) {
+  Trace* trace = innermost;
+  while (trace != nullptr && trace->number_ != number) trace = trace->outer_;
+  return trace;
+}
+
+Trace* Trace::reader_of(const detail::CellData& cell) {
+  Trace* trace = innermost;
+  while (trace != nullptr && trace->options_.is_body && trace->cell_places_.find(cell.identity) < 0)
+    trace = trace->outer_;
+  return trace;
+}
 
 void Trace::keep_to(core::Backend& device) {
   if (device_ != nullptr && device_ != &device) {
@@ -33,70 +84,250 @@ void Trace::keep_to(core::Backend& device) {
         device_->name(), device.name()));
   }
   device_ = &device;
+  if (device_ != options_.expected_device) recorder_.diverge();
 }
 
-Tensor Trace::placeholder(core::Backend& device, const core::Operand& operand, int node) {
-  keep_to(device);
-  return Internals::make_tensor({operand, &device, nullptr, number_, node});
+Tensor Trace::placeholder(int node, const core::Operand& operand) {
+  // Most placeholders are soon dropped, so the next one or two in the ring are usually free.
+  bool is_free = false;
+  for (int tries = 0; tries < 3 && !is_free && !handles_.empty(); ++tries) {
+    if (++next_handle_ >= handles_.size()) next_handle_ = 0;
+    is_free = handles_[next_handle_].use_count() == 1;
+  }
+  const std::shared_ptr<TensorData>& handle =
+      is_free ? handles_[next_handle_] : handles_.emplace_back(std::make_shared<TensorData>());
+  handle->operand = operand;
+  handle->device = device_;
+  handle->trace = number_;
+  handle->node = node;
+  handle->identity = new_identity();
+  return Internals::tensor_of(handle);
 }
 
 int Trace::add_source(const core::Operand& operand, Source source) {
-  const bool is_argument = !source.cell && !source.constant.has_value();
   sources_.push_back(std::move(source));
-  return graph_.add_source(operand, is_argument);
+  return recorder_.add_source(operand, sources_.back().kind);
 }
 
-Tensor Trace::add_input(core::Backend& device, const core::Operand& operand) {
-  return placeholder(device, operand, add_source(operand, {}));
+Tensor Trace::add_input(core::Backend& device, const core::Operand& operand, const Tensor& tensor) {
+  keep_to(device);
+  Source source{SourceKind::argument, tensor};
+  if (tensor.has_value()) source.offset = layout_of(tensor).offset * size_of(operand.dtype);
+  return placeholder(add_source(operand, std::move(source)), operand);
+}
+
+Tensor Trace::draw(core::Backend& device, int64_t count) {
+  keep_to(device);
+  if (options_.is_body) {
+    if (!first_draw_.has_value()) first_draw_ = add_input(device, {DType::i64});
+    return position_after(first_draw_, std::exchange(draws_, draws_ + count));
+  }
+  const int64_t position = options_.is_dry ? 0 : take_random_numbers(device, count);
+  return placeholder(
+      add_source({DType::i64}, {.kind = SourceKind::number, .position = position, .draws = count}));
+}
+
+Tensor Trace::defer(core::Backend& device, const core::Primitive& primitive,
+                    std::span<const Tensor> inputs, const core::Operand& result) {
+  auto deferred = std::make_shared<Deferred>(root_.number_, device, primitive, inputs, result);
+  root_.deferred_.push_back(deferred);
+  return Internals::make_tensor(
+      {.operand = result, .device = &device, .deferred = std::move(deferred)});
+}
+
+bool Trace::can_absorb(const Tensor& x) const {
+  const std::shared_ptr<Deferred>& deferred = Internals::data(x).deferred;
+  return deferred && deferred->trace() == root_.number_;
+}
+
+int Trace::add_captured(const Tensor& tensor) {
+  const TensorData& data = Internals::data(tensor);
+  keep_to(*data.device);
+  if (can_absorb(tensor)) {
+    if (const auto inputs = data.deferred->inputs())
+      return add_node(data.deferred->primitive(), *inputs);
+  }
+  if (data.is_traced()) {
+    const Trace* owner = numbered(data.trace);
+    if (!options_.is_body || owner == nullptr || &owner->root_ != &root_) throw_escaped();
+  }
+  core::Operand operand = data.operand;
+  const int64_t skipped = options_.is_body ? 0 : skippable_elements(operand);
+  operand.layout.offset -= skipped;
+  return add_source(operand,
+                    {SourceKind::captured, evaluated(tensor), skipped * size_of(operand.dtype)});
 }
 
 int Trace::node_of(const Tensor& tensor) {
-  const detail::TensorData& data = Internals::data(tensor);
-  if (data.is_traced()) {
-    if (data.trace != number_) throw_escaped();
-    return data.node;
-  }
-  keep_to(*data.device);
-  const auto [place, is_new] = constant_nodes_.emplace(data.identity, 0);
-  if (is_new) place->second = add_source(data.operand, {.constant = tensor});
-  return place->second;
+  const TensorData& data = Internals::data(tensor);
+  if (data.trace == number_) return data.node;
+  int node = captured_nodes_.find(data.identity);
+  if (node < 0) captured_nodes_.assign(data.identity, node = add_captured(tensor));
+  return node;
 }
 
-Tensor Trace::add(core::Backend& device, const core::Primitive& primitive,
-                  std::span<const Tensor> inputs, const core::Operand& result) {
-  if (innermost == nullptr) throw_escaped();
-  std::vector<int> nodes;
-  for (const Tensor& input : inputs) nodes.push_back(innermost->node_of(input));
-  const int node = innermost->graph_.add(primitive, std::move(nodes), result);
-  return innermost->placeholder(device, result, node);
+int Trace::add_node(const core::Primitive& primitive, std::span<const Tensor> inputs) {
+  constexpr size_t few = 6;
+  int some[few];
+  std::vector<int> many(inputs.size() > few ? inputs.size() : 0);
+  int* const nodes = many.empty() ? some : many.data();
+  for (size_t i = 0; i < inputs.size(); ++i) nodes[i] = node_of(inputs[i]);
+  const int node = recorder_.add(primitive, {nodes, inputs.size()});
+  if (options_.names_layers && node >= 0) {
+    layers_.resize(node);
+    layers_.push_back(LayerScope::label());
+  }
+  return node;
+}
+
+Tensor Trace::add(const core::Primitive& primitive, std::span<const Tensor> inputs) {
+  Trace* const trace = innermost;
+  if (trace == nullptr) throw_escaped();
+  const int node = trace->add_node(primitive, inputs);
+  return node >= 0 ? trace->placeholder(node) : Tensor();
 }
 
 Tensor Trace::afresh(const Tensor& x) {
-  const detail::TensorData& data = Internals::data(x);
-  if (!data.is_traced() || innermost == nullptr) return x;
-  return innermost->placeholder(*data.device, data.operand,
-                                innermost->graph_.add_alias(innermost->node_of(x)));
+  if (!Internals::data(x).is_traced() || innermost == nullptr) return x;
+  return innermost->placeholder(innermost->recorder_.add_alias(innermost->node_of(x)));
 }
 
-Trace::CellUse& Trace::use(const TensorCell& cell) {
-  const std::shared_ptr<detail::CellData>& data = Internals::data(cell);
-  {
-    const core::Lock lock(data->mutex);
-    data->traced_handles.insert(&cell);
-  }
-  keep_to(*data->device);
-  const auto [place, is_new] = cell_places_.emplace(data.get(), cells_.size());
-  if (is_new) {
-    const int node = add_source(data->operand, {.cell = data});
-    cells_.push_back({data, node, placeholder(*data->device, data->operand, node)});
-  }
-  return cells_[place->second];
+Trace::CellUse& Trace::use(const std::shared_ptr<detail::CellData>& cell) {
+  if (const int place = cell_places_.find(cell->identity); place >= 0) return cells_[place];
+  keep_to(*cell->device);
+  cell_places_.assign(cell->identity, static_cast<int>(cells_.size()));
+  const int node = add_source(cell->operand, {.kind = SourceKind::cell, .cell = cell});
+  return cells_.emplace_back(CellUse{sources_.size() - 1, node, placeholder(node, cell->operand)});
 }
 
-void Trace::set(const TensorCell& cell, const Tensor& value) {
+void Trace::set(const std::shared_ptr<detail::CellData>& cell, const Tensor& value, bool is_gated) {
   CellUse& used = use(cell);
+  bool& is_set = sources_[used.source].is_set;
   used.value = value;
-  used.is_set = true;
+  // A gated value falls back on the one before it.
+  used.is_gated = is_gated && (used.is_gated || !is_set);
+  is_set = true;
+}
+
+void Trace::depend_on(const ModeUse& mode) { root_.modes_.push_back(mode); }
+
+std::optional<std::vector<Tensor>> Trace::skipped(const std::string& key,
+                                                  const std::vector<int>& inputs) {
+  const auto block = std::ranges::find(options_.blocks, recorder_.size(), &Block::first);
+  if (!recorder_.follows() || block == options_.blocks.end() || block->key != key ||
+      block->inputs != inputs) {
+    return std::nullopt;
+  }
+  for (Source source : block->sources) {
+    if (source.draws > 0) source.position = take_random_numbers(*device_, source.draws);
+    sources_.push_back(std::move(source));
+  }
+  recorder_.skip_to(block->end, block->replacements);
+  blocks_.push_back(*block);
+  ++varying_operations;
+  std::vector<Tensor> results;
+  for (const int node : block->results) results.push_back(placeholder(node));
+  return results;
+}
+
+std::vector<Tensor> Trace::as_block(const core::Key& key, const std::vector<Tensor>& inputs,
+                                    const std::function<std::vector<Tensor>()>& body) {
+  Trace* const trace = innermost;
+  const auto is_own = [&](const Tensor& x) { return Internals::data(x).trace == trace->number_; };
+  if (trace == nullptr || trace->options_.is_dry || Tape::any_is_active() || inputs.empty() ||
+      !std::ranges::all_of(inputs, is_own)) {
+    return body();
+  }
+  // The one cell that a block may use goes in and out with the tensors.
+  const State& word = bad_index_cell(*trace->device_);
+  const int word_before = trace->node_of(word);
+  Block block{key.bytes(), trace->recorder_.size()};
+  block.inputs.reserve(inputs.size() + 1);
+  for (const Tensor& input : inputs) block.inputs.push_back(Internals::data(input).node);
+  block.inputs.push_back(word_before);
+  if (auto results = trace->skipped(block.key, block.inputs)) {
+    if (Internals::data(results->back()).node != word_before) set_bad_index_word(results->back());
+    results->pop_back();
+    return std::move(*results);
+  }
+
+  const size_t first_source = trace->sources_.size(), cells = trace->cells_.size();
+  // What the block captures has to be its own, since the nodes before it may stand for other
+  // tensors.
+  const core::FlatMap captured_before = std::exchange(trace->captured_nodes_, {});
+  std::vector<Tensor> results = body();
+  trace->captured_nodes_ = captured_before;
+  if (!std::ranges::all_of(results, is_own) || trace->cells_.size() != cells) return results;
+  for (const Tensor& result : results) block.results.push_back(Internals::data(result).node);
+  block.results.push_back(trace->node_of(word));
+  block.end = trace->recorder_.size();
+  block.sources.assign(trace->sources_.begin() + first_source, trace->sources_.end());
+  trace->blocks_.push_back(std::move(block));
+  trace->has_new_blocks_ = true;
+  return results;
+}
+
+std::vector<core::GraphOutput> Trace::outputs_for_cells() {
+  const auto is_set = [&](const CellUse& use) { return sources_[use.source].is_set; };
+  if (std::ranges::none_of(cells_, is_set)) return {};
+  const Tensor word = bad_index_word(*device_);
+  const detail::CellData* word_cell =
+      word.has_value() ? Internals::data(bad_index_cell(*device_)).get() : nullptr;
+  std::vector<core::GraphOutput> outputs;
+  for (const CellUse& use : cells_) {
+    if (!is_set(use)) continue;
+    const detail::CellData& cell = *sources_[use.source].cell;
+    int node = node_of(use.value), base = node;
+    // A slice update is gated where it starts, so that it can stay in place.
+    while (recorder_.node(base).as<core::SliceUpdate>() != nullptr)
+      base = recorder_.node(base).inputs[0];
+    if (word.has_value() && !use.is_gated && base != use.source_node && &cell != word_cell)
+      node = node_of(gated(word, use.value, placeholder(use.source_node)));
+    outputs.push_back({node, cell.operand.layout, use.source_node});
+  }
+  return outputs;
+}
+
+std::optional<core::Graph> Trace::finish() {
+  std::vector<core::GraphOutput> outputs = outputs_for_cells();
+  cells_.clear();
+  deactivate();
+  for (auto one = deferred_.rbegin(); one != deferred_.rend(); ++one) {
+    if (const std::shared_ptr<Deferred> held = one->lock()) held->value();
+  }
+
+  for (const std::shared_ptr<TensorData>& handle : handles_) {
+    if (handle.use_count() > 1) held_.emplace_back(handle, 0);
+  }
+  for (const std::weak_ptr<TensorData>& twin : twins_) {
+    if (std::shared_ptr<TensorData> handle = twin.lock()) held_.emplace_back(std::move(handle), 0);
+  }
+  std::ranges::sort(held_, {}, [](const auto& entry) { return entry.first->node; });
+  int results = 0, previous = -1;
+  for (auto& [handle, place] : held_) {
+    const core::Node& node = recorder_.node(handle->node);
+    // The arguments are the first nodes.
+    const bool is_given = !node.primitive && node.kind == SourceKind::argument &&
+                          handle->node < std::ssize(sources_) &&
+                          sources_[handle->node].tensor.has_value();
+    if (!is_given && std::exchange(previous, handle->node) != handle->node) {
+      const core::Layout& layout = node.result.layout;
+      outputs.push_back(
+          {handle->node, core::dense_layout(layout.shape, core::memory_order(layout))});
+      ++results;
+    }
+    place = is_given ? ~handle->node : results - 1;
+  }
+  if (options_.names_layers) layers_.resize(recorder_.size());
+  return recorder_.finish(outputs);
+}
+
+void Trace::fill(std::span<const Tensor> results) {
+  for (const auto& [handle, place] : held_) {
+    const uint64_t identity = handle->identity;
+    *handle = Internals::data(place >= 0 ? results[place] : sources_[~place].tensor);
+    handle->identity = identity;
+  }
 }
 
 }  // namespace ferry

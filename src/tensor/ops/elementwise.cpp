@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/format.hpp"
+#include "tensor/apply.hpp"
 #include "tensor/ops/promotion.hpp"
 
 namespace ferry {
@@ -12,8 +13,11 @@ using core::ScalarOp;
 using Value = const TensorOrNumber&;
 
 Tensor unary(ScalarOp op, const Tensor& x, DType dtype) {
-  Arguments arguments;
-  return arguments.apply(arguments.expr.apply(op, arguments.add(x, dtype)));
+  const DType given = x.dtype();
+  const auto build = [&](core::ExprBuilder& b) {
+    return b.apply(op, b.cast(b.input(0, given), dtype));
+  };
+  return ferry::apply(interned_map(build, op, given, dtype), x);
 }
 
 Tensor real_function(ScalarOp op, const Tensor& x) { return unary(op, x, as_floating(x.dtype())); }
@@ -24,70 +28,65 @@ bool is_whole(Value value) {
   return tensor != nullptr && !is_floating(tensor->dtype()) && size_of(tensor->dtype()) > 1;
 }
 
-Tensor binary(ScalarOp op, Value a, Value b, DType dtype) {
-  const DType worked = core::is_half(dtype) && (is_whole(a) || is_whole(b)) ? DType::f32 : dtype;
-  Arguments arguments;
-  const core::Term first = arguments.add(a, worked);
-  const core::Term result = arguments.expr.apply(op, first, arguments.add(b, worked));
-  return arguments.apply(core::is_comparison(op) ? result : arguments.expr.cast(result, dtype));
-}
-
 DType common(Value a, Value b) { return Arguments::common_dtype({&a, &b}); }
 
-Tensor arithmetic(ScalarOp op, Value a, Value b) { return binary(op, a, b, common(a, b)); }
-
-Tensor comparison(ScalarOp op, Value a, Value b) {
+DType dtype_for(ScalarOp op, Value a, Value b) {
   const DType dtype = common(a, b);
-  const bool widens = Arguments::overflows(a, dtype) || Arguments::overflows(b, dtype);
-  return binary(op, a, b, widens ? DType::i64 : dtype);
+  if (op == ScalarOp::divide || op == ScalarOp::power) return as_floating(dtype);
+  if (op >= ScalarOp::bit_and && op <= ScalarOp::bit_xor && is_floating(dtype))
+    throw ShapeError(fmt::format("&, | and ^ need integers or booleans, found {}.", dtype));
+  const bool overflows = Arguments::overflows(a, dtype) || Arguments::overflows(b, dtype);
+  return overflows && core::is_comparison(op) ? DType::i64 : dtype;
 }
 
-Tensor bitwise(ScalarOp op, Value a, Value b) {
-  const DType dtype = common(a, b);
-  if (is_floating(dtype)) {
-    throw ShapeError(fmt::format("&, | and ^ need integers or booleans, found {}.", dtype));
-  }
-  return binary(op, a, b, dtype);
+Tensor binary(ScalarOp op, Value a, Value b) {
+  const TensorOrNumber* const values[] = {&a, &b};
+  return Arguments::apply(values, MemoKey().add(op), [&](Arguments& arguments) {
+    const DType dtype = dtype_for(op, a, b);
+    const DType worked = core::is_half(dtype) && (is_whole(a) || is_whole(b)) ? DType::f32 : dtype;
+    const core::Term first = arguments.add(a, worked);
+    const core::Term result = arguments.expr.apply(op, first, arguments.add(b, worked));
+    return core::is_comparison(op) ? result : arguments.expr.cast(result, dtype);
+  });
 }
 
 }  // namespace
 
 Tensor operator-(const Tensor& x) { return unary(ScalarOp::negate, x, x.dtype()); }
-Tensor operator+(Value a, Value b) { return arithmetic(ScalarOp::add, a, b); }
-Tensor operator-(Value a, Value b) { return arithmetic(ScalarOp::subtract, a, b); }
-Tensor operator*(Value a, Value b) { return arithmetic(ScalarOp::multiply, a, b); }
-Tensor operator/(Value a, Value b) {
-  return binary(ScalarOp::divide, a, b, as_floating(common(a, b)));
-}
+Tensor operator+(Value a, Value b) { return binary(ScalarOp::add, a, b); }
+Tensor operator-(Value a, Value b) { return binary(ScalarOp::subtract, a, b); }
+Tensor operator*(Value a, Value b) { return binary(ScalarOp::multiply, a, b); }
+Tensor operator/(Value a, Value b) { return binary(ScalarOp::divide, a, b); }
 
-Tensor operator<(Value a, Value b) { return comparison(ScalarOp::less, a, b); }
-Tensor operator<=(Value a, Value b) { return comparison(ScalarOp::less_equal, a, b); }
+Tensor operator<(Value a, Value b) { return binary(ScalarOp::less, a, b); }
+Tensor operator<=(Value a, Value b) { return binary(ScalarOp::less_equal, a, b); }
 Tensor operator>(Value a, Value b) { return b < a; }
 Tensor operator>=(Value a, Value b) { return b <= a; }
-Tensor operator==(Value a, Value b) { return comparison(ScalarOp::equal, a, b); }
-Tensor operator!=(Value a, Value b) { return comparison(ScalarOp::not_equal, a, b); }
+Tensor operator==(Value a, Value b) { return binary(ScalarOp::equal, a, b); }
+Tensor operator!=(Value a, Value b) { return binary(ScalarOp::not_equal, a, b); }
 
-Tensor operator&(Value a, Value b) { return bitwise(ScalarOp::bit_and, a, b); }
-Tensor operator|(Value a, Value b) { return bitwise(ScalarOp::bit_or, a, b); }
-Tensor operator^(Value a, Value b) { return bitwise(ScalarOp::bit_xor, a, b); }
-Tensor operator!(const Tensor& x) { return binary(ScalarOp::equal, x, 0, x.dtype()); }
+Tensor operator&(Value a, Value b) { return binary(ScalarOp::bit_and, a, b); }
+Tensor operator|(Value a, Value b) { return binary(ScalarOp::bit_or, a, b); }
+Tensor operator^(Value a, Value b) { return binary(ScalarOp::bit_xor, a, b); }
+Tensor operator!(const Tensor& x) { return binary(ScalarOp::equal, x, 0); }
 
 Tensor where(const Tensor& condition, Value a, Value b) {
-  Arguments arguments;
-  const DType dtype = common(a, b);
+  const TensorOrNumber test = condition;
   // The choices go first, because the first of the largest inputs sets the result's layout.
-  const core::Term first = arguments.add(a, dtype);
-  const core::Term second = arguments.add(b, dtype);
-  return arguments.apply(arguments.expr.apply(
-      ScalarOp::select, arguments.add(condition, DType::boolean), first, second));
+  const TensorOrNumber* const values[] = {&a, &b, &test};
+  return Arguments::apply(values, {}, [&](Arguments& arguments) {
+    const DType dtype = common(a, b);
+    const core::Term first = arguments.add(a, dtype);
+    const core::Term second = arguments.add(b, dtype);
+    return arguments.expr.apply(ScalarOp::select, arguments.add(test, DType::boolean), first,
+                                second);
+  });
 }
 
-Tensor maximum(Value a, Value b) { return arithmetic(ScalarOp::maximum, a, b); }
-Tensor minimum(Value a, Value b) { return arithmetic(ScalarOp::minimum, a, b); }
+Tensor maximum(Value a, Value b) { return binary(ScalarOp::maximum, a, b); }
+Tensor minimum(Value a, Value b) { return binary(ScalarOp::minimum, a, b); }
 
-Tensor pow(Value base, Value exponent) {
-  return binary(ScalarOp::power, base, exponent, as_floating(common(base, exponent)));
-}
+Tensor pow(Value base, Value exponent) { return binary(ScalarOp::power, base, exponent); }
 
 Tensor abs(const Tensor& x) { return unary(ScalarOp::abs, x, x.dtype()); }
 Tensor floor(const Tensor& x) {
@@ -103,7 +102,7 @@ Tensor tanh(const Tensor& x) { return real_function(ScalarOp::tanh, x); }
 Tensor erf(const Tensor& x) { return real_function(ScalarOp::erf, x); }
 Tensor sin(const Tensor& x) { return real_function(ScalarOp::sin, x); }
 Tensor cos(const Tensor& x) { return real_function(ScalarOp::cos, x); }
-Tensor isnan(const Tensor& x) { return binary(ScalarOp::not_equal, x, x, x.dtype()); }
+Tensor isnan(const Tensor& x) { return binary(ScalarOp::not_equal, x, x); }
 
 Tensor ceil(const Tensor& x) {
   static const Pointwise f([](const Tensor& value) { return -floor(-value); });

@@ -7,6 +7,7 @@
 
 #include "ferry/views.hpp"
 #include "tensor/apply.hpp"
+#include "tensor/bad_indices.hpp"
 #include "tensor/ops/along_axis.hpp"
 #include "tensor/ops/promotion.hpp"
 
@@ -36,13 +37,12 @@ Tensor positions_of(const char* function, const Tensor& indices, int64_t size) {
                     function, indices.dtype()));
   }
   const Tensor wide = indices.to(DType::i64);
-  if (are_at_hand(wide)) {
-    for (const int64_t index : wide.to_vector<int64_t>()) {
-      if (index >= -size && index < size) continue;
-      throw ShapeError(fmt::format("{}: index {} is out of range for an axis of size {}.", function,
-                                   index, size));
-    }
-  }
+  const core::Operand& operand = Internals::data(wide).operand;
+  if (operand.is_iota && core::buffer_extent(operand.layout) <= size) return wide;
+  static const Pointwise is_outside(
+      [](const Tensor& i, const Tensor& n) { return (i < -n) | (i >= n); });
+  complain_where(is_outside(wide, size), wide,
+                 {function, "{0}: index {1} is out of range for an axis of size {2}.", size, true});
   static const Pointwise wrapped(
       [](const Tensor& i, const Tensor& n) { return where(i < 0, i + n, i); });
   return wrapped(wide, size);
@@ -50,7 +50,7 @@ Tensor positions_of(const char* function, const Tensor& indices, int64_t size) {
 
 Tensor gathered(const Tensor& lines, const Tensor& positions) {
   Tensor values = gather_lines(lines, positions);
-
+  // The error is this thread's, and another may be handed the result.
   if (!is_floating(values.dtype()) || are_at_hand(positions)) return values;
   return where((positions >= 0) & (positions < lines.size(1)), values,
                std::numeric_limits<double>::quiet_NaN());
@@ -138,6 +138,38 @@ Tensor scatter_along_axis(const Tensor& values, const Tensor& indices, int64_t s
   const Tensor lines = broadcast_to(lines_across(values, others, axis), positions.shape());
   return reshape(scattered(lines, positions, size, options.combine),
                  spliced(others, axis, axis + 1, {size}));
+}
+
+Tensor update_slice(const Tensor& x, int axis, const TensorOrNumber& start, const Tensor& values) {
+  axis = resolve_axis(axis, x.shape());
+  if (values.rank() != x.rank() || values.size(axis) > x.size(axis) ||
+      spliced(values.shape(), axis, axis + 1, {x.size(axis)}) != x.shape()) {
+    throw ShapeError(fmt::format(
+        "update_slice: expected values of shape {}, or shorter along axis {}, found {}.", x.shape(),
+        axis, values.shape()));
+  }
+  const Tensor* given = Arguments::tensor_in(start);
+  if (is_floating(Arguments::common_dtype({&start})) ||
+      (given != nullptr && given->elements() != 1))
+    throw ShapeError("update_slice: expected the start to be one integer.");
+  core::Backend& device = *Internals::data(x).device;
+  const Complaint complaint = {"update_slice", "{0}: expected a start from 0 to {3}, found {1}.",
+                               x.size(axis) - values.size(axis) + 1, true};
+  Tensor first;
+  if (given != nullptr) {
+    first = reshape(given->to(DType::i64), {1});
+    complain_where((first < 0) | (first >= complaint.size), first, complaint);
+  } else {
+    const int64_t number = Arguments::integer_in(start);
+    if (number < 0 || number >= complaint.size) complain(complaint, number);
+    first = constant(device, {1}, static_cast<double>(number), DType::i64);
+  }
+  if (values.elements() == 0) return x;
+  if (const Tensor word = bad_index_word(device); word.has_value())
+    first = where(word == 0, first, -1);
+  const core::AxisList order = core::memory_order(layout_of(x));
+  const Tensor base = layout_of(x).offset == 0 ? in_order(x, order) : copy_in_order(x, order);
+  return ferry::apply(core::SliceUpdate{axis}, {base, values.to(x.dtype()), densely(first)});
 }
 
 Tensor cumsum(const Tensor& x, int axis) {

@@ -45,7 +45,7 @@ Kernel traced_kernel(const Body& f, const std::vector<DType>& dtypes) {
 
   core::ExprBuilder builder;
   std::vector<core::Term> terms;
-  for (const core::Node& node : trace.graph().nodes()) {
+  for (const core::Node& node : trace.recorder().graph().nodes()) {
     if (terms.size() < dtypes.size()) {
       terms.push_back(builder.input(static_cast<int>(terms.size()), node.result.dtype));
       continue;
@@ -62,19 +62,44 @@ Kernel traced_kernel(const Body& f, const std::vector<DType>& dtypes) {
           trace.has_gradient_rules()};
 }
 
+using Values = std::span<const TensorOrNumber* const>;
+
+/// A number takes its dtype from the first tensor.
+std::vector<DType> dtypes_of(Values values) {
+  auto leader = values.begin();
+  while (leader + 1 != values.end() && Arguments::tensor_in(**leader) == nullptr) ++leader;
+  std::vector<DType> dtypes;
+  for (const TensorOrNumber* value : values) {
+    const Tensor* tensor = Arguments::tensor_in(*value);
+    dtypes.push_back(tensor != nullptr ? tensor->dtype()
+                                       : Arguments::common_dtype({*leader, value}));
+  }
+  return dtypes;
+}
+
+std::vector<core::Term> terms_of(Arguments& arguments, Values values) {
+  std::vector<core::Term> terms;
+  for (const DType dtype : dtypes_of(values))
+    terms.push_back(arguments.add(*values[terms.size()], dtype));
+  return terms;
+}
+
 /// The kernel's `result`, with the gradient that `f` has when it runs operation by operation.
-Tensor with_gradient_of(const Body& f, const Arguments& arguments,
-                        std::span<const core::Term> terms, const Tensor& result) {
-  std::vector<Tensor> values;
-  values.reserve(terms.size());
-  // As a Map of all the tensors, each has the shape that they broadcast to.
-  for (const core::Term& term : terms) values.push_back(arguments.apply(term));
-  return custom_gradient(result, {f(values)}, [](const Tensor& g) { return std::vector{g}; });
+Tensor with_gradient_of(const Body& f, Values values, const Tensor& result) {
+  std::vector<Tensor> inputs;
+  for (size_t which = 0; which < values.size(); ++which) {
+    // As a Map of all the tensors, each has the shape that they broadcast to.
+    inputs.push_back(Arguments::apply(values, MemoKey().add(which), [&](Arguments& arguments) {
+      return terms_of(arguments, values)[which];
+    }));
+  }
+  return custom_gradient(result, {f(inputs)}, [](const Tensor& g) { return std::vector{g}; });
 }
 
 }  // namespace
 
 struct Pointwise::Definition {
+  const uint64_t identity = new_identity();
   size_t arity;
   Body f;
   std::mutex mutex;
@@ -99,31 +124,26 @@ Tensor Pointwise::call(std::initializer_list<TensorOrNumber> values) const {
     throw Error(fmt::format("This Pointwise function takes {} arguments, found {}.",
                             definition_->arity, values.size()));
   }
-  const TensorOrNumber* leader = values.begin();
-  while (leader + 1 != values.end() && Arguments::tensor_in(*leader) == nullptr) ++leader;
-  std::vector<DType> dtypes;
-  dtypes.reserve(values.size());
-  for (const TensorOrNumber& value : values) {
-    const Tensor* tensor = Arguments::tensor_in(value);
-    dtypes.push_back(tensor != nullptr ? tensor->dtype()
-                                       : Arguments::common_dtype({leader, &value}));
-  }
-  const Kernel& kernel = definition_->kernel_for(dtypes);
+  std::array<const TensorOrNumber*, 4> all = {};
+  MemoKey key;
+  key.add(definition_->identity);
+  for (size_t i = 0; i < values.size(); ++i)
+    Arguments::describe(*(all[i] = values.begin() + i), key);
+  const Values given(all.data(), values.size());
+  // With the numbers in place of their arguments.
+  const Kernel kernel = memoised<Kernel>(key, [&] {
+    Kernel made = definition_->kernel_for(dtypes_of(given));
+    core::ExprBuilder builder;
+    Arguments arguments{builder};
+    const core::Term result = builder.splice(*made.map.expr, terms_of(arguments, given))[0];
+    made.map.expr = std::make_shared<core::Expr>(builder.finish(result));
+    return made;
+  });
   if (kernel.has_gradient_rules && Trace::current() != nullptr)
     Trace::current()->note_gradient_rule();
+  Tensor result = Arguments::apply(kernel.map, given);
   const bool fuses = !kernel.has_gradient_rules || !Tape::any_is_active();
-
-  // An activation's one tensor needs no conversion, so its expression serves as it is.
-  const Tensor* only = values.size() == 1 ? Arguments::tensor_in(*leader) : nullptr;
-  if (only != nullptr && fuses) return ferry::apply(kernel.map, *only);
-
-  Arguments arguments;
-  std::vector<core::Term> terms;
-  terms.reserve(values.size());
-  for (const TensorOrNumber& value : values)
-    terms.push_back(arguments.add(value, dtypes[terms.size()]));
-  Tensor result = arguments.apply(arguments.expr.splice(*kernel.map.expr, terms)[0]);
-  return fuses ? result : with_gradient_of(definition_->f, arguments, terms, result);
+  return fuses ? result : with_gradient_of(definition_->f, given, result);
 }
 
 }  // namespace ferry

@@ -71,8 +71,7 @@ class Pooling {
 
   /// The windows of a tensor of ones: [1, 1, windows..., taps...].
   Tensor coverage(const Tensor& like) const {
-    return windows(
-        constant(*Internals::data(like).device, false, joined({1, 1}, space_), 1, DType::f32));
+    return windows(constant(*Internals::data(like).device, joined({1, 1}, space_), 1, DType::f32));
   }
 
   /// How many taps of each window lie in the input or its padding: [windows...], on the CPU.

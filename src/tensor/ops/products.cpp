@@ -19,11 +19,13 @@ Tensor rounded_sum(const Tensor& accumulator, const Tensor& bias, DType dtype) {
   Tensor sum;
   {
     const Tape::Pause unrecorded;
-    Arguments arguments;
-    const core::Term first = arguments.add(accumulator, DType::f32);
-    const core::Term both =
-        arguments.expr.apply(core::ScalarOp::add, first, arguments.add(bias, DType::f32));
-    sum = arguments.apply(arguments.expr.cast(both, dtype));
+    const auto build = [&](core::ExprBuilder& b) {
+      const core::Term first = b.cast(b.input(0, accumulator.dtype()), DType::f32);
+      const core::Term second = b.cast(b.input(1, bias.dtype()), DType::f32);
+      return b.cast(b.apply(core::ScalarOp::add, first, second), dtype);
+    };
+    sum = ferry::apply(interned_map(build, accumulator.dtype(), bias.dtype(), dtype),
+                       {accumulator, bias});
   }
   // The product's own pullback takes its gradient as a factor, so widening it on the way there
   // would only cost two copies.

@@ -60,14 +60,30 @@ bool Arguments::overflows(const TensorOrNumber& value, DType dtype) {
 core::Term Arguments::add(const TensorOrNumber& value, DType dtype) {
   if (value.kind_ == TensorOrNumber::Kind::real) return expr.real(value.real_, dtype);
   if (value.kind_ == TensorOrNumber::Kind::integer) return expr.integer(value.integer_, dtype);
-  tensors.push_back(value.tensor_);
-  return expr.cast(expr.input(static_cast<int>(tensors.size()) - 1, value.tensor_.dtype()), dtype);
+  return expr.cast(expr.input(tensors++, value.tensor_.dtype()), dtype);
 }
 
-Tensor Arguments::apply(core::Term result) const {
-  if (tensors.empty())
-    throw ShapeError("This operation needs at least one tensor, found only numbers.");
-  return apply_map(result, tensors);
+void Arguments::describe(const TensorOrNumber& value, MemoKey& key) {
+  if (value.kind_ == TensorOrNumber::Kind::tensor) {
+    key.add(Internals::data(value.tensor_).operand.dtype);
+  } else if (value.kind_ == TensorOrNumber::Kind::real) {
+    key.add(-1, value.real_);
+  } else {
+    key.add(-2, value.integer_);
+  }
+}
+
+Tensor Arguments::apply(const core::Primitive& map, std::span<const TensorOrNumber* const> values) {
+  const auto is_tensor = [](const TensorOrNumber* value) { return tensor_in(*value) != nullptr; };
+  const auto count = std::ranges::count_if(values, is_tensor);
+  if (count == 0) throw ShapeError("This operation needs at least one tensor, found only numbers.");
+  if (count == 1) return ferry::apply(map, (*std::ranges::find_if(values, is_tensor))->tensor_);
+  std::array<Tensor, 4> tensors;
+  auto next = tensors.begin();
+  for (const TensorOrNumber* value : values) {
+    if (is_tensor(value)) *next++ = value->tensor_;
+  }
+  return ferry::apply(map, std::span<const Tensor>(tensors.begin(), next));
 }
 
 }  // namespace ferry

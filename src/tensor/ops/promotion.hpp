@@ -1,9 +1,9 @@
 #pragma once
 
-#include <vector>
+#include <span>
 
 #include "ferry/elementwise.hpp"
-#include "ir/expr.hpp"
+#include "tensor/interning.hpp"
 
 namespace ferry {
 
@@ -23,19 +23,33 @@ struct detail::Arguments {
   static DType common_dtype(std::initializer_list<const TensorOrNumber*> values);
   /// Is it an integer outside the range of that integer dtype?
   static bool overflows(const TensorOrNumber& value, DType dtype);
+  /// Of one that is an integer.
+  static int64_t integer_in(const TensorOrNumber& value) { return value.integer_; }
   /// Null for a number.
   static const Tensor* tensor_in(const TensorOrNumber& value);
 
-  Arguments() = default;
-  Arguments(const Arguments&) = delete;
-  Arguments& operator=(const Arguments&) = delete;
+  /// What an expression of it depends on: a tensor's dtype, or a number.
+  static void describe(const TensorOrNumber& value, MemoKey& key);
+
+  /// Applies the term that `build` makes of an Arguments, to which it adds the values in order.
+  /// That may depend only on them, on `key` and on the type of `build`.
+  template <class Build>
+  static Tensor apply(std::span<const TensorOrNumber* const> values, MemoKey key,
+                      const Build& build) {
+    for (const TensorOrNumber* value : values) describe(*value, key);
+    const auto build_with = [&](core::ExprBuilder& builder) {
+      Arguments arguments{builder};
+      return build(arguments);
+    };
+    return apply(interned_map(build_with, key), values);
+  }
+  static Tensor apply(const core::Primitive& map, std::span<const TensorOrNumber* const> values);
 
   /// The value, converted to `dtype`.
   core::Term add(const TensorOrNumber& value, DType dtype);
-  Tensor apply(core::Term result) const;
 
-  core::ExprBuilder expr;
-  std::vector<Tensor> tensors;
+  core::ExprBuilder& expr;
+  int tensors = 0;
 };
 
 }  // namespace ferry

@@ -1,11 +1,12 @@
 // Each device has a SplitMix64 stream. Its n-th number is a function of n alone, so a tensor of
-// them is an elementwise kernel, and the stream's position is a State that plans keep on the
-// device.
+// them is an elementwise kernel, and the stream's position is a number on the host, which a plan is
+// given as an argument.
 
 #include "ferry/random.hpp"
 
 #include <map>
 #include <numbers>
+#include <utility>
 
 #include "backends/cpu/cpu.hpp"
 #include "base/arithmetic.hpp"
@@ -13,6 +14,8 @@
 #include "ferry/elementwise.hpp"
 #include "platform/forks.hpp"
 #include "tensor/apply.hpp"
+#include "tensor/interning.hpp"
+#include "tensor/jit/trace.hpp"
 #include "tensor/jit/varying.hpp"
 #include "tensor/ops/random.hpp"
 #include "tensor/private_stream.hpp"
@@ -33,37 +36,25 @@ class Streams {
   void restart(uint64_t seed) {
     const core::Lock lock(mutex_);
     seed_ = seed;
-    for (const auto& [device, position] : positions_) position.set(start(*device));
+    positions_.clear();
   }
 
   /// The position from which `count` numbers are the caller's.
-  Tensor take(core::Backend& device, int64_t count) {
+  int64_t take(const core::Backend& device, int64_t count) {
     const core::Lock lock(mutex_);
-    const State& position = started(device);
-    Tensor first = position.value();
-    position.set(first + static_cast<int64_t>(count * stream_step));
-    return first;
+    uint64_t& position = positions_.try_emplace(&device, core::mix_bits(seed_)).first->second;
+    return static_cast<int64_t>(std::exchange(position, position + count * stream_step));
   }
 
-  State position(core::Backend& device) {
+  void move_to(const core::Backend& device, int64_t position) {
     const core::Lock lock(mutex_);
-    return started(device);
+    positions_[&device] = position;
   }
 
  private:
-  const State& started(core::Backend& device) {
-    State& position = positions_[&device];
-    if (!position.has_value()) position = State(start(device));
-    return position;
-  }
-
-  Tensor start(core::Backend& device) const {
-    return Tensor({static_cast<int64_t>(core::mix_bits(seed_))}, {}).to(Internals::device(device));
-  }
-
   std::mutex mutex_;
   uint64_t seed_ = 0;
-  std::map<core::Backend*, State> positions_;
+  std::map<const core::Backend*, uint64_t> positions_;
 };
 
 Streams& streams() {
@@ -73,6 +64,8 @@ Streams& streams() {
 
 class Sampler {
  public:
+  explicit Sampler(core::ExprBuilder& builder) : b_(builder) {}
+
   Term uniform(DType dtype) { return b_.cast(fraction(mixed(state()), dtype), dtype); }
 
   /// Box and Muller's transform.
@@ -117,7 +110,7 @@ class Sampler {
     return scaled(whole, 1.0 / static_cast<double>(int64_t{1} << kept));
   }
 
-  core::ExprBuilder b_;
+  core::ExprBuilder& b_;
 };
 
 Tensor draw(Term (Sampler::*distribution)(DType), core::Backend& device, const core::Layout& layout,
@@ -125,15 +118,17 @@ Tensor draw(Term (Sampler::*distribution)(DType), core::Backend& device, const c
   if (!is_floating(dtype)) {
     throw ShapeError(fmt::format("Random numbers need a floating dtype, found {}.", dtype));
   }
-  Sampler sampler;
   const int64_t count = layout.shape.elements();
+  if (count == 0) return constant(device, layout.shape, 0, dtype);
   ++varying_operations;
-  Tensor inputs[] = {iota(device, core::row_major_layout(layout.shape)),
-                     private_stream != nullptr
-                         ? Tensor({private_stream->take(count)}, {}).to(Internals::device(device))
-                         : streams().take(device, count)};
-  if (offset != 0) inputs[1] = inputs[1] + offset;
-  return apply_map((sampler.*distribution)(dtype), inputs, core::memory_order(layout));
+  Tensor position = first_random_position(device, count);
+  if (offset != 0) position = position + offset;
+  const auto build = [&](core::ExprBuilder& builder) {
+    return (Sampler(builder).*distribution)(dtype);
+  };
+  const core::Map map{interned_map(build, distribution == &Sampler::normal, dtype).expr,
+                      core::memory_order(layout)};
+  return ferry::apply(map, {iota(device, core::row_major_layout(layout.shape)), position});
 }
 
 }  // namespace
@@ -153,8 +148,25 @@ int64_t PrivateStream::take(int64_t count) {
 
 void seed(uint64_t value) { streams().restart(value); }
 
-State random_position(const Device& device) {
-  return streams().position(Internals::backend(device));
+int64_t take_random_numbers(const core::Backend& device, int64_t count) {
+  return private_stream != nullptr ? private_stream->take(count) : streams().take(device, count);
+}
+
+Tensor first_random_position(core::Backend& device, int64_t count) {
+  if (Trace* trace = Trace::current()) return trace->draw(device, count);
+  return Tensor({take_random_numbers(device, count)}, {}).to(Internals::device(device));
+}
+
+Tensor position_after(const Tensor& position, int64_t count) {
+  return position + static_cast<int64_t>(count * stream_step);
+}
+
+int64_t random_position(const Device& device) {
+  return streams().take(Internals::backend(device), 0);
+}
+
+void set_random_position(const Device& device, int64_t position) {
+  streams().move_to(Internals::backend(device), position);
 }
 
 void vary_dropout_by_rank(int rank) { dropout_offset = static_cast<int64_t>(core::mix_bits(rank)); }

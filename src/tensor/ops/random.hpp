@@ -1,12 +1,18 @@
 #pragma once
 
-#include "ferry/cell.hpp"
+#include "tensor/data.hpp"
 
 namespace ferry {
 
-/// The cell that decides the device's next random numbers, an i64 scalar. One value gives the same
-/// numbers on every device.
-State random_position(const Device& device);
+/// What decides the device's next random numbers. One value gives the same numbers on every device.
+int64_t random_position(const Device& device);
+void set_random_position(const Device& device, int64_t position);
+
+/// The position from which `count` numbers are the caller's, and no other thread's.
+int64_t take_random_numbers(const core::Backend& device, int64_t count);
+/// The same as an i64 scalar on the device, which in a trace is new at each call.
+Tensor first_random_position(core::Backend& device, int64_t count);
+Tensor position_after(const Tensor& position, int64_t count);
 
 /// `rand_like`, but from a stretch of the stream that is this rank's own. The ranks of a job start
 /// from one seed or one checkpoint, and would otherwise all drop the same units.

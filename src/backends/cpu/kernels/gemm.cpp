@@ -81,10 +81,22 @@ class Gemm {
     const int64_t packed = batches_ * columns_.blocks * depth_.blocks * right_block_bytes();
     // Windows that overlap, or a matrix that a batch shares, would be many times their own size.
     const bool is_compact =
-        packed <= 2 * distinct_elements(right.inputs[0].layout) * size_of(type_);
-    if (right.is_invariant && is_compact) prepacked_bytes_ = packed;
+        packed <= 2 * distinct_elements(right.inputs[0].layout) * size_of(type_) &&
+        std::ranges::none_of(contraction.right, &Coordinate::can_leave);
+    if (!right.is_invariant || !is_compact) return;
+    prepacked_bytes_ = packed;
+    Key key;
+    key.add(right_buffer_, type_, columns_.size, depth_.size, prepacked_offset);
+    const std::vector<int64_t> strides = loop_strides(contraction.right, right.inputs[0].layout);
+    for (size_t loop = 0; loop < strides.size(); ++loop) {
+      const auto [role, size] = contraction.loops[loop];
+      if (role != Role::row && size > 1) key.add(role, size, strides[loop]);
+    }
+    for (const Coordinate& coordinate : contraction.right) key.add(coordinate.start);
+    prepacked_key_ = key.bytes();
   }
 
+  const std::string& prepacked_key() const { return prepacked_key_; }
   int64_t prepacked_bytes() const { return prepacked_bytes_; }
 
   /// Packs all of a loop-invariant right operand, ahead of the runs that use it.
@@ -253,6 +265,7 @@ class Gemm {
   int64_t parts_;   ///< Tasks for each of those.
   bool packs_left_by_rows_;
   int64_t prepacked_offset_, prepacked_bytes_ = 0;
+  std::string prepacked_key_;
 };
 
 class ContractionKernel final : public Runnable {
@@ -271,6 +284,11 @@ class ContractionKernel final : public Runnable {
   }
 
   int64_t prepacked_bytes() const override { return prepacked_bytes_; }
+  std::string prepacked_key() const override {
+    std::string key = "ferry:gemm";
+    for (const Gemm& gemm : gemms_) key += gemm.prepacked_key();
+    return key;
+  }
   void refresh(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
     for (const Gemm& gemm : gemms_) gemm.refresh(buffers);
   }

@@ -57,7 +57,7 @@ Assembly::Assembly(GpuBackend& device, std::span<const Problem> problems, const 
     : device_(device),
       problem_(problems[0]),
       recurs_(demands.recurs),
-      specialises_(demands.recurs) {
+      specialises_(demands.recurs && !demands.sizes_vary) {
   for (const Problem& problem : problems) take_in(problem);
 }
 

@@ -257,6 +257,7 @@ class Lister {
     for (const int64_t split_k : choices) {
       GemmMethod& method = methods_.emplace_back(like);
       if (split_k > 1) method.name += fmt::format("-splitk{}", split_k);
+      method.tile_area = int64_t{tile.rows} * tile.columns;
       method.estimate = estimate(Tiling(gemm, tile, split_k), cost);
       method.add = [add, split_k](Assembly& assembly, const Gemm& given, SideReducer* side) {
         add(assembly, given, split_k, side);

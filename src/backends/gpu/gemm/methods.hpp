@@ -22,6 +22,8 @@ struct GemmMethod {
   /// Only these few serve a shape that is seen once, so that many shapes share a compilation.
   bool is_versatile = true;
   bool gathers_side = false;
+  /// The results of one block, if it is tiled.
+  int64_t tile_area = 0;
 };
 
 std::vector<GemmMethod> gemm_methods(const GpuTarget& target, const Gemm& gemm);

@@ -129,9 +129,9 @@ class HopperKernel {
     loop(block_index(), size(tiling_.tiles()), size(grid_.blocks), [&](Value number) {
       const Block block(tiling_, number);
       const Value first = done.get();
-      const Value end =
-          first +
-          convert(select(block.split == tiling_.split_k - 1, last_steps, block.steps), Type::i32);
+      const Value end = first + convert(select(block.split == size(tiling_.split_k - 1),
+                                               size(last_steps), block.steps),
+                                        Type::i32);
       body(block, ordinal.get(), first, end);
       done.set(end);
       ordinal.set(ordinal.get() + 1);
@@ -250,7 +250,7 @@ void add_tma_gemm(Assembly& assembly, const Gemm& gemm, const TmaShape& shape, b
   // It may have been another phase of the same data gradient that was asked about.
   std::optional<TmaPlan> plan = TmaPlan::of(gemm, shape, shares_taps, assembly.target());
   if (!plan) plan = TmaPlan::of(gemm, shape, false, assembly.target());
-  if (!plan) throw DeviceError("it needs factors that the copy engine can read");
+  if (!plan) throw DeviceError("it needs factors that TMA can read");
   const Tiling tiling(plan->gemm, shape.tile, split_k);
   if (tiling.split_k > 1) plan->keeps_columns = false;
   const int64_t most = assembly.target().multiprocessors;

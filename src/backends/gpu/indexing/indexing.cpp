@@ -153,4 +153,21 @@ void add_indexing(Assembly& assembly, const Problem& problem) {
   }
 }
 
+void add_slice_writer(Assembly& assembly, const Problem& problem) {
+  const int axis = std::get<SliceUpdate>(problem.root).axis;
+  const Shape& shape = problem.prologues[1].shape;
+  const Mapping values = prologue_mapping(problem, 1), starts = prologue_mapping(problem, 2),
+                result = epilogue_mapping(problem);
+  assembly.add_kernel_over("slice_update", shape.elements(), [&](Value item) {
+    const StageCode reader(values, Lanes()), finder(starts, Lanes()), writer(result, Lanes());
+    const Value start = finder.evaluate(finder.at({0}), true)[0][0];
+    when(is_within(start, size(problem.epilogue.shape[axis] - shape[axis] + 1)), [&] {
+      Values indices = unravel(item, sizes({shape.begin(), shape.end()}));
+      const LaneValues value = reader.evaluate(reader.at(indices), true);
+      indices[axis] = indices[axis] + convert(start, Kernel::current().options().index_type);
+      writer.write(writer.at(indices), true, value);
+    });
+  });
+}
+
 }  // namespace ferry::core::gpu

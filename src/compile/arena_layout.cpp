@@ -1,13 +1,8 @@
-#include "compile/arena.hpp"
+#include "compile/arena_layout.hpp"
 
 #include "base/arithmetic.hpp"
 
 namespace ferry::core {
-namespace {
-
-constexpr int64_t alignment = 256;
-
-}  // namespace
 
 int64_t ArenaLayout::take(int64_t bytes) {
   bytes = round_up(bytes, alignment);

@@ -8,6 +8,8 @@ namespace ferry::core {
 /// Lays buffers out in one block of memory, reusing the places of those that are finished with.
 class ArenaLayout {
  public:
+  static constexpr int64_t alignment = 256;
+
   /// Returns the buffer's offset in bytes.
   int64_t take(int64_t bytes);
   void give_back(int64_t offset, int64_t bytes);

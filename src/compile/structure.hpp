@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+
+#include "compile/passes/group.hpp"
+#include "compile/passes/simplifying.hpp"
+#include "device/backend.hpp"
+
+namespace ferry::core {
+
+/// A graph, fused once for all the sizes that keep to what the passes assumed.
+class Structure {
+ public:
+  struct Source {
+    int buffer;
+    SourceKind kind;
+    bool is_overwritten = false;
+  };
+
+  /// `target` is null for the CPU.
+  Structure(const Graph& traced, Lifted lifted, const GpuTarget* target);
+
+  /// The kernels, in order and with the loop-invariant ones first, for a trace of the same
+  /// structure whose constants, unless they are lifted, are the same too. Nothing if an assumption
+  /// fails. A group's `node` is a traced one.
+  std::optional<std::vector<Group>> groups_for(const Graph& traced) const;
+
+  const Lifted& lifted() const { return lifted_; }
+  /// The traced ones, and then the lifted numbers.
+  const std::vector<Source>& sources() const { return sources_; }
+  /// The buffers of the outputs that overwrite nothing.
+  const std::vector<int>& results() const { return results_; }
+
+ private:
+  Lifted lifted_;
+  std::unique_ptr<Recipes> recipes_;
+  std::vector<std::pair<int, int>> twins_;
+  std::vector<Group> groups_;
+  std::vector<Source> sources_;
+  std::vector<int> results_;
+};
+
+/// Null for the CPU.
+inline const GpuTarget* target_of(const Backend& device) {
+  return device.is_host() ? nullptr : &static_cast<const GpuBackend&>(device).target();
+}
+
+}  // namespace ferry::core
