@@ -101,6 +101,10 @@ bool claims(Backend& device, const Composite& composite, std::span<const Operand
   return !own_candidates(device, problem_for(composite, inputs, composite.result)).empty();
 }
 
+bool has_kernel_for(const Backend& device, std::string_view composite) {
+  return !device.is_host() && gpu::has_kernel_for(composite);
+}
+
 std::vector<Candidate> every_candidate(Backend& device, const Problem& problem) {
   if (device.is_host()) return candidates_on(device)(problem);
   std::vector<Candidate> all = extension_candidates(device, problem);

@@ -15,6 +15,8 @@ CandidateSource untried_candidates_on(Backend& device);
 
 /// Has the device a candidate for it?
 bool claims(Backend& device, const Composite& composite, std::span<const Operand> inputs);
+/// If not, it claims none of that name. This is much quicker to ask.
+bool has_kernel_for(const Backend& device, std::string_view composite);
 
 /// Also those of ferry's own that are too unlikely to be worth compiling.
 std::vector<Candidate> every_candidate(Backend& device, const Problem& problem);

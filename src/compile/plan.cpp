@@ -34,7 +34,6 @@ Plan::Plan(Backend& device, const Graph& traced, const Structure& structure,
            const std::vector<Group>& groups, const Demands& demands)
     : device_(device),
       schedule_(device, structure, groups, demands),
-      captures_at_once_(!demands.sizes_vary),
       claim_(device, lay_out_slots(traced, structure)) {}
 
 int64_t Plan::lay_out_slots(const Graph& traced, const Structure& structure) {
@@ -131,26 +130,22 @@ void Plan::capture(Capture& capture) const {
   capture.parts = std::move(parts);
 }
 
+void Plan::expect_again(const std::vector<Buffer>& bases, const std::vector<bool>& is_stale) {
+  captures_.remove_if([&](const Capture& old) { return old.bases.back() != bases.back(); });
+  // The first call makes the invariants, and the next will find them made.
+  captures_.push_front({bases, captures_.empty() ? std::vector<bool>(is_stale.size()) : is_stale});
+  if (captures_.size() > captures_kept) captures_.pop_back();
+}
+
 void Plan::launch(const std::vector<Buffer>& bases, const std::vector<bool>& is_stale) {
-  const auto run_directly = [&] {
-    schedule_.refresh(is_stale, bases);
-    schedule_.run(schedule_.steps(), bases);
-  };
-  if (device_.is_host()) return run_directly();
-  const bool is_first = captures_.empty();
-  const bool has_come_before = bring_forward(captures_, [&](const Capture& known) {
+  const auto is_this = [&](const Capture& known) {
     return known.bases == bases && known.is_stale == is_stale;
-  });
-  if (!has_come_before) {
-    captures_.remove_if([&](const Capture& old) { return old.bases.back() != bases.back(); });
-    if (captures_.size() == captures_kept) captures_.pop_back();
-    // Buffers that move at every call would cost a capture at every call.
-    if (!is_first || !captures_at_once_) {
-      captures_.push_front({bases, is_stale});
-      return run_directly();
-    }
+  };
+  // Buffers that move at every call would cost a capture at every call.
+  if (device_.is_host() || !bring_forward(captures_, is_this)) {
+    if (!device_.is_host()) expect_again(bases, is_stale);
     schedule_.refresh(is_stale, bases);
-    captures_.push_front({bases, std::vector<bool>(is_stale.size())});
+    return schedule_.run(schedule_.steps(), bases);
   }
   if (captures_.front().parts.empty()) capture(captures_.front());
   for (const std::function<void()>& part : captures_.front().parts) part();

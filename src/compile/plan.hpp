@@ -63,12 +63,12 @@ class Plan {
   int64_t lay_out_slots(const Graph& traced, const Structure& structure);
   Binding binding_for(std::span<const SourceValue> sources);
   void fill_slots(std::span<const SourceValue> sources, std::vector<Buffer>& bases) const;
+  void expect_again(const std::vector<Buffer>& bases, const std::vector<bool>& is_stale);
   void launch(const std::vector<Buffer>& bases, const std::vector<bool>& is_stale);
   void capture(Capture& capture) const;
 
   Backend& device_;
   const Schedule schedule_;
-  const bool captures_at_once_;
   std::vector<Slot> arguments_, numbers_, results_;
   const ArenaClaim claim_;
 

@@ -140,15 +140,6 @@ std::string describe_change(const Graph& graph, const Lifted& changed, const Lif
   return "its sizes are worth tuning for";
 }
 
-/// A step of training, and not just a counter or a cache that is kept up to date.
-bool trains(const Graph& graph) {
-  return std::ranges::any_of(graph.outputs(), [&](const GraphOutput& output) {
-    const Node& value = graph.nodes()[output.node];
-    return output.overwrites && value.as<Map>() != nullptr && is_floating(value.result.dtype) &&
-           value.result.shape().rank() > 1;
-  });
-}
-
 /// Where a graph first differs from one that came before.
 std::string describe_difference(const Graph& graph, const Graph& earlier) {
   const auto kind_of = [](const Node& node) {
@@ -265,8 +256,8 @@ std::shared_ptr<PlanCache::Ready> PlanCache::new_plan(const Variant& variant, co
     } else {
       reason = families_.empty() ? "it is the first call"
                                  : describe_difference(graph, families_.back()->graph);
-      // A program's first sizes are likely to be its usual ones, as those of training surely are.
-      if (!variant.device.is_host() || trains(graph)) is_hot = is_hot || hot_starts_++ < hot_starts;
+      // A program's first sizes are likely to be its usual ones, and a GPU gains much by tuning.
+      if (!variant.device.is_host()) is_hot = is_hot || hot_starts_++ < hot_starts;
       if (families_.size() == families_kept) families_.erase(families_.begin());
       family = families_.emplace_back(new Family{variant.device, variant.demands, graph});
     }

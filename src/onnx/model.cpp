@@ -115,8 +115,7 @@ std::vector<Tensor> OnnxModel::run(const std::vector<Tensor>& given) const {
   std::vector<Tensor> all = given;
   all.insert(all.end(), params_.begin(), params_.end());
   all.insert(all.end(), states_.begin(), states_.end());
-  // A model never changes, so a compiled function that calls it need not check it again.
-  return Trace::as_block(core::Key().add(graph_->identity, Autocast::current()), all, [&] {
+  const auto execute = [&] {
     std::vector<Tensor> values(graph_->values.size());
     auto cell_value = all.begin() + std::ssize(given);
     for (const std::vector<onnx::Cell>* cells : {&graph_->params, &graph_->states}) {
@@ -128,14 +127,16 @@ std::vector<Tensor> OnnxModel::run(const std::vector<Tensor>& given) const {
       if (given[i].device() != device) {
         throw DeviceError(
             fmt::format("OnnxModel: expected the input {} on {}, found it on {}. Move the model "
-                        "and its data to "
-                        "the same device, with gpu(), cpu() or to().",
+                        "and its data to the same device, with gpu(), cpu() or to().",
                         inputs()[i].name, device.name(), given[i].device().name()));
       }
       values[graph_->inputs[i]] = given[i];
     }
     return onnx::execute(*graph_, std::move(values), device);
-  });
+  };
+  // A model never changes, so a compiled function that calls it need not check it again.
+  return Trace::as_block(core::Key().add(graph_->identity, Autocast::current()), all, execute,
+                         true);
 }
 
 NamedTensors OnnxModel::run_named(const NamedTensors& given) const {

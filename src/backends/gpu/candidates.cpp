@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -224,6 +225,10 @@ std::vector<Candidate> candidates(GpuBackend& device, const Problem& problem, si
   return {reduction("reduction-split", true), reduction("reduction", false)};
 }
 
+bool has_kernel_for(std::string_view composite) {
+  return std::ranges::count(composite_kernels, composite, &CompositeKernel::composite) > 0;
+}
+
 std::vector<Candidate> gemm_candidates_for_any_size(GpuBackend& device, const Problem& problem) {
   static auto& used = *new BoundedCache<std::set<std::string>>(1024);
   const auto choose = [&device](const Problem& given, const Demands& demands) -> Prepared {
@@ -243,8 +248,10 @@ std::vector<Candidate> gemm_candidates_for_any_size(GpuBackend& device, const Pr
       if (is_compiled) return std::pair(3, int64_t{0});
       return std::pair(is_whole ? 2 : 1, std::min<int64_t>(offer.method.tile_area, 128 * 128));
     };
-    std::ranges::stable_sort(offers, std::greater(), merit);
-    for (const Offer& offer : offers) {
+    std::multimap<std::pair<int, int64_t>, const Offer*, std::greater<>> by_merit;
+    for (const Offer& offer : offers) by_merit.emplace(merit(offer), &offer);
+    for (const auto& entry : by_merit) {
+      const Offer& offer = *entry.second;
       Candidate chosen = candidate(device, offer.method.name, offer.kernels());
       chosen.gathers_side = offer.method.gathers_side;
       Prepared prepared = prepare_candidate(

@@ -20,4 +20,6 @@ std::vector<Candidate> gemm_candidates_for_any_size(GpuBackend& device, const Pr
 /// all their buffers, one problem's after the other's. `chain` must outlive it.
 Candidate row_candidate(GpuBackend& device, std::span<const Problem> chain);
 
+bool has_kernel_for(std::string_view composite);
+
 }  // namespace ferry::core::gpu

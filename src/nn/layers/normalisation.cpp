@@ -9,6 +9,7 @@
 #include "nn/layer_support.hpp"
 #include "nn/precision.hpp"
 #include "tensor/autodiff/tape.hpp"
+#include "tensor/jit/trace.hpp"
 #include "tensor/ops/composite.hpp"
 
 namespace ferry {
@@ -159,15 +160,33 @@ Statistics observe(const Norm& layer, const Tensor& x, const std::vector<int64_t
   return own;
 }
 
+/// With the running statistics. A compiled function checks all of it as one operation.
+template <class Norm>
+Tensor frozen_norm(const Norm& layer, const Tensor& input) {
+  std::vector<Tensor> in = {input, layer.running_mean, layer.running_var};
+  for (const Param* param : {&layer.weight, &layer.bias}) {
+    if (param->has_value()) in.push_back(*param);
+  }
+  const auto body = [&] {
+    const Tensor x = widened(input);
+    const auto part = [&](size_t i) { return along_axis(widened(in[i]), x, 1); };
+    const Tensor y = standardised(x, {part(1), part(2)}, layer.eps,
+                                  layer.weight.has_value() ? part(3) : Tensor(),
+                                  layer.bias.has_value() ? part(in.size() - 1) : Tensor());
+    return std::vector{rounded_like(y, input)};
+  };
+  return Trace::as_block(core::Key().add('n', layer.eps, layer.bias.has_value()), in, body,
+                         false)[0];
+}
+
 /// Batch or instance norm, which differ only in their axes.
 template <class Norm>
 Tensor tracked_norm(const Norm& layer, const Tensor& input, const std::vector<int64_t>& axes,
                     const char* remedy) {
+  if (!layer.mode.is_training() && layer.running_mean.has_value())
+    return layer.activation(frozen_norm(layer, input));
   const Tensor x = widened(input);
-  const Statistics statistics =
-      layer.mode.is_training() || !layer.running_mean.has_value()
-          ? observe(layer, x, axes, remedy)
-          : Statistics{per_channel(layer.running_mean, x), per_channel(layer.running_var, x)};
+  const Statistics statistics = observe(layer, x, axes, remedy);
   const Tensor y = standardised(x, statistics, layer.eps, per_channel(layer.weight, x),
                                 per_channel(layer.bias, x));
   return layer.activation(rounded_like(y, input));

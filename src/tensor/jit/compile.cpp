@@ -105,9 +105,18 @@ struct Replay {
 /// What was traced for a signature.
 struct Recording {
   std::weak_ptr<const PlanCache::Variant> variant;
-  std::vector<Trace::Block> blocks;
+  Trace::Blocks blocks = {};
   std::optional<Replay> replay = {};
 };
+
+std::shared_ptr<const Trace::Block> with_replacements(Trace::Block block,
+                                                      std::span<const core::Replacement> all) {
+  const auto from = [&](int node) {
+    return std::ranges::lower_bound(all, node, {}, &core::Replacement::node);
+  };
+  block.replacements.assign(from(block.first), from(block.end));
+  return std::make_shared<Trace::Block>(std::move(block));
+}
 
 /// Nothing that it keeps holds this call's arguments or results.
 Replay replay_of(Invocation& invocation, Trace& trace, const PlanCache::Call& call,
@@ -183,7 +192,7 @@ struct detail::Plans::Cache {
     if (names_layers) variant = nullptr;
     Trace trace({.expected = variant ? &variant->graph : nullptr,
                  .expected_device = variant ? &variant->device : nullptr,
-                 .blocks = variant ? std::span(earlier->blocks) : std::span<const Trace::Block>(),
+                 .blocks = variant ? &earlier->blocks : nullptr,
                  .is_dry = false,
                  .names_layers = names_layers});
     call_on_placeholders(invocation, trace, names_layers);
@@ -198,13 +207,9 @@ struct detail::Plans::Cache {
     trace.fill(places);
 
     if (!is_as_before || is_pure || trace.has_new_blocks()) {
-      Recording recording{call.variant, trace.blocks()};
-      for (Trace::Block& block : recording.blocks) {
-        block.replacements = call.replacements;
-        std::erase_if(block.replacements, [&](const core::Replacement& replacement) {
-          return replacement.node < block.first || replacement.node >= block.end;
-        });
-      }
+      Recording recording{call.variant};
+      for (const std::shared_ptr<const Trace::Block>& block : trace.blocks())
+        recording.blocks.push_back(with_replacements(*block, call.replacements));
       places.insert(places.end(), signature.tensors.begin(), signature.tensors.end());
       if (is_pure) recording.replay = replay_of(invocation, trace, call, places);
       recordings.insert(signature.key.bytes(), std::make_shared<Recording>(std::move(recording)));

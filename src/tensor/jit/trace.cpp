@@ -211,58 +211,61 @@ void Trace::set(const std::shared_ptr<detail::CellData>& cell, const Tensor& val
 
 void Trace::depend_on(const ModeUse& mode) { root_.modes_.push_back(mode); }
 
-std::optional<std::vector<Tensor>> Trace::skipped(const std::string& key,
-                                                  const std::vector<int>& inputs) {
-  const auto block = std::ranges::find(options_.blocks, recorder_.size(), &Block::first);
-  if (!recorder_.follows() || block == options_.blocks.end() || block->key != key ||
-      block->inputs != inputs) {
-    return std::nullopt;
-  }
-  for (Source source : block->sources) {
+const Trace::Block* Trace::skip_block(const std::string& key, const std::vector<int>& inputs) {
+  if (!recorder_.follows() || options_.blocks == nullptr) return nullptr;
+  const auto found = std::ranges::lower_bound(*options_.blocks, recorder_.size(), {},
+                                              [](const auto& block) { return block->first; });
+  if (found == options_.blocks->end()) return nullptr;
+  const Block& block = **found;
+  if (block.first != recorder_.size() || block.key != key || block.inputs != inputs) return nullptr;
+  for (Source source : block.sources) {
     if (source.draws > 0) source.position = take_random_numbers(*device_, source.draws);
     sources_.push_back(std::move(source));
   }
-  recorder_.skip_to(block->end, block->replacements);
-  blocks_.push_back(*block);
+  recorder_.skip_to(block.end, block.replacements);
+  blocks_.push_back(*found);
   ++varying_operations;
-  std::vector<Tensor> results;
-  for (const int node : block->results) results.push_back(placeholder(node));
-  return results;
+  return &block;
 }
 
 std::vector<Tensor> Trace::as_block(const core::Key& key, const std::vector<Tensor>& inputs,
-                                    const std::function<std::vector<Tensor>()>& body) {
+                                    const std::function<std::vector<Tensor>()>& body,
+                                    bool may_index) {
   Trace* const trace = innermost;
   const auto is_own = [&](const Tensor& x) { return Internals::data(x).trace == trace->number_; };
   if (trace == nullptr || trace->options_.is_dry || Tape::any_is_active() || inputs.empty() ||
       !std::ranges::all_of(inputs, is_own)) {
     return body();
   }
-  // The one cell that a block may use goes in and out with the tensors.
-  const State& word = bad_index_cell(*trace->device_);
-  const int word_before = trace->node_of(word);
-  Block block{key.bytes(), trace->recorder_.size()};
-  block.inputs.reserve(inputs.size() + 1);
-  for (const Tensor& input : inputs) block.inputs.push_back(Internals::data(input).node);
-  block.inputs.push_back(word_before);
-  if (auto results = trace->skipped(block.key, block.inputs)) {
-    if (Internals::data(results->back()).node != word_before) set_bad_index_word(results->back());
-    results->pop_back();
-    return std::move(*results);
+  // The word goes in and out with the tensors.
+  const auto word = [&] {
+    return may_index ? trace->node_of(bad_index_cell(*trace->device_)) : -1;
+  };
+  std::vector<int> nodes;
+  nodes.reserve(inputs.size() + 1);
+  for (const Tensor& input : inputs) nodes.push_back(Internals::data(input).node);
+  nodes.push_back(word());
+  if (const Block* block = trace->skip_block(key.bytes(), nodes)) {
+    if (block->results.back() != nodes.back())
+      set_bad_index_word(trace->placeholder(block->results.back()));
+    std::vector<Tensor> results(block->results.size() - 1);
+    for (size_t i = 0; i < results.size(); ++i) results[i] = trace->placeholder(block->results[i]);
+    return results;
   }
 
+  Block block{.key = key.bytes(), .first = trace->recorder_.size(), .inputs = std::move(nodes)};
   const size_t first_source = trace->sources_.size(), cells = trace->cells_.size();
   // What the block captures has to be its own, since the nodes before it may stand for other
   // tensors.
-  const core::FlatMap captured_before = std::exchange(trace->captured_nodes_, {});
+  core::FlatMap captured_before = std::exchange(trace->captured_nodes_, {});
   std::vector<Tensor> results = body();
-  trace->captured_nodes_ = captured_before;
+  trace->captured_nodes_ = std::move(captured_before);
   if (!std::ranges::all_of(results, is_own) || trace->cells_.size() != cells) return results;
   for (const Tensor& result : results) block.results.push_back(Internals::data(result).node);
-  block.results.push_back(trace->node_of(word));
+  block.results.push_back(word());
   block.end = trace->recorder_.size();
   block.sources.assign(trace->sources_.begin() + first_source, trace->sources_.end());
-  trace->blocks_.push_back(std::move(block));
+  trace->blocks_.push_back(std::make_shared<Block>(std::move(block)));
   trace->has_new_blocks_ = true;
   return results;
 }

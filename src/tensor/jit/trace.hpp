@@ -36,16 +36,17 @@ class Trace {
   /// A run of nodes that a later call need not trace again. See `as_block`.
   struct Block {
     std::string key;
-    int first, end;
-    std::vector<int> inputs, results;
-    std::vector<Source> sources;
+    int first, end = 0;
+    std::vector<int> inputs, results = {};
+    std::vector<Source> sources = {};
     std::vector<core::Replacement> replacements = {};
   };
+  using Blocks = std::vector<std::shared_ptr<const Block>>;  ///< By ascending `first`.
   struct Options {
     /// What an earlier call traced. They must outlive it.
     const core::Graph* expected = nullptr;
     const core::Backend* expected_device = nullptr;
-    std::span<const Block> blocks = {};
+    const Blocks* blocks = nullptr;
     /// It will never be run, so it takes no random numbers.
     bool is_dry = true;
     /// It is a loop's body, which reads the cells and placeholders of the trace around it, if any.
@@ -73,9 +74,11 @@ class Trace {
   /// follows it.
   static Tensor afresh(const Tensor& x);
   /// `body()`, whose results follow from the key, the inputs and random numbers alone. While a
-  /// trace is following an earlier one that had the same here, it is not called.
+  /// trace is following an earlier one that had the same here, it is not called. It uses no cell,
+  /// except for the bad-index word if it `may_index`.
   static std::vector<Tensor> as_block(const core::Key& key, const std::vector<Tensor>& inputs,
-                                      const std::function<std::vector<Tensor>()>& body);
+                                      const std::function<std::vector<Tensor>()>& body,
+                                      bool may_index);
 
   /// `tensor` is what it stands for, if that is known.
   Tensor add_input(core::Backend& device, const core::Operand& operand, const Tensor& tensor = {});
@@ -112,7 +115,7 @@ class Trace {
   std::vector<Source>& sources() { return sources_; }
   const std::vector<CellUse>& cells() const { return cells_; }
   const std::vector<ModeUse>& modes() const { return modes_; }
-  std::vector<Block>& blocks() { return blocks_; }
+  const Blocks& blocks() const { return blocks_; }
   bool has_new_blocks() const { return has_new_blocks_; }
   /// The layer of each node, if it `names_layers`.
   const std::vector<std::string>& layers() const { return layers_; }
@@ -133,8 +136,8 @@ class Trace {
   int add_node(const core::Primitive& primitive, std::span<const Tensor> inputs);
   void keep_to(core::Backend& device);
   CellUse& use(const std::shared_ptr<detail::CellData>& cell);
-  std::optional<std::vector<Tensor>> skipped(const std::string& key,
-                                             const std::vector<int>& inputs);
+  /// Null unless the expected block comes next, with that key and those inputs.
+  const Block* skip_block(const std::string& key, const std::vector<int>& inputs);
   std::vector<core::GraphOutput> outputs_for_cells();
   void deactivate();
 
@@ -151,7 +154,7 @@ class Trace {
   core::FlatMap captured_nodes_, cell_places_;  ///< By identity.
   std::vector<CellUse> cells_;
   std::vector<ModeUse> modes_;
-  std::vector<Block> blocks_;
+  Blocks blocks_;
   std::vector<std::string> layers_;
   /// Every placeholder's data. One that only this holds is used again.
   Handles handles_;

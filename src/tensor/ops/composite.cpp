@@ -11,13 +11,15 @@ namespace ferry {
 namespace {
 
 bool is_claimed(const CompositeCall& call) {
+  core::Backend& device = *Internals::data(call.inputs[0]).device;
+  if (!core::has_kernel_for(device, call.op.name)) return false;
   std::vector<core::Operand> operands;
   for (const Tensor& input : call.inputs) {
     if (!input.has_value()) continue;
     if (input.elements() == 0) return false;
     operands.push_back(Internals::data(input).operand);
   }
-  return core::claims(*Internals::data(call.inputs[0]).device, call.op, operands);
+  return core::claims(device, call.op, operands);
 }
 
 Tensor whole_with_gradient_of_decomposition(const CompositeCall& call) {

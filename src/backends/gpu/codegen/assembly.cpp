@@ -32,13 +32,12 @@ class Launch final : public Runnable {
   std::vector<TensorMap> maps_;
 };
 
-std::shared_ptr<const GpuProgram> program_for(GpuBackend& device, const KernelSource& source) {
+std::shared_ptr<const GpuProgram> program_for(GpuBackend& device, const Kernel& kernel) {
   static auto& built = *new BoundedCache<std::shared_ptr<const GpuProgram>>(512);
-  const std::string key =
-      Key().add(static_cast<void*>(&device), source.dynamic_shared_bytes).bytes() + source.text;
+  const std::string key = kernel.key().append(Key().add(static_cast<void*>(&device)).bytes());
   std::shared_ptr<const GpuProgram> program = built.find(key);
   if (!program) {
-    program = device.build(source);
+    program = device.build(kernel.source());
     built.insert(key, program);
   }
   return program;
@@ -106,7 +105,7 @@ void Assembly::add_kernel(const char* name, int64_t blocks, int threads,
                                   format_bytes(kernel.shared_bytes())));
   }
   steps_.push_back(
-      {std::make_shared<Launch>(program_for(device_, kernel.source()), blocks, kernel), buffers()});
+      {std::make_shared<Launch>(program_for(device_, kernel), blocks, kernel), buffers()});
 }
 
 void Assembly::add_kernel_over(const char* name, int64_t items,

@@ -140,9 +140,9 @@ Gemm::Gemm(const Problem& problem, const Contraction& contraction)
 }
 
 int64_t Gemm::size(Role role) const {
-  int64_t gemm = 1;
-  for (const int loop : loops_of(role)) gemm *= loops[loop].size;
-  return gemm;
+  int64_t product = 1;
+  for (const auto& loop : loops) product *= loop.role == role ? loop.size : 1;
+  return product;
 }
 
 std::vector<int> Gemm::loops_of(Role role) const {

@@ -91,7 +91,7 @@ struct BlockCost {
 /// memory-bound tilings the one with less arithmetic still wins.
 double overlapped(std::initializer_list<double> cycles) {
   double sum = 0;
-  for (const double one : cycles) sum += std::pow(one, 3);
+  for (const double one : cycles) sum += one * one * one;
   return std::cbrt(sum);
 }
 
@@ -151,7 +151,7 @@ class Lister {
       method.estimate +=
           copy_estimate(target_, static_cast<int64_t>(results_) * size_of(gemm_.dtype) / 2);
     }
-    return methods_;
+    return std::move(methods_);
   }
 
   void offer(const StencilShape& shape) {

@@ -1,7 +1,5 @@
 #include "backends/gpu/language/inline_ptx.hpp"
 
-#include <fmt/format.h>
-
 #include "ferry/error.hpp"
 
 namespace ferry::core::gpu {
@@ -29,7 +27,8 @@ const char* ptx_name(DType dtype) {
 
 std::string operands(size_t first, size_t count) {
   std::string text;
-  for (size_t i = 0; i < count; ++i) text += fmt::format("{}${}", i > 0 ? ", " : "", first + i);
+  for (size_t i = 0; i < count; ++i)
+    text.append(i > 0 ? ", $" : "$").append(std::to_string(first + i));
   return "{" + text + "}";
 }
 

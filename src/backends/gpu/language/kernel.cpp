@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/key.hpp"
 
 namespace ferry::core::gpu {
 namespace {
@@ -51,11 +52,22 @@ Kernel::~Kernel() { innermost = outer_; }
 Kernel& Kernel::current() { return *innermost; }
 
 KernelSource Kernel::source() const {
+  Program program = program_;
+  program.statements = log_.statements();
   if (target_.language == KernelLanguage::opencl_c) {
-    return {program_.name, print_opencl(program_), program_.block_threads};
+    return {program.name, print_opencl(program), program.block_threads};
   }
-  return {program_.name, print_ptx(program_), program_.block_threads, program_.shared_bytes,
-          program_.starts_early};
+  return {program.name, print_ptx(program), program.block_threads, program.shared_bytes,
+          program.starts_early};
+}
+
+std::string Kernel::key() const {
+  Key key;
+  key.add(target_.language, program_.block_threads, program_.buffers, program_.maps,
+          program_.shared_bytes, program_.starts_early, program_.takes_all_registers,
+          program_.name.size(), program_.scalars.size());
+  for (const Value& scalar : program_.scalars) key.add(scalar.type, scalar.number);
+  return (key.bytes() + program_.name).append(log_.bytes());
 }
 
 Value Kernel::new_register(Type type) {
@@ -65,9 +77,9 @@ Value Kernel::new_register(Type type) {
   return value;
 }
 
-Value Kernel::compute(Op op, Type type, Values args) {
+Value Kernel::compute(Op op, Type type, std::initializer_list<Value> args) {
   const Value result = new_register(type);
-  add({op, {result}, std::move(args)});
+  log_.add(op, {&result, 1}, args);
   return result;
 }
 
@@ -177,7 +189,7 @@ void loop(Value start, Value end, Value step, const std::function<void(Value)>& 
   Kernel& kernel = Kernel::current();
   const Type type = std::max({start.type, end.type, step.type});
   const Values range = {convert(start, type), convert(end, type), convert(step, type)};
-  const Value counter = kernel.compute(Op::begin_loop, type, range);
+  const Value counter = kernel.compute(Op::begin_loop, type, {range[0], range[1], range[2]});
   body(counter);
   kernel.add({Op::end_loop, {counter}, range});
 }

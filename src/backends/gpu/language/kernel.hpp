@@ -6,7 +6,7 @@
 
 #include <functional>
 
-#include "backends/gpu/language/statement.hpp"
+#include "backends/gpu/language/statement_log.hpp"
 #include "device/backend.hpp"
 
 namespace ferry::core::gpu {
@@ -38,15 +38,17 @@ class Kernel {
   int64_t shared_bytes() const { return program_.shared_bytes; }
   /// In the language of the device.
   KernelSource source() const;
+  /// Equal for two kernels only if their sources are, and far quicker to make.
+  std::string key() const;
   /// What the scalar parameters are to be.
   const std::vector<int64_t>& scalar_arguments() const { return scalar_arguments_; }
 
   const std::vector<TensorMap>& maps() const { return maps_; }
 
   Value new_register(Type type);
-  void add(Statement statement) { program_.statements.push_back(std::move(statement)); }
+  void add(const Statement& statement) { log_.add(statement); }
   /// Adds a statement with one result.
-  Value compute(Op op, Type type, Values args);
+  Value compute(Op op, Type type, std::initializer_list<Value> args);
   /// A new scalar parameter that will hold the constant.
   Value argument(Value constant);
   /// The constant itself in a specialised kernel, else an argument.
@@ -60,7 +62,8 @@ class Kernel {
   Kernel* outer_;
   const GpuTarget& target_;
   KernelOptions options_;
-  Program program_;
+  Program program_;  ///< Without its statements.
+  StatementLog log_;
   std::vector<int64_t> scalar_arguments_;
   std::vector<TensorMap> maps_;
 };

@@ -8,8 +8,8 @@
 namespace ferry::core::gpu {
 namespace {
 
-Value compute(Op op, Type type, Values args) {
-  return Kernel::current().compute(op, type, std::move(args));
+Value compute(Op op, Type type, std::initializer_list<Value> args) {
+  return Kernel::current().compute(op, type, args);
 }
 
 Value integer_constant(uint64_t bits, Type type) {
@@ -20,6 +20,7 @@ Value integer_constant(uint64_t bits, Type type) {
 }
 
 void unify(Value& a, Value& b) {
+  if (a.type == b.type) return;
   Type type = std::max(a.type, b.type);
   if (is_real(type) && a.is_constant() != b.is_constant()) type = a.is_constant() ? b.type : a.type;
   if (a.is_constant() && b.is_constant() && (a.type == Type::f32 || b.type == Type::f32)) {
