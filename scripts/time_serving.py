@@ -9,6 +9,7 @@ of its own, with empty caches.
 
 import concurrent.futures
 import ctypes
+import math
 import multiprocessing
 import os
 import statistics
@@ -81,8 +82,9 @@ def peak_megabytes(library: str, path: str, shapes: list[tuple[int, ...]]) -> fl
 
     before = status("VmRSS:")
     serve = server(library, path)
+    ones = numpy.ones(max(map(math.prod, shapes)), numpy.float32)
     for shape in shapes:
-        serve([numpy.ones(shape, numpy.float32)])
+        serve([ones[: math.prod(shape)].reshape(shape)])
     return status("VmHWM:") - before
 
 
@@ -123,7 +125,7 @@ def main(library: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         alone(export, folder)
         for name, shapes in (("resnet18", pictures), ("conv", sounds)):
-            cases = (shapes, [max(shapes, key=numpy.prod)])
+            cases = (shapes, [max(shapes, key=math.prod)])
             every, largest = (
                 alone(peak_megabytes, library, f"{folder}/{name}.onnx", c) for c in cases
             )

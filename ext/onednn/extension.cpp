@@ -65,7 +65,14 @@ Prepared prepare(const Problem& problem, const Demands& demands) {
   if (!demands.recurs && products_in(problem) < fewest_products) {
     return Refusal{"the problem is too small to repay generating code for it"};
   }
-  return prepare_kernel(problem);
+  Prepared prepared = prepare_kernel(problem);
+  const auto* kernel = std::get_if<RunnablePtr>(&prepared);
+  if (kernel == nullptr || (demands.recurs && !demands.sizes_vary)) return prepared;
+  // More than a copy of each operand is im2col, which ferry's implicit GEMM does without.
+  int64_t copies = 16 << 20;
+  for (const Operand& operand : problem.operands()) copies += operand.distinct_bytes();
+  if ((*kernel)->workspace_bytes() <= copies) return prepared;
+  return Refusal{"it needs too much workspace to be taken untimed"};
 }
 
 class OneDnn final : public Extension {

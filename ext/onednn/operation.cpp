@@ -143,7 +143,14 @@ Operation convolution(const Convolution& op, const std::vector<Operand>& operand
 }  // namespace
 
 const dnnl::engine& engine() {
-  static const auto& instance = *new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  static const auto& instance = *[] {
+    // Plans hold their own primitives, so oneDNN's cache would mostly keep code for sizes that have
+    // gone. A capacity that the program has chosen stays.
+    constexpr int its_default = 1024, capacity = 128;
+    if (dnnl::get_primitive_cache_capacity() == its_default)
+      dnnl::set_primitive_cache_capacity(capacity);
+    return new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  }();
   return instance;
 }
 

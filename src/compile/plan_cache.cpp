@@ -86,7 +86,7 @@ constexpr int hot_starts = 4;
 /// A CPU's kernels are quick to make again, and oneDNN's hold their own code.
 size_t variants_kept(const Backend& device) { return device.is_host() ? 16 : 64; }
 /// For loop-invariant products that only the plan of one cold size has a use for.
-constexpr int64_t unshared_bytes_kept = 16 << 20;
+int64_t unshared_bytes_kept(const Backend& device) { return (device.is_host() ? 4 : 64) << 20; }
 
 uint64_t hash_of_sizes(const Graph& graph) {
   uint64_t hash = graph.outputs().size();
@@ -325,7 +325,7 @@ void PlanCache::evict(const Variant& kept, std::vector<std::shared_ptr<const voi
     const std::shared_ptr<Ready>& ready = variants_[count]->progress->ready;
     if (ready && !ready->is_hot) unshared += ready->plan.unshared_bytes();
     // The plan before this one may be all that holds the weights that this one is about to share.
-    if (unshared > unshared_bytes_kept && count > 1) break;
+    if (unshared > unshared_bytes_kept(kept.device) && count > 1) break;
   }
   for (; variants_.size() > count; variants_.pop_back()) {
     dropped.push_back(std::move(variants_.back()->progress->ready));

@@ -25,7 +25,7 @@ int64_t block_size(int64_t bytes) {
 
 Memory Pool::allocate(int64_t bytes) {
   int64_t size = block_size(bytes);
-  void* handle = take(size);
+  void* handle = take(bytes, size);
   return {handle, [this, size](void* block) { put_back(block, size); }};
 }
 
@@ -33,10 +33,16 @@ bool Pool::would_hold_too_much(int64_t more) const {
   // Freeing stalls a GPU, which shares its memory with nothing else in the program.
   if (!backend_.is_host()) return usage_.in_use + usage_.cached > 2 * peak_in_use_ + (32 << 20);
   const int64_t needed = std::max(peak_in_use_, usage_.in_use + more);
-  return usage_.in_use + usage_.cached + more > needed + needed / 8 + (8 << 20);
+  return usage_.in_use + usage_.cached + more > needed + needed / 16 + (4 << 20) + slack_;
 }
 
-void* Pool::take(int64_t& bytes) {
+void Pool::note_miss(int64_t wanted) {
+  constexpr int misses_of_a_loop = 8;
+  if (misses_.size() > 4096) misses_.clear();
+  if (++misses_[wanted] >= misses_of_a_loop) slack_ = std::min(slack_ + wanted, peak_in_use_);
+}
+
+void* Pool::take(int64_t wanted, int64_t& bytes) {
   const Lock lock(mutex_);
   void* handle = nullptr;
   const bool is_host = backend_.is_host();
@@ -53,6 +59,7 @@ void* Pool::take(int64_t& bytes) {
     found->second.pop_back();
     usage_.cached -= bytes;
   } else {
+    if (is_host && would_hold_too_much(bytes)) note_miss(wanted);
     // The rest of the program shares the host's memory, and cannot ask for the cache back.
     if (is_host ? usage_.cached > spare_memory() : would_hold_too_much(bytes)) release_cached();
     while (usage_.cached > 0 && would_hold_too_much(bytes)) release_largest();

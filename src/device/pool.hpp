@@ -35,8 +35,11 @@ class Pool {
 
  private:
   /// `bytes` becomes the size of the block, which may be larger.
-  void* take(int64_t& bytes);
+  void* take(int64_t wanted, int64_t& bytes);
   bool would_hold_too_much(int64_t more) const;
+  /// A loop whose blocks do not all fit in the cache would have their pages faulted in at each
+  /// step. It shows by missing one exact size again and again, and the cache may then grow.
+  void note_miss(int64_t wanted);
   void put_back(void* handle, int64_t bytes);
   void release_cached();
   void release_largest();
@@ -45,7 +48,8 @@ class Pool {
   std::mutex mutex_;
   std::map<int64_t, std::vector<void*>> free_blocks_;
   PoolUsage usage_;
-  int64_t peak_in_use_ = 0;
+  int64_t peak_in_use_ = 0, slack_ = 0;
+  std::map<int64_t, int> misses_;
 };
 
 }  // namespace ferry::core

@@ -29,12 +29,19 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-/// The medians of the two, which take turns.
-std::pair<double, double> alternated(const Work& a, const Work& b, int rounds, bool waits = true) {
+/// The median time of a call of each. They take turns of so many calls.
+std::pair<double, double> alternated(const Work& a, const Work& b, int rounds, int calls,
+                                     bool waits) {
+  const auto turn = [&](const Work& work) {
+    const auto all = [&] {
+      for (int call = 0; call < calls; ++call) work();
+    };
+    return milliseconds(all, waits) / calls;
+  };
   std::vector<double> first, second;
   for (int round = 0; round < rounds; ++round) {
-    first.push_back(milliseconds(a, waits));
-    second.push_back(milliseconds(b, waits));
+    first.push_back(turn(a));
+    second.push_back(turn(b));
   }
   return {median(first), median(second)};
 }
@@ -46,7 +53,7 @@ void report_checking(const char* name, const F& f, const Tensor& x) {
   const std::string graph = checked.graph(x);
   int operations = 0;
   for (size_t at = 0; (at = graph.find(" of %", at + 1)) != std::string::npos;) ++operations;
-  const auto [with, without] = alternated([&] { checked(x); }, [&] { pure(x); }, 301, false);
+  const auto [with, without] = alternated([&] { checked(x); }, [&] { pure(x); }, 31, 20, false);
   std::printf("%s: %d operations, the host takes %.3f ms, and %.3f if pure: %.3f us each\n", name,
               operations, with, without, 1e3 * (with - without) / operations);
 }
@@ -73,17 +80,11 @@ void number() {
   const auto steady = compile(training_step(gpu(models::convnet()), fixed));
   const auto moving = compile(training_step(gpu(models::convnet()), changing));
   const Tensor x = gpu(randn({128, 1, 28, 28}));
-  const int steps = default_device() == Device() ? 4 : 200;
-  const auto [before, after] = alternated(
-      [&] {
-        for (int step = 0; step < steps; ++step) steady(x);
-      },
-      [&] {
-        for (int step = 0; step < steps; ++step) changing *= 0.9999, moving(x);
-      },
-      15);
+  const auto [before, after] =
+      alternated([&] { steady(x); }, [&] { changing *= 0.9999, moving(x); }, 15,
+                 default_device() == Device() ? 4 : 200, true);
   std::printf("the convnet's step: %.4f ms, and %.4f with a new number at each call: %.3f\n",
-              before / steps, after / steps, after / before);
+              before, after, after / before);
 }
 
 /// BERT-base's blocks, on batches of 8 and of 40 lengths.

@@ -35,7 +35,7 @@ class HostBackend final : public Backend {
     }
     return memory;
   }
-  void release(void* handle) noexcept override { std::free(handle); }
+  void release(void* handle) noexcept override { free_pages(handle); }
 
   void upload(Buffer to, const void* from, int64_t bytes) override {
     guard_mapping_at(from);

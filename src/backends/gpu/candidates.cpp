@@ -22,6 +22,9 @@ namespace {
 /// A method whose estimate is over this many times the best one's is not worth tuning.
 constexpr double hopeless_ratio = 2;
 
+/// Compiling takes as long as thousands of runs that each lose this much.
+constexpr double cycles_worth_no_compiling = 40000;
+
 using AddKernels = std::function<void(Assembly&, const Problem&)>;
 
 struct CompositeKernel {
@@ -243,7 +246,8 @@ std::vector<Candidate> gemm_candidates_for_any_size(GpuBackend& device, const Pr
     const auto merit = [&](const Offer& offer) {
       const double excess = offer.method.estimate - copy_estimate(device.target(), 0);
       const bool is_compiled = names.contains(offer.kernel_name());
-      if (!(excess <= (is_compiled ? 4 : 1.5) * best)) return std::pair(0, int64_t{0});
+      const double bearable = is_compiled ? 4 * best + cycles_worth_no_compiling : 1.5 * best;
+      if (!(excess <= bearable)) return std::pair(0, int64_t{0});
       const bool is_whole = offer.kernel_name() == offer.method.name;
       if (is_compiled) return std::pair(3, int64_t{0});
       return std::pair(is_whole ? 2 : 1, std::min<int64_t>(offer.method.tile_area, 128 * 128));

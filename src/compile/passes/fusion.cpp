@@ -20,7 +20,7 @@ constexpr size_t recent_partners = 8;
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, Recipes& recipes)
+  Fuser(const Graph& graph, Recipes& recipes, bool is_for_gpu)
       : graph_(graph),
         next_buffer_(static_cast<int>(graph.nodes().size() + graph.outputs().size())) {
     for (const int source : graph.sources()) {
@@ -29,7 +29,8 @@ class Fuser {
     for (const GraphOutput& output : graph.outputs()) {
       if (output.overwrites) invariant_buffers_.erase(*output.overwrites);
     }
-    for (Group& group : inline_graph(graph, recipes)) add_group(with_invariance(std::move(group)));
+    for (Group& group : inline_graph(graph, recipes, is_for_gpu))
+      add_group(with_invariance(std::move(group)));
   }
 
   std::vector<Group> run(const FusionOptions& options) {
@@ -259,7 +260,7 @@ class Fuser {
 }  // namespace
 
 std::vector<Group> fuse(const Graph& graph, Recipes& recipes, const FusionOptions& options) {
-  return Fuser(graph, recipes).run(options);
+  return Fuser(graph, recipes, options.is_for_gpu).run(options);
 }
 
 }  // namespace ferry::core

@@ -61,7 +61,12 @@ std::vector<Usage> usage_of(const Graph& graph) {
   return usage;
 }
 
-bool is_worth_storing(const Formula& formula, const Operand& result, const Usage& usage) {
+bool is_transcendental(const Instruction& instruction) {
+  return instruction.op >= ScalarOp::exp && instruction.op <= ScalarOp::cos;
+}
+
+bool is_worth_storing(const Formula& formula, const Operand& result, const Usage& usage,
+                      bool is_for_gpu) {
   const size_t instructions = formula.expr.code.size();
   if (usage.need == Need::memory) return true;
   if (instructions > most_instructions || formula.reads.size() > most_reads) return true;
@@ -73,6 +78,8 @@ bool is_worth_storing(const Formula& formula, const Operand& result, const Usage
     return false;
   if (usage.need == Need::once) return true;
   if (usage.users == 1) return false;
+  // A CPU reads an exponential back sooner than it computes it again.
+  if (!is_for_gpu && std::ranges::any_of(formula.expr.code, is_transcendental)) return true;
   int64_t read = 0;
   for (const Access& access : formula.reads) read += access.operand.distinct_bytes();
   const int64_t traffic_if_stored = read + (usage.users + 1) * result.distinct_bytes();
@@ -93,9 +100,10 @@ bool gives_accumulator(const Node& node) {
 
 class Inliner {
  public:
-  Inliner(const Graph& graph, Recipes& recipes)
+  Inliner(const Graph& graph, Recipes& recipes, bool is_for_gpu)
       : graph_(graph),
         recipes_(recipes),
+        is_for_gpu_(is_for_gpu),
         values_(graph.nodes().size()),
         is_stored_(graph.nodes().size()),
         is_accumulator_(graph.nodes().size()) {}
@@ -136,7 +144,8 @@ class Inliner {
       values_[number] = map_value(*map, number);
       // Stored, the rounding becomes the product's epilogue, and the f32 never reaches memory.
       const bool rounds = reads_accumulator && is_half(current.result.dtype);
-      if (rounds || is_worth_storing(values_[number], current.result, usage)) store(number);
+      if (rounds || is_worth_storing(values_[number], current.result, usage, is_for_gpu_))
+        store(number);
     } else if (const auto* fold = std::get_if<Fold>(&*current.primitive);
                fold != nullptr && fold->gaps_are_ignored) {
       store_among_gaps(number);
@@ -214,6 +223,7 @@ class Inliner {
 
   const Graph& graph_;
   Recipes& recipes_;
+  bool is_for_gpu_;
   std::vector<Formula> values_;
   std::vector<bool> is_stored_;
   /// The f32 accumulator of a product of halves, or a formula of it, with one user all the way.
@@ -223,8 +233,8 @@ class Inliner {
 
 }  // namespace
 
-std::vector<Group> inline_graph(const Graph& graph, Recipes& recipes) {
-  return Inliner(graph, recipes).run();
+std::vector<Group> inline_graph(const Graph& graph, Recipes& recipes, bool is_for_gpu) {
+  return Inliner(graph, recipes, is_for_gpu).run();
 }
 
 }  // namespace ferry::core

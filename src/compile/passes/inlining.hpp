@@ -12,6 +12,6 @@ inline int output_buffer(const Graph& graph, size_t output) {
 
 /// Fusion's first half. Decides which values go to memory, and gives each a group that computes it
 /// with all the others inlined. The groups are in order, and end with one for each output.
-std::vector<Group> inline_graph(const Graph& graph, Recipes& recipes);
+std::vector<Group> inline_graph(const Graph& graph, Recipes& recipes, bool is_for_gpu);
 
 }  // namespace ferry::core

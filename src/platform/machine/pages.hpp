@@ -5,7 +5,9 @@
 
 namespace ferry::core {
 
-/// Aligned memory, in huge pages if it is large, for `std::free` to release. Null if there is none.
+/// Aligned memory, in huge pages if it is large. Null if there is none.
 void* allocate_pages(int64_t bytes, size_t alignment);
+/// A large block goes back to the system.
+void free_pages(void* memory) noexcept;
 
 }  // namespace ferry::core

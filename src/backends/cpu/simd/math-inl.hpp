@@ -12,6 +12,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "backends/cpu/simd/loops-inl.hpp"
 
@@ -23,10 +24,48 @@ using Tag = hn::CappedTag<T, block>;
 template <class T>
 using Vector = hn::Vec<Tag<T>>;
 
+/// The highest power's coefficient comes first.
+template <class T, size_t count>
+HWY_INLINE Vector<T> polynomial(const T (&coefficients)[count], Vector<T> x) {
+  auto sum = hn::Set(Tag<T>{}, coefficients[0]);
+#pragma GCC unroll 8
+  for (size_t i = 1; i < count; ++i) sum = hn::MulAdd(sum, x, hn::Set(Tag<T>{}, coefficients[i]));
+  return sum;
+}
+
+/// exp(x) * 2^`shift`, which must be a normal number. It takes half of Highway's instructions.
+HWY_INLINE Vector<float> scaled_exp(Vector<float> x, int shift) {
+  const Tag<float> tag;
+  const hn::RebindToSigned<Tag<float>> bits;
+  // Adding this leaves the nearest integer to x / ln 2 in the low bits.
+  const auto rounder = hn::Set(tag, 0x1.8p23f + static_cast<float>(shift));
+  const auto rounded = hn::MulAdd(x, hn::Set(tag, std::numbers::log2e_v<float>), rounder);
+  const auto twos = hn::Sub(rounded, rounder);
+  // ln 2 in two parts, of which the first has an exact product.
+  auto rest = hn::NegMulAdd(twos, hn::Set(tag, 0x1.62e4p-1f), x);
+  rest = hn::NegMulAdd(twos, hn::Set(tag, 0x1.7f7d1cp-20f), rest);
+  constexpr float taylor[] = {1 / 5040.f, 1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 0.5f, 1, 1};
+  return hn::BitCast(tag, hn::Add(hn::BitCast(bits, polynomial(taylor, rest)),
+                                  hn::ShiftLeft<23>(hn::BitCast(bits, rounded))));
+}
+
 template <class T>
 struct Exp {
   static constexpr T lowest = -INFINITY, highest = sizeof(T) == 4 ? 88 : 706;
-  static Vector<T> vector(Vector<T> x) { return hn::Exp(Tag<T>{}, x); }
+  static Vector<T> vector(Vector<T> x) {
+    const Tag<T> tag;
+    if constexpr (sizeof(T) == 4) {
+      // Results may be subnormal down to exp(-104), and are then rounded by the product.
+      const auto is_small = hn::Lt(x, hn::Set(tag, -80));
+      if (HWY_LIKELY(hn::AllFalse(tag, is_small))) return scaled_exp(x, 0);
+      const auto least = hn::Set(tag, -104);
+      const auto factor = hn::IfThenZeroElse(hn::Lt(x, least), hn::Set(tag, 0x1p-32f));
+      return hn::IfThenElse(is_small, hn::Mul(scaled_exp(hn::Max(x, least), 32), factor),
+                            scaled_exp(x, 0));
+    } else {
+      return hn::Exp(tag, x);
+    }
+  }
   static T scalar(T x) { return std::exp(x); }
 };
 
@@ -90,15 +129,8 @@ struct Erf {
     const auto one = hn::Set(tag, 1);
     const auto size = hn::Min(hn::Abs(x), hn::Set(tag, 4));
     const auto small = hn::MulAdd(size, polynomial(near, hn::Mul(size, size)), size);
-    const auto large = hn::Sub(one, hn::Exp(tag, polynomial(far, hn::Sub(size, one))));
+    const auto large = hn::Sub(one, scaled_exp(polynomial(far, hn::Sub(size, one)), 0));
     return hn::CopySign(hn::IfThenElse(hn::Lt(size, one), small, large), x);
-  }
-
-  /// The highest power's coefficient comes first.
-  static Vector<T> polynomial(const T (&coefficients)[7], Vector<T> x) {
-    auto sum = hn::Set(Tag<T>{}, coefficients[0]);
-    for (int i = 1; i < 7; ++i) sum = hn::MulAdd(sum, x, hn::Set(Tag<T>{}, coefficients[i]));
-    return sum;
   }
 };
 
@@ -123,15 +155,15 @@ template <template <class> class Function, class T>
 [[gnu::flatten]] void math_loop(void* to, const Lanes* arguments, int64_t count) {
   const int64_t width = hn::Lanes(Tag<T>{});
   const Lanes x = arguments[0];
+  const auto from = [&](int64_t first) { return static_cast<const T*>(x.data) + (first & x.mask); };
+  int64_t first = 0;
+  for (; first + width <= count; first += width)
+    apply_to_vector<Function<T>>(static_cast<T*>(to) + first, from(first));
+  if (first == count) return;
   T padded[block];
-  for (int64_t first = 0; first < count; first += width) {
-    const T* from = static_cast<const T*>(x.data) + (first & x.mask);
-    T* results = static_cast<T*>(to) + first;
-    const bool is_short = count - first < width;
-    if (is_short) std::fill(std::copy_n(from, count - first, padded), padded + width, T{1});
-    apply_to_vector<Function<T>>(is_short ? padded : results, is_short ? padded : from);
-    if (is_short) std::copy_n(padded, count - first, results);
-  }
+  std::fill(std::copy_n(from(first), count - first, padded), padded + width, T{1});
+  apply_to_vector<Function<T>>(padded, padded);
+  std::copy_n(padded, count - first, static_cast<T*>(to) + first);
 }
 
 }  // namespace ferry::core::cpu::simd::HWY_NAMESPACE

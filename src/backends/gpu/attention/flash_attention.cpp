@@ -65,7 +65,7 @@ class Walk {
             convert(op_.attributes[0] * std::numbers::log2e, Type::f32))) {
     const Shape& shape = problem.prologues[own].shape;
     const Values place =
-        unravel(block_index(), {1, size(shape[1]), size(ceil_div(shape[2], block_rows()))});
+        unravel(block_index(), {1, size(shape[1]), tile_count(ceil_div(shape[2], block_rows()))});
     head_ = {place[0], place[1]};
     first_ = place[2] * block_rows();
   }

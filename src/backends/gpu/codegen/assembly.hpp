@@ -16,6 +16,7 @@ class Assembly {
 
   const GpuTarget& target() const { return device_.target(); }
 
+  bool specialises() const { return specialises_; }
   /// From now on sizes are arguments, even if the problem recurs.
   void stop_specialising() { specialises_ = false; }
   /// For kernels that have no other need.

@@ -139,7 +139,7 @@ void print_kernel(const Tiling& tiling, const MmaShape& shape, const Grid& grid)
     results.write(block, TileProduct(block, shape, memory, first_row, first_column).sums());
   };
   if (grid.side == nullptr) return do_tile(block_index());
-  loop(block_index(), size(tiling.tiles()), size(grid.blocks), [&](Value number) {
+  loop(block_index(), tile_count(tiling.tiles()), tile_count(grid.blocks), [&](Value number) {
     do_tile(number);
     barrier();
   });

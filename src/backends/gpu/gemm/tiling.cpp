@@ -90,8 +90,9 @@ Block::Block(const Tiling& tiling, Value number)
       k_indices(tiling.gemm, Role::k, tiling.tile.k, tiling.steps_per_split),
       steps(size(tiling.steps_per_split)) {
   // Blocks that run together share rows, which are the larger operand as a rule.
-  const Values place = unravel(number, {1, size(tiling.split_k), batches.size(),
-                                        size(tiling.row_tiles), size(tiling.column_tiles)});
+  const Values place =
+      unravel(number, {1, size(tiling.split_k), batches.size(), tile_count(tiling.row_tiles),
+                       tile_count(tiling.column_tiles)});
   split = place[1];
   batch = place[2];
   first_row = place[3] * tiling.tile.rows;

@@ -126,7 +126,7 @@ class HopperKernel {
     const Variable ordinal(0);
     const int64_t last_steps = ceil_div(tiling_.gemm.size(Role::k), shape_.tile.k) -
                                (tiling_.split_k - 1) * tiling_.steps_per_split;
-    loop(block_index(), size(tiling_.tiles()), size(grid_.blocks), [&](Value number) {
+    loop(block_index(), tile_count(tiling_.tiles()), tile_count(grid_.blocks), [&](Value number) {
       const Block block(tiling_, number);
       const Value first = done.get();
       const Value end = first + convert(select(block.split == size(tiling_.split_k - 1),

@@ -113,6 +113,11 @@ Value size(int64_t value) {
   return value == 0 || value == 1 ? constant : kernel.parameter(constant);
 }
 
+Value tile_count(int64_t value) {
+  Kernel& kernel = Kernel::current();
+  return kernel.parameter(convert(value, kernel.options().index_type));
+}
+
 Values sizes(const std::vector<int64_t>& values) {
   Values result;
   for (const int64_t value : values) result.push_back(size(value));

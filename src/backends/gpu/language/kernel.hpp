@@ -71,6 +71,8 @@ class Kernel {
 /// A size, stride or offset, of the index type. Zero and one are always constants.
 Value size(int64_t value);
 Values sizes(const std::vector<int64_t>& values);
+/// The same for a number of tiles or blocks, which is one at sizes that are like any others.
+Value tile_count(int64_t value);
 
 Value thread_index();
 /// Of the index type.

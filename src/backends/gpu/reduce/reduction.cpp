@@ -83,7 +83,7 @@ class Worker {
     seat_ = sharing.results_are_adjacent ? thread % per_block : thread / sharing.team;
     member_ = sharing.results_are_adjacent ? thread / per_block : thread % sharing.team;
     if (sharing.team == 1) member_ = 0;
-    const Value groups = size(sharing.blocks() / sharing.splits);
+    const Value groups = tile_count(sharing.blocks() / sharing.splits);
     const Values place =
         sharing.splits > 1 ? unravel(block_index(), {splits_, groups}) : Values{0, block_index()};
     split = place[0];

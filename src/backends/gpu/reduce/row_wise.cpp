@@ -80,17 +80,17 @@ class RowKernel {
                                                const StageCode::Fetched&)>& body) const {
     const Value length = size(shape_[axis_]);
     const int stride = team_ * lanes.width;
-    const auto together = static_cast<int>(
-        Kernel::current().target().compiles_slowly
-            ? 1
-            : std::min<int64_t>(pieces_in_flight, ceil_div(shape_[axis_], stride)));
+    const bool is_specialised = Kernel::current().options().specialised;
+    const int64_t pieces = is_specialised ? ceil_div(shape_[axis_], stride) : pieces_in_flight;
+    const auto together = static_cast<int>(std::min<int64_t>(
+        Kernel::current().target().compiles_slowly ? 1 : pieces_in_flight, pieces));
+    const bool fills_all = is_specialised && shape_[axis_] % (stride * together) == 0;
     const Position start = code.at(indices_);
     loop(0, length, stride * together, [&](Value first) {
       std::vector<std::function<void()>> uses;
       for (int piece = 0; piece < together; ++piece) {
         const Value index = first + member_ * lanes.width + piece * stride;
-        const Value guard =
-            shape_[axis_] % (stride * together) == 0 ? has_row_ : has_row_ & (index < length);
+        const Value guard = fills_all ? has_row_ : has_row_ & (index < length);
         const Position position = start + code.travel({axis_}, {index});
         uses.emplace_back([=, &body, fetched = code.fetch(position, guard)] {
           body(index, position, guard, fetched);
@@ -132,8 +132,10 @@ void add_rows(Assembly& assembly, std::span<const Problem> chain) {
   const auto axis = static_cast<int>(std::get<Reduction>(chain[0].root).axes[0]);
   const int threads = std::min(128, assembly.block_threads());
   // A warp needs no barrier to merge its row, so more threads are only for long ones.
-  int team = static_cast<int>(std::min<uint64_t>(std::bit_ceil<uint64_t>(ceil_div(shape[axis], 4)),
-                                                 shape[axis] > 2048 ? threads : warp_threads));
+  int team = shape[axis] > 2048 ? threads : warp_threads;
+  if (assembly.specialises())
+    team = static_cast<int>(
+        std::min<uint64_t>(std::bit_ceil<uint64_t>(ceil_div(shape[axis], 4)), team));
   team = std::min(team, assembly.target().compiles_slowly ? 2 : threads);
   assembly.add_kernel("row_wise", ceil_div(shape.elements() / shape[axis], threads / team), threads,
                       [&] {
