@@ -160,6 +160,7 @@ void after_run(core::Backend& device, std::span<const Trace::Source> sources) {
 struct detail::Plans::Cache {
   PlanCache plans;
   core::BoundedCache<std::shared_ptr<const Recording>> recordings{signatures_kept};
+  std::atomic<size_t> latest_nodes = 0;
 
   void replay(Invocation& invocation, const Signature& signature, const Replay& replay,
               const std::shared_ptr<const PlanCache::Variant>& variant) {
@@ -193,6 +194,7 @@ struct detail::Plans::Cache {
     Trace trace({.expected = variant ? &variant->graph : nullptr,
                  .expected_device = variant ? &variant->device : nullptr,
                  .blocks = variant ? &earlier->blocks : nullptr,
+                 .likely_nodes = latest_nodes,
                  .is_dry = false,
                  .names_layers = names_layers});
     call_on_placeholders(invocation, trace, names_layers);
@@ -200,6 +202,7 @@ struct detail::Plans::Cache {
     if (trace.device() == nullptr) return;
     core::Backend& device = *trace.device();
     const bool is_as_before = !graph;
+    if (graph) latest_nodes = graph->nodes().size();
     const PlanCache::Call call = is_as_before
                                      ? PlanCache::Call{variant, trace.recorder().replacements()}
                                      : plans.call_of(device, signature.demands, std::move(*graph));

@@ -12,7 +12,9 @@ namespace ferry {
 class Recorder {
  public:
   /// `expected` may be null, and must outlive it.
-  explicit Recorder(const core::Graph* expected) : expected_(expected) {}
+  Recorder(const core::Graph* expected, size_t likely_nodes) : expected_(expected) {
+    if (expected == nullptr) own_.reserve(likely_nodes);
+  }
 
   /// Has all so far been as expected?
   bool follows() const { return expected_ != nullptr; }

@@ -43,7 +43,7 @@ Trace::Trace(const Options& options)
       options_(options),
       number_(new_identity()),
       root_(options.is_body && outer_ != nullptr ? outer_->root_ : *this),
-      recorder_(options.expected),
+      recorder_(options.expected, options.likely_nodes),
       handles_(std::move(core::per_thread<SpareHandles>().handles)) {
   if (options.expected != nullptr) {
     sources_.reserve(options.expected->sources().size());

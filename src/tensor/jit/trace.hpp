@@ -47,6 +47,7 @@ class Trace {
     const core::Graph* expected = nullptr;
     const core::Backend* expected_device = nullptr;
     const Blocks* blocks = nullptr;
+    size_t likely_nodes = 0;
     /// It will never be run, so it takes no random numbers.
     bool is_dry = true;
     /// It is a loop's body, which reads the cells and placeholders of the trace around it, if any.

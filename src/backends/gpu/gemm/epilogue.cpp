@@ -15,6 +15,15 @@ constexpr int most_patch_columns = 128;
 constexpr int padding = 8;
 constexpr int floats_for_each_warp = strip_rows * (most_patch_columns / 2 + padding);
 
+/// More pieces have more loads in flight. But a kernel for any size is built again for each, and a
+/// long epilogue is most of its statements.
+int unrolled_pieces(const Mapping& epilogue) {
+  const Kernel& kernel = Kernel::current();
+  if (kernel.target().compiles_slowly) return 1;
+  if (kernel.options().specialised) return 4;
+  return epilogue.expr->code.size() > 16 ? 1 : 2;
+}
+
 }  // namespace
 
 MmaEpilogue::Patch::Patch(const Tiling& tiling, const Grid& grid, const WarpShares& shares)
@@ -97,9 +106,7 @@ void MmaEpilogue::prefetch(const Block& block) const {
 void MmaEpilogue::write(const Block& block, const Values& sums) const {
   const EpilogueWriter writer(block, patch_.lanes, grid_.partials);
   const int step = patch_.rows_at_once();
-  // Narrow lanes make for many pieces, which are not worth printing one by one.
-  const int together =
-      Kernel::current().target().compiles_slowly ? step : std::min(patch_.rows, 4 * step);
+  const int together = std::min(patch_.rows, unrolled_pieces(tiling_.gemm.epilogue) * step);
   for (int left = 0; left < shares_.columns; left += patch_.columns) {
     const EpilogueWriter::Line column = writer.column(seat_.first_column + left + own_column_);
     const StageCode::Fetched of_column = writer.fetch_column(column);
