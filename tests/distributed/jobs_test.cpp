@@ -106,8 +106,9 @@ TEST_F(Cluster, MixedGpusKeepTheSameBits) {
   install("cuda", "1/libcuda.so.1", "ptx=runs sm=80");
   const std::string script =
       fmt::format("FERRY_LIBRARY_PATH={}/$PMIX_RANK exec \"$0\" round", root.string());
-  EXPECT_THAT(mpirun(2, {"sh", "-c", script, ranks_tests}).out,
-              AllOf(HasSubstr("rank 0 has -3,"), HasSubstr("rank 1 has -3,")));
+  const Outcome outcome = mpirun(2, {"sh", "-c", script, ranks_tests});
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("rank 0 has -3,"), HasSubstr("rank 1 has -3,")))
+      << outcome.err;
 }
 
 TEST_F(Machine, EachNodeRemembersItsOwnProbes) {

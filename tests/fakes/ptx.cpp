@@ -83,6 +83,7 @@ const std::map<std::string, Operation> operations = {
     {"cvt.u32.u16", GIVES(a & 0xffff)},
     {"cvt.rn.f32.s32", GIVES(static_cast<float>(s32(a)))},
     {"cvt.rn.f32.s64", GIVES(static_cast<float>(s64(a)))},
+    {"cvt.rzi.s64.f32", GIVES(static_cast<int64_t>(f32(a)))},
     {"cvt.f32.f16", GIVES(ferry::core::f16_to_float(a))},
     {"cvt.rn.f16.f32", GIVES(ferry::core::float_to_f16(f32(a)))}};
 

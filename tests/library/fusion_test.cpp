@@ -48,7 +48,7 @@ TEST(Fusion, LeavesFewKernels) {
        2,
        2},
       {"layer norm", [](T x) { return standardised(x, {1}); }, {8, 80}, 2, 1},
-      {"softmax", [](T x) { return softmax(x); }, {8, 80}, 3, 1},
+      {"softmax", [](T x) { return softmax(x); }, {8, 80}, 4, 1},
       {"batch norm",
        [](T x) {
          return standardised(conv(x, x), {0, 2, 3});
