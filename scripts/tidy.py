@@ -6,8 +6,8 @@
 BUILD holds compile_commands.json. A pass is remembered in build/cache/tidy under a hash of the
 source, the project's headers that it reaches, its command, the checks and clang-tidy's version.
 
-Most of clang-tidy's time goes on the system's headers, so a folder's sources are first tried
-several to a file. Those of a batch that fails for any reason are then tried one by one.
+Most of clang-tidy's time goes on the system's headers, so sources are first tried many to a
+file. A batch that fails for any reason is tried again in halves, down to single sources.
 """
 
 import functools
@@ -25,7 +25,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PASSES = ROOT / "build/cache/tidy"
 TIDY = "clang-tidy-14"
-LARGEST_BATCH = 8
+LARGEST_BATCH = 24
 
 
 @functools.cache
@@ -47,9 +47,10 @@ def key_of(source: Path, command: str, settings: bytes) -> str:
     return hashlib.sha256(settings + command.encode() + contents).hexdigest()
 
 
-def flags_in(command: str) -> list[str]:
+@functools.cache
+def flags_in(command: str) -> tuple[str, ...]:
     words = shlex.split(command)
-    return words[1 : words.index("-o")]
+    return tuple(word for word in words[1 : words.index("-o")] if not word.endswith("_EXPORTS"))
 
 
 @functools.cache
@@ -57,20 +58,31 @@ def own_names(source: Path) -> set[str]:
     """Roughly, what it declares at the top of its namespaces, where another source's would clash."""
     text = re.sub(r"^(namespace|TEST|using ::|#|//).*", "", source.read_text(), flags=re.MULTILINE)
     heads = re.findall(
-        r"^(?:class|struct|enum class|enum) (\w+)|^\w.*?\b(?<!:)(\w+)(?:\(|\[| =)",
+        r"^(?:class|struct|enum class|enum) (\w+)|^[\w[].*?\b(?<!:)(\w+)(?:\(|\[| =)",
         text,
         re.MULTILINE,
     )
     return {kind or other for kind, other in heads}
 
 
+@functools.cache
+def kind_of(source: Path, command: str) -> object:
+    """Only sources of one kind can share a file."""
+    text = source.read_text()
+    if not command or re.search("^(#define|using enum)", text, re.MULTILINE):
+        return source
+    includes = re.findall(r'^#include "(.+?)"', text, re.MULTILINE)
+    has_neighbours = any((source.parent / name).is_file() for name in includes)
+    namespace = re.findall(r"^namespace (\S+) {", text, re.MULTILINE)[:1]
+    return flags_in(command), source.parent if has_neighbours else tuple(namespace)
+
+
 def batches_of(sources: list[Path], commands: dict[Path, str]) -> list[list[Path]]:
     def fits(source: Path, batch: list[Path]) -> bool:
+        ours, theirs = (kind_of(file, commands.get(file, "")) for file in (source, batch[0]))
         return (
             len(batch) < LARGEST_BATCH
-            and source.parent == batch[0].parent
-            and all(f in commands and "#define" not in f.read_text() for f in (source, batch[0]))
-            and flags_in(commands[source]) == flags_in(commands[batch[0]])
+            and ours == theirs
             and not any(own_names(source) & own_names(other) for other in batch)
         )
 
@@ -80,7 +92,7 @@ def batches_of(sources: list[Path], commands: dict[Path, str]) -> list[list[Path
             home.append(source)
         else:
             batches.append([source])
-    return batches
+    return sorted(batches, key=len, reverse=True)
 
 
 def pass_together(batch: list[Path], command: str) -> bool:
@@ -110,12 +122,15 @@ def main() -> None:
     notes = {file: PASSES / key_of(file, commands.get(file, ""), settings) for file in sources}
 
     def passes(batch: list[Path]) -> bool:
-        together = len(batch) > 1 and pass_together(batch, commands[batch[0]])
-        passed = [source for source in batch if together or passes_alone(source, build)]
+        if len(batch) == 1:
+            if not passes_alone(batch[0], build):
+                return False
+        elif not pass_together(batch, commands[batch[0]]):
+            return all([passes(batch[: len(batch) // 2]), passes(batch[len(batch) // 2 :])])
         # Without a command of its own, the headers that a source reaches are not known.
-        for source in commands.keys() & passed:
+        for source in commands.keys() & batch:
             notes[source].touch()
-        return passed == batch
+        return True
 
     batches = batches_of([source for source in sources if not notes[source].exists()], commands)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:

@@ -1,4 +1,5 @@
 #include "staging.hpp"
+#include "base/arithmetic.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -8,17 +9,22 @@ namespace ferry::core::cuda {
 void StagingRing::upload(DevicePointer to, const char* from, int64_t bytes, Handle stream) {
   const std::lock_guard lock(mutex_);
   if (pinned_ == nullptr) api_.allocate_pinned(&pinned_, slot_bytes * emptied_.size());
-  for (int64_t done = 0; done < bytes; done += slot_bytes) {
+  for (int64_t done = 0; done < bytes;) {
     Handle& emptied = emptied_[next_];
-    char* slot = static_cast<char*>(pinned_) + next_ * slot_bytes;
-    next_ = (next_ + 1) % emptied_.size();
     if (emptied == nullptr) api_.create_event(&emptied, CU_EVENT_DISABLE_TIMING);
-    api_.wait_for_event(emptied);
+    if (used_ == 0) api_.wait_for_event(emptied);
 
-    const int64_t size = std::min(slot_bytes, bytes - done);
-    std::memcpy(slot, from + done, size);
-    api_.upload(to + done, slot, size, stream);
+    char* place = static_cast<char*>(pinned_) + next_ * slot_bytes + used_;
+    const int64_t size = std::min(slot_bytes - used_, bytes - done);
+    std::memcpy(place, from + done, size);
+    api_.upload(to + done, place, size, stream);
+    done += size;
+    used_ += round_up(size, 64);
+    // Short uploads, such as a plan's numbers, share a slot and so its event.
+    if (used_ < 4096) continue;
     api_.record_event(emptied, stream);
+    next_ = (next_ + 1) % emptied_.size();
+    used_ = 0;
   }
 }
 

@@ -25,6 +25,7 @@ class StagingRing {
   /// For each slot, an event that follows its last copy.
   std::array<Handle, slots> emptied_ = {};
   size_t next_ = 0;
+  int64_t used_ = 0;  ///< Of that slot.
 };
 
 /// For uploads that are longer than a ring, such as a loader's batches of pictures. They have a

@@ -59,7 +59,7 @@ OnnxAxis axis_from(std::string_view message) {
   return axis;
 }
 
-std::vector<OnnxAxis> axes_from(std::string_view message) {
+std::vector<OnnxAxis> declared_axes(std::string_view message) {
   std::vector<OnnxAxis> axes;
   for (FieldReader field(message); field.next();) {
     if (field.key() == delimited(1)) axes.push_back(axis_from(field.bytes()));
@@ -71,7 +71,7 @@ void read_tensor_type(std::string_view message, ValueInfoProto& info) {
   for (FieldReader field(message); field.next();) {
     switch (field.key()) {
       case varint(1): info.type = static_cast<int32_t>(field.integer()); break;
-      case delimited(2): info.shape = axes_from(field.bytes()); break;
+      case delimited(2): info.shape = declared_axes(field.bytes()); break;
     }
   }
 }

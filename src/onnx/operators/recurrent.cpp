@@ -10,7 +10,7 @@
 namespace ferry::onnx {
 namespace {
 
-enum class Kind { rnn, gru, lstm };
+enum class CellKind { rnn, gru, lstm };
 enum Input { sequence, input_weights, state_weights, biases, lengths, first_h, first_c, peepholes };
 
 constexpr int64_t longest_sequence = 1 << 20;
@@ -67,19 +67,19 @@ struct Direction {
 
 class Recurrence {
  public:
-  Recurrence(Attributes& attributes, Kind kind)
+  Recurrence(Attributes& attributes, CellKind kind)
       : kind_(kind),
         direction_(attributes.choice("direction", {"forward", "reverse", "bidirectional"})),
         is_batch_first_(attributes.flag("layout")),
-        resets_last_(kind == Kind::gru && attributes.flag("linear_before_reset")),
-        couples_gates_(kind == Kind::lstm && attributes.flag("input_forget")),
+        resets_last_(kind == CellKind::gru && attributes.flag("linear_before_reset")),
+        couples_gates_(kind == CellKind::lstm && attributes.flag("input_forget")),
         limit_(attributes.real("clip", infinity)) {
     attributes.ignore("hidden_size");
     if (attributes.opset() < 7) attributes.ignore("output_sequence");
     std::vector<std::string_view> defaults;
     for (int64_t i = 0; i < directions(); ++i) {
-      if (kind != Kind::rnn) defaults.emplace_back("Sigmoid");
-      defaults.insert(defaults.end(), kind == Kind::lstm ? 2 : 1, "Tanh");
+      if (kind != CellKind::rnn) defaults.emplace_back("Sigmoid");
+      defaults.insert(defaults.end(), kind == CellKind::lstm ? 2 : 1, "Tanh");
     }
     activations_ = activations_of(attributes, defaults);
   }
@@ -99,7 +99,7 @@ class Recurrence {
 
  private:
   int64_t directions() const { return direction_ == "bidirectional" ? 2 : 1; }
-  int64_t gates() const { return kind_ == Kind::lstm ? 4 : kind_ == Kind::gru ? 3 : 1; }
+  int64_t gates() const { return kind_ == CellKind::lstm ? 4 : kind_ == CellKind::gru ? 3 : 1; }
   Tensor time_first(const Tensor& x) const { return is_batch_first_ ? swap_axes(x, 0, 1) : x; }
 
   void check_shapes(const Call& call) const {
@@ -169,9 +169,9 @@ class Recurrence {
     const auto f = [&](int which, const Tensor& sum) {
       return direction.activations[which](limit_ < infinity ? clip(sum, -limit_, limit_) : sum);
     };
-    if (kind_ == Kind::rnn) return {f(0, x + from_state(state.h, 0, 1)), state.c};
+    if (kind_ == CellKind::rnn) return {f(0, x + from_state(state.h, 0, 1)), state.c};
 
-    if (kind_ == Kind::gru) {
+    if (kind_ == CellKind::gru) {
       const Tensor held = from_state(state.h, 0, resets_last_ ? 3 : 2);
       const Tensor update = f(0, gate(x, 1, 0) + gate(held, 1, 0));
       const Tensor reset = f(0, gate(x, 1, 1) + gate(held, 1, 1));
@@ -191,14 +191,14 @@ class Recurrence {
     return {opening(1, c) * direction.activations[2](c), c};
   }
 
-  Kind kind_;
+  CellKind kind_;
   std::string direction_;
   bool is_batch_first_, resets_last_, couples_gates_;
   double limit_;
   std::vector<Activation> activations_;
 };
 
-template <Kind kind>
+template <CellKind kind>
 Lowering prepare(Attributes& attributes) {
   return Recurrence(attributes, kind);
 }
@@ -207,9 +207,9 @@ Lowering prepare(Attributes& attributes) {
 
 Operators recurrent_operators() {
   return {
-      {"GRU", 3, "xwwWXX", prepare<Kind::gru>, 2},
-      {"LSTM", 1, "xwwWXXXW", prepare<Kind::lstm>, 3},
-      {"RNN", 1, "xwwWXX", prepare<Kind::rnn>, 2},
+      {"GRU", 3, "xwwWXX", prepare<CellKind::gru>, 2},
+      {"LSTM", 1, "xwwWXXXW", prepare<CellKind::lstm>, 3},
+      {"RNN", 1, "xwwWXX", prepare<CellKind::rnn>, 2},
   };
 }
 

@@ -7,7 +7,7 @@
 namespace ferry::core::gpu {
 namespace {
 
-Affine address_of(const Layout& layout, const std::vector<Coordinate>& coordinates) {
+Affine affine_form(const Layout& layout, const std::vector<Coordinate>& coordinates) {
   if (coordinates.empty()) return {layout.offset, {layout.strides.begin(), layout.strides.end()}};
   Affine address{layout.offset, loop_strides(coordinates, layout)};
   for (int axis = 0; axis < layout.rank(); ++axis) {
@@ -21,7 +21,7 @@ Mapping mapping_of(const Stage& stage, int first_buffer, const std::vector<Opera
   Mapping mapping{&stage.expr, first_buffer, stage.inputs.size(), stage.inputs};
   extend(mapping.operands, outputs);
   for (const Operand& operand : mapping.operands) {
-    mapping.forms.push_back(address_of(operand.layout, coordinates));
+    mapping.forms.push_back(affine_form(operand.layout, coordinates));
   }
   mapping.coordinates = coordinates;
   for (size_t axis = 0; axis < coordinates.size(); ++axis) {
