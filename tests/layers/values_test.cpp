@@ -187,7 +187,7 @@ std::vector<Row> rows() {
 }
 
 /// One row's part of the fixture, without the row's name.
-NamedTensors recorded(const std::string& row) {
+NamedTensors recorded_row(const std::string& row) {
   static const NamedTensors all = read_safetensors(
       std::filesystem::canonical("/proc/self/exe").parent_path() / "fixtures/layers.safetensors");
   NamedTensors own;
@@ -198,7 +198,7 @@ NamedTensors recorded(const std::string& row) {
 }
 
 void check(const Row& row, const Target& on) {
-  const NamedTensors expected = recorded(row.name);
+  const NamedTensors expected = recorded_row(row.name);
   const Model model = to(row.model, on.device);
   const detail::Fields fields(model);
   std::vector<Param> leaves, inputs;
