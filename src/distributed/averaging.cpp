@@ -8,8 +8,8 @@
 #include "ferry/elementwise.hpp"
 #include "ferry/indexing.hpp"
 #include "ferry/views.hpp"
-#include "tensor/bad_indices.hpp"
 #include "tensor/data.hpp"
+#include "tensor/diagnostics/bad_indices.hpp"
 
 namespace ferry {
 namespace {

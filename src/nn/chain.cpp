@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/format.hpp"
-#include "tensor/layer_scope.hpp"
+#include "tensor/diagnostics/layer_scope.hpp"
 
 namespace ferry {
 

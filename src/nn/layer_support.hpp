@@ -6,7 +6,7 @@
 #include "ferry/activations.hpp"
 #include "ferry/convolution.hpp"
 #include "ferry/initialisers.hpp"
-#include "tensor/layer_scope.hpp"
+#include "tensor/diagnostics/layer_scope.hpp"
 
 namespace ferry {
 

@@ -3,7 +3,7 @@
 #include "base/format.hpp"
 #include "ferry/autocast.hpp"
 #include "onnx/passes/precision.hpp"
-#include "tensor/layer_scope.hpp"
+#include "tensor/diagnostics/layer_scope.hpp"
 
 namespace ferry::onnx {
 namespace {

@@ -17,9 +17,9 @@
 #include "optim/rematerialiser.hpp"
 #include "optim/soundness.hpp"
 #include "platform/environment.hpp"
-#include "tensor/bad_indices.hpp"
+#include "tensor/diagnostics/bad_indices.hpp"
+#include "tensor/diagnostics/layer_scope.hpp"
 #include "tensor/jit/trace.hpp"
-#include "tensor/layer_scope.hpp"
 
 namespace ferry {
 namespace {

@@ -5,10 +5,10 @@
 #include "tensor/autodiff/pullback.hpp"
 #include "tensor/autodiff/recomputation.hpp"
 #include "tensor/autodiff/tape.hpp"
+#include "tensor/diagnostics/nan_search.hpp"
 #include "tensor/interning.hpp"
 #include "tensor/jit/trace.hpp"
 #include "tensor/jit/varying.hpp"
-#include "tensor/nan_search.hpp"
 
 namespace ferry {
 namespace {

@@ -6,7 +6,7 @@
 #include "platform/forks.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/autodiff/tape.hpp"
-#include "tensor/bad_indices.hpp"
+#include "tensor/diagnostics/bad_indices.hpp"
 #include "tensor/jit/deferred.hpp"
 #include "tensor/jit/trace.hpp"
 

@@ -5,8 +5,8 @@
 #include "ferry/moving.hpp"
 #include "platform/environment.hpp"
 #include "plugins/extension.hpp"
-#include "tensor/bad_indices.hpp"
 #include "tensor/data.hpp"
+#include "tensor/diagnostics/bad_indices.hpp"
 #include "tensor/placement.hpp"
 
 namespace ferry {

@@ -1,4 +1,5 @@
-// Runs an imported model and its gradient in each precision, for scripts/check_transformers.py.
+// Runs an imported model and its gradient in each precision, for
+// scripts/peers/check_transformers.py.
 //
 //     run_precisions MODEL.onnx INPUTS.safetensors RESULTS.safetensors DEVICE
 //

@@ -184,7 +184,8 @@ TEST(Pretrained, ListsEveryOtherMismatch) {
 
 TEST(Pretrained, MatchesPyTorch) {
   const char* variable = std::getenv("FERRY_PYTORCH_DIR");
-  if (variable == nullptr) GTEST_SKIP() << "scripts/check_weights.py runs this, with its files.";
+  if (variable == nullptr)
+    GTEST_SKIP() << "scripts/peers/check_weights.py runs this, with its files.";
   const fs::path folder = variable;
   const SafetensorsFile run = read_safetensors_file(folder / "run");
   Chain model = run.metadata.at("network") == "resnet18" ? models::resnet18() : models::resnet50();

@@ -9,7 +9,7 @@
 namespace ferry::testing {
 namespace {
 
-/// The counts and digests are torchvision's, as scripts/check_models.py prints them.
+/// The counts and digests are torchvision's, as scripts/peers/check_models.py prints them.
 const struct {
   const char* name;
   Chain (*make)();
@@ -57,7 +57,8 @@ TEST(Models, HaveTorchvisionsNamesAndShapes) {
 
 TEST(Models, MatchTorchvision) {
   const char* folder = std::getenv("FERRY_TORCHVISION_DIR");
-  if (folder == nullptr) GTEST_SKIP() << "scripts/check_models.py runs this, with its weights.";
+  if (folder == nullptr)
+    GTEST_SKIP() << "scripts/peers/check_models.py runs this, with its weights.";
   for (const auto& network : networks) {
     const std::string stem = std::string(folder) + "/" + network.name;
     Chain model = network.make();

@@ -9,7 +9,7 @@
 #include "ferry/views.hpp"
 #include "nn/functions/label_checks.hpp"
 #include "nn/layer_support.hpp"
-#include "tensor/bad_indices.hpp"
+#include "tensor/diagnostics/bad_indices.hpp"
 
 namespace ferry {
 

@@ -7,7 +7,7 @@
 #include "ir/layout.hpp"
 #include "nn/layer_support.hpp"
 #include "nn/precision.hpp"
-#include "tensor/bad_indices.hpp"
+#include "tensor/diagnostics/bad_indices.hpp"
 
 namespace ferry {
 namespace {

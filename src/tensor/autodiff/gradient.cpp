@@ -6,8 +6,8 @@
 #include "ferry/elementwise.hpp"
 #include "ferry/nested.hpp"
 #include "tensor/autodiff/tape.hpp"
+#include "tensor/diagnostics/layer_scope.hpp"
 #include "tensor/jit/trace.hpp"
-#include "tensor/layer_scope.hpp"
 #include "tensor/modes.hpp"
 
 namespace ferry {

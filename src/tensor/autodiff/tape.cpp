@@ -5,8 +5,8 @@
 #include "base/format.hpp"
 #include "ferry/elementwise.hpp"
 #include "tensor/autodiff/recomputation.hpp"
-#include "tensor/layer_scope.hpp"
-#include "tensor/nan_search.hpp"
+#include "tensor/diagnostics/layer_scope.hpp"
+#include "tensor/diagnostics/nan_search.hpp"
 
 namespace ferry {
 namespace {

@@ -8,12 +8,12 @@
 #include "ir/printing.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/autodiff/tape.hpp"
-#include "tensor/bad_indices.hpp"
+#include "tensor/diagnostics/bad_indices.hpp"
+#include "tensor/diagnostics/layer_scope.hpp"
+#include "tensor/diagnostics/nan_search.hpp"
 #include "tensor/jit/deferred.hpp"
 #include "tensor/jit/traced_call.hpp"
-#include "tensor/layer_scope.hpp"
 #include "tensor/modes.hpp"
-#include "tensor/nan_search.hpp"
 #include "tensor/ops/random.hpp"
 
 namespace ferry {

@@ -15,9 +15,9 @@
 #include "tensor/apply.hpp"
 #include "tensor/autodiff/recomputation.hpp"
 #include "tensor/autodiff/shared_rule.hpp"
-#include "tensor/bad_indices.hpp"
+#include "tensor/diagnostics/bad_indices.hpp"
+#include "tensor/diagnostics/nan_search.hpp"
 #include "tensor/jit/trace.hpp"
-#include "tensor/nan_search.hpp"
 #include "tensor/ops/random.hpp"
 
 namespace ferry {

@@ -6,10 +6,10 @@
 #include "base/format.hpp"
 #include "base/per_thread.hpp"
 #include "tensor/autodiff/tape.hpp"
-#include "tensor/bad_indices.hpp"
+#include "tensor/diagnostics/bad_indices.hpp"
+#include "tensor/diagnostics/layer_scope.hpp"
 #include "tensor/jit/deferred.hpp"
 #include "tensor/jit/varying.hpp"
-#include "tensor/layer_scope.hpp"
 #include "tensor/ops/random.hpp"
 
 namespace ferry {

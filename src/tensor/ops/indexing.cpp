@@ -7,7 +7,7 @@
 
 #include "ferry/views.hpp"
 #include "tensor/apply.hpp"
-#include "tensor/bad_indices.hpp"
+#include "tensor/diagnostics/bad_indices.hpp"
 #include "tensor/ops/along_axis.hpp"
 #include "tensor/ops/promotion.hpp"
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compares `ferry run` with ONNX Runtime on the CPU: outputs, time, and memory for loading.
 
-    scripts/compare_onnx.py FOLDER [--only TEXT] [--time] [--threads N] [--ferry PATH]
+    scripts/peers/compare_onnx.py FOLDER [--only TEXT] [--time] [--threads N] [--ferry PATH]
 
 Every .onnx file in the folder is run on random inputs at several sizes; export_onnx_models.py makes
 such a folder. With --time the outputs compared are those of the compiled model, and each runtime
@@ -120,7 +120,7 @@ def main() -> None:
     parser.add_argument("--time", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--ferry", default=Path(__file__).parent.parent / "build/bin/ferry")
+    parser.add_argument("--ferry", default=Path(__file__).parents[2] / "build/bin/ferry")
     options = parser.parse_args()
     models = [path for path in sorted(options.folder.glob("*.onnx")) if options.only in path.name]
     if not models:

@@ -1,4 +1,4 @@
-#include "tensor/nan_search.hpp"
+#include "tensor/diagnostics/nan_search.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,7 @@
 #include "ir/printing.hpp"
 #include "platform/environment.hpp"
 #include "tensor/autodiff/tape.hpp"
-#include "tensor/layer_scope.hpp"
+#include "tensor/diagnostics/layer_scope.hpp"
 
 namespace ferry {
 namespace {

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compares the model that `ferry train` saves by default with scikit-learn's linear model and MLP.
 
-    scripts/compare_tables.py [--seeds N] [--ferry PROGRAM] [TABLE...]
+    scripts/peers/compare_tables.py [--seeds N] [--ferry PROGRAM] [TABLE...]
 
 Needs scikit-learn and pandas. For each seed, a fifth of a table's rows is put aside, and all three
 are scored on those: by accuracy, or by R2 for a regression. ferry is given the other rows with only
@@ -119,7 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(TABLES))
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--ferry", default=str(Path(__file__).parent.parent / "build/bin/ferry"))
+    parser.add_argument("--ferry", default=str(Path(__file__).parents[2] / "build/bin/ferry"))
     options = parser.parse_args()
     program = str(Path(options.ferry).resolve())
     warnings.simplefilter("ignore")

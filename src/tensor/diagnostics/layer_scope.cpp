@@ -1,4 +1,4 @@
-#include "tensor/layer_scope.hpp"
+#include "tensor/diagnostics/layer_scope.hpp"
 
 #include <vector>
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Checks that each ready network gives torchvision's output from the same weights.
 
-    scripts/check_models.py [BUILD_FOLDER]
+    scripts/peers/check_models.py [BUILD_FOLDER]
 
 Needs torch, torchvision and safetensors, and a build with the tests. The weights are random; they
 are written to a temporary folder (0.6 GB), which the test program layers_tests then reads. The
@@ -50,7 +50,7 @@ def make_every_weight_count(model: nn.Module, x: torch.Tensor) -> None:
 
 
 def main() -> int:
-    build = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent.parent / "build"
+    build = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parents[2] / "build"
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     with tempfile.TemporaryDirectory() as folder:

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Fills a folder with the models that compare_onnx.py is run on.
 
-    scripts/export_onnx_models.py FOLDER [NAME ...]
+    scripts/peers/export_onnx_models.py FOLDER [NAME ...]
 
 Each of torchvision's networks is written by both of PyTorch's exporters, with random weights and an
 open batch size. Needs torch, torchvision and onnxscript. A file that is already there is kept.

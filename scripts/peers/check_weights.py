@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Checks ferry against PyTorch on published weights, and the two on each other's files.
 
-    scripts/check_weights.py NETWORK FILE [BUILD_FOLDER]
+    scripts/peers/check_weights.py NETWORK FILE [BUILD_FOLDER]
 
 NETWORK is resnet18 or resnet50, and FILE is the model.safetensors of timm/resnet18.a1_in1k or
 timm/resnet50.a1_in1k on Hugging Face. Needs torch, torchvision and safetensors, and a build with
@@ -31,7 +31,7 @@ def assert_same(found: dict[str, torch.Tensor], expected: dict[str, torch.Tensor
 
 def main() -> int:
     network, file = sys.argv[1], Path(sys.argv[2]).resolve()
-    build = Path(sys.argv[3]) if len(sys.argv) > 3 else Path(__file__).parent.parent / "build"
+    build = Path(sys.argv[3]) if len(sys.argv) > 3 else Path(__file__).parents[2] / "build"
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     weights = load_file(file)

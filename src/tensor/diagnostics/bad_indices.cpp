@@ -1,4 +1,4 @@
-#include "tensor/bad_indices.hpp"
+#include "tensor/diagnostics/bad_indices.hpp"
 
 #include <algorithm>
 #include <map>

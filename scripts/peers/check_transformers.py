@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compares imported Llama, GPT-2, T5 and CLIP with PyTorch, in each precision.
 
-    scripts/check_transformers.py [--device cuda] [--driver PROGRAM] [MODEL...]
+    scripts/peers/check_transformers.py [--device cuda] [--driver PROGRAM] [MODEL...]
 
 Needs torch, transformers, onnx, onnxscript and safetensors, and a build with the tests. Each model
 is small and random, has 1,000 positions (CLIP its 77) with padding, and goes through both of
@@ -215,7 +215,7 @@ def main() -> int:
     parser.add_argument("models", nargs="*", default=list(CASES))
     parser.add_argument("--device", default="cpu")
     parser.add_argument(
-        "--driver", default=Path(__file__).parents[1] / "build/tests/run_precisions"
+        "--driver", default=Path(__file__).parents[2] / "build/tests/run_precisions"
     )
     options = parser.parse_args()
     warnings.simplefilter("ignore")
