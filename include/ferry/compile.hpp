@@ -51,8 +51,7 @@ class Plans {
 template <class T>
 using Passed = std::conditional_t<
     std::is_convertible_v<const T&, Tensor>, Tensor,
-    std::conditional_t<Nested<T> && (AnyModel<T> || HasMembers<T> || std::is_same_v<T, Gradients>),
-                       T, const T&>>;
+    std::conditional_t<Nested<T> && !Plain<T> && !PlainSequence<T>, T, const T&>>;
 
 template <class F, bool is_pure, class... Inputs>
 class InvocationOf final : public Invocation {

@@ -40,6 +40,14 @@ concept Sequence = Container<T> && !requires {
   typename T::key_type;
 };
 
+template <class T>
+concept PlainSequence = Sequence<T> && Plain<typename T::value_type>;
+
+/// Unlike a span, whose copy would have the same elements.
+template <class T>
+concept OwnsElements = !std::is_same_v<decltype(*std::declval<T&>().begin()),
+                                       decltype(*std::declval<const T&>().begin())>;
+
 /// Is it made of tensors, numbers and text alone, in a way that can be seen?
 template <class Qualified>
 constexpr bool is_nested();
@@ -66,7 +74,9 @@ constexpr bool is_nested() {
     return are_nested(static_cast<decltype(std::declval<T&>().ferry_members())*>(nullptr));
   } else if constexpr (TupleLike<T>) {
     return are_nested<T>(std::make_index_sequence<std::tuple_size_v<T>>());
-  } else if constexpr (Sequence<T> || (Optional<T> && requires { typename T::value_type; })) {
+  } else if constexpr (Sequence<T>) {
+    return PlainSequence<T> || (OwnsElements<T> && is_nested<typename T::value_type>());
+  } else if constexpr (Optional<T> && requires { typename T::value_type; }) {
     return is_nested<typename T::value_type>();
   } else if constexpr (Container<T> && requires { typename T::mapped_type; }) {
     return is_nested<typename T::mapped_type>() &&

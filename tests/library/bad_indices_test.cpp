@@ -73,6 +73,23 @@ TEST(BadIndices, ChangeNoWeightAndNoStatistic) {
       OpenCl::run);
 }
 
+TEST(BadIndices, StopASliceUpdateThatIsSetAfterThem) {
+  on_every_target([](const Target& on) {
+    const State cache(on.tensor({0, 0}, {2}));
+    const auto f = on.prepare([&](T x, T i) {
+      const Tensor next = update_slice(cache, 0, 1, x);
+      Tensor picked = gather(next, i);
+      cache.set(next);
+      return picked;
+    });
+    const auto at = [&](int64_t i) { return f(on.tensor({5}, {1}), on.tensor<int64_t>({i}, {1})); };
+    EXPECT_TRUE(fails_with([&] { values_of(at(9)); }, {"index 9"}));
+    EXPECT_TRUE(holds(cache, {0, 0}));
+    EXPECT_TRUE(holds(at(1), {5}));
+    EXPECT_TRUE(holds(cache, {0, 5}));
+  });
+}
+
 TEST(BadIndices, AreTheErrorOfTheThreadThatMadeThem) {
   for (const Device& device : devices()) {
     const Tensor x = Tensor({1.f, 2.f}, {2}).to(device);

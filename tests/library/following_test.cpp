@@ -229,6 +229,22 @@ TEST(Following, APureFunctionIsNotCalledAgainButStaysLive) {
   });
 }
 
+TEST(Following, APureFunctionTellsItsArgumentsApart) {
+  const Tensor zero = zeros({1}), one = ones({1});
+  const auto first_h = compile_pure([](const std::vector<LSTMState>& all) { return all[0].h * 2; });
+  first_h(std::vector<LSTMState>{{zero, zero}});
+  EXPECT_TRUE(holds(first_h(std::vector<LSTMState>{{one, zero}}), {2}));
+
+  const auto passes_on = compile_pure([&](T a, T b) { return std::tuple(a + b, b, zero); });
+  passes_on(zero, zero);
+  const auto [total, second, captured] = passes_on(one * 2, one);
+  EXPECT_TRUE(holds(concatenate({total, second, captured}), {3, 1, 0}));
+
+  const auto times = compile_pure([](T x, auto number) { return x * number; });
+  EXPECT_TRUE(holds(times(one, -1), {-1}));
+  EXPECT_TRUE(holds(times(one, 0xffffffffU), {0x1p32}));
+}
+
 TEST(Following, WhatTheFunctionKeepsHasItsValue) {
   Tensors kept;
   const auto f = compile([&](T x) { kept.push_back(x + arange(2).to(DType::f32)); });

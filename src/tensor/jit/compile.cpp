@@ -61,7 +61,8 @@ Tensor as_argument(const Tensor& x) {
 /// The arguments of a call, and all that tells which graph it is likely to make.
 struct Signature {
   Signature(Invocation& invocation, bool has_numbers) {
-    key.add(demands, Autocast::current(), ForcedTestMode::is_in_force());
+    key.add(demands, Autocast::current(), ForcedTestMode::is_in_force(),
+            static_cast<const void*>(&typeid(invocation)));
     TensorVisitor visitor(
         [&](Tensor& x) {
           if (x.elements() > 0) tensors.push_back(x = as_argument(x));
@@ -119,8 +120,7 @@ std::shared_ptr<const Trace::Block> with_replacements(Trace::Block block,
 }
 
 /// Nothing that it keeps holds this call's arguments or results.
-Replay replay_of(Invocation& invocation, Trace& trace, const PlanCache::Call& call,
-                 const Tensors& places) {
+Replay replay_of(Invocation& invocation, Trace& trace, const PlanCache::Call& call, int results) {
   Replay replay{call.replacements, trace.sources(), trace.modes()};
   for (Trace::Source& source : replay.sources) {
     if (source.kind == core::SourceKind::argument) source.tensor = {};
@@ -130,13 +130,11 @@ Replay replay_of(Invocation& invocation, Trace& trace, const PlanCache::Call& ca
   const std::shared_ptr<const void> whole = invocation.copy_of_result();
   const Tensor stand_in = zeros({0});
   TensorVisitor visitor([&](Tensor& x) {
-    const detail::TensorData& data = Internals::data(x);
-    const auto found = std::ranges::find_if(places, [&](const Tensor& place) {
-      return data.memory && Internals::data(place).version == data.version &&
-             Internals::data(place).operand == data.operand;
-    });
-    const bool is_fixed = found == places.end();
-    replay.tensors.emplace_back(is_fixed ? -1 : found - places.begin(), is_fixed ? x : Tensor());
+    if (const std::optional<int> place = trace.place_of(x)) {
+      replay.tensors.emplace_back(*place >= 0 ? *place : results + ~*place, Tensor());
+    } else {
+      replay.tensors.emplace_back(-1, x);
+    }
     x = stand_in;
   });
   invocation.visit_result(visitor);
@@ -206,18 +204,18 @@ struct detail::Plans::Cache {
     const PlanCache::Call call = is_as_before
                                      ? PlanCache::Call{variant, trace.recorder().replacements()}
                                      : plans.call_of(device, signature.demands, std::move(*graph));
-    Tensors places = run_traced(plans, call, trace.sources(), trace.layers());
-    trace.fill(places);
+    const Tensors results = run_traced(plans, call, trace.sources(), trace.layers());
+    // First, so that what the function has stored is not filled with what a bad index gave.
+    after_run(device, trace.sources());
+    trace.fill(results);
 
     if (!is_as_before || is_pure || trace.has_new_blocks()) {
       Recording recording{call.variant};
       for (const std::shared_ptr<const Trace::Block>& block : trace.blocks())
         recording.blocks.push_back(with_replacements(*block, call.replacements));
-      places.insert(places.end(), signature.tensors.begin(), signature.tensors.end());
-      if (is_pure) recording.replay = replay_of(invocation, trace, call, places);
+      if (is_pure) recording.replay = replay_of(invocation, trace, call, std::ssize(results));
       recordings.insert(signature.key.bytes(), std::make_shared<Recording>(std::move(recording)));
     }
-    after_run(device, trace.sources());
   }
 };
 

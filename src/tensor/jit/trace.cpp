@@ -200,9 +200,24 @@ Trace::CellUse& Trace::use(const std::shared_ptr<detail::CellData>& cell) {
   return cells_.emplace_back(CellUse{sources_.size() - 1, node, placeholder(node, cell->operand)});
 }
 
+/// A slice update is gated where it starts, so that it can stay in place. That covers the indices
+/// that were checked before it.
+bool Trace::is_gated_slice_update(const Tensor& value, const Tensor& old) const {
+  const TensorData &after = Internals::data(value), &before = Internals::data(old);
+  if (after.trace != number_ || before.trace != number_) return false;
+  int node = after.node;
+  while (node != before.node && node >= nodes_at_last_check_ &&
+         recorder_.node(node).as<core::SliceUpdate>() != nullptr) {
+    node = recorder_.node(node).inputs[0];
+  }
+  return node == before.node;
+}
+
 void Trace::set(const std::shared_ptr<detail::CellData>& cell, const Tensor& value, bool is_gated) {
   CellUse& used = use(cell);
   bool& is_set = sources_[used.source].is_set;
+  is_gated = is_gated || is_gated_slice_update(value, used.value);
+  if (is_bad_index_cell(*cell)) nodes_at_last_check_ = recorder_.size();
   used.value = value;
   // A gated value falls back on the one before it.
   used.is_gated = is_gated && (used.is_gated || !is_set);
@@ -280,11 +295,8 @@ std::vector<core::GraphOutput> Trace::outputs_for_cells() {
   for (const CellUse& use : cells_) {
     if (!is_set(use)) continue;
     const detail::CellData& cell = *sources_[use.source].cell;
-    int node = node_of(use.value), base = node;
-    // A slice update is gated where it starts, so that it can stay in place.
-    while (recorder_.node(base).as<core::SliceUpdate>() != nullptr)
-      base = recorder_.node(base).inputs[0];
-    if (word.has_value() && !use.is_gated && base != use.source_node && &cell != word_cell)
+    int node = node_of(use.value);
+    if (word.has_value() && !use.is_gated && &cell != word_cell)
       node = node_of(gated(word, use.value, placeholder(use.source_node)));
     outputs.push_back({node, cell.operand.layout, use.source_node});
   }
@@ -323,6 +335,13 @@ std::optional<core::Graph> Trace::finish() {
   }
   if (options_.names_layers) layers_.resize(recorder_.size());
   return recorder_.finish(outputs);
+}
+
+std::optional<int> Trace::place_of(const Tensor& x) const {
+  for (const auto& [handle, place] : held_) {
+    if (handle.get() == &Internals::data(x)) return place;
+  }
+  return std::nullopt;
 }
 
 void Trace::fill(std::span<const Tensor> results) {

@@ -110,6 +110,10 @@ class Trace {
   /// Gives those placeholders their values.
   void fill(std::span<const Tensor> results);
 
+  /// After that, where a placeholder's value came from: its place among the results, or ~ of its
+  /// place among the arguments. Nothing if it was not a placeholder.
+  std::optional<int> place_of(const Tensor& x) const;
+
   Recorder& recorder() { return recorder_; }
   /// Null if nothing was traced.
   core::Backend* device() const { return device_; }
@@ -139,6 +143,7 @@ class Trace {
   CellUse& use(const std::shared_ptr<detail::CellData>& cell);
   /// Null unless the expected block comes next, with that key and those inputs.
   const Block* skip_block(const std::string& key, const std::vector<int>& inputs);
+  bool is_gated_slice_update(const Tensor& value, const Tensor& old) const;
   std::vector<core::GraphOutput> outputs_for_cells();
   void deactivate();
 
@@ -164,6 +169,7 @@ class Trace {
   /// Those still held at the end, each with its result; or with ~ of its place among the sources.
   std::vector<std::pair<std::shared_ptr<detail::TensorData>, int>> held_;
   std::vector<std::weak_ptr<Deferred>> deferred_;
+  int nodes_at_last_check_ = 0;  ///< When the bad-index word was last set.
   Tensor first_draw_;
   int64_t draws_ = 0;
   bool has_gradient_rules_ = false, has_new_blocks_ = false;
