@@ -36,7 +36,7 @@ Tensor positions_of(const char* function, const Tensor& indices, int64_t size) {
         fmt::format("{}: expected integer indices, found {}. Convert them with to(DType::i64).",
                     function, indices.dtype()));
   }
-  const Tensor wide = indices.to(DType::i64);
+  Tensor wide = indices.to(DType::i64);
   const core::Operand& operand = Internals::data(wide).operand;
   if (operand.is_iota && core::buffer_extent(operand.layout) <= size) return wide;
   static const Pointwise is_outside(
