@@ -80,6 +80,7 @@ class Recipes {
   struct Step {
     Kind kind;
     int from, like;  ///< Steps; but for the first three kinds `from` is a traced node or an output.
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied 0 for a pointer.
     auto operator<=>(const Step&) const = default;
   };
   struct Assumption {

@@ -10,6 +10,7 @@ namespace ferry::core {
 /// One constant of a Map.
 struct Constant {
   int node, instruction;
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied 0 for a pointer.
   auto operator<=>(const Constant&) const = default;
 };
 
