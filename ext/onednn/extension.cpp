@@ -50,19 +50,10 @@ std::string trial_fault() {
   return fmt::format("it gave [{}, {}] for [21, 32]", result[0], result[1]);
 }
 
-double products_in(const Problem& problem) {
-  const Shape& left = problem.prologues[0].shape;
-  const auto* op = std::get_if<Convolution>(&problem.root);
-  const int64_t depth =
-      op != nullptr ? op->weight.elements() / op->weight[0] : left[left.rank() - 1];
-  return static_cast<double>((op != nullptr ? op->output : problem.epilogue.shape).elements()) *
-         depth;
-}
-
 Prepared prepare(const Problem& problem, const Demands& demands) {
   // Below this, ferry's kernel is as fast, and is ready in a tenth of the time.
-  constexpr double fewest_products = 1 << 15;
-  if (!demands.recurs && products_in(problem) < fewest_products) {
+  constexpr double fewest_operations = 1 << 16;
+  if (!demands.recurs && operations_of(problem) < fewest_operations) {
     return Refusal{"the problem is too small to repay generating code for it"};
   }
   Prepared prepared = prepare_kernel(problem);
