@@ -37,6 +37,7 @@ set_property(SOURCE core/cpu_test.cpp PROPERTY
 
 ferry_add_tests(selection ZLIB::ZLIB)
 ferry_add_tests(library ferry_parts)
+ferry_add_tests(attention ferry_parts)
 ferry_add_tests(nn ferry_parts)
 ferry_add_tests(training ferry_parts)
 ferry_add_tests(layers ferry_parts ZLIB::ZLIB)

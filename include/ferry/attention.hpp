@@ -2,6 +2,8 @@
 
 // Sequences are [batch..., length, features].
 
+#include <optional>
+
 #include "ferry/dropout.hpp"
 #include "ferry/export.hpp"
 #include "ferry/layers.hpp"
@@ -22,18 +24,31 @@ struct AttendOptions {
   // Both broadcast to [batch..., heads, queries, keys].
   Tensor mask = {};  ///< Boolean: true means attend.
   Tensor bias = {};  ///< Added to the scores.
-  /// If not, the result's `weights` holds nothing. In f16 and bf16 on tensor cores, and without
-  /// dropout, memory is then linear in the length, as it is in `compile` if nothing uses them.
+  /// If not, the result's `weights` holds nothing, and memory is linear in the length. It is so in
+  /// `compile` too if nothing uses them.
   bool need_weights = true;
+  /// For padding: boolean [batch..., keys], true for the keys that count.
+  Tensor key_mask = {};
+  // For these two, the last query stands where the last key does.
+  bool causal = false;  ///< No query attends to a later key.
+  int64_t window = 0;   ///< Unless it is 0, a query attends only to keys that are less far away.
 };
 
 struct AttentionOptions {
-  // The first three are as in AttendOptions.
+  // These three are as in AttendOptions.
   Tensor mask = {};
   Tensor bias = {};
   bool need_weights = true;
   int64_t nheads = 1;
   double dropout_prob = 0;  ///< Of the weights, whether in training or not.
+  // And so are these.
+  Tensor key_mask = {};
+  bool causal = false;
+  int64_t window = 0;
+  /// The heads of k and v, each of which serves as many neighbouring heads of q. 0 is `nheads`.
+  int64_t kv_heads = 0;
+  double softcap = 0;  ///< Unless it is 0, a score s becomes softcap * tanh(s / softcap).
+  std::optional<double> scale = {};  ///< In place of 1 / sqrt(d).
 };
 
 struct OutputAndWeights {
@@ -46,6 +61,7 @@ struct OutputAndWeights {
 /// Splits the features into heads of size d, and gives for each
 /// weights = softmax(q * transpose(k) / sqrt(d) + bias) and y = weights * v.
 /// q: [batch..., queries, f]. k: [batch..., keys, f]. v: [batch..., keys, features].
+/// With fewer `kv_heads`, k and v have fewer features in proportion.
 /// A query that may attend to no key has weights, output and gradient 0.
 OutputAndWeights dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v,
                                        const AttentionOptions& options = {});
@@ -61,6 +77,9 @@ struct MultiHeadAttentionOptions {
   int64_t qk_dim = 0;       ///< The features of the projected queries and keys, over all heads.
   int64_t v_dim = 0;        ///< Those of the projected values.
   int64_t out = 0;
+  // As in AttentionOptions. Fewer `kv_heads` make the projections of k and v that much smaller.
+  int64_t kv_heads = 0;
+  double softcap = 0;
 };
 
 /// y = out_proj(dot_product_attention(projections of q, k and v).y)
@@ -74,6 +93,8 @@ struct MultiHeadAttention {
   ModeSwitch mode;
   int64_t nheads;
   double dropout_prob;
+  int64_t kv_heads;
+  double softcap;
   FERRY_LAYER(in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight, in_proj_bias, out_proj,
               mode)
 
@@ -97,6 +118,10 @@ struct TransformerBlockOptions {
   bool norm_first = true;  ///< If false, each norm follows its sum: h = norm1(x + self_attn(x)).
   bool bias = true;        ///< Of the projections and dense layers.
   double eps = 1e-5;
+  // As in AttentionOptions.
+  int64_t window = 0;
+  int64_t kv_heads = 0;
+  double softcap = 0;
 };
 
 /// h = x + self_attn(norm1(x)), then y = h + linear2(activation(linear1(norm2(h)))).
@@ -108,6 +133,7 @@ struct TransformerBlock {
   LayerNorm norm1, norm2;
   Dropout dropout;
   bool causal, norm_first;
+  int64_t window;
   FERRY_LAYER(self_attn, linear1, linear2, norm1, norm2, dropout)
 
   explicit TransformerBlock(int64_t dims, const TransformerBlockOptions& options = {});

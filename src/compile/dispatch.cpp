@@ -102,7 +102,8 @@ bool claims(Backend& device, const Composite& composite, std::span<const Operand
 }
 
 bool has_kernel_for(const Backend& device, std::string_view composite) {
-  return !device.is_host() && gpu::has_kernel_for(composite);
+  if (device.kind() == DeviceKind::reference) return false;
+  return (device.is_host() ? cpu::has_kernel_for : gpu::has_kernel_for)(composite);
 }
 
 std::vector<Candidate> every_candidate(Backend& device, const Problem& problem) {

@@ -85,6 +85,8 @@ Slope by_first(ScalarOp op, const Tangent& in, Term a, Term b, Term y) {
     case Op::log: return in.then(t / a);
     case Op::log1p: return in.then(t / (one + a));
     case Op::tanh: return in.then(t * (one - y * y));
+    // 1 - y would cancel for a large argument.
+    case Op::sigmoid: return in.then(t * (y * call(Op::sigmoid, -a)));
     case Op::erf:
       return in.then(t * number(y, 2 * std::numbers::inv_sqrtpi) * call(Op::exp, -(a * a)));
     case Op::sin: return in.then(t * call(Op::cos, a));

@@ -33,6 +33,7 @@ enum class ScalarOp : uint8_t {
   log,
   log1p,
   tanh,
+  sigmoid,
   erf,
   sin,
   cos,

@@ -180,7 +180,7 @@ void append(Key& key, const Indexing& work) {
 void append(Key& key, const Composite& composite) {
   key.add(composite.name.size());
   for (const char letter : composite.name) key.add(letter);
-  key.add(composite.attributes, composite.result, composite.plain_inputs);
+  key.add(composite.attributes, composite.result, composite.plain_inputs, composite.parts);
 }
 
 void append(Key& key, const Scan& scan) {

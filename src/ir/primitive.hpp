@@ -45,7 +45,7 @@ struct Unfold {
   bool operator==(const Unfold&) const = default;
 };
 
-/// One of the tensors that a Scan gives, in the bytes that hold them all.
+/// One of the tensors that a Scan or a Composite gives, in the bytes that hold them all.
 struct Part {
   Operand operand;
   bool operator==(const Part&) const = default;
@@ -197,6 +197,8 @@ struct Composite {
   /// So many inputs come from memory. The rest may be prologues, which are never stored.
   size_t plain_inputs = SIZE_MAX;
   double operations = 0;  ///< Its GEMMs' multiplications and additions, for a profile.
+  /// If there are any, the result is the bytes in which they lie, and it takes no epilogue.
+  std::vector<Operand> parts = {};
   bool operator==(const Composite&) const = default;
 };
 

@@ -6,17 +6,6 @@
 namespace ferry::core {
 namespace {
 
-const char* name_of(ScalarOp op) {
-  // clang-format off
-  constexpr const char* names[] = {
-      "input", "root", "constant", "cast", "-", "abs", "floor", "sqrt", "exp", "expm1", "log",
-      "log1p", "tanh", "erf", "sin", "cos", "+", "-", "*", "/", "pow", "maximum", "minimum", "&",
-      "|", "^", ">>", "<", "<=", "==", "!=", "where"};
-  // clang-format on
-  static_assert(std::size(names) == static_cast<size_t>(ScalarOp::select) + 1);
-  return names[static_cast<int>(op)];
-}
-
 const char* name_of(Reducer reducer) {
   constexpr const char* names[] = {"sum", "mean", "variance", "max", "min", "argmax", "argmin"};
   return names[static_cast<int>(reducer)];
@@ -57,6 +46,17 @@ void add_listing(std::string& text, const Graph& graph, std::span<const std::str
 }
 
 }  // namespace
+
+const char* name_of(ScalarOp op) {
+  // clang-format off
+  constexpr const char* names[] = {
+      "input", "root", "constant", "cast", "-", "abs", "floor", "sqrt", "exp", "expm1", "log",
+      "log1p", "tanh", "sigmoid", "erf", "sin", "cos", "+", "-", "*", "/", "pow", "maximum", "minimum", "&",
+      "|", "^", ">>", "<", "<=", "==", "!=", "where"};
+  // clang-format on
+  static_assert(std::size(names) == static_cast<size_t>(ScalarOp::select) + 1);
+  return names[static_cast<int>(op)];
+}
 
 std::string describe(const Expr& expr) {
   // A term that is used twice is printed twice, so the text could double with each instruction.

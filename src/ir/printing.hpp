@@ -9,6 +9,7 @@
 namespace ferry::core {
 
 /// "log(a + 1)". The inputs are a, b, c and so on.
+const char* name_of(ScalarOp op);
 std::string describe(const Expr& expr);
 /// "matmul", "sum over [0, 2]"
 std::string describe(const Primitive& primitive);

@@ -222,7 +222,10 @@ std::string describe(const Problem& problem) {
     text += fmt::format(" {}", prologue.shape);
     instructions += prologue.expr.code.size();
   }
-  text += fmt::format(" -> {} {}", problem.outputs[0].dtype, problem.epilogue.shape);
+  const auto* composite = std::get_if<Composite>(&problem.root);
+  const bool has_parts = composite != nullptr && !composite->parts.empty();
+  text += fmt::format(" -> {} {}", (has_parts ? composite->parts : problem.outputs)[0].dtype,
+                      has_parts ? composite->parts[0].shape() : problem.epilogue.shape);
   if (problem.is_bare()) return text;
   return fmt::format("{} ({} in, {} out, {} instructions{})", text, problem.first_output(),
                      problem.outputs.size(), instructions, problem.side ? ", side reduction" : "");

@@ -15,7 +15,6 @@ class Execution {
 
   std::vector<Tensor> outputs() {
     const Autocast precision_decides(DType::f32);
-    if (graph_.pieces.empty()) run_nodes(0, graph_.nodes.size());
     for (const Piece& piece : graph_.pieces) run_compiled(piece);
     std::vector<Tensor> results;
     results.reserve(graph_.outputs.size());

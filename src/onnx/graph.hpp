@@ -72,7 +72,7 @@ struct ferry::detail::OnnxGraph {
   std::vector<onnx::Cell> params, states;
   std::vector<OnnxPort> input_ports, output_ports;
   bool can_compile = true;
-  std::vector<onnx::Piece> pieces;  ///< If it cannot be compiled whole.
+  std::vector<onnx::Piece> pieces;  ///< One, if it can be compiled whole.
   uint64_t identity = 0;
   bool has_weights_for_f16 = false;  ///< If not, `f16(model)` leaves no mark on it.
 
@@ -103,7 +103,7 @@ void prepare(Graph& graph, const ModelProto& model, const Source& source);
 void mark_precise_products(Graph& graph);
 /// Reads the stored tensors, as constants, parameters or states, and marks what is fixed.
 void read_tensors(Graph& graph, const ModelProto& model, const Source& source);
-/// Replaces the spelled-out forms of softmax, layer norm, gelu and attention by ferry's own.
+/// Replaces the spelled-out forms of softmax, layer norm and gelu by ferry's own.
 void recognise_patterns(Graph& graph);
 /// Gives the roots of norms and deviations the slope that they have in PyTorch at 0.
 void guard_roots(Graph& graph);

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "nn/functions/attention.hpp"
-
 namespace ferry::onnx {
 
 IntegerList::IntegerList(Attributes& attributes, std::string_view name, size_t input,
@@ -63,22 +61,6 @@ Tensor product(const Tensor& a, const Tensor& b, const Epilogue& epilogue) {
       b.rank() == 1 ? sum(a * b, {.axis = -1})
                     : sum(unsqueeze(a, -1) * (a.rank() == 1 ? b : unsqueeze(b, -3)), {.axis = -2});
   return finished(sums.to(a.dtype()), epilogue, a.dtype());
-}
-
-Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, double scale,
-                 const Tensor& bias) {
-  // A CPU multiplies halves no faster, so there the scores and weights need not be rounded to them.
-  if (core::is_half(v.dtype()) && q.device() == Device()) {
-    return attention(widened(q), widened(k), widened(v), scale, bias).to(v.dtype());
-  }
-  // Exporters made the heads by this view's inverse, so it seldom copies.
-  const auto side_by_side = [](const Tensor& x) {
-    return reshape(swap_axes(x, 1, 2), {x.size(0), x.size(2), x.size(1) * x.size(3)});
-  };
-  const Tensor y = attend_to(side_by_side(q), side_by_side(k), side_by_side(v),
-                             {.bias = bias, .need_weights = false, .nheads = q.size(1)}, {}, scale)
-                       .y;
-  return swap_axes(reshape(y, {q.size(0), q.size(2), q.size(1), v.size(3)}), 1, 2);
 }
 
 }  // namespace ferry::onnx

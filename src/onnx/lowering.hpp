@@ -73,9 +73,5 @@ Tensor root_of_powers(const Tensor& x, double degree);
 /// `matmul`, for integers too. Like a layer, it takes the dtype of `b`, where weights are, unless
 /// that is a half and `a` is not.
 Tensor product(const Tensor& a, const Tensor& b, const Epilogue& epilogue = {});
-/// softmax(scale * q * transpose(k) + bias) * v, each [batch, heads, length, features].
-/// The bias may hold nothing.
-Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, double scale,
-                 const Tensor& bias);
 
 }  // namespace ferry::onnx

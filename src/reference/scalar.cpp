@@ -49,6 +49,7 @@ double real_operation(ScalarOp op, double a, double b) {
     case ScalarOp::log: return std::log(a);
     case ScalarOp::log1p: return std::log1p(a);
     case ScalarOp::tanh: return std::tanh(a);
+    case ScalarOp::sigmoid: return std::exp(std::min(a, 0.0)) / (1 + std::exp(-std::abs(a)));
     case ScalarOp::erf: return std::erf(a);
     case ScalarOp::sin: return std::sin(a);
     case ScalarOp::cos: return std::cos(a);

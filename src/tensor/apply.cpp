@@ -86,7 +86,10 @@ Tensor run_now(core::Backend& device, const core::Primitive& primitive,
 Tensor apply(const core::Primitive& primitive, std::span<const Tensor> inputs) {
   Tensor result = compute(*Internals::data(inputs[0]).device, primitive, inputs);
   Recomputation::log(primitive, inputs, result);
-  if (Tape::any_is_active()) {
+  if (!Tape::any_is_active()) return result;
+  if (const auto* slice = std::get_if<core::Slice>(&primitive)) {
+    Tape::record_slice(inputs[0], result, *slice);
+  } else {
     Tape::record(inputs, result,
                  [&](size_t input) { return pullback_of(primitive, inputs, input); });
   }

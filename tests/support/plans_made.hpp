@@ -10,8 +10,8 @@
 
 namespace ferry::testing {
 
-/// The line that FERRY_LOG=compile gives for each plan that `work` makes.
-inline std::vector<std::string> plans_made(const std::function<void()>& work) {
+/// What FERRY_LOG=compile says during `work`.
+inline std::string compile_log(const std::function<void()>& work) {
   struct Logging {
     explicit Logging(std::string& into) : text(into) {
       setenv("FERRY_LOG", "compile", 1);
@@ -28,8 +28,13 @@ inline std::vector<std::string> plans_made(const std::function<void()>& work) {
     const Logging logging(log);
     work();
   }
+  return log;
+}
+
+/// Its line for each plan that `work` makes.
+inline std::vector<std::string> plans_made(const std::function<void()>& work) {
   std::vector<std::string> lines;
-  std::istringstream stream(log);
+  std::istringstream stream(compile_log(work));
   for (std::string line; std::getline(stream, line);) {
     if (line.find("a plan for") != std::string::npos) lines.push_back(line);
   }

@@ -1,6 +1,10 @@
+#include <algorithm>
+
 #include "backends/cpu/cpu.hpp"
 #include "backends/cpu/kernels/kernels.hpp"
 #include "base/overloaded.hpp"
+#include "backends/cpu/attention/attention.hpp"
+#include "ir/attention.hpp"
 
 namespace ferry::core::cpu {
 namespace {
@@ -12,10 +16,33 @@ Candidate candidate(const char* name, RunnablePtr (*kernel)(const Problem&), boo
   return {name, prepare, fuses};
 }
 
+struct CompositeKernel {
+  std::string_view composite;
+  RunnablePtr (*kernel)(const Problem&);
+};
+
+constexpr CompositeKernel composite_kernels[] = {
+    {Attention::forward, attention_kernel},
+    {Attention::backward, attention_gradient_kernel},
+    {Attention::bias_backward, attention_bias_gradient_kernel},
+    {Attention::survey, attention_spans_kernel}};
+
+const CompositeKernel* kernel_for(std::string_view composite) {
+  return std::ranges::find(composite_kernels, composite, &CompositeKernel::composite);
+}
+
 }  // namespace
 
+bool has_kernel_for(std::string_view composite) {
+  return kernel_for(composite) != std::end(composite_kernels);
+}
+
 std::vector<Candidate> candidates(const Problem& problem) {
-  if (std::holds_alternative<Composite>(problem.root)) return {};
+  if (const auto* composite = std::get_if<Composite>(&problem.root)) {
+    // They all work in f32.
+    if (!has_kernel_for(composite->name) || problem.prologues[0].expr.dtype() == DType::f64) return {};
+    return {candidate("ferry:flash-attention", kernel_for(composite->name)->kernel, true)};
+  }
   return {std::visit(
       Overloaded{
           [](const Elementwise&) { return candidate("ferry:map", elementwise_kernel, true); },

@@ -13,6 +13,7 @@ Backend& reference_backend();
 
 /// ferry's own kernels for the CPU. The last one takes any problem.
 std::vector<Candidate> candidates(const Problem& problem);
+bool has_kernel_for(std::string_view composite);
 
 /// The only candidate of `reference_backend`.
 Candidate reference_candidate();

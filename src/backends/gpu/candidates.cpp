@@ -15,6 +15,8 @@
 #include "backends/gpu/reduce/row_wise.hpp"
 #include "base/bounded_cache.hpp"
 #include "device/slice_update.hpp"
+#include "backends/gpu/attention/spans.hpp"
+#include "ir/attention.hpp"
 
 namespace ferry::core::gpu {
 namespace {
@@ -36,8 +38,11 @@ struct CompositeKernel {
 };
 
 constexpr CompositeKernel composite_kernels[] = {
-    {"attention", "flash-attention", takes_attention, add_attention},
-    {"attention gradient", "flash-attention", takes_attention, add_attention}};
+    {Attention::forward, "flash-attention", takes_attention, add_attention},
+    {Attention::backward, "flash-attention", takes_attention, add_attention_gradients},
+    {Attention::bias_backward, "flash-attention", takes_attention, add_attention_bias_gradient},
+    {Attention::survey, "spans", [](const GpuTarget&, const Problem&) { return true; },
+     add_attention_spans}};
 
 Candidate candidate(GpuBackend& device, const std::string& name, const AddKernels& add) {
   const auto prepare = [&device, add](const Problem& problem, const Demands& demands) -> Prepared {

@@ -11,7 +11,8 @@ namespace {
 constexpr size_t most_buffers = 40;
 constexpr size_t most_instructions = 400;
 constexpr size_t most_reducers = 6;
-constexpr int64_t longest_row = 16384;
+/// One block takes a whole row, so long ones must be enough to fill a GPU, and stay in its cache.
+constexpr int64_t longest_row = 1 << 18, longest_lone_row = 16384, fewest_long_rows = 128;
 /// For a side reduction to add to a GEMM's reads, as a multiple of the result's bytes.
 constexpr int64_t too_many_reads = 4;
 
@@ -43,7 +44,8 @@ bool have_as_many_elements(const Layout& a, const Layout& b) {
 }
 
 bool are_rows_short(const Layout& rows, const Layout& results) {
-  return rows.shape.elements() / results.shape.elements() <= longest_row;
+  const int64_t count = results.shape.elements();
+  return rows.shape.elements() / count <= (count < fewest_long_rows ? longest_lone_row : longest_row);
 }
 
 std::vector<Term> concatenated(std::vector<Term> front, const std::vector<Term>& back) {
@@ -139,6 +141,8 @@ std::optional<Group> merged(const Group& first, const Group& second) {
   // These leave much of their results untouched.
   if (std::holds_alternative<SliceUpdate>(first.root) || std::holds_alternative<Scan>(first.root))
     return std::nullopt;
+  const auto* composite = std::get_if<Composite>(&first.root);
+  if (composite != nullptr && !composite->parts.empty()) return std::nullopt;
   std::optional<Group> both;
   if (!std::holds_alternative<Elementwise>(second.root)) {
     both = with_both_reductions(first, second);

@@ -134,15 +134,6 @@ Tensor selu(const Tensor& input) {
   return f(input);
 }
 
-Tensor sigmoid(const Tensor& input) {
-  static const Pointwise f([](const Tensor& x) {
-    // exp(-x) overflows for a very negative x, and its gradient would be infinity times 0.
-    const Tensor small = exp(folded_down(x));
-    return where(x < 0, small, 1) / (1 + small);
-  });
-  return f(input);
-}
-
 Tensor log_sigmoid(const Tensor& input) {
   static const Pointwise f([](const Tensor& x) { return -softplus(-1.0 * x); });
   return f(input);

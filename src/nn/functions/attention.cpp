@@ -1,17 +1,12 @@
-#include "nn/functions/attention.hpp"
+#include "ferry/attention.hpp"
 
 #include <cmath>
-#include <limits>
 
 #include "ferry/elementwise.hpp"
-#include "ferry/gradient.hpp"
-#include "ferry/indexing.hpp"
-#include "ir/layout.hpp"
+#include "ferry/views.hpp"
 #include "nn/layer_support.hpp"
+#include "tensor/attention/attention.hpp"
 #include "tensor/data.hpp"
-#include "tensor/ops/attention.hpp"
-#include "tensor/ops/composite.hpp"
-#include "tensor/ops/products.hpp"
 #include "tensor/ops/promotion.hpp"
 
 namespace ferry {
@@ -20,143 +15,116 @@ namespace {
 using core::joined;
 using core::subshape;
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr const char* caller = "dot_product_attention";
 
 Shape batch_of(const Tensor& x) { return subshape(x.shape(), 0, x.rank() - 2); }
 
-/// [batch..., length, features] as [batch..., heads, length, features / heads].
-Tensor split_heads(const Tensor& x, int64_t heads) {
-  return swap_axes(reshape(x, joined(batch_of(x), {x.size(-2), heads, x.size(-1) / heads})), -2,
-                   -3);
+int64_t kv_heads_of(const AttentionOptions& options) {
+  return options.kv_heads == 0 ? options.nheads : options.kv_heads;
 }
 
-void check_sequences(const Tensor& q, const Tensor& k, const Tensor& v, int64_t heads) {
+void check_sequences(const Tensor& q, const Tensor& k, const Tensor& v,
+                     const AttentionOptions& options) {
   const auto require = [&](bool holds, const std::string& expectation) {
     if (holds) return;
-    refuse("dot_product_attention", fmt::format("{}, found q {}, k {} and v {}", expectation,
-                                                q.shape(), k.shape(), v.shape()));
+    refuse(caller, fmt::format("{}, found q {}, k {} and v {}", expectation, q.shape(), k.shape(),
+                               v.shape()));
   };
+  const int64_t heads = options.nheads, kv_heads = kv_heads_of(options);
+  if (heads > 0 && (kv_heads < 1 || heads % kv_heads != 0))
+    refuse(caller, fmt::format("kv_heads that divides the {} heads, found {}", heads, kv_heads));
   require(q.rank() >= 2 && k.rank() >= 2 && v.rank() >= 2, "[batch..., length, features]");
   require(batch_of(q) == batch_of(k) && batch_of(k) == batch_of(v), "the same batch axes");
-  require(q.size(-1) == k.size(-1), "as many features in q as in k");
+  if (kv_heads == heads) require(q.size(-1) == k.size(-1), "as many features in q as in k");
   require(k.size(-2) == v.size(-2), "as many keys as values");
-  if (heads < 1 || q.size(-1) % heads != 0 || v.size(-1) % heads != 0) {
+  if (heads < 1 || q.size(-1) % heads != 0 || v.size(-1) % kv_heads != 0)
     require(false, fmt::format("features that {} heads divide", heads));
+  if (k.size(-1) != q.size(-1) / heads * kv_heads)
+    require(false, fmt::format("{} heads in k, as large as the {} in q", kv_heads, heads));
+}
+
+void check_options(const AttentionOptions& options, const Shape& scores) {
+  const int rank = scores.rank();
+  const Shape keys = joined(subshape(scores, 0, rank - 3), {scores[rank - 1]});
+  for (const Tensor* mask : {&options.mask, &options.key_mask}) {
+    if (!mask->has_value() || mask->dtype() == DType::boolean) continue;
+    refuse(caller, fmt::format("a boolean mask, in which true means attend, found {}. Pass scores "
+                               "to add as the bias",
+                               mask->dtype()));
   }
+  for (const auto& [name, x] : {std::pair("bias", &options.bias), {"mask", &options.mask}}) {
+    if (!x->has_value() || core::broadcast_shapes(x->shape(), scores) == scores) continue;
+    refuse(caller,
+           fmt::format("a {} that broadcasts to [batch..., heads, queries, keys] = {}, found {}{}",
+                       name, scores, x->shape(),
+                       x->shape() == keys ? ". Pass a mask for padding as the key_mask" : ""));
+  }
+  if (options.key_mask.has_value() && options.key_mask.shape() != keys) {
+    refuse(caller, fmt::format("a key_mask of [batch..., keys] = {}, found {}", keys,
+                               options.key_mask.shape()));
+  }
+  if (options.window < 0 || !(options.softcap >= 0 && options.softcap < INFINITY)) {
+    refuse(caller, fmt::format("a window and a finite softcap of 0 or more, found {} and {}",
+                               options.window, options.softcap));
+  }
+  check_probability(caller, options.dropout_prob);
 }
 
-void check_against_scores(const char* what, const Tensor& x, const Shape& scores) {
-  if (core::broadcast_shapes(x.shape(), scores) == scores) return;
-  refuse("dot_product_attention",
-         fmt::format("a {} that broadcasts to [batch..., heads, queries, keys] = {}, found {}",
-                     what, scores, x.shape()));
-}
-
-/// Attention over heads that have been split: [batch..., heads, length, features].
-class Heads {
+/// The composite's axes: one for the batch, then the heads of k and, if they are shared, the heads of
+/// q that each serves.
+class HeadAxes {
  public:
-  /// `packed` holds nothing, or is what q, k and v are the three parts of, along the last axis.
-  Heads(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
-        const Tensor& packed, std::optional<double> scale)
-      : q_(split_heads(q, options.nheads)),
-        k_(split_heads(k, options.nheads)),
-        v_(split_heads(v, options.nheads)),
-        packed_(packed),
-        options_(options),
-        batch_(batch_of(q)),
-        scale_(scale.value_or(1 / std::sqrt(std::max<int64_t>(q_.size(-1), 1)))),
-        dtype_(product_dtype(q.dtype(), k.dtype())) {
-    const Shape scores = joined(batch_, {options.nheads, q.size(-2), k.size(-2)});
-    if (options.bias.has_value()) check_against_scores("bias", options.bias, scores);
-    if (!options.mask.has_value()) return;
-    check_mask(options.mask);
-    check_against_scores("mask", options.mask, scores);
+  HeadAxes(const Shape& batch, const AttentionOptions& options)
+      : batch_(batch), heads_{kv_heads_of(options)} {
+    if (heads_[0] != options.nheads) heads_.push_back(options.nheads / heads_[0]);
   }
 
-  OutputAndWeights attend() const {
-    Tensor shares;
-    // It may refer to this, since `fused` records a gradient of its own.
-    const auto decomposition = [&](const std::vector<Tensor>& qkv) {
-      shares = weights(qkv[0], qkv[1]);
-      return weighted_values(shares, qkv[2]);
-    };
-    const std::vector<Tensor> qkv = {q_.to(dtype_), k_.to(dtype_),
-                                     v_.to(product_dtype(dtype_, v_.dtype()))};
-    // In a trace, weights that nothing uses are never computed.
-    const bool weights_are_free = !options_.need_weights || Internals::data(q_).is_traced();
-    const Tensor y = weights_are_free && options_.dropout_prob == 0
-                         ? apply_composite({attention_composite(qkv[0], qkv[1], scale_), qkv,
-                                            decomposition, [&] { return fused(qkv); }})
-                         : decomposition(qkv);
-    if (!options_.need_weights) return {joined_heads(y), Tensor()};
-    return {joined_heads(y), (shares.has_value() ? shares : weights(qkv[0], qkv[1])).to(dtype_)};
+  /// From [batch..., length, features], which has those heads.
+  Tensor split(const Tensor& x, int64_t heads) const {
+    const Shape own = axes_for(heads);
+    const Tensor parted =
+        reshape(x, joined(joined({batch_.elements(), x.size(-2)}, own), {x.size(-1) / heads}));
+    return permute(parted, own.rank() == 1 ? Shape{0, 2, 1, 3} : Shape{0, 2, 3, 1, 4});
+  }
+
+  Tensor side_by_side(const Tensor& y) const {
+    return reshape(permute(y, heads_.rank() == 1 ? Shape{0, 2, 1, 3} : Shape{0, 3, 1, 2, 4}),
+                   joined(batch_, {y.size(-2), heads_.elements() * y.size(-1)}));
+  }
+
+  /// From what broadcasts to [batch..., heads, queries, keys].
+  Tensor over_scores(Tensor x) const {
+    if (!x.has_value()) return x;
+    const Shape own = subshape(joined(core::repeated(std::max(3 - x.rank(), 0), 1), x.shape()),
+                               std::max(x.rank() - 3, 0), std::max(x.rank(), 3));
+    const bool is_for_all = x.elements() == own.elements();
+    if (!is_for_all) x = broadcast_to(x, joined(batch_, own));
+    return reshape(x, joined(joined({is_for_all ? 1 : batch_.elements()}, axes_for(own[0])),
+                             {own[1], own[2]}));
   }
 
  private:
-  /// In f32 or wider, as the scores are: q . k may overflow a half where the scaled score does not.
-  Tensor weights(const Tensor& q, const Tensor& k) const {
-    Tensor scores = matmul_with(q, swap_axes(k, -1, -2), {.is_wide = true}) * scale_;
-    if (options_.bias.has_value()) scores += options_.bias.to(scores.dtype());
-    if (options_.mask.has_value()) scores = where(options_.mask, scores, -infinity);
-    const bool can_be_shut = options_.mask.has_value() || options_.bias.has_value();
-    const Tensor shares = can_be_shut ? masked_softmax(scores) : softmax(scores);
-    return dropout(shares, options_.dropout_prob);
+  Shape axes_for(int64_t heads) const {
+    if (heads == heads_.elements()) return heads_;
+    return joined({heads}, core::repeated(heads_.rank() - 1, 1));
   }
 
-  /// The bias and the mask in one, with one batch axis. It holds nothing if there is neither.
-  Tensor offsets() const {
-    Tensor sum = options_.bias.has_value() ? options_.bias.to(DType::f32) : Tensor();
-    if (options_.mask.has_value()) {
-      sum = where(options_.mask, sum.has_value() ? sum : TensorOrNumber(0.0), -infinity)
-                .to(DType::f32);
-    }
-    if (!sum.has_value()) return sum;
-    const Shape padded = joined(core::repeated(batch_.rank() + 3 - sum.rank(), 1), sum.shape());
-    const Shape own = subshape(padded, batch_.rank(), padded.rank());
-    if (sum.elements() > own.elements()) sum = broadcast_to(sum, joined(batch_, own));
-    return reshape(sum, joined({-1}, own));
-  }
-
-  Tensor fused(const std::vector<Tensor>& qkv) const {
-    const int64_t batch = batch_.elements(), heads = options_.nheads, features = q_.size(-1);
-    if (packed_.has_value()) {
-      const Tensor parts = reshape(packed_.to(dtype_), {batch, q_.size(-2), 3, heads, features});
-      return fused_attention(permute(parts, {0, 3, 1, 2, 4}), offsets(), scale_);
-    }
-    const auto batched = [&](const Tensor& x) {
-      return reshape(x, {batch, heads, x.size(-2), features});
-    };
-    return fused_attention(batched(qkv[0]), batched(qkv[1]), batched(qkv[2]), offsets(), scale_);
-  }
-
-  Tensor joined_heads(const Tensor& y) const {
-    return reshape(swap_axes(y, -2, -3),
-                   joined(batch_, {q_.size(-2), options_.nheads * v_.size(-1)}));
-  }
-
-  Tensor q_, k_, v_, packed_;
-  const AttentionOptions& options_;
-  Shape batch_;
-  double scale_;
-  DType dtype_;
+  Shape batch_, heads_;
 };
 
+/// Nothing if it would leave every key open.
+std::optional<core::Attention::Band> band_of(const AttentionOptions& options, int64_t queries,
+                                             int64_t keys) {
+  const int64_t own = keys - queries, far = keys + queries;
+  const int64_t reach = options.window > 0 ? std::min(options.window - 1, far) : far;
+  const core::Attention::Band band = {std::max(own - reach, -queries),
+                                      std::min(options.causal ? own : own + reach, keys)};
+  const bool is_open = queries == 1 && band.lowest <= 0;
+  if (is_open || (!options.causal && options.window == 0)) return std::nullopt;
+  return band;
+}
+
 }  // namespace
-
-void check_mask(const Tensor& mask) {
-  if (mask.dtype() == DType::boolean) return;
-  refuse("dot_product_attention",
-         fmt::format("a boolean mask, in which true means attend, found {}. Pass scores to add as "
-                     "the bias",
-                     mask.dtype()));
-}
-
-OutputAndWeights attend_to(const Tensor& q, const Tensor& k, const Tensor& v,
-                           const AttentionOptions& options, const Tensor& packed,
-                           std::optional<double> scale) {
-  check_sequences(q, k, v, options.nheads);
-  return Heads(q, k, v, options, packed, scale).attend();
-}
 
 Tensor batched_mul(const Tensor& a, const Tensor& b) { return matmul(a, b); }
 
@@ -167,7 +135,35 @@ Tensor make_causal_mask(const Tensor& x, int axis) {
 
 OutputAndWeights dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v,
                                        const AttentionOptions& options) {
-  return attend_to(q, k, v, options, {});
+  check_sequences(q, k, v, options);
+  const Shape scores = joined(batch_of(q), {options.nheads, q.size(-2), k.size(-2)});
+  check_options(options, scores);
+  const HeadAxes axes(batch_of(q), options);
+  const DType of_weights = product_dtype(q.dtype(), k.dtype());
+  const DType dtype = product_dtype(of_weights, v.dtype());
+  const double scale =
+      options.scale.value_or(1 / std::sqrt(std::max<int64_t>(q.size(-1) / options.nheads, 1)));
+  AttentionCall call{.q = axes.split(q.to(dtype), options.nheads),
+                     .k = axes.split(k.to(dtype), kv_heads_of(options)),
+                     .v = axes.split(v.to(dtype), kv_heads_of(options)),
+                     .scale = options.softcap > 0 ? scale / options.softcap : scale,
+                     .cap = options.softcap,
+                     .mask = axes.over_scores(options.mask),
+                     .bias = axes.over_scores(options.bias),
+                     .band = band_of(options, q.size(-2), k.size(-2))};
+  if (call.bias.has_value() && !is_floating(call.bias.dtype()))
+    call.bias = call.bias.to(core::compute_type(dtype));
+  if (options.key_mask.has_value()) {
+    const Tensor keys = axes.over_scores(reshape(options.key_mask, joined(batch_of(q), {1, 1, k.size(-2)})));
+    call.mask = call.mask.has_value() ? call.mask & keys : keys;
+  }
+  call.drop_weights(options.dropout_prob);
+  if (!options.need_weights) return {axes.side_by_side(attention(call)), Tensor()};
+  const Tensor weights = attention_weights(call);
+  // In a trace, weights that nothing uses are never computed.
+  const bool is_apart = Internals::data(weights).is_traced() && runs_whole(call);
+  return {axes.side_by_side(is_apart ? attention(call) : weighted_values(weights, call.v)),
+          reshape(weights, scores).to(of_weights)};
 }
 
 }  // namespace ferry

@@ -12,6 +12,9 @@
 #include "nn/layer_support.hpp"
 #include "nn/precision.hpp"
 #include "tensor/data.hpp"
+#include "tensor/ops/cross_entropy.hpp"
+#include "ferry/indexing.hpp"
+#include "ir/expr.hpp"
 
 namespace ferry {
 namespace {
@@ -67,10 +70,11 @@ struct ClassTargets {
   Tensor counts = {};  ///< Broadcasts against `y`. Holds nothing if no label is ignored.
 };
 
-ClassTargets class_targets(const char* caller, const Shape& shape, const Tensor& labels, int axis,
-                           const std::optional<int64_t>& ignore) {
+/// Or else they are one-hot. Throws if they are neither.
+bool are_indices(const char* caller, const Shape& shape, const Tensor& labels, int axis,
+                 const std::optional<int64_t>& ignore) {
   if (labels.shape() == shape) {
-    if (!ignore.has_value()) return {labels};
+    if (!ignore.has_value()) return false;
     throw Error(fmt::format("{}: `ignore` needs labels that are indices, not one-hot.", caller));
   }
   if (labels.shape() != without_axis(shape, axis)) {
@@ -80,6 +84,12 @@ ClassTargets class_targets(const char* caller, const Shape& shape, const Tensor&
         caller, without_axis(shape, axis), shape, labels.shape(), axis));
   }
   check_labels(caller, labels, shape[axis], ignore);
+  return true;
+}
+
+ClassTargets class_targets(const char* caller, const Shape& shape, const Tensor& labels, int axis,
+                           const std::optional<int64_t>& ignore) {
+  if (!are_indices(caller, shape, labels, axis, ignore)) return {labels};
   const Tensor y = unchecked_one_hot(labels, shape[axis], axis);
   if (!ignore.has_value()) return {y};
   const Tensor counts = unsqueeze(labels.to(DType::i64) != *ignore, axis);
@@ -92,7 +102,7 @@ Tensor class_weights(const char* caller, const Tensor& weights, const Tensor& p,
         fmt::format("{}: expected weights of shape [{}], one for each class, found {}.", caller,
                     p.size(axis), weights.shape()));
   }
-  return along_axis(weights.to(p.device(), p.dtype()), p, axis);
+  return along_axis(weights.to(p.device(), core::compute_type(p.dtype())), p, axis);
 }
 
 /// `terms` gives each class's share of a sample's loss, from the prediction and the targets.
@@ -116,6 +126,24 @@ Tensor class_loss(const char* caller, const Tensor& prediction, const Tensor& la
   if (!options.agg.is_mean()) return options.agg(sum(terms(p, y), {.axis = axis}));
   if (targets.counts.has_value()) return sum(terms(p, y)) / maximum(sum(targets.counts), 1);
   return sum(terms(p, y)) / std::max<int64_t>(without_axis(p.shape(), axis).elements(), 1);
+}
+
+/// Of logits, with labels that are indices and have been checked.
+Tensor entropy_at_labels(const char* caller, In logits, In given, const ClassLossOptions& options,
+                         int axis) {
+  const Tensor labels = unsqueeze(given.to(DType::i64), axis);
+  const Tensor counts = options.ignore ? labels != *options.ignore : Tensor();
+  Tensor losses = label_entropies(logits, labels, axis, counts), shares = counts;
+  if (options.weights.has_value()) {
+    const Tensor weights = reshape(class_weights(caller, options.weights, logits, axis), {-1});
+    shares = gather(weights, counts.has_value() ? where(counts, labels, 0) : labels);
+    if (counts.has_value()) shares = where(counts, shares, 0);
+    losses *= shares;
+  }
+  if (!options.agg.is_mean()) return options.agg(squeeze(losses, axis));
+  if (!shares.has_value()) return sum(losses) / labels.elements();
+  const Tensor total = sum(shares);
+  return sum(losses) / where(total == 0, 1, total);
 }
 
 }  // namespace
@@ -214,8 +242,14 @@ Tensor tversky_loss(In prediction, In target, const TverskyOptions& options) {
 }
 
 Tensor logit_cross_entropy(In logits, In labels, const ClassLossOptions& options) {
+  constexpr const char* caller = "logit_cross_entropy";
+  const int axis = resolve_axis(options.axis, logits.shape());
+  if (is_floating(logits.dtype()) && logits.elements() > 0 &&
+      are_indices(caller, logits.shape(), labels, axis, options.ignore)) {
+    return entropy_at_labels(caller, logits, labels, options, axis);
+  }
   static const Pointwise f(&surprise);
-  return class_loss("logit_cross_entropy", logits, labels, options,
+  return class_loss(caller, logits, labels, options,
                     [&](In x, In y) { return f(y, log_softmax(x, options.axis)); });
 }
 

@@ -1,4 +1,5 @@
-#include "nn/functions/attention.hpp"
+#include "ferry/attention.hpp"
+
 #include "ferry/elementwise.hpp"
 #include "ferry/indexing.hpp"
 #include "nn/layer_support.hpp"
@@ -33,12 +34,20 @@ Tensor projected(const MultiHeadAttention& layer, const Tensor& x, const Project
 }
 
 OutputAndWeights attend(const MultiHeadAttention& layer, const std::vector<Tensor>& qkv,
-                        const AttendOptions& options, const Tensor& packed = {}) {
-  const double dropout_prob = layer.mode.is_training() ? layer.dropout_prob : 0;
+                        const AttendOptions& options) {
   try {
-    const auto [y, weights] = attend_to(
-        qkv[0], qkv[1], qkv[2],
-        {options.mask, options.bias, options.need_weights, layer.nheads, dropout_prob}, packed);
+    const auto [y, weights] =
+        dot_product_attention(qkv[0], qkv[1], qkv[2],
+                              {.mask = options.mask,
+                               .bias = options.bias,
+                               .need_weights = options.need_weights,
+                               .nheads = layer.nheads,
+                               .dropout_prob = layer.mode.is_training() ? layer.dropout_prob : 0,
+                               .key_mask = options.key_mask,
+                               .causal = options.causal,
+                               .window = options.window,
+                               .kv_heads = layer.kv_heads,
+                               .softcap = layer.softcap});
     return {layer.out_proj(y), weights};
   } catch (const ShapeError& error) {
     throw ShapeError(fmt::format("{}: {}", layer.description(), error.what()));
@@ -53,6 +62,8 @@ Dense output_projection(int64_t dims, const MultiHeadAttentionOptions& options) 
   if (options.nheads < 1 || qk_dim % options.nheads != 0 || v_dim % options.nheads != 0) {
     refuse(layer, "a number of heads that divides the projected features. Set nheads");
   }
+  if (options.kv_heads < 0 || options.nheads % or_dims(options.kv_heads, 1) != 0)
+    refuse(layer, fmt::format("kv_heads that divides the heads, found {}", options.kv_heads));
   check_probability(layer, options.dropout_prob);
   return Dense(v_dim, or_dims(options.out, dims), {.bias = options.bias, .init = options.init});
 }
@@ -62,13 +73,15 @@ Dense output_projection(int64_t dims, const MultiHeadAttentionOptions& options) 
 MultiHeadAttention::MultiHeadAttention(int64_t dims, const MultiHeadAttentionOptions& options)
     : out_proj(output_projection(dims, options)),
       nheads(options.nheads),
-      dropout_prob(options.dropout_prob) {
-  const auto initial = [&](int64_t out, int64_t in) {
+      dropout_prob(options.dropout_prob),
+ kv_heads(options.kv_heads), softcap(options.softcap) {
+  const int64_t sharing = nheads / or_dims(kv_heads, nheads);
+  const auto initial = [&](int64_t out, int64_t in, int64_t sharers) {
     return initial_weight("MultiHeadAttention", options.init,
-                          {or_dims(out, dims), or_dims(in, dims)});
+                          {or_dims(out, dims) / sharers, or_dims(in, dims)});
   };
-  const Tensor q = initial(options.qk_dim, dims), k = initial(options.qk_dim, options.k_in),
-               v = initial(options.v_dim, options.v_in);
+  const Tensor q = initial(options.qk_dim, dims, 1), k = initial(options.qk_dim, options.k_in, sharing),
+               v = initial(options.v_dim, options.v_in, sharing);
   const Shape square = {dims, dims};
   if (q.shape() == square && k.shape() == square && v.shape() == square) {
     in_proj_weight = Param(concatenate({q, k, v}));
@@ -100,7 +113,7 @@ OutputAndWeights MultiHeadAttention::operator()(const Tensor& x,
   if (!in_proj_weight.has_value()) return (*this)(x, x, x, options);
   const int64_t dims = in_proj_weight.size(1);
   const Tensor all = projected(*this, x, {in_proj_weight, value_if_any(in_proj_bias)});
-  return attend(*this, split(all, {dims, dims, dims}, -1), options, all);
+  return attend(*this, split(all, {dims, dims, dims}, -1), options);
 }
 
 std::string MultiHeadAttention::description() const {
@@ -111,7 +124,7 @@ std::string MultiHeadAttention::description() const {
 TransformerBlock::TransformerBlock(int64_t dims, const TransformerBlockOptions& options)
     : self_attn(
           dims,
-          {.nheads = options.nheads, .bias = options.bias, .dropout_prob = options.dropout_prob}),
+          {.nheads = options.nheads, .bias = options.bias, .dropout_prob = options.dropout_prob, .kv_heads = options.kv_heads, .softcap = options.softcap}),
       linear1(dims, or_dims(options.hidden, 4 * dims),
               {.activation = options.activation, .bias = options.bias}),
       linear2(linear1.weight.size(0), dims, {.bias = options.bias}),
@@ -119,7 +132,7 @@ TransformerBlock::TransformerBlock(int64_t dims, const TransformerBlockOptions& 
       norm2(dims, {.eps = options.eps}),
       dropout(options.dropout_prob),
       causal(options.causal),
-      norm_first(options.norm_first) {}
+      norm_first(options.norm_first), window(options.window) {}
 
 Tensor TransformerBlock::operator()(const Tensor& x, const AttendOptions& options) const {
   const LayerScope scope(*this);
@@ -129,13 +142,8 @@ Tensor TransformerBlock::operator()(const Tensor& x, const AttendOptions& option
   }
   AttendOptions all = options;
   all.need_weights = false;
-  if (causal) {
-    all.mask = make_causal_mask(x);
-    if (options.mask.has_value()) {
-      check_mask(options.mask);
-      all.mask = all.mask & options.mask;
-    }
-  }
+  all.causal = causal || options.causal;
+  if (window != 0) all.window = options.window == 0 ? window : std::min(window, options.window);
   const auto attention = [&](const Tensor& h) { return dropout(self_attn(h, all).y); };
   const auto dense = [&](const Tensor& h) { return dropout(linear2(dropout(linear1(h)))); };
   if (norm_first) {

@@ -2,7 +2,8 @@
 
 #include "ferry/padding.hpp"
 #include "onnx/lowering.hpp"
-#include "tensor/ops/attention.hpp"
+#include "tensor/attention/attention.hpp"
+#include "tensor/ops/promotion.hpp"
 
 namespace ferry::onnx {
 namespace {
@@ -19,12 +20,15 @@ Tensor arranged_like(const Tensor& y, const Shape& input) {
   return reshape(swap_axes(y, 1, 2), {y.size(0), y.size(2), y.size(1) * y.size(3)});
 }
 
-/// Several heads of queries may share one of keys and values.
-Tensor for_each_head(const Tensor& x, int64_t heads) {
-  expect(x.size(1) > 0 && heads % x.size(1) == 0, "a number of heads that divides {}, found {}",
-         heads, x.size(1));
-  const Shape shared = {x.size(0), x.size(1), heads / x.size(1), x.size(2), x.size(3)};
-  return reshape(broadcast_to(unsqueeze(x, 2), shared), {x.size(0), heads, x.size(2), x.size(3)});
+/// [batch, heads, ...] as [batch, groups, the heads of each, ...]. Size one stays so along both.
+Tensor grouped(const Tensor& given, int64_t groups) {
+  const Tensor x = reshape(given, joined(core::repeated(std::max(4 - given.rank(), 0), 1), given.shape()));
+  const int64_t outer = std::min(groups, x.size(1));
+  return reshape(x, {x.size(0), outer, x.size(1) / outer, x.size(2), x.size(3)});
+}
+
+Tensor ungrouped(const Tensor& x) {
+  return reshape(x, {x.size(0), x.size(1) * x.size(2), x.size(3), x.size(4)});
 }
 
 class Attention {
@@ -53,20 +57,33 @@ class Attention {
     };
     const Tensor q = by_heads(call[queries], q_heads_);
     const Tensor all_keys = with_past(keys, past_keys), all_values = with_past(values, past_values);
-    const Tensor k = for_each_head(all_keys, q.size(1)), v = for_each_head(all_values, q.size(1));
+    const int64_t groups = all_keys.size(1);
+    expect(groups > 0 && q.size(1) > 0 && q.size(1) % groups == 0, "a number of heads that divides {}, found {}",
+           q.size(1), groups);
+    expect(subshape(all_keys.shape(), 0, 3) == subshape(all_values.shape(), 0, 3) &&
+               all_keys.size(0) == q.size(0) && all_keys.size(3) == q.size(3),
+           "queries, keys and values that fit together, found {}, {} and {}", q.shape(),
+           all_keys.shape(), all_values.shape());
+    const DType dtype = promoted(q.dtype(), promoted(all_keys.dtype(), all_values.dtype()));
     const double scale = std::isnan(scale_) ? 1 / std::sqrt(q.size(3)) : scale_;
-    const Tensor bias = bias_for(call, q, k.size(2));
-    if (cap_ <= 0 && !shows_scores_) {
-      const Tensor y = attention(q, k, v, scale, bias).to(q.dtype());
-      return {arranged_like(y, call.shape(queries)), all_keys, all_values};
+    AttentionCall all{.q = grouped(q.to(dtype), groups),
+                      .k = grouped(all_keys.to(dtype), groups),
+                      .v = grouped(all_values.to(dtype), groups),
+                      .scale = cap_ > 0 ? scale / cap_ : scale,
+                      .cap = std::max(cap_, 0.0)};
+    if (const Tensor bias = bias_for(call, q, all_keys.size(2)); bias.has_value()) {
+      const Shape scores = joined(subshape(q.shape(), 0, 3), {all_keys.size(2)});
+      expect(core::broadcast_shapes(bias.shape(), scores) == scores,
+             "a mask that broadcasts to {}, found {}", scores, bias.shape());
+      all.bias = grouped(bias, groups);
     }
-    const Tensor products = product(q, swap_axes(k, 2, 3), {.is_wide = true}) * scale;
-    const Tensor capped = cap_ > 0 ? cap_ * tanh(products / cap_) : products;
-    const Tensor scores = bias.has_value() ? capped + bias : capped;
-    const Tensor weights = masked_softmax(scores);
-    const Tensor stages[] = {products, capped, scores, weights};
-    return {arranged_like(product(weights, v).to(q.dtype()), call.shape(queries)), all_keys,
-            all_values, stages[shown_stage_].to(q.dtype())};
+    const Tensor y = arranged_like(ungrouped(attention(all)).to(q.dtype()), call.shape(queries));
+    if (!shows_scores_) return {y, all_keys, all_values};
+    Tensor shown = product(all.q, swap_axes(all.k, 3, 4), {.is_wide = true}) * scale;
+    if (shown_stage_ >= 1 && cap_ > 0) shown = cap_ * tanh(shown / cap_);
+    if (shown_stage_ >= 2 && all.bias.has_value()) shown += all.bias;
+    if (shown_stage_ == 3) shown = masked_softmax(shown);
+    return {y, all_keys, all_values, ungrouped(shown).to(q.dtype())};
   }
 
  private:

@@ -89,60 +89,6 @@ Rewrite tanh_gelu_rewrite() {
       op("Tanh", {times(scale, plus(x, times(cube, number(0.044715))))}));
 }
 
-/// Shapes are known only now. Those that are not attention's get the nodes' own arithmetic.
-Results lower_attention(const Call& call, const Lowering& own_softmax, bool is_guarded) {
-  enum { q, keys, v, bias, q_scale, k_scale, factor, divisor };
-  const Shape &queries = call.shape(q), &values = call.shape(v);
-  bool fits = queries.rank() == 4 && values.rank() == 4 && queries.elements() > 0 &&
-              call.shape(keys) == Shape{queries[0], queries[1], queries[3], values[2]} &&
-              subshape(values, 0, 2) == subshape(queries, 0, 2);
-  if (fits && call.has(bias)) {
-    const Shape scores = {queries[0], queries[1], queries[2], values[2]};
-    fits = core::broadcast_shapes(call.shape(bias), scores) == scores;
-  }
-  double scale = 1;
-  for (const int i : {q_scale, k_scale, factor, divisor}) {
-    fits = fits && (!call.has(i) || (call.number(i) && call.shape(i).rank() <= 4));
-    scale *= i == divisor ? 1 / call.number(i).value_or(1) : call.number(i).value_or(1);
-  }
-  if (fits) return attention(call[q], swap_axes(call[keys], 2, 3), call[v], scale, call[bias]);
-
-  const auto scaled = [&](const Tensor& x, int by) {
-    return call.has(by) ? (widened(x) * call[by]).to(x.dtype()) : x;
-  };
-  Tensor scores = product(scaled(call[q], q_scale), scaled(call[keys], k_scale), {.is_wide = true});
-  scores = scaled(scores, factor);
-  if (call.has(divisor)) scores /= call[divisor];
-  if (call.has(bias)) scores += call[bias];
-  Tensor weights = own_softmax(Call({{scores, false}}, 1, scores.device())).tensors[0];
-  if (is_guarded) weights = where(isnan(weights), 0, weights);
-  return product(weights.to(call.dtype(v)), call[v]);
-}
-
-Rewrite attention_rewrite() {
-  const auto scaled = [](std::string_view x, std::string_view by) {
-    return either({times(any(x), fixed(by)), any(x)});
-  };
-  const Pattern products = op("MatMul", {scaled("q", "q scale"), scaled("keys", "k scale")});
-  const Pattern scores =
-      either({times(products, fixed("factor")), op("Div", {products, fixed("divisor")}), products});
-  const Pattern weights = op("Softmax", {either({plus(scores, any("bias")), scores})}, "weights");
-  // The guard is how exporters give zeros to a query whose keys are all masked.
-  const Pattern guarded = op("Where", {op("IsNaN", {weights}), number(0), weights}, "guard");
-  return {"Attention",
-          op("MatMul", {either({guarded, weights}), any("v")}),
-          {"q", "keys", "v", "bias", "q scale", "k scale", "factor", "divisor"},
-          [](const Matcher& matcher, const Match& match) -> Lowering {
-            const int64_t axis =
-                matcher.attribute(match.at("weights"), "axis", matcher.opset() < 13 ? 1 : -1);
-            if (axis != -1 && axis != 3) return {};
-            return [own = matcher.producer(match.at("weights")).lowering,
-                    is_guarded = match.contains("guard")](const Call& call) {
-              return lower_attention(call, own, is_guarded);
-            };
-          }};
-}
-
 /// The sigmoid underflows long before its logarithm does.
 template <int sign>
 Rewrite log_sigmoid_rewrite() {
@@ -210,9 +156,8 @@ void recognise_patterns(Graph& graph) {
   // In opset 6, Add and Mul broadcast by other rules.
   if (graph.opset < 7) return;
   const Matcher matcher(graph);
-  // Attention goes first: it reads a Softmax's attributes, which a rewritten one does not have.
   for (const Rewrite& rewrite :
-       {attention_rewrite(), softmax_rewrite(), log_softmax_rewrite(), layer_norm_rewrite(),
+       {softmax_rewrite(), log_softmax_rewrite(), layer_norm_rewrite(),
         exact_gelu_rewrite(), tanh_gelu_rewrite(), log_sigmoid_rewrite<1>(),
         log_sigmoid_rewrite<-1>(), arctangent_rewrite(), dense_rewrite()}) {
     for (Node& node : graph.nodes) try_rewrite(node, rewrite, matcher);

@@ -40,7 +40,6 @@ std::vector<int> arguments_of(const Graph& graph, const Piece& piece) {
 }  // namespace
 
 void cut_into_pieces(Graph& graph) {
-  if (graph.can_compile) return;
   std::set<int> made;
   graph.pieces = {{0, 0}};
   for (const Node& node : graph.nodes) {

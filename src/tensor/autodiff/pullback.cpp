@@ -11,26 +11,12 @@
 #include "tensor/autodiff/recomputation.hpp"
 #include "tensor/interning.hpp"
 #include "tensor/ops/along_axis.hpp"
+#include "tensor/ops/products.hpp"
 
 namespace ferry {
 namespace {
 
 using namespace core;
-
-/// Puts the gradient back where the slice came from, among zeros.
-Tensor unsliced(Tensor gradient, Slice slice, const Shape& shape) {
-  if (slice.step < 0) {
-    gradient = flip(gradient, slice.axis);
-    slice.start += (slice.count - 1) * slice.step;
-    slice.step = -slice.step;
-  }
-  // To a fold of one-tap windows, the axes before are the batch and those after are the channels.
-  const int64_t before = subshape(shape, 0, slice.axis).elements();
-  const int64_t after = subshape(shape, slice.axis + 1, shape.rank()).elements();
-  const Tensor taps = swap_axes(reshape(gradient, {before, slice.count, after, 1}), 1, 2);
-  const Fold fold{{{slice.count}, {1}, {slice.start}, {slice.step}, {1}}, {shape[slice.axis]}};
-  return reshape(swap_axes(ferry::apply(fold, taps), 1, 2), shape);
-}
 
 /// The gradient goes to the element that `finder` picks.
 Tensor to_chosen(const Tensor& gradient, const Tensor& x, const AxisList& axes, Reducer finder) {
@@ -54,8 +40,8 @@ Tensor to_chosen(const Tensor& gradient, const Tensor& x, const AxisList& axes, 
 /// a * b, laid out as the matrix that it is the gradient of, so that updates read both in step.
 Tensor product(const Tensor& a, const Tensor& b, bool column_major) {
   const Autocast as_in_the_forward_pass(DType::f32);
-  if (!column_major) return matmul(a, b);
-  return swap_axes(matmul(swap_axes(b, -1, -2), swap_axes(a, -1, -2)), -1, -2);
+  if (!column_major) return matmul_as_written(a, b);
+  return swap_axes(matmul_as_written(swap_axes(b, -1, -2), swap_axes(a, -1, -2)), -1, -2);
 }
 
 /// The derivative of a Map by one input.
@@ -105,9 +91,8 @@ struct Rules {
     return [shape = shape](const Tensor& g) { return summed_to(g, shape); };
   }
 
-  Pullback operator()(const Slice& op) const {
-    return [op, shape = shape](const Tensor& g) { return unsliced(g, op, shape); };
-  }
+  /// See `Tape::record_slice`.
+  Pullback operator()(const Slice& /*op*/) const { return {}; }
 
   Pullback operator()(const Unfold& op) const {
     const Fold fold{op.windows, core::spatial_part(shape)};

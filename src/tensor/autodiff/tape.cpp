@@ -7,6 +7,7 @@
 #include "tensor/autodiff/recomputation.hpp"
 #include "tensor/diagnostics/layer_scope.hpp"
 #include "tensor/diagnostics/nan_search.hpp"
+#include "tensor/autodiff/gradient_sum.hpp"
 
 namespace ferry {
 namespace {
@@ -14,28 +15,6 @@ namespace {
 thread_local Tape* innermost = nullptr;
 
 uint64_t identity_of(const Tensor& tensor) { return Internals::data(tensor).identity; }
-
-/// The sum of the gradients from a tensor's uses. A weight in a loop has thousands, which a half
-/// could not add up, so more than two are added in f32.
-class GradientSum {
- public:
-  void expect_part() { ++expected_; }
-  bool has_value() const { return total_.has_value(); }
-
-  void add(const Tensor& part) {
-    dtype_ = part.dtype();
-    const bool widens = core::is_half(dtype_) && expected_ > 2;
-    // Not before a second part comes: a use that leads nowhere sends none.
-    total_ = !has_value() ? part : (widens ? total_.to(DType::f32) : total_) + part;
-  }
-  /// Holds nothing if no part was added.
-  Tensor take() { return has_value() ? std::exchange(total_, {}).to(dtype_) : Tensor(); }
-
- private:
-  Tensor total_;
-  DType dtype_ = DType::f32;
-  int expected_ = 0;
-};
 
 /// Has the pullback's operations belong to the present layer, if anyone will ask.
 Pullback labelled(Pullback rule) {
@@ -72,6 +51,8 @@ Tape::Pause::Pause() : hidden_(std::exchange(innermost, nullptr)) {}
 Tape::Pause::~Pause() { innermost = hidden_; }
 
 bool Tape::any_is_active() { return innermost != nullptr; }
+
+const Tape* Tape::current() { return innermost; }
 
 bool Tape::are_nested() {
   return innermost != nullptr && innermost->outer_ != nullptr && !innermost->is_boundary_;
@@ -166,6 +147,17 @@ void Tape::record(std::span<const Tensor> inputs, const Tensor& result,
   }
 }
 
+void Tape::record_slice(const Tensor& input, const Tensor& result, const core::Slice& slice) {
+  for (Tape* tape = innermost; tape != nullptr; tape = tape->outer_) {
+    if (const int entry = tape->entry_for(input); entry >= 0) {
+      tape->add_entry(result,
+                      {{static_cast<size_t>(entry), {}, static_cast<int>(tape->slices_.size())}});
+      tape->slices_.emplace_back(slice, input.shape());
+    }
+    if (tape->is_boundary_) break;
+  }
+}
+
 std::vector<Tensor> Tape::gradients(const Tensor& value) {
   if (value.elements() != 1) {
     throw ShapeError(fmt::format(
@@ -179,7 +171,9 @@ std::vector<Tensor> Tape::backward(const Tensor& value, const Tensor& seed, bool
   deactivate();
   std::vector<GradientSum> totals(entries_.size());
   for (const std::vector<Edge>& edges : entries_) {
-    for (const Edge& edge : edges) totals[edge.input].expect_part();
+    for (const Edge& edge : edges) {
+ if (edge.slice < 0) totals[edge.input].expect_part();
+}
   }
   if (const int root = entry_of_.find(identity_of(value)); root >= 0) totals[root].add(seed);
   for (size_t entry = entries_.size(); entry-- > 0;) {
@@ -188,8 +182,11 @@ std::vector<Tensor> Tape::backward(const Tensor& value, const Tensor& seed, bool
     if (edges.empty() || !totals[entry].has_value()) continue;
     const Tensor gradient = totals[entry].take();
     for (const Edge& edge : edges) {
-      const Tensor part = edge.pullback(gradient);
-      if (part.has_value()) totals[edge.input].add(part);
+      if (edge.slice >= 0) {
+        totals[edge.input].add_slice(gradient, slices_[edge.slice].first, slices_[edge.slice].second);
+      } else if (const Tensor part = edge.pullback(gradient); part.has_value()) {
+        totals[edge.input].add(part);
+      }
     }
   }
   std::vector<Tensor> result;

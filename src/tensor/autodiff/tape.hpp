@@ -7,6 +7,7 @@
 
 #include "base/flat_map.hpp"
 #include "tensor/data.hpp"
+#include "ir/primitive.hpp"
 
 namespace ferry {
 
@@ -60,12 +61,16 @@ class Tape {
   const std::vector<Tensor>& adopted() const { return adopted_; }
 
   static bool any_is_active();
+  /// The innermost; null if none is active.
+  static const Tape* current();
   /// Would an operation be recorded on more than one tape?
   static bool are_nested();
   static bool any_follows(const Tensor& x);
   /// `pullback` is asked only about inputs that some tape follows.
   static void record(std::span<const Tensor> inputs, const Tensor& result,
                      const std::function<Pullback(size_t input)>& pullback);
+  /// A slice needs no pullback: the gradients of all a tensor's slices are put together at once.
+  static void record_slice(const Tensor& input, const Tensor& result, const core::Slice& slice);
   /// What the innermost tape that watches the cell reads it as; null if none does.
   static const Tensor* watched_value(const detail::CellData& cell);
   /// The cell has a new value, which no tape follows.
@@ -86,7 +91,8 @@ class Tape {
  private:
   struct Edge {
     size_t input;
-    Pullback pullback;
+    Pullback pullback;  ///< Empty for a slice.
+    int slice = -1;     ///< In `slices_`.
   };
 
   void add_entry(const Tensor& tensor, std::vector<Edge> edges);
@@ -97,6 +103,7 @@ class Tape {
   /// An entry for each followed tensor, in the order in which they were made.
   std::vector<std::vector<Edge>> entries_;
   core::FlatMap entry_of_;
+  std::vector<std::pair<core::Slice, Shape>> slices_;  ///< Each with the shape that it is of.
   std::vector<size_t> watched_;
   core::FlatMap cell_places_;  ///< In `cell_values_`, by the cell's identity; -1 once it is set.
   std::vector<Tensor> cell_values_, adopted_;

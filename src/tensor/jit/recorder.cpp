@@ -11,9 +11,14 @@ using core::Node;
 
 core::Primitive Recorder::primitive(int number) const {
   core::Primitive own = node(number).primitive.value();
-  const auto found = std::ranges::lower_bound(replacements_, number, {}, &core::Replacement::node);
-  if (found != replacements_.end() && found->node == number) std::get<Map>(own).expr = found->expr;
+  if (auto* map = std::get_if<Map>(&own)) map->expr = expr(number);
   return own;
+}
+
+const std::shared_ptr<const core::Expr>& Recorder::expr(int number) const {
+  const auto found = std::ranges::lower_bound(replacements_, number, {}, &core::Replacement::node);
+  const bool is_replaced = found != replacements_.end() && found->node == number;
+  return is_replaced ? found->expr : node(number).as<Map>()->expr;
 }
 
 const Node* Recorder::next_expected() const {

@@ -24,6 +24,8 @@ class Recorder {
     return (follows() ? *expected_ : own_).nodes()[number];
   }
   core::Primitive primitive(int number) const;
+  /// Of a Map, with this call's constants.
+  const std::shared_ptr<const core::Expr>& expr(int number) const;
 
   // These return the new node's number.
 

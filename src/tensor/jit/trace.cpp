@@ -48,6 +48,8 @@ Trace::Trace(const Options& options)
   if (options.expected != nullptr) {
     sources_.reserve(options.expected->sources().size());
     cells_.reserve(options.expected->sources().size());
+    origins_.reserve(options.expected->nodes().size());
+    input_identities_.reserve(2 * options.expected->nodes().size());
   }
   innermost = this;
 }
@@ -87,7 +89,7 @@ void Trace::keep_to(core::Backend& device) {
   if (device_ != options_.expected_device) recorder_.diverge();
 }
 
-Tensor Trace::placeholder(int node, const core::Operand& operand) {
+Tensor Trace::placeholder(int node, const core::Operand& operand, uint64_t identity) {
   // Most placeholders are soon dropped, so the next one or two in the ring are usually free.
   bool is_free = false;
   for (int tries = 0; tries < 3 && !is_free && !handles_.empty(); ++tries) {
@@ -100,7 +102,7 @@ Tensor Trace::placeholder(int node, const core::Operand& operand) {
   handle->device = device_;
   handle->trace = number_;
   handle->node = node;
-  handle->identity = new_identity();
+  handle->identity = identity;
   return Internals::tensor_of(handle);
 }
 
@@ -144,8 +146,13 @@ int Trace::add_captured(const Tensor& tensor) {
   const TensorData& data = Internals::data(tensor);
   keep_to(*data.device);
   if (can_absorb(tensor)) {
-    if (const auto inputs = data.deferred->inputs())
-      return add_node(data.deferred->primitive(), *inputs);
+    if (const auto inputs = data.deferred->inputs()) {
+      const int node = add_node(data.deferred->primitive(), *inputs);
+      // Which tape it was made under is no longer known, but it matters only if one follows it.
+      if (std::ranges::none_of(*inputs, Tape::any_follows) || Tape::any_follows(tensor))
+        origins_[node].identity = data.identity;
+      return node;
+    }
   }
   if (data.is_traced()) {
     const Trace* owner = numbered(data.trace);
@@ -173,18 +180,40 @@ int Trace::add_node(const core::Primitive& primitive, std::span<const Tensor> in
   int* const nodes = many.empty() ? some : many.data();
   for (size_t i = 0; i < inputs.size(); ++i) nodes[i] = node_of(inputs[i]);
   const int node = recorder_.add(primitive, {nodes, inputs.size()});
-  if (options_.names_layers && node >= 0) {
+  if (node < 0) return node;
+  note_origin(node, primitive, inputs, {nodes, inputs.size()});
+  if (options_.names_layers) {
     layers_.resize(node);
     layers_.push_back(LayerScope::label());
   }
   return node;
 }
 
+void Trace::note_origin(int node, const core::Primitive& primitive, std::span<const Tensor> inputs,
+                        std::span<const int> nodes) {
+  constexpr int most_maps = 12;
+  Origin origin{.tape = Tape::current(), .first_input = static_cast<uint32_t>(input_identities_.size())};
+  for (const Tensor& input : inputs) input_identities_.push_back(Internals::data(input).identity);
+  origins_.resize(node);
+  const bool is_map = std::holds_alternative<core::Map>(primitive);
+  if (const auto* reduce = std::get_if<core::Reduce>(&primitive)) {
+    if (reduce->reducer == core::Reducer::sum) origin.maps_since_sum = 0;
+  } else if (is_map || core::is_view(primitive)) {
+    for (const int input : nodes) {
+      const int maps = origins_[input].maps_since_sum + (is_map ? 1 : 0);
+      if (maps < std::min<int>(origin.maps_since_sum, most_maps)) origin.maps_since_sum = maps;
+    }
+  }
+  origins_.push_back(origin);
+}
+
 Tensor Trace::add(const core::Primitive& primitive, std::span<const Tensor> inputs) {
   Trace* const trace = innermost;
   if (trace == nullptr) throw_escaped();
   const int node = trace->add_node(primitive, inputs);
-  return node >= 0 ? trace->placeholder(node) : Tensor();
+  if (node < 0) return {};
+  return trace->placeholder(node, trace->recorder_.node(node).result,
+                            trace->origins_[node].identity = new_identity());
 }
 
 Tensor Trace::afresh(const Tensor& x) {

@@ -10,6 +10,8 @@
 
 namespace ferry {
 
+class Tape;
+
 /// Turns what a thread does with placeholder tensors into a graph.
 class Trace {
  public:
@@ -93,7 +95,7 @@ class Trace {
 
   /// A tensor with memory becomes a captured source.
   int node_of(const Tensor& tensor);
-  Tensor placeholder(int node, const core::Operand& operand);
+  Tensor placeholder(int node, const core::Operand& operand, uint64_t identity = new_identity());
   Tensor placeholder(int node) { return placeholder(node, recorder_.node(node).result); }
   /// For a copy of a placeholder's data that is made in another way.
   void adopt(const std::shared_ptr<detail::TensorData>& twin) { twins_.push_back(twin); }
@@ -131,6 +133,17 @@ class Trace {
   int64_t draws() const { return draws_; }
 
  private:
+  friend class Traced;
+
+  /// What tapes knew a node and its inputs by, for a rewrite to take up. See matching/traced.hpp.
+  struct Origin {
+    uint64_t identity = 0;
+    const Tape* tape = nullptr;  ///< The innermost one at the time.
+    uint32_t first_input = 0;    ///< In `input_identities_`.
+    /// How many Maps lie between it and a sum, if they are few.
+    uint8_t maps_since_sum = UINT8_MAX;
+  };
+
   using Handles = std::vector<std::shared_ptr<detail::TensorData>>;
   struct SpareHandles {
     Handles handles;
@@ -139,6 +152,8 @@ class Trace {
   int add_source(const core::Operand& operand, Source source);
   int add_captured(const Tensor& tensor);
   int add_node(const core::Primitive& primitive, std::span<const Tensor> inputs);
+  void note_origin(int node, const core::Primitive& primitive, std::span<const Tensor> inputs,
+                   std::span<const int> nodes);
   void keep_to(core::Backend& device);
   CellUse& use(const std::shared_ptr<detail::CellData>& cell);
   /// Null unless the expected block comes next, with that key and those inputs.
@@ -162,6 +177,8 @@ class Trace {
   std::vector<ModeUse> modes_;
   Blocks blocks_;
   std::vector<std::string> layers_;
+  std::vector<Origin> origins_;  ///< By node.
+  std::vector<uint64_t> input_identities_;
   /// Every placeholder's data. One that only this holds is used again.
   Handles handles_;
   size_t next_handle_ = 0;

@@ -6,21 +6,10 @@
 #include "tensor/apply.hpp"
 #include "tensor/autodiff/recomputation.hpp"
 #include "tensor/autodiff/tape.hpp"
+#include "tensor/diagnostics/nan_search.hpp"
 
 namespace ferry {
 namespace {
-
-bool is_claimed(const CompositeCall& call) {
-  core::Backend& device = *Internals::data(call.inputs[0]).device;
-  if (!core::has_kernel_for(device, call.op.name)) return false;
-  std::vector<core::Operand> operands;
-  for (const Tensor& input : call.inputs) {
-    if (!input.has_value()) continue;
-    if (input.elements() == 0) return false;
-    operands.push_back(Internals::data(input).operand);
-  }
-  return core::claims(device, call.op, operands);
-}
 
 Tensor whole_with_gradient_of_decomposition(const CompositeCall& call) {
   std::vector<Tensor> present, saved;
@@ -54,9 +43,22 @@ Tensor whole_with_gradient_of_decomposition(const CompositeCall& call) {
 
 }  // namespace
 
+bool is_claimed(const core::Composite& op, const std::vector<Tensor>& inputs) {
+  core::Backend& device = *Internals::data(inputs[0]).device;
+  // The search for a NaN names the very operation that made it.
+  if (!core::has_kernel_for(device, op.name) || is_looking_for_nan()) return false;
+  std::vector<core::Operand> operands;
+  for (const Tensor& input : inputs) {
+    if (!input.has_value()) continue;
+    if (input.elements() == 0) return false;
+    operands.push_back(Internals::data(input).operand);
+  }
+  return core::claims(device, op, operands);
+}
+
 Tensor apply_composite(const CompositeCall& call) {
-  if (!is_claimed(call)) return call.decomposition(call.inputs);
-  return call.whole ? call.whole() : whole_with_gradient_of_decomposition(call);
+  if (!is_claimed(call.op, call.inputs)) return call.decomposition(call.inputs);
+  return whole_with_gradient_of_decomposition(call);
 }
 
 core::Operand result_like(const Tensor& x, DType dtype) {

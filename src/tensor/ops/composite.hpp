@@ -17,12 +17,13 @@ struct CompositeCall {
   std::vector<Tensor> inputs;
   /// The same in other operations. It may be called again for a gradient, so it captures by value.
   std::function<Tensor(const std::vector<Tensor>&)> decomposition;
-  /// For one with a better gradient than its decomposition's: applies the primitive, and records
-  /// that gradient. It is called at once if at all.
-  std::function<Tensor()> whole = {};
 };
 
+/// With the gradient of its decomposition.
 Tensor apply_composite(const CompositeCall& call);
+
+/// For one that has a better gradient, and so applies the primitive itself.
+bool is_claimed(const core::Composite& op, const std::vector<Tensor>& inputs);
 
 /// A result with the shape of `x`, and its axes in the same order in memory.
 core::Operand result_like(const Tensor& x, DType dtype);

@@ -5,6 +5,7 @@
 #include "base/format.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/ops/promotion.hpp"
+#include "ferry/activations.hpp"
 
 namespace ferry {
 namespace {
@@ -98,6 +99,7 @@ Tensor exp(const Tensor& x) { return real_function(ScalarOp::exp, x); }
 Tensor expm1(const Tensor& x) { return real_function(ScalarOp::expm1, x); }
 Tensor log(const Tensor& x) { return real_function(ScalarOp::log, x); }
 Tensor log1p(const Tensor& x) { return real_function(ScalarOp::log1p, x); }
+Tensor sigmoid(const Tensor& x) { return real_function(ScalarOp::sigmoid, x); }
 Tensor tanh(const Tensor& x) { return real_function(ScalarOp::tanh, x); }
 Tensor erf(const Tensor& x) { return real_function(ScalarOp::erf, x); }
 Tensor sin(const Tensor& x) { return real_function(ScalarOp::sin, x); }

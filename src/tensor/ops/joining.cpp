@@ -1,8 +1,3 @@
-// Many parts are joined, and split off, in a tree. The gradient of one slice is as large as the
-// whole, so that keeps a long sequence's backward pass from growing with its length squared.
-
-#include <numeric>
-
 #include "base/format.hpp"
 #include "ferry/indexing.hpp"
 #include "ferry/views.hpp"
@@ -22,15 +17,6 @@ Tensor join(std::span<const Tensor> parts, int axis) {
         join(parts.subspan(first, std::min(most_at_once, parts.size() - first)), axis));
   }
   return join(groups, axis);
-}
-
-void split_into(std::vector<Tensor>& parts, const Tensor& x, std::span<const int64_t> sizes,
-                int axis) {
-  if (sizes.size() == 1) return parts.push_back(x);
-  const std::span<const int64_t> front = sizes.first(sizes.size() / 2);
-  const int64_t middle = std::accumulate(front.begin(), front.end(), int64_t{0});
-  split_into(parts, slice(x, axis, {0, middle}), front, axis);
-  split_into(parts, slice(x, axis, {middle}), sizes.subspan(front.size()), axis);
 }
 
 }  // namespace
@@ -76,7 +62,11 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, in
                                  fmt::join(sizes, ", "), axis, x.shape()));
   }
   std::vector<Tensor> parts;
-  if (!sizes.empty()) split_into(parts, x, sizes, axis);
+  int64_t start = 0;
+  for (const int64_t size : sizes) {
+    parts.push_back(slice(x, axis, {start, start + size}));
+    start += size;
+  }
   return parts;
 }
 

@@ -6,6 +6,8 @@
 #include "tensor/apply.hpp"
 #include "tensor/autodiff/pullback.hpp"
 #include "tensor/ops/promotion.hpp"
+#include "tensor/attention/recognition.hpp"
+#include "tensor/matching/traced.hpp"
 
 namespace ferry {
 namespace {
@@ -38,23 +40,11 @@ Tensor rounded_sum(const Tensor& accumulator, const Tensor& bias, DType dtype) {
       return summed_to(g.to(dtype), shape);
     };
   });
+  Traced::vouch_for(sum);
   return sum;
 }
 
-}  // namespace
-
-bool needs_accumulator(const Epilogue& epilogue, DType factors) {
-  return core::is_half(factors) && (epilogue.is_wide || epilogue.bias.has_value());
-}
-
-Tensor finished(const Tensor& product, const Epilogue& epilogue, DType factors) {
-  if (!epilogue.bias.has_value()) return product;
-  const bool rounds = core::is_half(factors) && !epilogue.is_wide;
-  return rounds ? rounded_sum(product, epilogue.bias, factors)
-                : product + epilogue.bias.to(product.dtype());
-}
-
-Tensor matmul_with(const Tensor& a, const Tensor& b, const Epilogue& epilogue) {
+Tensor multiplied(const Tensor& a, const Tensor& b, const Epilogue& epilogue, bool may_rewrite) {
   using core::joined;
   if (!is_floating(promoted(a.dtype(), b.dtype())))
     throw_mismatch(a, b, "neither is floating. Convert one with to()");
@@ -82,11 +72,34 @@ Tensor matmul_with(const Tensor& a, const Tensor& b, const Epilogue& epilogue) {
     left = reshape(left, {batch->elements() * left.size(-2), depth});
     batch = Shape();
   }
-  const Tensor product =
-      ferry::apply(core::Matmul{needs_accumulator(epilogue, dtype)},
-                   {broadcast_to(left, joined(*batch, {left.size(-2), depth})),
-                    broadcast_to(right, joined(*batch, {depth, right.size(-1)}))});
+  const Tensor factors[] = {broadcast_to(left, joined(*batch, {left.size(-2), depth})),
+                            broadcast_to(right, joined(*batch, {depth, right.size(-1)}))};
+  const bool is_wide = needs_accumulator(epilogue, dtype);
+  Tensor product = may_rewrite ? recognised_attention(factors[0], factors[1]) : Tensor();
+  product = product.has_value() ? product.to(is_wide ? DType::f32 : dtype)
+                                : ferry::apply(core::Matmul{is_wide}, std::span(factors));
   return finished(reshape(product, result), epilogue, dtype);
+}
+
+}  // namespace
+
+bool needs_accumulator(const Epilogue& epilogue, DType factors) {
+  return core::is_half(factors) && (epilogue.is_wide || epilogue.bias.has_value());
+}
+
+Tensor finished(const Tensor& product, const Epilogue& epilogue, DType factors) {
+  if (!epilogue.bias.has_value()) return product;
+  const bool rounds = core::is_half(factors) && !epilogue.is_wide;
+  return rounds ? rounded_sum(product, epilogue.bias, factors)
+                : product + epilogue.bias.to(product.dtype());
+}
+
+Tensor matmul_with(const Tensor& a, const Tensor& b, const Epilogue& epilogue) {
+  return multiplied(a, b, epilogue, true);
+}
+
+Tensor matmul_as_written(const Tensor& a, const Tensor& b, const Epilogue& epilogue) {
+  return multiplied(a, b, epilogue, false);
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) { return matmul_with(a, b, {}); }

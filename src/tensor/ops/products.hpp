@@ -17,6 +17,8 @@ struct Epilogue {
 };
 
 Tensor matmul_with(const Tensor& a, const Tensor& b, const Epilogue& epilogue);
+/// The same, even where it is the last product of an attention.
+Tensor matmul_as_written(const Tensor& a, const Tensor& b, const Epilogue& epilogue = {});
 Tensor conv_with(const Tensor& x, const Tensor& weight, const ConvGeometry& geometry,
                  const Epilogue& epilogue);
 Tensor conv_transpose_with(const Tensor& x, const Tensor& weight,

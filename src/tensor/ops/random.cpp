@@ -31,6 +31,8 @@ constexpr uint64_t stream_step = 0x9e3779b97f4a7c15;
 thread_local PrivateStream* private_stream = nullptr;
 std::atomic<int64_t> dropout_offset = 0;
 
+int64_t offset_for_dropout() { return private_stream != nullptr ? 0 : dropout_offset.load(); }
+
 class Streams {
  public:
   void restart(uint64_t seed) {
@@ -67,6 +69,11 @@ class Sampler {
   explicit Sampler(core::ExprBuilder& builder) : b_(builder) {}
 
   Term uniform(DType dtype) { return b_.cast(fraction(mixed(state()), dtype), dtype); }
+
+  Term bits(DType dtype) {
+    const Term high = with(ScalarOp::shift_right, mixed(state()), 32);
+    return b_.cast(with(ScalarOp::add, high, INT32_MIN), dtype);
+  }
 
   /// Box and Muller's transform.
   Term normal(DType dtype) {
@@ -115,7 +122,7 @@ class Sampler {
 
 Tensor draw(Term (Sampler::*distribution)(DType), core::Backend& device, const core::Layout& layout,
             DType dtype, int64_t offset = 0) {
-  if (!is_floating(dtype)) {
+  if (!is_floating(dtype) && distribution != &Sampler::bits) {
     throw ShapeError(fmt::format("Random numbers need a floating dtype, found {}.", dtype));
   }
   const int64_t count = layout.shape.elements();
@@ -173,7 +180,11 @@ void vary_dropout_by_rank(int rank) { dropout_offset = static_cast<int64_t>(core
 
 Tensor rand_for_dropout(const Tensor& like) {
   return draw(&Sampler::uniform, *Internals::data(like).device, layout_of(like), like.dtype(),
-              private_stream != nullptr ? 0 : dropout_offset.load());
+              offset_for_dropout());
+}
+
+Tensor bits_for_dropout(core::Backend& device, const Shape& shape) {
+  return draw(&Sampler::bits, device, core::row_major_layout(shape), DType::i32, offset_for_dropout());
 }
 
 Tensor rand(const Shape& shape) { return rand(shape, DType::f32); }

@@ -17,6 +17,8 @@ Tensor position_after(const Tensor& position, int64_t count);
 /// `rand_like`, but from a stretch of the stream that is this rank's own. The ranks of a job start
 /// from one seed or one checkpoint, and would otherwise all drop the same units.
 Tensor rand_for_dropout(const Tensor& like);
+/// Likewise, but any i32.
+Tensor bits_for_dropout(core::Backend& device, const Shape& shape);
 /// Rank 0 draws what a lone process would.
 void vary_dropout_by_rank(int rank);
 

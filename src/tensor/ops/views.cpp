@@ -5,6 +5,7 @@
 #include "base/arithmetic.hpp"
 #include "base/format.hpp"
 #include "tensor/apply.hpp"
+#include "tensor/matching/digits.hpp"
 
 namespace ferry {
 namespace {
@@ -32,7 +33,8 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
   const core::Reshape view{completed(shape, x.shape())};
   if (view.shape == x.shape()) return x;
   if (core::reshaped_layout(layout_of(x), view.shape)) return ferry::apply(view, x);
-  return ferry::apply(view, copy_in_order(x, core::row_major_order(x.rank())));
+  const Tensor direct = reshaped_past_copies(x, view.shape);
+  return direct.has_value() ? direct : reshaped_as_written(x, view.shape);
 }
 
 Tensor permute(const Tensor& x, const Shape& axes) {

@@ -58,6 +58,7 @@ MapLoop float_operation(ScalarOp op) {
     case ScalarOp::log: return math_loop<Log, T>;
     case ScalarOp::log1p: return math_loop<Log1p, T>;
     case ScalarOp::tanh: return math_loop<Tanh, T>;
+    case ScalarOp::sigmoid: return math_loop<Sigmoid, T>;
     case ScalarOp::erf:
       if (std::is_same_v<T, float>) return math_loop<Erf, float>;
       return loop_of<T>([](T a) { return std::erf(a); });

@@ -99,6 +99,16 @@ struct Tanh {
 };
 
 template <class T>
+struct Sigmoid {
+  static constexpr T lowest = -INFINITY, highest = INFINITY;
+  static Vector<T> vector(Vector<T> x) {
+    const auto one = hn::Set(Tag<T>{}, 1), small = Exp<T>::vector(hn::Neg(hn::Abs(x)));
+    return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(Tag<T>{})), small, one), hn::Add(one, small));
+  }
+  static T scalar(T x) { return 1 / (1 + std::exp(-x)); }
+};
+
+template <class T>
 struct Sin {
   static constexpr T lowest = -39000, highest = 39000;
   static Vector<T> vector(Vector<T> x) { return hn::Sin(Tag<T>{}, x); }

@@ -1,38 +1,67 @@
 #pragma once
 
-#include "backends/gpu/codegen/stage_code.hpp"
+// The two products of a step of flash attention, on tensor cores by `mma` or in plain arithmetic.
+
+#include "backends/gpu/attention/head_rows.hpp"
 
 namespace ferry::core::gpu {
 
-/// Some rows of one head of a [batch, heads, length, features] stage, in shared memory, from where
-/// tensor cores can take them either way round. Rows and features past the ends are zeros.
+/// Some rows of one head in shared memory: halves for tensor cores, and otherwise f32. Rows and
+/// features past the ends are zeros.
 class HeadTile {
  public:
-  /// Tensor cores take this many rows or features at a time.
-  static constexpr int slab = 16;
+  HeadTile(const HeadRows& source, int rows, int slots, bool has_tensor_cores);
 
-  HeadTile(const Problem& problem, size_t stage, int rows, int slots);
+  static int padded(int64_t features, bool has_tensor_cores);
+  static int pitch(int64_t features, bool has_tensor_cores);
 
-  /// Starts to copy the rows from `first` on into a slot. `head` has the sample's and the head's
-  /// index.
-  void fetch(const Values& head, Value first, Value slot) const;
+  int rows() const { return rows_; }
+  int features() const { return features_; }
 
-  // These give one slab's words, as `multiply_in_warp` takes them.
+  /// Starts to copy the rows from `first` on into a slot.
+  void fetch(const Values& batch, Value first, Value slot) const;
 
-  /// 16 rows from `first` on as the left operand, whose K is the features.
-  Values as_left(Value first, int feature_slab) const;
-  /// All the rows as the right operand's columns, whose K is the features.
-  Values as_columns(Value slot, int feature_slab) const;
-  /// All the features as the right operand's columns, whose K is the rows.
-  Values as_k(Value slot, int row_slab) const;
+  /// Adds the rows, in these proportions, to each of the warp's sums.
+  void add_weighted(const Variables& sums, const Values& weights, Value slot) const;
 
  private:
-  int pitch() const;
+  friend class OwnRows;
 
-  Mapping mapping_;
-  Shape shape_;
-  int rows_, features_;
+  Place place(Value slot, Value row, Value feature) const;
+  Values matrices(int first_row, int first_feature, bool transposed,
+                  const std::function<Value(Value lane)>& row,
+                  const std::function<Value(Value lane)>& feature) const;
+  void add_weighted_plainly(const Variables& sums, const Values& weights, Value slot) const;
+
+  HeadRows source_;
+  bool has_tensor_cores_;
+  DType dtype_;
+  int rows_, features_, pitch_;
   Region memory_;
+};
+
+/// The rows that a block keeps while others pass by. Plain arithmetic reads them from their buffer
+/// at each step, which leaves shared memory to the others.
+class OwnRows {
+ public:
+  OwnRows(const HeadRows& source, bool has_tensor_cores);
+
+  /// Starts to bring in the block's rows, which begin at `first`.
+  void fetch(const Values& batch, Value first);
+  /// Once they have come, takes the warp's into registers.
+  void hold();
+
+  /// The warp's rows times each row of the other.
+  Variables times(const HeadTile& other, Value slot) const;
+
+ private:
+  Values as_left(int feature) const;
+
+  HeadRows source_;
+  std::optional<HeadTile> tile_;
+  Values batch_;
+  Value first_;
+  std::vector<Values> held_;  ///< By slab of features.
 };
 
 }  // namespace ferry::core::gpu

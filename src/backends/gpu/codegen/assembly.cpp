@@ -56,7 +56,8 @@ Assembly::Assembly(GpuBackend& device, std::span<const Problem> problems, const 
     : device_(device),
       problem_(problems[0]),
       recurs_(demands.recurs),
-      specialises_(demands.recurs && !demands.sizes_vary) {
+      specialises_(demands.recurs && !demands.sizes_vary),
+      is_deterministic_(demands.deterministic) {
   for (const Problem& problem : problems) take_in(problem);
 }
 

@@ -17,6 +17,7 @@ class Assembly {
   const GpuTarget& target() const { return device_.target(); }
 
   bool specialises() const { return specialises_; }
+  bool is_deterministic() const { return is_deterministic_; }
   /// From now on sizes are arguments, even if the problem recurs.
   void stop_specialising() { specialises_ = false; }
   /// For kernels that have no other need.
@@ -45,7 +46,7 @@ class Assembly {
 
   GpuBackend& device_;
   const Problem& problem_;
-  bool recurs_, specialises_;
+  bool recurs_, specialises_, is_deterministic_;
   int own_buffers_ = 0;
   int64_t largest_index_ = 0;
   std::vector<int64_t> scratch_bytes_;

@@ -88,6 +88,10 @@ int Mapping::natural_width(int loop, int64_t loop_size) const {
   return width;
 }
 
+Mapping stage_mapping(const Stage& stage, int first_buffer) {
+  return mapping_of(stage, first_buffer, {}, {});
+}
+
 Mapping prologue_mapping(const Problem& problem, size_t stage,
                          const std::vector<Coordinate>& coordinates) {
   return mapping_of(problem.prologues[stage], problem.first_buffer(stage), {}, coordinates);

@@ -40,6 +40,8 @@ struct Mapping {
   const Expr* side_elements = nullptr;
   /// For a GEMM's stage: its axes, over the contraction's loops before any were joined.
   std::vector<Coordinate> coordinates = {};
+  /// All that is made of its results is about to be rounded to a half, whatever their dtypes.
+  bool feeds_halves = false;
 
   bool is_plain() const { return core::is_plain(*expr, operands); }
   /// The address of the operand that moves the most memory; null if there are no operands.
@@ -52,6 +54,8 @@ struct Mapping {
   int natural_width(int loop, int64_t loop_size) const;
 };
 
+/// Over its own axes. It must outlive the mapping.
+Mapping stage_mapping(const Stage& stage, int first_buffer);
 /// A prologue over its own axes, or over a contraction's loops if there are coordinates.
 Mapping prologue_mapping(const Problem& problem, size_t stage,
                          const std::vector<Coordinate>& coordinates = {});

@@ -9,19 +9,22 @@
 namespace ferry::core::gpu {
 namespace {
 
-Value operate(const Instruction& instruction, const Value& a, const Value& b, const Value& c) {
+Value operate(const Instruction& instruction, const Value& a, const Value& b, const Value& c,
+              Tolerance tolerance) {
+  const bool is_rough = tolerance != Tolerance::none && a.type == Type::f32;
   switch (instruction.op) {
     case ScalarOp::cast: return cast(a, instruction.dtype);
     case ScalarOp::negate: return -a;
     case ScalarOp::abs: return abs(a);
     case ScalarOp::floor: return floor(a);
     case ScalarOp::sqrt: return sqrt(a);
-    case ScalarOp::exp: return exp(a);
+    case ScalarOp::exp: return is_rough ? rough_exp(a) : exp(a);
     case ScalarOp::expm1: return expm1(a);
     case ScalarOp::log: return log(a);
     case ScalarOp::log1p: return log1p(a);
     case ScalarOp::tanh: return tanh(a);
-    case ScalarOp::erf: return erf(a);
+    case ScalarOp::sigmoid: return is_rough ? rough_sigmoid(a) : sigmoid(a);
+    case ScalarOp::erf: return is_rough && tolerance == Tolerance::absolute ? rough_erf(a) : erf(a);
     case ScalarOp::sin: return sin(a);
     case ScalarOp::cos: return cos(a);
     case ScalarOp::add: return a + b;
@@ -29,8 +32,8 @@ Value operate(const Instruction& instruction, const Value& a, const Value& b, co
     case ScalarOp::multiply: return a * b;
     case ScalarOp::divide: return a / b;
     case ScalarOp::power: return pow(a, b);
-    case ScalarOp::maximum: return select((a < b) | is_nan(b), b, a);
-    case ScalarOp::minimum: return select((b < a) | is_nan(b), b, a);
+    case ScalarOp::maximum: return larger_or_nan(a, b);
+    case ScalarOp::minimum: return smaller_or_nan(a, b);
     case ScalarOp::bit_and: return a & b;
     case ScalarOp::bit_or: return a | b;
     case ScalarOp::bit_xor: return a ^ b;
@@ -55,6 +58,15 @@ Values constants_of(const Expr& expr) {
   return constants;
 }
 
+std::vector<Tolerance> tolerances_for(const Mapping& mapping) {
+  if (!Kernel::current().target().has_fast_exp2) return {};
+  std::vector<bool> are_rounded(mapping.expr->results.size(), mapping.feeds_halves);
+  for (size_t output = mapping.inputs; output < mapping.operands.size(); ++output) {
+    if (is_half(mapping.operands[output].dtype)) are_rounded[output - mapping.inputs] = true;
+  }
+  return tolerances_of(*mapping.expr, are_rounded);
+}
+
 }  // namespace
 
 Position operator+(const Position& a, const Position& b) {
@@ -67,7 +79,8 @@ StageCode::StageCode(const Mapping& mapping, Lanes lanes)
     : mapping_(mapping),
       lanes_(lanes),
       limits_(sizes(mapping.limits)),
-      constants_(constants_of(*mapping.expr)) {
+      constants_(constants_of(*mapping.expr)),
+      tolerances_(tolerances_for(mapping)) {
   if (mapping.side_elements != nullptr) side_constants_ = constants_of(*mapping.side_elements);
   for (const Affine& form : mapping.forms) {
     starts_.push_back(size(form.start));
@@ -159,11 +172,12 @@ LaneValues StageCode::evaluate(const Position& position, Value guard,
 }
 
 LaneValues StageCode::evaluate_fetched(const Fetched& fetched, const LaneValues& roots) const {
-  return computed(*mapping_.expr, constants_, inputs_of(fetched), roots);
+  return computed(*mapping_.expr, constants_, inputs_of(fetched), roots, tolerances_);
 }
 
 LaneValues StageCode::computed(const Expr& expr, const Values& constants, const LaneValues& inputs,
-                               const LaneValues& roots) const {
+                               const LaneValues& roots,
+                               const std::vector<Tolerance>& tolerances) const {
   LaneValues results(expr.results.size());
   for (int lane = 0; lane < lanes_.width; ++lane) {
     Values values = constants;
@@ -175,7 +189,8 @@ LaneValues StageCode::computed(const Expr& expr, const Values& constants, const 
       } else if (instruction.op == ScalarOp::root) {
         values[i] = convert(roots[instruction.payload][lane], type_for(instruction.dtype));
       } else if (instruction.op != ScalarOp::constant) {
-        values[i] = operate(instruction, values[a], values[b], values[c]);
+        values[i] = operate(instruction, values[a], values[b], values[c],
+ tolerances.empty() ? Tolerance::none : tolerances[i]);
       }
     }
     for (size_t i = 0; i < results.size(); ++i) results[i].push_back(values[expr.results[i]]);
@@ -200,7 +215,7 @@ void StageCode::write(const Position& position, Value guard, const LaneValues& r
 LaneValues StageCode::write_fetched(const Position& position, Value guard, const Fetched& fetched,
                                     const LaneValues& roots) const {
   const LaneValues inputs = inputs_of(fetched);
-  LaneValues results = computed(*mapping_.expr, constants_, inputs, roots);
+  LaneValues results = computed(*mapping_.expr, constants_, inputs, roots, tolerances_);
   for (size_t i = 0; i < results.size(); ++i) {
     const size_t operand = mapping_.inputs + i;
     const DType dtype = mapping_.operands[operand].dtype;
@@ -219,7 +234,7 @@ LaneValues StageCode::write_fetched(const Position& position, Value guard, const
     const DType dtype = mapping_.operands[mapping_.inputs + i].dtype;
     if (size_of(dtype) < 4) results[i] = unpacked(packed(results[i], dtype), dtype, lanes_.width);
   }
-  return computed(*mapping_.side_elements, side_constants_, inputs, results);
+  return computed(*mapping_.side_elements, side_constants_, inputs, results, {});
 }
 
 }  // namespace ferry::core::gpu

@@ -2,6 +2,7 @@
 
 #include "backends/gpu/codegen/loop_nest.hpp"
 #include "backends/gpu/language/kernel.hpp"
+#include "backends/gpu/codegen/tolerance.hpp"
 
 namespace ferry::core::gpu {
 
@@ -56,7 +57,7 @@ class StageCode {
   Values read(size_t operand, Value address, Value guard) const;
   LaneValues inputs_of(const Fetched& fetched) const;
   LaneValues computed(const Expr& expr, const Values& constants, const LaneValues& inputs,
-                      const LaneValues& roots) const;
+                      const LaneValues& roots, const std::vector<Tolerance>& tolerances) const;
   Region region(size_t operand) const {
     return {mapping_.first_buffer + static_cast<int>(operand)};
   }
@@ -69,6 +70,7 @@ class StageCode {
   std::vector<Values> steps_;
   Values limits_;
   Values constants_, side_constants_;  ///< By instruction.
+  std::vector<Tolerance> tolerances_;  ///< Likewise; none if the target could make no use of them.
 };
 
 }  // namespace ferry::core::gpu

@@ -77,8 +77,6 @@ void add_batch(Assembly& assembly, std::span<const Problem> batch) {
   });
 }
 
-Value larger(Value a, Value b) { return select(a < b, b, a); }
-
 /// Of the threads' values, for the first of them.
 Value block_maximum(Value own, int threads) {
   constexpr int bytes = 4, fan_in = 16;

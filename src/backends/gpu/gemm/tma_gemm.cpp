@@ -79,7 +79,7 @@ class HopperKernel {
 
   void print() const {
     barrier();
-    const Value warp = uniform_warp_index();
+    const Value warp = uniform(thread_index() / warp_threads);
     when(warp < warps_in_group, [&] {
       if (groups() > 1) give_up_registers(registers[groups()].first);
       when(warp == 0, [&] { copy_tiles(); });

@@ -28,16 +28,29 @@ void publish_to_warpgroups() { add_ptx(hopper, "fence.proxy.async.shared::cta");
 void begin_warpgroup_products() { add_ptx(hopper, "wgmma.fence.sync.aligned"); }
 
 void multiply_in_warpgroup(const Values& sum_registers, const SharedMatrix& left,
-                           const SharedMatrix& right, DType dtype) {
+                           const SharedMatrix& right, DType dtype, bool adds) {
   Values args = {descriptor_of(left), descriptor_of(right)};
   extend(args, sum_registers);
   add_ptx(
       hopper,
       fmt::format(
-          "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, $0, $1, 1, 1, 1, {3:d}, {4:d}",
+          "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, $0, $1, {5:d}, 1, 1, "
+ "{3:d}, {4:d}",
           2 * sum_registers.size(), ptx_name(dtype), operands(2, sum_registers.size()),
-          !left.lines_run_along_depth, !right.lines_run_along_depth),
+          !left.lines_run_along_depth, !right.lines_run_along_depth, adds),
       args);
+}
+
+void multiply_in_warpgroup(const Values& sum_registers, const Values& left,
+                           const SharedMatrix& right, DType dtype) {
+  Values args = {descriptor_of(right)};
+  extend(args, left);
+  extend(args, sum_registers);
+  add_ptx(hopper,
+          fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, $0, 1, 1, 1, {4:d}",
+                      2 * sum_registers.size(), ptx_name(dtype), operands(5, sum_registers.size()),
+                      operands(1, 4), !right.lines_run_along_depth),
+          args);
 }
 
 void commit_warpgroup_products() { add_ptx(hopper, "wgmma.commit_group.sync.aligned"); }
@@ -46,11 +59,16 @@ void wait_for_warpgroup_products(int pending) {
   add_ptx(hopper, fmt::format("wgmma.wait_group.sync.aligned {}", pending));
 }
 
-Value uniform_warp_index() {
-  const Value warp = Kernel::current().new_register(Type::i32);
-  add_ptx(hopper, "shfl.sync.idx.b32 $0, $1, 0, 31, 0xffffffff",
-          {warp, thread_index() / warp_threads});
-  return warp;
+Value uniform(Value x) {
+  const Value same = Kernel::current().new_register(Type::i32);
+  add_ptx(hopper, "shfl.sync.idx.b32 $0, $1, 0, 31, 0xffffffff", {same, x});
+  return same;
+}
+
+Value holds_in_any_lane(Value condition) {
+  const Value any = Kernel::current().new_register(Type::boolean);
+  add_ptx(hopper, "vote.sync.any.pred $0, $1, 0xffffffff", {any, condition});
+  return any;
 }
 
 Value is_elected() {
@@ -66,9 +84,28 @@ void take_registers(int wanted) {
   add_ptx(hopper, "setmaxnreg.inc.sync.aligned.u32 $0", {wanted});
 }
 
-void partial_barrier(int threads) { add_ptx(hopper, "bar.sync 1, $0", {threads}); }
+void partial_barrier(int threads, Value number) {
+  add_ptx(hopper, "bar.sync $0, $1", {number, threads});
+}
+
+void arrive_at_barrier(int threads, Value number) {
+  add_ptx(hopper, "bar.arrive $0, $1", {number, threads});
+}
 
 void leave_kernel() { add_ptx(hopper, "exit"); }
+
+Value take_ticket(Value period) {
+  const Value ticket = Kernel::current().new_register(Type::i32);
+  add_ptx(hopper, "{ .global .align 4 .u32 tickets; atom.global.inc.u32 $0, [tickets], $1; }",
+          {ticket, period - 1});
+  return ticket;
+}
+
+void store_matrices(const Place& row_start, const Values& words) {
+  Values args = words;
+  args.push_back(address_of(row_start));
+  add_ptx(hopper, "stmatrix.sync.aligned.m8n8.x4.shared.b16 [$4], " + operands(0, 4), args);
+}
 
 Signals::Signals(int count, int arrivals) : memory_(Kernel::current().allocate_shared(8 * count)) {
   const Value thread = thread_index();
@@ -113,6 +150,26 @@ void copy_box(const Place& to, int map, const Values& corner, const Values& taps
                       narrowing, corner.size(), taps.empty() ? "" : ".im2col",
                       operands(3, corner.size()), taps.empty() ? "" : tap_list + "}"),
           args);
+}
+
+void copy_bytes(const Place& to, const Place& from, int bytes, const Place& signal) {
+  add_ptx(hopper,
+          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$1], $2, [$3]",
+          {address_of(to), address_of(from), bytes, address_of(signal)});
+}
+
+void add_bytes(const Place& to, const Place& from, int bytes) {
+  add_ptx(hopper, "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [$0], [$1], $2",
+          {address_of(to), address_of(from), bytes});
+  add_ptx(hopper, "cp.async.bulk.commit_group");
+}
+
+void wait_for_additions() { add_ptx(hopper, "cp.async.bulk.wait_group.read 0"); }
+
+void add_atomically(const Place& to, const Values& four) {
+  Values args = four;
+  args.push_back(address_of(to));
+  add_ptx(hopper, "red.global.add.v4.f32 [$4], " + operands(0, 4), args);
 }
 
 }  // namespace ferry::core::gpu

@@ -24,20 +24,33 @@ void begin_warpgroup_products();
 /// Adds 64 rows times 16 deep times as many columns as `sums` has. Each warp holds 16 of the rows,
 /// as in `multiply_in_warp`.
 void multiply_in_warpgroup(const Values& sum_registers, const SharedMatrix& left,
+                           const SharedMatrix& right, DType dtype, bool adds = true);
+/// The same with the left factor in four registers, as `multiply_in_warp` has it.
+void multiply_in_warpgroup(const Values& sum_registers, const Values& left,
                            const SharedMatrix& right, DType dtype);
 void commit_warpgroup_products();
 void wait_for_warpgroup_products(int pending);
 
-/// The thread's warp, in a form that the compiler knows to be the same throughout the warp.
-Value uniform_warp_index();
+/// An i32 that is the same throughout the warp, in a form that the compiler knows to be.
+Value uniform(Value x);
+Value holds_in_any_lane(Value condition);
 /// True for one thread of the warp.
 Value is_elected();
 /// Every warp of a warpgroup asks for the same number of registers for each thread.
 void give_up_registers(int kept);
 void take_registers(int wanted);
 /// A barrier for some of the block's threads, whole warps of them.
-void partial_barrier(int threads);
+void partial_barrier(int threads, Value number = 1);
+/// Counts towards such a barrier, and does not wait.
+void arrive_at_barrier(int threads, Value number);
 void leave_kernel();
+
+/// The kernel's own counter, which then goes up by one. It returns to 0 after `period` calls, so a
+/// launch must make exactly as many. A kernel may have this in one place only.
+Value take_ticket(Value period);
+
+/// The reverse of `load_matrices`, with this lane's `row_start`.
+void store_matrices(const Place& row_start, const Values& words);
 
 /// Barriers in shared memory. Each ends a round when enough threads have arrived and the bytes that
 /// they announced have been copied.
@@ -60,5 +73,14 @@ class Signals {
 /// windows, `taps` moves the whole box along each spatial axis.
 void copy_box(const Place& to, int map, const Values& corner, const Values& taps,
               const Place& signal);
+/// The same for a run of bytes.
+void copy_bytes(const Place& to, const Place& from, int bytes, const Place& signal);
+
+/// Starts to add a run of f32 in shared memory to one in a buffer, atomically.
+void add_bytes(const Place& to, const Place& from, int bytes);
+/// Until this thread's additions have read their shared memory.
+void wait_for_additions();
+/// Adds four f32 atomically.
+void add_atomically(const Place& to, const Values& four);
 
 }  // namespace ferry::core::gpu

@@ -162,6 +162,13 @@ void Variable::set(Value value) const {
 
 Variables::Variables(const Values& initial) : variables_(initial.begin(), initial.end()) {}
 
+Variables Variables::unset(int count, Type type) {
+  Variables all{Values()};
+  for (Variable one; count-- > 0; all.variables_.push_back(one))
+    one.register_ = Kernel::current().new_register(type);
+  return all;
+}
+
 Values Variables::get() const {
   Values values;
   for (const Variable& variable : variables_) values.push_back(variable.get());

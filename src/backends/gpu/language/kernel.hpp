@@ -104,6 +104,8 @@ class Variable {
 
  private:
   friend class Variables;
+  Variable() = default;
+
   Value register_;
 };
 
@@ -111,7 +113,10 @@ class Variable {
 class Variables {
  public:
   explicit Variables(const Values& initial);
+  /// They hold nothing until they are set. For PTX only.
+  static Variables unset(int count, Type type);
 
+  size_t size() const { return variables_.size(); }
   Values get() const;
   void set(const Values& values) const;
   /// For instructions that change them in place.

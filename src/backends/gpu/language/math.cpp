@@ -80,6 +80,13 @@ Value native_power_of_two(const Value& x, const std::string& modifier) {
   return result;
 }
 
+/// It came with the same generation as that.
+Value native_extreme(const std::string& name, const Value& a, const Value& b) {
+  const Value result = Kernel::current().new_register(Type::f32);
+  add_ptx(ampere, name + ".NaN.f32 $0, $1, $2", {result, a, b});
+  return result;
+}
+
 /// The polynomial in x - `low` that meets `f` at Chebyshev's points between `low` and `high`.
 Value interpolated(Value x, double low, double high, int degree, long double (*f)(long double)) {
   std::vector<long double> points;
@@ -247,14 +254,23 @@ Value shifted_sine(Value x, int quarter_turns) {
 
 }  // namespace
 
+Value larger_or_nan(Value a, Value b) {
+  return has_native_power_of_two(a) ? native_extreme("max", a, b) : select((a < b) | is_nan(b), b, a);
+}
+
+Value smaller_or_nan(Value a, Value b) {
+  return has_native_power_of_two(a) ? native_extreme("min", a, b) : select((b < a) | is_nan(b), b, a);
+}
+
 Value exp(Value x) {
   if (!has_native_power_of_two(x)) return Exponential(x).value();
   // The rounding of the exponent would be magnified, so what it lost is put back afterwards.
   constexpr double high = std::numbers::log2e_v<float>;
-  const Value bounded = select(x < -110.0, -110.0, select(x > 90.0, 90.0, x));
-  const Value exponent = bounded * high;
-  const Value lost = fma(bounded, std::numbers::log2e - high, fma(bounded, high, -exponent));
-  return native_power_of_two(exponent, "") * fma(lost, std::numbers::ln2, 1.0);
+  const Value exponent = x * high;
+  const Value lost = fma(x, std::numbers::log2e - high, fma(x, high, -exponent));
+  // Far out, where the power is 0 or infinite, that may be anything.
+  const Value bounded = smaller(larger(lost, -1.0), 1.0);
+  return native_power_of_two(exponent, "") * fma(bounded, std::numbers::ln2, 1.0);
 }
 
 Value exp2(Value x) {
@@ -298,6 +314,11 @@ Value tanh(Value x) {
   return with_sign_of(select(abs(x) > 20.0, 1.0, grown / (grown + 2.0)), x);
 }
 
+Value sigmoid(Value x) {
+  const Value small = exp(-abs(x));
+  return select(x < 0.0, small, 1.0) / (1.0 + small);
+}
+
 Value erf(Value x) {
   const Value size = abs(x);
   if (x.type == Type::f32) {
@@ -326,5 +347,21 @@ Value erf(Value x) {
 Value sin(Value x) { return with_sign_of(shifted_sine(abs(x), 0), x); }
 
 Value cos(Value x) { return shifted_sine(abs(x), 1); }
+
+Value rough_exp(Value x) { return exp2(x * std::numbers::log2e); }
+
+Value rough_sigmoid(Value x) {
+  const Value result = Kernel::current().new_register(Type::f32);
+  add_ptx(ampere, "rcp.approx.ftz.f32 $0, $1", {result, exp2(x * -std::numbers::log2e) + 1.0});
+  return result;
+}
+
+Value rough_erf(Value x) {
+  // log2(1 - erf(x)) / x, fitted for the least largest error in erf, which is 6e-7.
+  constexpr double fit[] = {-1.62788901, -0.918509366, -0.148665626, 0.0295900394, -0.00294415695};
+  const Value size = abs(x);
+  const Value magnitude = 1.0 - exp2(size * series(size, 5, [&](int k) { return fit[k]; }));
+  return bit_cast(bit_cast(magnitude, Type::i32) | (bit_cast(x, Type::i32) & INT32_MIN), Type::f32);
+}
 
 }  // namespace ferry::core::gpu

@@ -17,6 +17,8 @@ enum class Op : uint8_t {
   divide,
   remainder,
   multiply_high,
+  maximum,
+  minimum,
   bit_and,
   bit_or,
   bit_xor,

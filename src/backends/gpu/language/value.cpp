@@ -177,6 +177,16 @@ Value select(Value condition, Value a, Value b) {
   return compute(Op::select, a.type, {condition, a, b});
 }
 
+Value larger(Value a, Value b) {
+  unify(a, b);
+  return arithmetic(Op::maximum, a, b, [&](auto, auto) { return std::max(a.integer, b.integer); });
+}
+
+Value smaller(Value a, Value b) {
+  unify(a, b);
+  return arithmetic(Op::minimum, a, b, [&](auto, auto) { return std::min(a.integer, b.integer); });
+}
+
 Value fma(Value a, Value b, Value c) {
   unify(a, b);
   unify(a, c);

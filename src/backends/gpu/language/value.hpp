@@ -67,6 +67,9 @@ Value is_nan(Value x);
 Value is_within(Value x, Value end);
 
 Value select(Value condition, Value a, Value b);
+/// Of floats, a NaN is passed over.
+Value larger(Value a, Value b);
+Value smaller(Value a, Value b);
 Value fma(Value a, Value b, Value c);
 Value abs(Value x);
 Value floor(Value x);

@@ -1,4 +1,5 @@
 #include "backends/gpu/reduce/accumulator.hpp"
+#include "backends/gpu/language/math.hpp"
 
 #include <limits>
 
@@ -89,7 +90,7 @@ Values Accumulator::merged(const Values& a, const Values& b) const {
       state[at] = select(takes_b, b[at], a[at]);
       state[at + 1] = select(takes_b, b[at + 1], a[at + 1]);
     } else if (picks_an_element(reducer)) {
-      state[at] = select(beats(reducer, b[at], a[at]), b[at], a[at]);
+      state[at] = (seeks_largest(reducer) ? larger_or_nan : smaller_or_nan)(a[at], b[at]);
     } else {
       state[at] = a[at] + b[at];
     }

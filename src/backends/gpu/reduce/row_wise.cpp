@@ -130,7 +130,10 @@ class RowKernel {
 void add_rows(Assembly& assembly, std::span<const Problem> chain) {
   const Shape& shape = chain[0].prologues[0].shape;
   const auto axis = static_cast<int>(std::get<Reduction>(chain[0].root).axes[0]);
-  const int threads = std::min(128, assembly.block_threads());
+  // With few blocks on each multiprocessor, the rows in hand stay in L2 from one pass to the next.
+  const int most = std::bit_floor<unsigned>(assembly.target().max_block_threads);
+  const bool is_long = shape[axis] > 16384 && !assembly.target().compiles_slowly;
+  const int threads = std::min(is_long ? 1024 : 128, most);
   // A warp needs no barrier to merge its row, so more threads are only for long ones.
   int team = shape[axis] > 2048 ? threads : warp_threads;
   if (assembly.specialises())

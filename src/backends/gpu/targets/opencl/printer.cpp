@@ -50,6 +50,8 @@ const char* pattern(const Statement& statement) {
     case Op::divide: return real ? "{0} / {1}" : "({u}){0} / ({u}){1}";
     case Op::remainder: return "({u}){0} % ({u}){1}";
     case Op::multiply_high: return "mul_hi(({u}){0}, ({u}){1})";
+    case Op::maximum: return real ? "fmax({0}, {1})" : "max({0}, {1})";
+    case Op::minimum: return real ? "fmin({0}, {1})" : "min({0}, {1})";
     case Op::bit_and: return "{0} & {1}";
     case Op::bit_or: return "{0} | {1}";
     case Op::bit_xor: return "{0} ^ {1}";

@@ -80,6 +80,8 @@ std::string mnemonic(const Statement& statement) {
     case Op::divide: return typed(real ? "div.rn" : "div", as_unsigned);
     case Op::remainder: return typed("rem", as_unsigned);
     case Op::multiply_high: return typed("mul.hi", as_unsigned);
+    case Op::maximum: return typed("max", arithmetic);
+    case Op::minimum: return typed("min", arithmetic);
     case Op::bit_and: return typed("and", bits);
     case Op::bit_or: return typed("or", bits);
     case Op::bit_xor: return typed("xor", bits);
@@ -174,7 +176,7 @@ class Printer {
     }
     out_ = ".version 6.0\n.target sm_50\n";
     if (generation == 80) out_ = ".version 7.0\n.target sm_80\n";
-    if (generation == 90) out_ = ".version 8.0\n.target sm_90a\n";
+    if (generation == 90) out_ = ".version 8.1\n.target sm_90a\n";
     out_ += fmt::format(".address_size 64\n.extern .shared .align {} .b8 block_memory[];\n",
                         generation == 90 ? 1024 : 128);
     out_ += fmt::format(".visible .entry {}(", program_.name);

@@ -1,0 +1,90 @@
+#pragma once
+
+// The softmax of flash attention: online in the forward pass, and from each query's statistics in
+// the backward pass.
+
+#include "backends/gpu/attention/score_code.hpp"
+
+namespace ferry::core::gpu {
+
+/// Of the lane's two queries, taken a tile at a time.
+class OnlineSoftmax {
+ public:
+  /// Turns scores into weights, in place, relative to the largest score so far. Returns for each
+  /// row by how much that has made the earlier weights shrink.
+  Values weigh(const Variables& scores, Value factor) const;
+
+  /// Each row's largest score, or 0 if all were -infinity, and its weights' sum. The whole warp
+  /// must call it.
+  LaneValues statistics() const;
+
+ private:
+  Variables largest_{Values(2, convert(-INFINITY, Type::f32))};
+  Variables totals_{Values(2, zero())};
+};
+
+/// Multiplies each of the lane's two rows.
+void rescale(const Variables& sums, const Values& factors);
+/// `weights` times `gains`, of which there may be none.
+Values with_gains(Values weights, const Values& gains);
+/// The result for a weighted sum of values, given the weights' sum and its reciprocal.
+Value normalised(const Attention& attention, Value sum, Value total, Value reciprocal);
+
+/// Writes the parts of the forward composite.
+class ResultWriter {
+ public:
+  explicit ResultWriter(const AttentionProblem& problem);
+
+  void write(const Values& batch, Value first_query, Values sums,
+             const LaneValues& statistics) const;
+  const HeadRows& result() const { return result_; }
+  void write_statistics(const Values& batch, Value query, const Values& both, Value guard) const;
+
+ private:
+  const AttentionProblem& problem_;
+  HeadRows result_;
+  std::optional<HeadRows> statistics_;
+};
+
+/// What the backward pass needs of each query. It is f32 [heads, blocks, fields, block], and the
+/// queries past the end have weights of 0.
+class QueryTable {
+ public:
+  enum Field : uint8_t {
+    shift,  ///< The base-2 logarithm of the sum of the scores' exponentials.
+    /// The same in two terms, the first in the scores' own units, for scores so large that their
+    /// sum would round the second away.
+    largest,
+    log_total,
+    delta,  ///< The result times its gradient.
+    fields,
+  };
+  static constexpr int block_bytes = 4 * fields * Attention::block;
+  /// The queries of a head are padded to a multiple of this.
+  static constexpr int64_t padding = 2 * Attention::block;
+
+  /// Adds the kernel that makes it. That also clears `cleared_bytes` of `cleared` for each query.
+  static Region add_kernel(Assembly& assembly, const AttentionProblem& problem, Region cleared = {},
+                           int cleared_bytes = 0);
+  static int64_t padded_queries(const AttentionProblem& problem);
+  /// `query` counts from the start of the table, or of a copy of some of its blocks.
+  static Place place(const Region& table, Value query, Field field);
+};
+
+/// Gives a field of the table for each sum of a tile.
+using QueryFields = std::function<Values(QueryTable::Field)>;
+
+/// For a tile whose columns are the queries from `first` on, which is a multiple of their number.
+QueryFields fields_of_columns(const Region& table, Value first, size_t sums);
+
+/// Are scores of this size too large to be shifted in the same step as they are scaled?
+Value is_large(Value score);
+
+/// Turns scores into the weights that the forward pass had, in place.
+void restore_weights(const Variables& scores, Value factor, const QueryFields& fields,
+                     Value may_be_large);
+/// The gradients of the scores, from those of the weights times their gains.
+Values score_gradients(const Values& weights, const Values& of_weights, const Values& gains,
+                       const QueryFields& fields);
+
+}  // namespace ferry::core::gpu
