@@ -2,6 +2,7 @@
 
 #include "descriptions/training.hpp"
 #include "ferry/ferry.hpp"
+#include "gpt2.hpp"
 
 namespace ferry::cli {
 namespace {
@@ -40,6 +41,7 @@ const std::vector<Workload>& workloads() {
        Job::sgd},
       {"r3d18-train", [] { return models::r3d18(); }, {32, 3, 16, 112, 112}, 400, bf16, Job::sgd},
       {"vitb16-train", [] { return models::vitb16(); }, {128, 3, 224, 224}, 1000, bf16, Job::adam},
+      {"gpt2-train", gpt2, {16, 1024}, gpt2_vocabulary, bf16, Job::adam, true},
       {"resnet50-infer-1", resnet50, {1, 3, 224, 224}, 1000, f16, Job::inference},
       {"resnet50-infer-256", resnet50, {256, 3, 224, 224}, 1000, f16, Job::inference}};
   return all;
@@ -56,12 +58,16 @@ Trial::Trial(const Workload& work, const Chain& initial, const Device& device, D
   const SetupOptions precision = {.mixed_precision = dtype};
   optimiser = work.job == Job::adam ? setup(Adam{.eta = 1e-3}, model, precision)
                                     : setup(Momentum{.eta = 0.01, .rho = 0.9}, model, precision);
-  const Tensor labels = floor(work.classes * rand({work.input[0]})).to(device, DType::i64);
+  const auto random_classes = [&] {
+    const Shape shape = work.takes_tokens ? work.input : Shape{work.input[0]};
+    return floor(work.classes * rand(shape)).to(device, DType::i64);
+  };
+  const Tensor labels = random_classes();
   const auto learn = [model, averaging = ranks.distribute(*optimiser, model)](const Tensor& x,
                                                                               const Tensor& y) {
     return runs::train_on_batch(model, averaging, x, y);
   };
-  step = step_of(learn, mode, random_input(work.input, device, DType::f32), labels);
+  step = step_of(learn, mode, work.takes_tokens ? random_classes() : random_input(work.input, device, DType::f32), labels);
 }
 
 }  // namespace ferry::cli

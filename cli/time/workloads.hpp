@@ -20,6 +20,7 @@ struct Workload {
   int64_t classes;
   DType gpu_dtype;  ///< Of the products in training, and of the model in inference.
   Job job;
+  bool takes_tokens = false;  ///< They are among the classes, and each has a label.
 };
 
 const std::vector<Workload>& workloads();

@@ -42,6 +42,11 @@ Handle load_module(const Driver& driver, CudaBackend& device, const KernelSource
   const std::string key =
       fmt::format("{}\n{}\n{}", driver.identity, device.description(), source.text);
   Handle module = nullptr;
+  if (source.is_whole_program) {
+    // This gives no binary to keep, but the driver has a cache of its own.
+    driver.api.load_module(&module, source.text.c_str());
+    return module;
+  }
   const std::optional<std::string> kept = uses_cache ? read_cache(topic, key) : std::nullopt;
   if (kept) {
     const int status = driver.api.load_module.attempt(&module, kept->data());

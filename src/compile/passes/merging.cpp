@@ -185,7 +185,8 @@ std::optional<Group> with_side_reduction(Group product, Group reduction) {
   if (!product.problem().multiplies()) return std::nullopt;
   reshape_column_sums(reduction, product.epilogue.recipe);
   const auto* root = std::get_if<Reduction>(&reduction.root);
-  if (root == nullptr || product.side || !product.overwritten.empty() ||
+  // No GEMM gathers a sum along its rows, which is better off with what follows it.
+  if (root == nullptr || reduces_rows(reduction) || product.side || !product.overwritten.empty() ||
       product.is_invariant != reduction.is_invariant ||
       std::any_of(root->reducers.begin(), root->reducers.end(), picks_an_element) ||
       !have_one_shape(product.epilogue, reduction.prologues[0])) {

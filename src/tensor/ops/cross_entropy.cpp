@@ -1,5 +1,6 @@
 #include "tensor/ops/cross_entropy.hpp"
 
+#include <cfloat>
 #include <cmath>
 
 #include "ferry/elementwise.hpp"
@@ -16,19 +17,21 @@ namespace {
 
 using In = const Tensor&;
 
-/// Equal infinities are 0 apart, as `softmax` has it.
-Tensor weight_of(In x, In top) { return exp(where(x == INFINITY, 0, x - top)); }
+/// So that equal infinities are 0 apart, as `softmax` has them.
+Tensor bounded(In x) {
+  return minimum(x, x.dtype() == DType::f64 ? DBL_MAX : FLT_MAX);
+}
 
 /// The label's own weight is kept apart from the others'. For a confident prediction they are all
 /// there is to the loss and to the label's gradient, and would be lost in adding the two.
 struct Rows {
   Rows(In logits, In labels, int axis) {
-    static const Pointwise own([](In x, In is_label) { return where(is_label, x, -INFINITY); });
-    static const Pointwise other([](In x, In top, In is_label) { return where(is_label, 0, weight_of(x, top)); });
+    static const Pointwise own([](In x, In top, In is_label) { return where(is_label, bounded(x) - top, 0); });
+    static const Pointwise other([](In x, In top, In is_label) { return where(is_label, 0, exp(bounded(x) - top)); });
     const ReduceOptions along = {.axis = axis, .keep_axes = true};
     const Tensor x = logits.to(core::compute_type(logits.dtype())), is_label = marks(x, labels, axis);
-    top = max(stop_gradient(x), along);
-    of_label = max(own(x, is_label), along);
+    top = bounded(max(stop_gradient(x), along));
+    of_label = sum(own(x, top, is_label), along);
     rest = sum(other(x, top, is_label), along);
   }
 
@@ -45,28 +48,24 @@ struct Rows {
   }
 
   Tensor losses() const {
-    static const Pointwise loss([](In top, In of_label, In rest) {
-      const Tensor below = where(of_label == INFINITY, 0, top - of_label);
-      return below + log1p(rest + expm1(-below));
-    });
-    return loss(top, of_label, rest);
+    static const Pointwise loss([](In of_label, In rest) { return log1p(rest + expm1(of_label)) - of_label; });
+    return loss(of_label, rest);
   }
 
-  Tensor top, of_label, rest;
+  Tensor top;
+  Tensor of_label;  ///< Its logit less the top.
+  Tensor rest;      ///< The sum of the other weights.
 };
 
 /// A row of -infinity has a loss of NaN but passes no gradient back, as in `log_softmax`.
 Tensor gradient_of(In logits, In labels, int axis, In counts, const Rows& rows, In g) {
-  static const Pointwise share([](In g, In top, In of_label, In rest) {
-    return g / (rest + weight_of(of_label, top));
-  });
   static const Pointwise slope([](In x, In top, In rest, In is_label) {
-    return where(is_label, -rest, weight_of(x, top));
+    return where(is_label, -rest, exp(bounded(x) - top));
   });
   const Tensor x = logits.to(rows.top.dtype());
   const Tensor has_top = rows.top != -INFINITY, passes = counts.has_value() ? counts & has_top : has_top;
   const Tensor slopes = slope(x, rows.top, rows.rest, Rows::marks(x, labels, axis));
-  return where(passes, slopes * share(g, rows.top, rows.of_label, rows.rest), 0).to(logits.dtype());
+  return where(passes, slopes * (g / (rows.rest + exp(rows.of_label))), 0).to(logits.dtype());
 }
 
 }  // namespace

@@ -184,6 +184,7 @@ void WorkQueue::produce(const Work& load) const {
 void WorkQueue::print(const Work& load_item, const Work& multiply,
                       const std::function<void()>& before,
                       const std::function<void()>& after) const {
+  Kernel::current().make_whole_program();
   const bool has_three = shape_.groups == 3;
   barrier();
   when(warp_ < 0, [&] {

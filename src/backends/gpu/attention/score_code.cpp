@@ -9,16 +9,16 @@ namespace {
 
 using Input = Attention::Input;
 
-Mapping mapping_of(const AttentionProblem::Formula& formula, bool feeds_halves) {
+Mapping mapping_of(const AttentionProblem::Formula& formula, bool may_be_rough) {
   Mapping mapping = stage_mapping(formula.stage, formula.first_buffer);
-  mapping.feeds_halves = feeds_halves;
+  mapping.may_be_rough = may_be_rough;
   return mapping;
 }
 
 }  // namespace
 
-ScoreCode::Code::Code(AttentionProblem::Formula given, Lanes lanes, bool feeds_halves)
-    : formula(std::move(given)), mapping(mapping_of(formula, feeds_halves)), code(mapping, lanes) {}
+ScoreCode::Code::Code(AttentionProblem::Formula given, Lanes lanes, bool may_be_rough)
+    : formula(std::move(given)), mapping(mapping_of(formula, may_be_rough)), code(mapping, lanes) {}
 
 ScoreCode::ScoreCode(const AttentionProblem& problem, Walk walk)
     : problem_(problem),

@@ -46,7 +46,7 @@ class ScoreCode {
  private:
   /// A formula, ready to be printed.
   struct Code {
-    Code(AttentionProblem::Formula formula, Lanes lanes, bool feeds_halves);
+    Code(AttentionProblem::Formula formula, Lanes lanes, bool may_be_rough);
 
     const AttentionProblem::Formula formula;
     Mapping mapping;

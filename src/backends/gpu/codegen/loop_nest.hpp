@@ -40,8 +40,8 @@ struct Mapping {
   const Expr* side_elements = nullptr;
   /// For a GEMM's stage: its axes, over the contraction's loops before any were joined.
   std::vector<Coordinate> coordinates = {};
-  /// All that is made of its results is about to be rounded to a half, whatever their dtypes.
-  bool feeds_halves = false;
+  /// Its results need be no better than if they were about to be rounded to halves.
+  bool may_be_rough = false;
 
   bool is_plain() const { return core::is_plain(*expr, operands); }
   /// The address of the operand that moves the most memory; null if there are no operands.

@@ -60,7 +60,7 @@ Values constants_of(const Expr& expr) {
 
 std::vector<Tolerance> tolerances_for(const Mapping& mapping) {
   if (!Kernel::current().target().has_fast_exp2) return {};
-  std::vector<bool> are_rounded(mapping.expr->results.size(), mapping.feeds_halves);
+  std::vector<bool> are_rounded(mapping.expr->results.size(), mapping.may_be_rough);
   for (size_t output = mapping.inputs; output < mapping.operands.size(); ++output) {
     if (is_half(mapping.operands[output].dtype)) are_rounded[output - mapping.inputs] = true;
   }

@@ -5,6 +5,7 @@
 #include "backends/gpu/codegen/elements.hpp"
 #include "backends/gpu/reduce/reduction.hpp"
 #include "base/arithmetic.hpp"
+#include "backends/gpu/language/warp.hpp"
 
 namespace ferry::core::gpu {
 namespace {
@@ -177,6 +178,15 @@ void add_direct_gemm(Assembly& assembly, const Gemm& gemm, bool may_split) {
   job.lanes = lanes_for(*heaviest, job);
   if (gemm.left.limits_move_with(job.lanes.loop) || gemm.right.limits_move_with(job.lanes.loop)) {
     job.lanes.width = 1;
+  }
+  // With few rows the time is that of the weights' bytes, so memory should never stand idle.
+  if (heaviest != &gemm.epilogue && heaviest->is_plain() && job.lanes.loop == job.reduced.back()) {
+    job.prefetch = [heaviest](Lanes lanes, const Values& indices, Value guard) {
+      const StageCode code(*heaviest, lanes);
+      const Position position = code.at(indices);
+      prefetch({{heaviest->first_buffer}, position.forms[0], size_of(heaviest->operands[0].dtype)},
+               code.is_inside(position, guard));
+    };
   }
   job.make_reader = [&](Lanes lanes) {
     return [left = StageCode(gemm.left, lanes), right = StageCode(gemm.right, lanes)](

@@ -25,6 +25,12 @@ Tiling::Tiling(const Gemm& gemm, Tile tile, int64_t wanted_split_k)
   const int64_t steps = ceil_div(gemm.size(Role::k), tile.k);
   steps_per_split = ceil_div(steps, wanted_split_k);
   split_k = ceil_div(steps, steps_per_split);
+  constexpr int64_t cached_bytes = 8 << 20, narrowest_band = 8;
+  const int64_t tile_bytes = tile.columns * steps_per_split * tile.k * size_of(gemm.dtype);
+  const int64_t fitting = std::max(narrowest_band, cached_bytes / tile_bytes);
+  // A block that gathers a side reduction has to keep to its columns.
+  if (column_tiles > 2 * fitting && row_tiles > 1 && gemm.epilogue.side_elements == nullptr)
+    band = fitting;
 }
 
 Lanes Tiling::result_lanes(int most) const {
@@ -90,9 +96,16 @@ Block::Block(const Tiling& tiling, Value number)
       k_indices(tiling.gemm, Role::k, tiling.tile.k, tiling.steps_per_split),
       steps(size(tiling.steps_per_split)) {
   // Blocks that run together share rows, which are the larger operand as a rule.
-  const Values place =
-      unravel(number, {1, size(tiling.split_k), batches.size(), tile_count(tiling.row_tiles),
-                       tile_count(tiling.column_tiles)});
+  const Value row_tiles = tile_count(tiling.row_tiles), column_tiles = tile_count(tiling.column_tiles);
+  Values place = unravel(number, {1, size(tiling.split_k), batches.size(), row_tiles, column_tiles});
+  if (tiling.band > 0) {
+    const auto narrow = [](Value x) { return convert(x, Type::i32); };
+    const Value band = narrow(tile_count(tiling.band));
+    const Values outer = unravel(narrow(place[3] * column_tiles + place[4]), {1, narrow(row_tiles) * band});
+    const Values inner = unravel(outer[1], {1, smaller(band, narrow(column_tiles) - outer[0] * band)});
+    place[3] = convert(inner[0], place[3].type);
+    place[4] = convert(outer[0] * band + inner[1], place[4].type);
+  }
   split = place[1];
   batch = place[2];
   first_row = place[3] * tiling.tile.rows;

@@ -57,6 +57,8 @@ class Kernel {
   /// A new parameter. Returns its number among the maps.
   int add_map(const TensorMap& map);
   void take_all_registers() { program_.takes_all_registers = true; }
+  /// As KernelSource has it.
+  void make_whole_program() { is_whole_program_ = true; }
 
  private:
   Kernel* outer_;
@@ -66,6 +68,7 @@ class Kernel {
   StatementLog log_;
   std::vector<int64_t> scalar_arguments_;
   std::vector<TensorMap> maps_;
+  bool is_whole_program_ = false;
 };
 
 /// A size, stride or offset, of the index type. Zero and one are always constants.

@@ -131,6 +131,15 @@ class Worker {
     return total.get();
   }
 
+  /// Calls `visit` for its first few items.
+  void foresee(const std::function<void(Value, Value)>& visit) const {
+    const int count = getenv("FA_PRE") ? atoi(getenv("FA_PRE")) : items_in_flight;
+    for (int i = 0; i < count; ++i) {
+      const Value item = (splits_ * i + split) * sharing_.team + member_;
+      visit(item, has_result & (item < size(sharing_.items)));
+    }
+  }
+
   /// Merges the team's states into that of its leader, halving the team each round.
   Values merge_team(const Accumulator& accumulator, const Values& own) const {
     if (sharing_.team == 1) return own;
@@ -242,6 +251,11 @@ class ReducingKernels {
     const Values kept = result_indices(worker);
     const Values reduced_sizes = sizes_of(job_.reduced);
     const int width = job_.lanes.width;
+    if (job_.prefetch && Kernel::current().options().starts_early) {
+      worker.foresee([&](Value item, Value guard) {
+        job_.prefetch(job_.lanes, placed(kept, job_.reduced, item, reduced_sizes), guard);
+      });
+    }
     Values state = worker.gather(per_item_, [&](Value item, Value guard) {
       Values positions;
       for (int lane = 0; lane < width; ++lane)

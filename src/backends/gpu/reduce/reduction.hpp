@@ -21,6 +21,8 @@ struct ReducingJob {
   std::vector<Accumulator::Part> parts;
   /// Called inside the kernel, with lanes that may be fewer than were asked for.
   std::function<Reader(Lanes)> make_reader;
+  /// If set, it is given each thread's first items, before the kernel ahead of this one has ended.
+  std::function<void(Lanes, const Values& indices, Value guard)> prefetch;
   const Mapping* epilogue;
   /// A long reduction with few results may be split over blocks, through the scratch buffer.
   bool may_split = true;

@@ -125,6 +125,14 @@ class RowKernel {
   mutable std::optional<Region> exchange_;
 };
 
+/// Terms that are made of halves have far larger errors in them than a rough function's.
+Mapping terms_of(const Problem& reduction) {
+  Mapping mapping = prologue_mapping(reduction, 0);
+  const Operand* largest = dominant_operand(mapping.operands);
+  mapping.may_be_rough = largest != nullptr && is_half(largest->dtype);
+  return mapping;
+}
+
 }  // namespace
 
 void add_rows(Assembly& assembly, std::span<const Problem> chain) {
@@ -133,7 +141,7 @@ void add_rows(Assembly& assembly, std::span<const Problem> chain) {
   // With few blocks on each multiprocessor, the rows in hand stay in L2 from one pass to the next.
   const int most = std::bit_floor<unsigned>(assembly.target().max_block_threads);
   const bool is_long = shape[axis] > 16384 && !assembly.target().compiles_slowly;
-  const int threads = std::min(is_long ? 1024 : 128, most);
+  const int threads = std::min(is_long ? (getenv("FA_ROW") ? atoi(getenv("FA_ROW")) : 512) : 128, most);
   // A warp needs no barrier to merge its row, so more threads are only for long ones.
   int team = shape[axis] > 2048 ? threads : warp_threads;
   if (assembly.specialises())
@@ -151,7 +159,7 @@ void add_rows(Assembly& assembly, std::span<const Problem> chain) {
                         for (const Problem& problem : chain) {
                           if (first_buffer > 0) barrier();
                           if (const auto* reduction = std::get_if<Reduction>(&problem.root)) {
-                            kernel.reduce(*reduction, moved(prologue_mapping(problem, 0)),
+                            kernel.reduce(*reduction, moved(terms_of(problem)),
                                           moved(epilogue_mapping(problem)));
                           } else {
                             kernel.map(moved(epilogue_mapping(problem)));

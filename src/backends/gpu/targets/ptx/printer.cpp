@@ -112,6 +112,8 @@ size_t before_first_access(const std::vector<Statement>& statements) {
   for (size_t number = 0; number < statements.size(); ++number) {
     const Op op = statements[number].op;
     if (depth == 0) place = number;
+    // L2 is coherent, so it does no harm to ask for what is still being written.
+    if (op == Op::address && statements[number + 1].pattern.starts_with("prefetch")) continue;
     if (op == Op::map_address || !statements[number].region.is_shared()) break;
     if (op == Op::begin_if || op == Op::begin_loop) ++depth;
     if (op == Op::end_if || op == Op::end_loop) --depth;
