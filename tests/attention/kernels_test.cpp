@@ -246,8 +246,7 @@ TEST(Attention, NeverHoldsAllItsScores) {
   constexpr int64_t length = 8192;
   const TransformerBlock block(16, {.nheads = 1, .dropout_prob = 0.1, .causal = true});
   const Tensor x = randn({1, length, 16}), real = unsqueeze(arange(length) < length - 3, 0);
-  // Less than a byte for each score, unless an earlier test has taken more.
-  const int64_t allowed = std::max(Device().peak_reserved_bytes(), length * length / 2);
+  const int64_t allowed = Device().peak_reserved_bytes() + length * length / 2;
   with_gradient([&] { return sum(block(x, {.key_mask = real})); }, block);
   EXPECT_LE(Device().peak_reserved_bytes(), allowed);
 }

@@ -69,6 +69,8 @@ const std::map<std::string, Operation> operations = {
     {"sub.rn.f32", GIVES(f32(a) - f32(b))},
     {"mul.rn.f32", GIVES(f32(a) * f32(b))},
     {"div.rn.f32", GIVES(f32(a) / f32(b))},
+    {"max.NaN.f32", GIVES(std::isnan(f32(b)) ? f32(b) : std::max(f32(a), f32(b)))},
+    {"min.NaN.f32", GIVES(std::isnan(f32(b)) ? f32(b) : std::min(f32(a), f32(b)))},
     {"abs.f32", GIVES(std::abs(f32(a)))},
     {"fma.rn.f32", GIVES(std::fma(f32(a), f32(b), f32(c)))},
     COMPARISONS(s32),

@@ -49,7 +49,7 @@ class Worker {
         const int64_t count = std::min(key_block, problem_.keys - key);
         of_k.clear(count);
         of_v.clear(count);
-        for_each_block(head, key, [&](const ScoreBlock& block) { add(block, of_q, of_k, of_v); });
+        for_each_block(head, key, plan_.has_slopes, [&](const ScoreBlock& block) { add(block, of_q, of_k, of_v); });
         write(Input::k, head, key, count, of_k);
         write(Input::v, head, key, count, of_v);
       }
@@ -61,7 +61,7 @@ class Worker {
   void add_score_gradients(int64_t head, float* to, int64_t rows, int64_t columns) {
     read_queries(head);
     for (int64_t key = 0; key < problem_.keys; key += key_block) {
-      for_each_block(head, key, [&](const ScoreBlock& block) {
+      for_each_block(head, key, false, [&](const ScoreBlock& block) {
         for (int64_t query = 0; query < block.queries; ++query) {
           float* row = to + (block.first_query + query) % rows * columns;
           int64_t column = (key + block.skipped) % columns;
@@ -94,11 +94,27 @@ class Worker {
         queries_[first + row] = total == 0 ? Query{} : Query{statistics_[row][0], 1 / total, delta};
       }
     }
+    // The result has been rounded, which shows when the values differ by little beside their size.
+    if (is_half(problem_.dtype)) mend_deltas(head);
+  }
+
+  /// A query's gradients of scores add up to the error of its delta.
+  void mend_deltas(int64_t head) {
+    std::vector<float> errors(problem_.queries);
+    for (int64_t key = 0; key < problem_.keys; key += key_block) {
+      for_each_block(head, key, false, [&](const ScoreBlock& block) {
+        for (int64_t query = 0; query < block.queries; ++query) {
+          const float* row = gradients_[query] + block.skipped;
+          errors[block.first_query + query] += std::reduce(row, row + block.keys);
+        }
+      });
+    }
+    for (int64_t query = 0; query < problem_.queries; ++query) queries_[query].delta += errors[query];
   }
 
   /// Calls `body` for each block of queries that meets these keys, with its weights and gradients.
   template <class Body>
-  void for_each_block(int64_t head, int64_t key, const Body& body) {
+  void for_each_block(int64_t head, int64_t key, bool applies_slopes, const Body& body) {
     const int64_t count = std::min(key_block, problem_.keys - key);
     scorer_.input(Input::k).read(head, key, count, k_);
     scorer_.input(Input::v).read(head, key, count, v_);
@@ -107,12 +123,12 @@ class Worker {
     for (int64_t query = 0; query < problem_.queries; query += query_block) {
       const ScoreBlock block = scorer_.block_at(head, query, key);
       if (block.keys == 0) continue;
-      differentiate(block);
+      differentiate(block, applies_slopes);
       body(block);
     }
   }
 
-  void differentiate(const ScoreBlock& block) {
+  void differentiate(const ScoreBlock& block, bool applies_slopes) {
     static const simd::MapLoop times = simd::operation_loop(ScalarOp::multiply, DType::f32);
     const int64_t skipped = block.skipped, padded = block.padded_keys();
     plan_.multiply(weights_.from(0, skipped), q_.from(block.first_query),
@@ -124,12 +140,12 @@ class Worker {
       const auto [largest, reciprocal, delta] = queries_[block.first_query + query];
       float *weights = weights_[query], *gradients = gradients_[query];
       const float factor =
-          scorer_.score(block, query, weights, plan_.has_slopes ? slopes_[0] : nullptr);
+          scorer_.score(block, query, weights, applies_slopes ? slopes_[0] : nullptr);
       plan_.loops.exponentiate(weights + skipped, padded, factor, largest, reciprocal);
       scorer_.apply_gains(block, query, gradients);
       plan_.loops.differentiate(gradients + skipped, weights + skipped, padded, delta);
       scorer_.repeat_gains(block, weights);
-      if (!plan_.has_slopes) continue;
+      if (!applies_slopes) continue;
       const simd::Lanes factors[] = {{gradients + skipped}, {slopes_[0] + skipped}};
       times(gradients + skipped, factors, block.keys);
     }

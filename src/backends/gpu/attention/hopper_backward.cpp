@@ -167,9 +167,9 @@ class BackwardKernel {
     wait_for_warpgroup_products(0);
     const Values gains = scores_.gains(tile, weights.size());
     const Values of_products =
-        packed(with_gains(score_gradients(weights.get(), of_weights.get(), gains, fields), slopes),
+        packed(times(times(differences_of(of_weights.get(), gains, fields), weights.get()), slopes),
                problem_.dtype);
-    const Values words = packed(with_gains(weights.get(), gains), problem_.dtype);
+    const Values words = packed(times(weights.get(), gains), problem_.dtype);
     of_result_.start_weighted_sums(v_sums, words, slot);
     q_.start_weighted_sums(k_sums, of_products, slot);
     share(step, of_products);

@@ -90,7 +90,7 @@ class ForwardKernel {
     };
     const auto weigh = [&](const Variables& scores, Value number) {
       Values shrinking = softmax.weigh(scores, scores_.score(scores, tile_at(number)).factor);
-      scores.set(with_gains(scores.get(), scores_.gains(tile_at(number), scores.size())));
+      scores.set(times(scores.get(), scores_.gains(tile_at(number), scores.size())));
       return shrinking;
     };
 

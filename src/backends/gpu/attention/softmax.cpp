@@ -76,9 +76,9 @@ void rescale(const Variables& sums, const Values& factors) {
   sums.set(all);
 }
 
-Values with_gains(Values weights, const Values& gains) {
-  for (size_t i = 0; i < gains.size(); ++i) weights[i] = weights[i] * gains[i];
-  return weights;
+Values times(Values values, const Values& factors) {
+  for (size_t i = 0; i < factors.size(); ++i) values[i] = values[i] * factors[i];
+  return values;
 }
 
 Value normalised(const Attention& attention, Value sum, Value total, Value reciprocal) {
@@ -201,12 +201,36 @@ void restore_weights(const Variables& scores, Value factor, const QueryFields& f
   });
 }
 
-Values score_gradients(const Values& weights, const Values& of_weights, const Values& gains,
-                       const QueryFields& fields) {
-  Values all = with_gains(of_weights, gains);
+Values differences_of(const Values& of_weights, const Values& gains, const QueryFields& fields) {
+  Values all = times(of_weights, gains);
   const Values deltas = fields(QueryTable::delta);
-  for (size_t i = 0; i < all.size(); ++i) all[i] = weights[i] * (all[i] - deltas[i]);
+  for (size_t i = 0; i < all.size(); ++i) all[i] = all[i] - deltas[i];
   return all;
+}
+
+void DeltaCheck::add(const Values& weights, const Values& differences) const {
+  Values sums = sums_.get(), spreads = spreads_.get();
+  for (size_t i = 0; i < weights.size(); ++i) {
+    sums[half_of(i)] = fma(weights[i], differences[i], sums[half_of(i)]);
+    spreads[half_of(i)] = larger(spreads[half_of(i)], select(weights[i] > 0, abs(differences[i]), 0));
+  }
+  sums_.set(sums);
+  spreads_.set(spreads);
+}
+
+Values DeltaCheck::errors() const {
+  const Values sums = sums_.get();
+  return {across_row(sums[0], added), across_row(sums[1], added)};
+}
+
+Value DeltaCheck::matters(const Values& errors, const Values& deltas) const {
+  Value any = false;
+  for (int half = 0; half < 2; ++half) {
+    const Value spread = across_row(spreads_.get()[half], larger);
+    // The second term is above the noise of f32, which is all there is for a single key.
+    any = any | (abs(errors[half]) > fma(spread, 0x1p-5, abs(deltas[half]) * 0x1p-16));
+  }
+  return any;
 }
 
 }  // namespace ferry::core::gpu

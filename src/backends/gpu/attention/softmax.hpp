@@ -25,8 +25,8 @@ class OnlineSoftmax {
 
 /// Multiplies each of the lane's two rows.
 void rescale(const Variables& sums, const Values& factors);
-/// `weights` times `gains`, of which there may be none.
-Values with_gains(Values weights, const Values& gains);
+/// Each by its factor, if there are any.
+Values times(Values values, const Values& factors);
 /// The result for a weighted sum of values, given the weights' sum and its reciprocal.
 Value normalised(const Attention& attention, Value sum, Value total, Value reciprocal);
 
@@ -83,8 +83,21 @@ Value is_large(Value score);
 /// Turns scores into the weights that the forward pass had, in place.
 void restore_weights(const Variables& scores, Value factor, const QueryFields& fields,
                      Value may_be_large);
-/// The gradients of the scores, from those of the weights times their gains.
-Values score_gradients(const Values& weights, const Values& of_weights, const Values& gains,
-                       const QueryFields& fields);
+/// What the weights are multiplied by for the gradients of the scores, from the gradients of the
+/// weights times their gains.
+Values differences_of(const Values& of_weights, const Values& gains, const QueryFields& fields);
+
+/// A query's gradients of scores add up to 0, but for the rounding of the result from which its delta
+/// was made. That shows when the values differ by little beside their size.
+class DeltaCheck {
+ public:
+  void add(const Values& weights, const Values& differences) const;
+  /// What each of the lane's rows should add to its delta. The whole warp must call it.
+  Values errors() const;
+  Value matters(const Values& errors, const Values& deltas) const;
+
+ private:
+  Variables sums_{Values(2, zero())}, spreads_{Values(2, zero())};
+};
 
 }  // namespace ferry::core::gpu

@@ -43,12 +43,16 @@ class Step {
     gains_ = walk.scores.gains(tile, weights_.size());
   }
 
-  Values weights() const { return with_gains(weights_, gains_); }
-  Values of_scores() const {
-    return score_gradients(weights_, walk_.own[1].times(walk_.streamed[1], slot_).get(), gains_,
-                           fields_);
+  Values weights() const { return times(weights_, gains_); }
+  Values of_scores(const std::optional<DeltaCheck>& check = {}) const {
+    const Values differences =
+        differences_of(walk_.own[1].times(walk_.streamed[1], slot_).get(), gains_, fields_);
+    if (check) check->add(weights_, differences);
+    return times(differences, weights_);
   }
-  Values of_products() const { return with_gains(of_scores(), slopes_); }
+  Values of_products(const std::optional<DeltaCheck>& check = {}) const {
+    return times(of_scores(check), slopes_);
+  }
 
  private:
   const WarpWalk& walk_;
@@ -63,6 +67,38 @@ void write_gradient(const AttentionProblem& problem, Input input, const WarpWalk
   HeadRows::of_part(problem, input).write_sums(batch, walk.first_own(), sums.get());
 }
 
+/// For halves it also mends the table's deltas, and walks again if they were too far out.
+Variables sum_over_keys(const AttentionProblem& problem, const WalkShape& shape, WarpWalk& walk,
+                        const Region& table, Value first_query) {
+  Variables sums = new_sums(walk.streamed[0].features());
+  const bool checks = is_half(problem.dtype);
+  const Region is_wanted = Kernel::current().allocate_shared(4);
+  if (checks) store({is_wanted, 0, 4}, {0}, thread_index() == 0);
+  const Variable goes(1);
+  loop(0, checks ? 2 : 1, 1, [&](Value round) {
+    when(checks ? goes.get() != 0 : Value(true), [&] {
+      const QueryFields fields = fields_of_rows(table, first_query, shape.step / 2);
+      std::optional<DeltaCheck> check;
+      if (checks) check.emplace();
+      sums.set(Values(sums.size(), zero()));
+      walk.run([&](const ScoreTile& tile, Value slot) {
+        walk.streamed[0].add_weighted(sums, Step(walk, tile, slot, fields).of_products(check), slot);
+      });
+      if (!checks) return;
+      const Values errors = check->errors(), all = fields(QueryTable::delta), deltas = {all[0], all[2]};
+      store({is_wanted, 0, 4}, {1}, check->matters(errors, deltas) & (round == 0));
+      for (int half = 0; half < 2; ++half) {
+        const Value query = walk.first_own() + lane_row(half);
+        store(QueryTable::place(table, first_query + lane_row(half), QueryTable::delta),
+              {deltas[half] + errors[half]}, (lane_column() == 0) & (query < narrow_size(problem.queries)));
+      }
+      barrier();
+      goes.set(load({is_wanted, 0, 4}, Type::i32, 1)[0]);
+    });
+  });
+  return sums;
+}
+
 void add_query_gradient(Assembly& assembly, const AttentionProblem& problem, const Region& table) {
   const WalkShape shape = shape_for(assembly, problem, Walk::backward_over_keys);
   const int64_t tiles = ceil_div(problem.queries, shape.rows());
@@ -73,12 +109,8 @@ void add_query_gradient(Assembly& assembly, const AttentionProblem& problem, con
         const Values at = unravel(convert(block_index(), Type::i32), {1, count});
         const Values batch = batch_indices(problem.batch, at[0]);
         walk.start(batch, (count - 1 - at[1]) * shape.rows());
-        const QueryFields fields = fields_of_rows(
-            table, first_query_of(problem, at[0]) + walk.first_own(), shape.step / 2);
-        const Variables sums = new_sums(walk.streamed[0].features());
-        walk.run([&](const ScoreTile& tile, Value slot) {
-          walk.streamed[0].add_weighted(sums, Step(walk, tile, slot, fields).of_products(), slot);
-        });
+        const Variables sums = sum_over_keys(problem, shape, walk, table,
+                                             first_query_of(problem, at[0]) + walk.first_own());
         write_gradient(problem, Input::q, walk, batch, sums);
       });
 }

@@ -51,7 +51,7 @@ void print_walk(const AttentionProblem& problem, const WalkShape& shape, int64_t
         const Variables scores = walk.own[0].times(walk.streamed[0], slot);
         rescale(sums, softmax.weigh(scores, walk.scores.score(scores, tile).factor));
         walk.streamed[1].add_weighted(
-            sums, with_gains(scores.get(), walk.scores.gains(tile, scores.size())), slot);
+            sums, times(scores.get(), walk.scores.gains(tile, scores.size())), slot);
       },
       at[2], parts);
   const LaneValues statistics = softmax.statistics();

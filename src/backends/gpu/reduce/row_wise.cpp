@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 #include "backends/gpu/codegen/elements.hpp"
 #include "backends/gpu/language/warp.hpp"
@@ -14,6 +15,7 @@ namespace {
 /// The pieces that a thread reads before it uses any, so that their loads are in flight together.
 constexpr int pieces_in_flight = 3;
 constexpr int slot_bytes = 8;
+constexpr int most_held_elements = 32;
 
 class RowKernel {
  public:
@@ -46,31 +48,78 @@ class RowKernel {
     for (const Reducer reducer : reduction.reducers)
       parts.push_back({reducer, type_for(prologue.expr->dtype(static_cast<int>(parts.size())))});
     const Lanes lanes = lanes_of(prologue);
-    const Accumulator per_lane(parts, lanes.width, Type::i32);
     const StageCode code(prologue, lanes);
-    const Variables total(per_lane.empty());
+    const bool fits_registers = Kernel::current().options().specialised &&
+                                !Kernel::current().target().compiles_slowly &&
+                                shape_[axis_] <= team_ * most_held_elements;
+    const auto is_moment = [](Reducer reducer) { return !picks_an_element(reducer); };
+    const LaneValues results = fits_registers && std::ranges::all_of(reduction.reducers, is_moment) &&
+                                       std::ranges::count(reduction.reducers, Reducer::variance) > 0
+                                   ? moments(parts, code, lanes)
+                                   : merged_piece_by_piece(parts, code, lanes);
+    const StageCode writer(epilogue, {});
+    when(has_row_ & (member_ == 0), [&] { writer.write(writer.at(indices_), true, results); });
+  }
+
+ private:
+  using Parts = std::vector<Accumulator::Part>;
+
+  LaneValues merged_piece_by_piece(const Parts& parts, const StageCode& code, Lanes lanes) const {
+    const Accumulator per_lane(parts, lanes.width, Type::i32), whole = per_lane.with_lanes(1);
+    const Variables total(whole.empty());
     for_each_piece(code, lanes,
                    [&](Value index, const Position& /*position*/, Value guard,
                        const StageCode::Fetched& fetched) {
                      Values positions;
                      for (int lane = 0; lane < lanes.width; ++lane)
                        positions.push_back(index + lane);
-                     const Values piece =
-                         per_lane.single(code.evaluate_fetched(fetched), positions);
-                     when(guard, [&] { total.set(per_lane.merged(total.get(), piece)); });
+                     const Values piece = per_lane.single(code.evaluate_fetched(fetched), positions);
+                     std::vector<Values> states;
+                     for (int lane = 0; lane < lanes.width; ++lane)
+                       states.push_back(per_lane.lane_of(piece, lane));
+                     for (size_t half = states.size() / 2; half > 0; half /= 2) {
+                       for (size_t i = 0; i < half; ++i) states[i] = whole.merged(states[i], states[i + half]);
+                     }
+                     when(guard, [&] { total.set(whole.merged(total.get(), states[0])); });
                    });
-    const Accumulator whole = per_lane.with_lanes(1);
-    Values state = per_lane.lane_of(total.get(), 0);
-    for (int lane = 1; lane < lanes.width; ++lane)
-      state = whole.merged(state, per_lane.lane_of(total.get(), lane));
-    for (int bits = 1; bits < team_; bits *= 2) state = whole.merged(state, partners(state, bits));
-    const StageCode writer(epilogue, {});
-    when(has_row_ & (member_ == 0), [&] {
-      writer.write(writer.at(indices_), true, whole.results(state, size(shape_[axis_])));
-    });
+    return whole.results(over_team(whole, total.get()), size(shape_[axis_]));
   }
 
- private:
+  /// With the row in registers, a variance is the mean and then the squares about it, which spares
+  /// the divisions of merging.
+  LaneValues moments(const Parts& parts, const StageCode& code, Lanes lanes) const {
+    const Position start = code.at(indices_);
+    const Value length = size(shape_[axis_]);
+    std::vector<std::pair<Value, LaneValues>> pieces;
+    for (int first = 0; first < shape_[axis_]; first += team_ * lanes.width) {
+      const Value index = first + member_ * lanes.width;
+      const Value exists = first + team_ * lanes.width <= shape_[axis_] ? Value(true) : index < length;
+      pieces.emplace_back(exists, code.evaluate(start + code.travel({axis_}, {index}), has_row_ & exists));
+    }
+    const auto sum_of = [&](size_t part, const std::function<Value(Value)>& term) {
+      Value sum;
+      for (const auto& [exists, elements] : pieces) {
+        Value own;
+        for (const Value& x : elements[part]) own = &x == elements[part].data() ? term(x) : own + term(x);
+        sum = &exists == &pieces[0].first ? select(exists, own, 0) : sum + select(exists, own, 0);
+      }
+      return over_team(Accumulator({{Reducer::sum, parts[part].type}}, 1, Type::i32), {sum})[0];
+    };
+    LaneValues results;
+    std::map<int, Value> sums;
+    for (size_t part = 0; part < parts.size(); ++part) {
+      const int element = code.mapping().expr->results[part];
+      if (!sums.contains(element)) sums[element] = sum_of(part, std::identity());
+      Value result = sums[element];
+      const Value count = convert(length, parts[part].type);
+      if (parts[part].reducer != Reducer::sum) result = result / count;
+      if (parts[part].reducer == Reducer::variance)
+        result = sum_of(part, [&](Value x) { return (x - result) * (x - result); }) / count;
+      results.push_back({result});
+    }
+    return results;
+  }
+
   Lanes lanes_of(const Mapping& mapping) const {
     return {axis_, mapping.natural_width(axis_, shape_[axis_])};
   }
@@ -100,22 +149,42 @@ class RowKernel {
     });
   }
 
-  /// The state of the thread whose number differs by `bits`.
-  Values partners(Values state, int bits) const {
+  /// Every member gets it.
+  Values over_team(const Accumulator& accumulator, Values state) const {
     const auto is_one_word = [](const Value& value) { return size_of(value.type) == 4; };
-    if (bits < warp_threads && !are_warps_emulated() &&
-        std::all_of(state.begin(), state.end(), is_one_word)) {
-      for (Value& value : state) value = exchanged(value, bits);
-      return state;
+    const bool shuffles = !are_warps_emulated() && std::ranges::all_of(state, is_one_word);
+    for (int bits = 1; bits < (shuffles ? std::min(team_, warp_threads) : team_); bits *= 2) {
+      Values theirs = state;
+      for (Value& value : theirs) value = shuffles ? exchanged(value, bits) : partners(value, bits);
+      state = accumulator.merged(state, theirs);
     }
-    if (!exchange_) exchange_ = Kernel::current().allocate_shared(threads_ * slot_bytes);
-    for (Value& value : state) {
-      store({*exchange_, thread_index(), slot_bytes}, {value});
-      barrier();
-      value = load({*exchange_, thread_index() ^ bits, slot_bytes}, value.type, 1)[0];
-      barrier();
+    if (!shuffles || team_ <= warp_threads) return state;
+    // The warps' states go to the lanes of each, which merge them in the same way.
+    const int warps = threads_ / warp_threads, in_team = team_ / warp_threads;
+    const Region memory = Kernel::current().allocate_shared(4 * warps * std::ssize(state));
+    const Value warp = thread_index() / warp_threads;
+    for (size_t i = 0; i < state.size(); ++i)
+      store({memory, i * warps + warp, 4}, {state[i]}, thread_index() % warp_threads == 0);
+    barrier();
+    const Value source = warp / in_team * in_team + thread_index() % in_team;
+    for (size_t i = 0; i < state.size(); ++i)
+      state[i] = load({memory, i * warps + source, 4}, state[i].type, 1)[0];
+    for (int bits = 1; bits < in_team; bits *= 2) {
+      Values theirs = state;
+      for (Value& value : theirs) value = exchanged(value, bits);
+      state = accumulator.merged(state, theirs);
     }
     return state;
+  }
+
+  /// That of the thread whose number differs by `bits`, through shared memory.
+  Value partners(Value value, int bits) const {
+    if (!exchange_) exchange_ = Kernel::current().allocate_shared(threads_ * slot_bytes);
+    store({*exchange_, thread_index(), slot_bytes}, {value});
+    barrier();
+    value = load({*exchange_, thread_index() ^ bits, slot_bytes}, value.type, 1)[0];
+    barrier();
+    return value;
   }
 
   const Shape& shape_;
@@ -133,21 +202,27 @@ Mapping terms_of(const Problem& reduction) {
   return mapping;
 }
 
+/// The threads that share a row.
+int team_for(const Assembly& assembly, int64_t length, int64_t rows) {
+  const GpuTarget& target = assembly.target();
+  if (target.compiles_slowly) return 2;
+  // With few blocks on each multiprocessor, long rows stay in L2 from one pass to the next.
+  int64_t team = length > 16384 ? (getenv("FA_ROW") ? atoi(getenv("FA_ROW")) : 512) : length > 2048 ? 128 : warp_threads;
+  if (assembly.specialises() && length <= 16384) {
+    team = std::clamp<int64_t>(std::bit_ceil<uint64_t>(ceil_div(length, most_held_elements)), 8, 256);
+    // Where there are few rows, the time is that of one thread's share.
+    while (team < 256 && 4 * team < length && rows * team < 256 * target.multiprocessors) team *= 2;
+  }
+  return static_cast<int>(std::min<uint64_t>(team, std::bit_floor<uint64_t>(target.max_block_threads)));
+}
+
 }  // namespace
 
 void add_rows(Assembly& assembly, std::span<const Problem> chain) {
   const Shape& shape = chain[0].prologues[0].shape;
   const auto axis = static_cast<int>(std::get<Reduction>(chain[0].root).axes[0]);
-  // With few blocks on each multiprocessor, the rows in hand stay in L2 from one pass to the next.
-  const int most = std::bit_floor<unsigned>(assembly.target().max_block_threads);
-  const bool is_long = shape[axis] > 16384 && !assembly.target().compiles_slowly;
-  const int threads = std::min(is_long ? (getenv("FA_ROW") ? atoi(getenv("FA_ROW")) : 512) : 128, most);
-  // A warp needs no barrier to merge its row, so more threads are only for long ones.
-  int team = shape[axis] > 2048 ? threads : warp_threads;
-  if (assembly.specialises())
-    team = static_cast<int>(
-        std::min<uint64_t>(std::bit_ceil<uint64_t>(ceil_div(shape[axis], 4)), team));
-  team = std::min(team, assembly.target().compiles_slowly ? 2 : threads);
+  const int team = team_for(assembly, shape[axis], shape.elements() / shape[axis]);
+  const int threads = std::max(team, std::min(128, assembly.block_threads()));
   assembly.add_kernel("row_wise", ceil_div(shape.elements() / shape[axis], threads / team), threads,
                       [&] {
                         const RowKernel kernel(shape, axis, team);
