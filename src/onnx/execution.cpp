@@ -4,6 +4,8 @@
 #include "ferry/autocast.hpp"
 #include "onnx/passes/precision.hpp"
 #include "tensor/diagnostics/layer_scope.hpp"
+#include "base/key.hpp"
+#include "tensor/autodiff/tape.hpp"
 
 namespace ferry::onnx {
 namespace {
@@ -11,7 +13,9 @@ namespace {
 class Execution {
  public:
   Execution(const Graph& graph, std::vector<Tensor> values, const Device& device)
-      : graph_(graph), values_(std::move(values)), device_(device), precision_(graph, values_) {}
+      : graph_(graph), values_(std::move(values)), device_(device), precision_(graph, values_) {
+    if (graph.can_compile && Tape::any_is_active()) recall_fixed_values();
+  }
 
   std::vector<Tensor> outputs() {
     const Autocast precision_decides(DType::f32);
@@ -19,17 +23,57 @@ class Execution {
     std::vector<Tensor> results;
     results.reserve(graph_.outputs.size());
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+      note_if_fixed(graph_.outputs[i], false);
       results.push_back(precision_.as_output(i, input(graph_.outputs[i]).tensor).to(device_));
     }
+    if (noted_) graph_.fixed->keep(*std::move(noted_));
     return results;
   }
 
  private:
+  void recall_fixed_values() {
+    core::Key key;
+    key.add(&Internals::backend(device_), Autocast::current());
+    for (const Tensor& value : values_) {
+      if (value.has_value()) key.add(value.shape(), value.dtype());
+    }
+    recalled_ = graph_.fixed->find(key.bytes());
+    if (!recalled_) {
+      noted_ = FixedValues{key.bytes()};
+      return;
+    }
+    for (const auto& [number, one] : recalled_->by_number) {
+      values_[number] = one.on_host;
+      precision_.restore(number, one.on_host.dtype(), one.declared_half);
+    }
+  }
+
+  void note_if_fixed(int number, bool is_data) {
+    if (!noted_ || number == absent || !graph_.values[number].is_fixed) return;
+    const Call::Input given = input(number);
+    if (!given.tensor.has_value()) return;  // It is in a branch that was not taken.
+    FixedValues::One& one =
+        noted_->by_number.try_emplace(number, given.tensor, given.declared_half).first->second;
+    if (is_data && given.tensor.elements() > 1 && !one.on_device.has_value())
+      one.on_device = given.tensor.to(device_);
+    const auto is_traced = [](const Tensor& x) {
+      return x.has_value() && Internals::data(x).is_traced();
+    };
+    if (is_traced(one.on_host) || is_traced(one.on_device)) noted_.reset();
+  }
+
+  Tensor copy_on_device(int number) const {
+    const FixedValues* known = noted_ ? &*noted_ : recalled_.get();
+    if (known == nullptr) return {};
+    const auto found = known->by_number.find(number);
+    return found == known->by_number.end() ? Tensor() : found->second.on_device;
+  }
+
   void run_nodes(size_t first, size_t end) {
     for (const Node& node : std::span(graph_.nodes).subspan(first, end - first)) {
       const LayerScope scope(&node.name);
       try {
-        if (is_reached(node)) run(node);
+        if (!(node.is_fixed && recalled_) && is_reached(node)) run(node);
       } catch (const ShapeError& error) {
         throw ShapeError(fmt::format("ONNX node \"{}\" ({}, opset {}): {}", node.name, node.type,
                                      graph_.opset, error.what()));
@@ -57,8 +101,9 @@ class Execution {
             precision_.declared_half(number)};
   }
 
-  bool is_reached(const Node& node) const {
+  bool is_reached(const Node& node) {
     return std::ranges::all_of(node.conditions, [&](const Condition& condition) {
+      if (!node.is_fixed) note_if_fixed(condition.value, false);
       return (Call({input(condition.value)}, 0, device_).integer(0) != 0) == condition.wanted;
     });
   }
@@ -67,7 +112,12 @@ class Execution {
     std::vector<Call::Input> inputs;
     inputs.reserve(node.inputs.size());
     for (const int number : node.inputs) {
+      const Role role = role_of(node.roles, inputs.size());
       Call::Input& given = inputs.emplace_back(input(number));
+      if (!node.is_fixed) {
+        note_if_fixed(number, role != Role::host && role != Role::outline);
+        given.on_device = copy_on_device(number);
+      }
       // A node on the host wants only the outline of what is elsewhere, or is being traced.
       if (node.is_fixed && !given.is_fixed)
         given.tensor = zeros(given.tensor.shape(), given.tensor.dtype());
@@ -91,6 +141,8 @@ class Execution {
   std::vector<Tensor> values_;
   Device device_;
   Precision precision_;
+  std::shared_ptr<const FixedValues> recalled_;  ///< With these, no fixed node runs.
+  std::optional<FixedValues> noted_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "ferry/compile.hpp"
 #include "onnx/operator.hpp"
+#include "onnx/fixed_values.hpp"
 
 namespace ferry::onnx {
 
@@ -73,6 +74,7 @@ struct ferry::detail::OnnxGraph {
   std::vector<OnnxPort> input_ports, output_ports;
   bool can_compile = true;
   std::vector<onnx::Piece> pieces;  ///< One, if it can be compiled whole.
+  std::shared_ptr<onnx::LatestFixedValues> fixed = std::make_shared<onnx::LatestFixedValues>();
   uint64_t identity = 0;
   bool has_weights_for_f16 = false;  ///< If not, `f16(model)` leaves no mark on it.
 

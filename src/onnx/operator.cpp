@@ -49,6 +49,12 @@ DType Call::dtype_for_number(size_t i, double value) const {
   return dtype(i);
 }
 
+Tensor Call::placed_input(size_t i) const {
+  const Input& input = inputs_[i];
+  const bool is_there = input.on_device.has_value() && input.on_device.dtype() == dtype(i);
+  return is_there ? input.on_device : placed(input.tensor);
+}
+
 // In a plan a number is part of the kernel, where a tensor would be one more operand.
 Tensor Call::placed_number(size_t i, double value, DType dtype) const {
   if (Trace::current() != nullptr)
@@ -59,12 +65,12 @@ Tensor Call::placed_number(size_t i, double value, DType dtype) const {
 Tensor Call::operator[](size_t i) const {
   if (!has(i)) return {};
   const std::optional<double> value = number(i);
-  return value ? placed_number(i, *value, dtype_for_number(i, *value)) : placed(inputs_[i].tensor);
+  return value ? placed_number(i, *value, dtype_for_number(i, *value)) : placed_input(i);
 }
 
 Tensor Call::exactly(size_t i) const {
   const std::optional<double> value = number(i);
-  return value ? placed_number(i, *value, dtype(i)) : placed(inputs_[i].tensor);
+  return value ? placed_number(i, *value, dtype(i)) : placed_input(i);
 }
 
 Tensor Call::on_host(size_t i) const {

@@ -21,6 +21,7 @@ class Call {
     /// In half precision the tensor's dtype is not always the file's. This is that, if it is a
     /// half.
     std::optional<DType> declared_half = {};
+    Tensor on_device = {};  ///< A copy that a fixed one may already have there.
   };
 
   Call(std::vector<Input> inputs, size_t outputs, const Device& device, bool is_rounded = false)
@@ -60,6 +61,7 @@ class Call {
 
  private:
   DType dtype_for_number(size_t i, double value) const;
+  Tensor placed_input(size_t i) const;
   Tensor placed_number(size_t i, double value, DType dtype) const;
 
   std::vector<Input> inputs_;

@@ -1,5 +1,7 @@
 // An imported model has the parameters and the gradients of the model that it came from.
 
+#include <numeric>
+
 #include "writing.hpp"
 
 namespace ferry::testing {
@@ -171,6 +173,29 @@ TEST(ImportedParameters, LeaveAMaskAloneInFineTuning) {
              with_gradient([&] { return sum(square(model(at))); }, model).gradients);
     })(x);
     EXPECT_TRUE(holds(model(x), {1, 0, 0.5, 0.5}, 1e-3));
+  });
+}
+
+TEST(ImportedGradients, FollowTheSizesFromCallToCall) {
+  // Each element is multiplied by its position.
+  GraphWriter graph;
+  constant(constant(graph.input("x", {"n"}), "zero", Tensor(std::vector<int64_t>{0}, {})), "one",
+           Tensor(std::vector<int64_t>{1}, {}))
+      .node("Size", {"x"}, "count")
+      .node("Range", {"zero", "count", "one"}, "positions")
+      .node("Cast", {"positions"}, "factors", {integer_attribute("to", onnx_float)})
+      .node("Mul", {"x", "factors"}, "y")
+      .output("y");
+  on_every_target([&](const Target& on) {
+    const OnnxModel model = to(graph.load(), on.device);
+    const auto slopes = on.prepare([&](T x) {
+      return gradient([&](T at) { return sum(model(at)); }, x);
+    });
+    for (const int64_t n : {3, 3, 5, 5, 3}) {
+      std::vector<double> expected(n);
+      std::iota(expected.begin(), expected.end(), 0);
+      EXPECT_TRUE(holds(slopes(ones({n}).to(on.device)), expected));
+    }
   });
 }
 

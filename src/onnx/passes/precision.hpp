@@ -33,6 +33,11 @@ class Precision {
   Tensor kept(const Node& node, size_t output, const Tensor& result, std::optional<DType> half);
   /// The dtype of a value according to the file, if that is a half.
   std::optional<DType> declared_half(int value) const { return declared_[value]; }
+  /// In place of `kept`, for a value that an earlier run made.
+  void restore(int value, DType dtype, std::optional<DType> declared_half) {
+    is_real_[value] = is_floating(dtype);
+    declared_[value] = declared_half;
+  }
   Tensor as_output(size_t output, const Tensor& value) const;
 
  private:

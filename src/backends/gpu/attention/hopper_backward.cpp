@@ -15,7 +15,7 @@ namespace {
 using Input = Attention::Input;
 
 constexpr int groups = 2, warps = groups * warps_in_group, own_rows = groups * warpgroup_rows;
-constexpr int signal_bytes = 1024;
+constexpr int signal_bytes = 1024, gradient_slots = 2;
 /// A warp's sums for the gradient of q, in pieces of four for each lane.
 constexpr int pieces = panel_features / 8, warp_bytes = pieces * warp_threads * 16;
 
@@ -23,14 +23,14 @@ struct BackwardShape {
   BackwardShape(const GpuTarget& target, const AttentionProblem& problem) {
     const bool is_light = std::max(problem.features, problem.value_features) <= panel_features &&
                           !problem.has_slopes() && !problem.has(Input::gain);
-    step = is_light ? knob("FA_STEP", 128) : 64;
+    step = is_light ? 128 : 64;
     const auto both = [&](int rows) {
       return TmaTiles::bytes(problem.features, rows) + TmaTiles::bytes(problem.value_features, rows);
     };
     int64_t room = target.shared_bytes - signal_bytes - both(own_rows) - gradient_slots * gradient_bytes() -
-                   (stages ? warps * warp_bytes : 0);
+                   warps * warp_bytes;
     const int streamed = both(step) + table_bytes();
-    own_slots = room >= both(own_rows) + 2 * streamed ? knob("FA_OWN", 2) : 1;
+    own_slots = room >= both(own_rows) + 2 * streamed ? 2 : 1;
     room -= (own_slots - 1) * both(own_rows);
     slots = static_cast<int>(std::min<int64_t>(4, room / streamed));
   }
@@ -38,8 +38,6 @@ struct BackwardShape {
   int gradient_bytes() const { return TmaTiles::bytes(step, own_rows); }
   int table_bytes() const { return step / warpgroup_rows * QueryTable::block_bytes; }
 
-  bool stages = knob("FA_STAGE", 1), lags = knob("FA_LAG", 1);
-  int gradient_slots = 2;
   int step, own_slots, slots;
 };
 
@@ -68,12 +66,12 @@ class BackwardKernel {
         v_(problem, Input::v, own_rows, shape.own_slots),
         q_(problem, Input::q, shape.step, shape.slots),
         of_result_(problem, Input::result_gradient, shape.step, shape.slots),
-        gradients_(Kernel::current().allocate_shared(2 * shape.gradient_bytes())),
-        staging_(Kernel::current().allocate_shared(shape.stages ? warps * warp_bytes : 0)),
+        gradients_(Kernel::current().allocate_shared(gradient_slots * shape.gradient_bytes())),
+        staging_(Kernel::current().allocate_shared(warps * warp_bytes)),
         tables_(Kernel::current().allocate_shared(shape.slots * shape.table_bytes())),
         queries_(shape.slots, warps),
-        written_(2, warps),
-        read_(2, warps),
+        written_(gradient_slots, warps),
+        read_(gradient_slots, warps),
         scores_(problem, ScoreCode::Walk::backward_over_queries),
         queue_(problem, scores_,
                {own_rows, shape.step, shape.own_slots, groups,
@@ -84,7 +82,7 @@ class BackwardKernel {
 
   void print() const {
     queue_.print([&](const Item& item) { load_item(item); },
-                 [&](const Item& item) { multiply(item); }, {}, wait_for_additions);
+                 [&](const Item& item) { multiply(item); }, wait_for_additions);
   }
 
  private:
@@ -118,22 +116,13 @@ class BackwardKernel {
   void multiply(const Item& item) const {
     const Variables k_sums = new_sums(round_up(problem_.features, slab));
     const Variables v_sums = new_sums(round_up(problem_.value_features, slab));
-    const auto take = [&](Value number, bool has_earlier) {
+    loop(item.span.first, item.span.end, 1, [&](Value number) {
       start_step(item, number, k_sums, v_sums);
-      std::optional<Variables> q_sums;
-      const Value of = shape_.lags ? number - 1 : number;
-      if (has_earlier) q_sums = start_query_sums(item, of);
-      wait_for_warpgroup_products(has_earlier ? 1 : 0);
+      wait_for_warpgroup_products(0);
       queries_.release(step_at(item, number));
-      if (q_sums) add_query_sums(item, of, *q_sums);
-    };
-    const int mode = knob("FA_LAG", 2);
-    if (mode == 1) take(item.span.first, false);
-    loop(item.span.first + (mode == 1 ? 1 : 0), item.span.end, 1, [&](Value number) {
-      take(number, mode < 2);
-      if (mode == 2) when(number > item.span.first, [&] { add_query_sums(item, number - 1, start_query_sums(item, number - 1)); });
+      when(number > item.span.first, [&] { add_query_sums(item, number - 1); });
     });
-    if (shape_.lags) add_query_sums(item, item.span.end - 1, start_query_sums(item, item.span.end - 1));
+    add_query_sums(item, item.span.end - 1);
     queue_.release(item);
 
     const Value first_key = item.first_own + queue_.warp() * slab;
@@ -221,7 +210,8 @@ class BackwardKernel {
     return sums;
   }
 
-  void add_query_sums(const Item& item, Value number, const Variables& sums) const {
+  void add_query_sums(const Item& item, Value number) const {
+    const Variables sums = start_query_sums(item, number);
     wait_for_warpgroup_products(0);
     when(leads_warp(), [&] { read_.arrive(step_at(item, number) % 2); });
     const Place to = place_of_sums(
@@ -229,15 +219,10 @@ class BackwardKernel {
         divides_features() ? group() : 0, queue_.warp() % warps_in_group);
     const Place staged = {staging_, queue_.warp() * (warp_bytes / 16), 16};
     const Values all = sums.get();
-    if (shape_.stages) {
-      wait_for_additions();
-      warp_barrier();
-    }
-    for (int piece = 0; piece < pieces; ++piece) {
-      const Values four(all.begin() + 4 * piece, all.begin() + 4 * piece + 4);
-      shape_.stages ? store(piece_at(staged, piece), four) : add_atomically(piece_at(to, piece), four);
-    }
-    if (!shape_.stages) return;
+    wait_for_additions();
+    warp_barrier();
+    for (int piece = 0; piece < pieces; ++piece)
+      store(piece_at(staged, piece), Values(all.begin() + 4 * piece, all.begin() + 4 * piece + 4));
     publish_to_warpgroups();
     warp_barrier();
     when(leads_warp(), [&] { add_bytes(to, staged, warp_bytes); });
@@ -278,7 +263,7 @@ void print_query_gradient(const AttentionProblem& problem, const Region& query_s
 
 bool suits_hopper_backward(const GpuTarget& target, const AttentionProblem& problem) {
   const auto can_read = [&](Input input) { return TmaTiles::can_read(problem, input); };
-  return target.has_tma && knob("FA_HOPPER", 1) && std::min(problem.queries, problem.keys) > warpgroup_rows &&
+  return target.has_tma && std::min(problem.queries, problem.keys) > warpgroup_rows &&
          std::max(problem.features, problem.value_features) <= 2 * panel_features &&
          can_read(Input::q) && can_read(Input::k) && can_read(Input::v) &&
          can_read(Input::result_gradient);

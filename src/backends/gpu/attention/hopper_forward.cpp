@@ -1,6 +1,5 @@
 // Each warpgroup owns 64 queries, and keeps its weights in registers. It starts the next tile's
-// scores together with this tile's sums, and takes their softmax while the sums are being made. The
-// warpgroups take turns to start, so that one's softmax also lies under the others' products.
+// scores together with this tile's sums, and takes their softmax while the sums are being made.
 
 #include "backends/gpu/attention/hopper_walk.hpp"
 #include "backends/gpu/codegen/elements.hpp"
@@ -22,7 +21,6 @@ struct ForwardShape {
                                   13 * round_up(problem.queries, 2 * warpgroup_rows);
     const bool is_light = widest <= 64 && !problem.has(Input::gain) && !problem.has(Input::cap);
     groups = is_light && (specialises ? has_few_to_spare : problem.queries >= 2048) ? 3 : 2;
-    if (is_light) groups = knob("FA_GROUPS", groups);
     const int own = TmaTiles::bytes(problem.features, rows());
     const int streamed =
         TmaTiles::bytes(problem.features, step) + TmaTiles::bytes(problem.value_features, step);
@@ -53,18 +51,13 @@ class ForwardKernel {
         writer_(problem) {}
 
   void print() const {
-    queue_.print([&](const Item& item) { load(item); }, [&](const Item& item) { multiply(item); },
-                 [&] { when(group() == shape_.groups - 1, [&] { pass_turn(); }); });
+    queue_.print([&](const Item& item) { load(item); }, [&](const Item& item) { multiply(item); });
   }
 
  private:
   using Item = WorkQueue::Item;
 
   Value group() const { return queue_.warp() / warps_in_group; }
-  void wait_for_turn() const { if (knob("FA_TURNS", 1)) partial_barrier(2 * warpgroup_threads, 1 + group()); }
-  void pass_turn() const {
-    if (knob("FA_TURNS", 1)) arrive_at_barrier(2 * warpgroup_threads, 1 + (group() + 1) % shape_.groups);
-  }
 
   void load(const Item& item) const {
     q_.copy(item.batch, item.first_own, item.slot, queue_.expect(item, q_.bytes()));
@@ -107,10 +100,8 @@ class ForwardKernel {
     loop(item.span.first + 1, item.span.end, 1, [&](Value number) {
       const Value step = item.steps_before + number - item.span.first;
       keys_.wait_until_filled(step);
-      wait_for_turn();
       const Variables scores = start_scores(step);
       start_sums(step - 1);
-      pass_turn();
       wait_for_warpgroup_products(1);
       keys_.release(step);
       const Values shrinking = weigh(scores, number);
@@ -143,7 +134,7 @@ bool suits_hopper_forward(const GpuTarget& target, const AttentionProblem& probl
   const auto can_read = [&](Input input) { return TmaTiles::can_read(problem, input); };
   const int64_t items = problem.batch.elements() * ceil_div(problem.queries, 2 * warpgroup_rows);
   const bool wants_split_keys = 8 * items <= target.multiprocessors && problem.keys >= 2048;
-  return target.has_tma && knob("FA_HOPPER", 1) && std::min(problem.queries, problem.keys) > warpgroup_rows &&
+  return target.has_tma && std::min(problem.queries, problem.keys) > warpgroup_rows &&
          !wants_split_keys && can_read(Input::q) && can_read(Input::k) && can_read(Input::v);
 }
 

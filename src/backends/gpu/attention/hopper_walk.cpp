@@ -140,7 +140,7 @@ WorkQueue::WorkQueue(const AttentionProblem& problem, const ScoreCode& scores, c
 /// causal mask come first, so that the blocks end together.
 WorkQueue::Item WorkQueue::item_at(Value number) const {
   const int64_t heads = problem_.batch.elements();
-  const int64_t sections = ceil_div(heads, std::max<int64_t>(1, knob("FA_L2", 16) * (cached_bytes / 16) / shape_.shared_bytes));
+  const int64_t sections = ceil_div(heads, std::max<int64_t>(1, cached_bytes / shape_.shared_bytes));
   const Value in_section = narrow_size(ceil_div(heads, sections)), tiles = narrow_size(tiles_);
   const Values outer = unravel(number, {1, in_section * tiles});
   const Value first_head = outer[0] * in_section;
@@ -182,7 +182,6 @@ void WorkQueue::produce(const Work& load) const {
 }
 
 void WorkQueue::print(const Work& load_item, const Work& multiply,
-                      const std::function<void()>& before,
                       const std::function<void()>& after) const {
   Kernel::current().make_whole_program();
   const bool has_three = shape_.groups == 3;
@@ -193,7 +192,6 @@ void WorkQueue::print(const Work& load_item, const Work& multiply,
     leave_kernel();
   });
   take_registers(has_three ? 160 : 240);
-  if (before) before();
   const bool has_spans = problem_.has(Attention::spans);
   const bool has_offsets = problem_.has(Attention::mask) || problem_.has(Attention::bias);
   const Variable steps(0);

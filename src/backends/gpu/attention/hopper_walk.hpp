@@ -92,7 +92,7 @@ class WorkQueue {
 
   /// Prints the two roles. `load` fills the item's own slot, by way of `expect`, and then its steps.
   /// `multiply` calls `release` when it has done with that slot.
-  void print(const Work& load, const Work& multiply, const std::function<void()>& before = {},
+  void print(const Work& load, const Work& multiply, 
              const std::function<void()>& after = {}) const;
   Place expect(const Item& item, int bytes) const { return ring_.expect(item.ordinal, bytes); }
   void release(const Item& item) const { ring_.release(item.ordinal); }
@@ -120,7 +120,5 @@ void add_hopper_forward(Assembly& assembly, const AttentionProblem& problem);
 bool suits_hopper_backward(const GpuTarget& target, const AttentionProblem& problem);
 /// Five products. The gradient of q is summed with atomics, so its last bits vary.
 void add_hopper_backward(Assembly& assembly, const AttentionProblem& problem);
-
-inline int knob(const char* name, int otherwise) { const char* v = getenv(name); return v ? atoi(v) : otherwise; }
 
 }  // namespace ferry::core::gpu

@@ -88,10 +88,6 @@ void partial_barrier(int threads, Value number) {
   add_ptx(hopper, "bar.sync $0, $1", {number, threads});
 }
 
-void arrive_at_barrier(int threads, Value number) {
-  add_ptx(hopper, "bar.arrive $0, $1", {number, threads});
-}
-
 void leave_kernel() { add_ptx(hopper, "exit"); }
 
 Value take_ticket(Value period) {
@@ -165,11 +161,5 @@ void add_bytes(const Place& to, const Place& from, int bytes) {
 }
 
 void wait_for_additions() { add_ptx(hopper, "cp.async.bulk.wait_group.read 0"); }
-
-void add_atomically(const Place& to, const Values& four) {
-  Values args = four;
-  args.push_back(address_of(to));
-  add_ptx(hopper, "red.global.add.v4.f32 [$4], " + operands(0, 4), args);
-}
 
 }  // namespace ferry::core::gpu

@@ -41,8 +41,6 @@ void give_up_registers(int kept);
 void take_registers(int wanted);
 /// A barrier for some of the block's threads, whole warps of them.
 void partial_barrier(int threads, Value number = 1);
-/// Counts towards such a barrier, and does not wait.
-void arrive_at_barrier(int threads, Value number);
 void leave_kernel();
 
 /// The kernel's own counter, which then goes up by one. It returns to 0 after `period` calls, so a
@@ -80,7 +78,6 @@ void copy_bytes(const Place& to, const Place& from, int bytes, const Place& sign
 void add_bytes(const Place& to, const Place& from, int bytes);
 /// Until this thread's additions have read their shared memory.
 void wait_for_additions();
-/// Adds four f32 atomically.
-void add_atomically(const Place& to, const Values& four);
+
 
 }  // namespace ferry::core::gpu

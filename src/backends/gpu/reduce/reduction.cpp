@@ -131,13 +131,10 @@ class Worker {
     return total.get();
   }
 
-  /// Calls `visit` for its first few items.
+  /// Calls `visit` for its first item.
   void foresee(const std::function<void(Value, Value)>& visit) const {
-    const int count = getenv("FA_PRE") ? atoi(getenv("FA_PRE")) : items_in_flight;
-    for (int i = 0; i < count; ++i) {
-      const Value item = (splits_ * i + split) * sharing_.team + member_;
-      visit(item, has_result & (item < size(sharing_.items)));
-    }
+    const Value item = split * sharing_.team + member_;
+    visit(item, has_result & (item < size(sharing_.items)));
   }
 
   /// Merges the team's states into that of its leader, halving the team each round.

@@ -207,7 +207,7 @@ int team_for(const Assembly& assembly, int64_t length, int64_t rows) {
   const GpuTarget& target = assembly.target();
   if (target.compiles_slowly) return 2;
   // With few blocks on each multiprocessor, long rows stay in L2 from one pass to the next.
-  int64_t team = length > 16384 ? (getenv("FA_ROW") ? atoi(getenv("FA_ROW")) : 512) : length > 2048 ? 128 : warp_threads;
+  int64_t team = length > 16384 ? 512 : length > 2048 ? 128 : warp_threads;
   if (assembly.specialises() && length <= 16384) {
     team = std::clamp<int64_t>(std::bit_ceil<uint64_t>(ceil_div(length, most_held_elements)), 8, 256);
     // Where there are few rows, the time is that of one thread's share.

@@ -178,7 +178,7 @@ class Printer {
     }
     out_ = ".version 6.0\n.target sm_50\n";
     if (generation == 80) out_ = ".version 7.0\n.target sm_80\n";
-    if (generation == 90) out_ = ".version 8.1\n.target sm_90a\n";
+    if (generation == 90) out_ = ".version 8.0\n.target sm_90a\n";
     out_ += fmt::format(".address_size 64\n.extern .shared .align {} .b8 block_memory[];\n",
                         generation == 90 ? 1024 : 128);
     out_ += fmt::format(".visible .entry {}(", program_.name);

@@ -1,0 +1,47 @@
+#pragma once
+
+// While gradients are recorded no plan stands for a model's nodes, and each call goes through them
+// again. What follows from constants and sizes alone, such as a mask, is kept from call to call.
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "ferry/tensor.hpp"
+
+namespace ferry::onnx {
+
+/// Those that fixed nodes give to other nodes, and the constants that those read.
+struct FixedValues {
+  struct One {
+    Tensor on_host;
+    std::optional<DType> declared_half;
+    Tensor on_device = {};  ///< Holds nothing for a single number.
+  };
+
+  std::string key;  ///< All that they follow from.
+  std::map<int, One> by_number = {};
+};
+
+class LatestFixedValues {
+ public:
+  /// Null unless they have that key.
+  std::shared_ptr<const FixedValues> find(const std::string& key) const {
+    const std::scoped_lock lock(mutex_);
+    return latest_ && latest_->key == key ? latest_ : nullptr;
+  }
+
+  void keep(FixedValues values) {
+    auto kept = std::make_shared<const FixedValues>(std::move(values));
+    const std::scoped_lock lock(mutex_);
+    latest_ = std::move(kept);
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::shared_ptr<const FixedValues> latest_;
+};
+
+}  // namespace ferry::onnx
