@@ -70,12 +70,19 @@ class Rewrite {
   /// The earliest tensor of the dtype that a factor is a view, a cast or a multiple of. Any number
   /// goes into the scale. Heads that were repeated are so found as they were before.
   std::optional<Indexed> origin_of(const Indexed& factor, DType dtype, bool may_be_scaled) {
-    std::optional<Indexed> found;
-    double scale = 1;
+    std::optional<Indexed> found, unrepeated;
+    double scale = 1, scale_of_unrepeated = 1;
     for (std::optional<Scalar> at = Scalar(digits_, factor); at;) {
       if (at->whole() != nullptr && at->whole()->x.operand().dtype == dtype) {
         found = *at->whole();
         call_.scale *= std::exchange(scale, 1);
+        unrepeated.reset();
+      } else if (at->whole() != nullptr && found && !at->number() &&
+                 at->whole()->x.operand().dtype == DType::f32 &&
+                 at->whole()->x.shape().elements() <
+                     (unrepeated ? unrepeated : found)->x.shape().elements()) {
+        unrepeated = *at->whole();
+        scale_of_unrepeated = scale;
       }
       if (std::optional<Scalar> source = at->source()) {
         at = std::move(source);
@@ -88,7 +95,10 @@ class Rewrite {
       scale *= at->op() == Op::multiply ? *number : 1 / *number;
       at = at->argument(1 - side);
     }
-    return found;
+    if (!unrepeated) return found;
+    // They were repeated before they were rounded.
+    const Tensor rounded = (unrepeated->x.tensor() * scale_of_unrepeated).to(dtype);
+    return Indexed{Traced::joining(rounded), unrepeated->axes};
   }
 
   bool take_factors(const AttentionPattern& pattern) {

@@ -38,9 +38,10 @@ Sharing share_out(const Assembly& assembly, int64_t results, int64_t items,
   Sharing sharing{results, items, results_are_adjacent, assembly.block_threads()};
   if (items <= most_unrolled_items) return sharing;
   const int64_t wanted_threads = assembly.target().multiprocessors * int64_t{1024};
-  // Enough neighbouring threads must read neighbouring memory to fill whole cache lines.
+  // Enough neighbouring threads must read neighbouring memory to fill whole cache lines. But on a
+  // short row a large team would spend its time merging.
   const int64_t smallest =
-      results_are_adjacent ? 1 : std::min<int64_t>(32, power_of_two_above(items));
+      results_are_adjacent ? 1 : std::clamp<int64_t>(power_of_two_above(ceil_div(items, 8)), 4, 32);
   const int64_t largest =
       sharing.threads /
       (results_are_adjacent ? std::min<int64_t>(8, power_of_two_above(results)) : 1);
