@@ -67,7 +67,9 @@ Trial::Trial(const Workload& work, const Chain& initial, const Device& device, D
                                                                               const Tensor& y) {
     return runs::train_on_batch(model, averaging, x, y);
   };
-  step = step_of(learn, mode, work.takes_tokens ? random_classes() : random_input(work.input, device, DType::f32), labels);
+  step = step_of(
+      learn, mode,
+      work.takes_tokens ? random_classes() : random_input(work.input, device, DType::f32), labels);
 }
 
 }  // namespace ferry::cli

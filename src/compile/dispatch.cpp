@@ -29,10 +29,11 @@ std::vector<Candidate> own_candidates(Backend& device, const Problem& problem) {
     // More parts than this in one kernel would take long to compile, and save little.
     constexpr size_t most_buffers = 32;
     const bool batches = !device.is_host() && !target_of(device)->compiles_slowly;
-    return {concatenation_candidate(
-        candidates_on(device), batches ? most_buffers : 0, [&device](std::span<const Problem> parts) {
-          return gpu::batch_candidate(static_cast<GpuBackend&>(device), parts);
-        })};
+    return {concatenation_candidate(candidates_on(device), batches ? most_buffers : 0,
+                                    [&device](std::span<const Problem> parts) {
+                                      return gpu::batch_candidate(static_cast<GpuBackend&>(device),
+                                                                  parts);
+                                    })};
   }
   if (device.is_host() && std::holds_alternative<SliceUpdate>(problem.root))
     return {slice_update_candidate(device, slice_writer_on_host(candidates_on(device)))};

@@ -83,8 +83,8 @@ struct KernelSource {
   int64_t dynamic_shared_bytes = 0;  ///< CUDA only.
   /// It may start before the kernel ahead of it has ended, and waits for that one by itself.
   bool starts_early = false;
-  /// It is slow unless its warpgroups can trade registers, which NVIDIA's assembler allows only in a
-  /// program that will not be linked.
+  /// It is slow unless its warpgroups can trade registers, which NVIDIA's assembler allows only in
+  /// a program that will not be linked.
   bool is_whole_program = false;
 };
 

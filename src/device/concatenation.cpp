@@ -32,8 +32,9 @@ Problem part_problem(const Problem& whole, const Stage& prologue, const Slice& p
 
 }  // namespace
 
-Candidate concatenation_candidate(const CandidateSource& source, size_t most_buffers,
-                                  const std::function<Candidate(std::span<const Problem>)>& batched) {
+Candidate concatenation_candidate(
+    const CandidateSource& source, size_t most_buffers,
+    const std::function<Candidate(std::span<const Problem>)>& batched) {
   const auto prepare = [=](const Problem& problem, const Demands& demands) -> Prepared {
     const int axis = std::get<Concatenate>(problem.root).axis;
     const auto sequence = std::make_shared<Sequence>(problem);

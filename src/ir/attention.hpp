@@ -7,8 +7,8 @@
 //   result = (softmax(score) * gain) v                           over the keys inside the band
 //
 // q is [batch..., queries, features], k is [batch..., keys, features] and v is [batch..., keys,
-// its own features]; heads that share keys have a stride of 0. The prologues broadcast to [batch...,
-// queries, keys].
+// its own features]; heads that share keys have a stride of 0. The prologues broadcast to
+// [batch..., queries, keys].
 
 #include "ir/problem.hpp"
 
@@ -20,13 +20,13 @@ struct Attention {
   static constexpr std::string_view forward = "attention";
   /// Its first parts are the gradients of q, k and v.
   static constexpr std::string_view backward = "attention gradient";
-  /// Its part is [splits, the bias's batch..., rows, columns], whose sum over what the bias lacks is
-  /// its gradient. Along an axis that the bias has only one of, positions count modulo `block`.
+  /// Its part is [splits, the bias's batch..., rows, columns], whose sum over what the bias lacks
+  /// is its gradient. Along an axis that the bias has only one of, positions count modulo `block`.
   static constexpr std::string_view bias_backward = "attention bias gradient";
   /// From the mask and the bias alone, it finds where a kernel has nothing to do and where it need
-  /// not read them. Its part is i32 [their batch..., blocks, 4]: for each block of their queries, the
-  /// first and the end of the keys that count, and of a run whose scores they leave as they are.
-  /// Then the same, of queries, for each block of keys.
+  /// not read them. Its part is i32 [their batch..., blocks, 4]: for each block of their queries,
+  /// the first and the end of the keys that count, and of a run whose scores they leave as they
+  /// are. Then the same, of queries, for each block of keys.
   static constexpr std::string_view survey = "attention spans";
 
   static constexpr int64_t block = 64;
@@ -110,7 +110,9 @@ class AttentionProblem : public Attention {
   /// What a product of 0 would score, and whether the mask and the bias leave the score as it is.
   Formula offsets() const;
 
-  const Operand& operand(Input input) const { return problem_.prologues[place_of(input)].inputs[0]; }
+  const Operand& operand(Input input) const {
+    return problem_.prologues[place_of(input)].inputs[0];
+  }
   int buffer(Input input) const { return problem_.first_buffer(place_of(input)); }
   const Shape& shape(Input input) const { return problem_.prologues[place_of(input)].shape; }
   const std::vector<Operand>& parts() const { return std::get<Composite>(problem_.root).parts; }

@@ -1,11 +1,11 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "base/key.hpp"
 #include "ferry/autocast.hpp"
 #include "onnx/passes/precision.hpp"
-#include "tensor/diagnostics/layer_scope.hpp"
-#include "base/key.hpp"
 #include "tensor/autodiff/tape.hpp"
+#include "tensor/diagnostics/layer_scope.hpp"
 
 namespace ferry::onnx {
 namespace {

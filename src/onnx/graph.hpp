@@ -3,8 +3,8 @@
 // A model as one flat list of nodes, and the passes that make it. Loading runs them in this order.
 
 #include "ferry/compile.hpp"
-#include "onnx/operator.hpp"
 #include "onnx/fixed_values.hpp"
+#include "onnx/operator.hpp"
 
 namespace ferry::onnx {
 

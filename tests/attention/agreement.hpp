@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "compile/profile.hpp"
 #include "support/comparing.hpp"
 
 namespace ferry::testing {
@@ -26,6 +27,15 @@ inline Function with_gradients(std::function<Tensor(const Tensors&)> f, size_t c
       results.push_back(gradients.contains(param) ? gradients[param] : zeros_like(param));
     return results;
   };
+}
+
+/// What the kernels of one call are said to do.
+inline std::string kernels_of(const Function& f, const Tensors& in) {
+  const core::Profile profile;
+  compile(f)(in);
+  std::string all;
+  for (const auto& step : profile.steps()) all += step.problem + "\n";
+  return all;
 }
 
 /// `f` gets its reals in `dtype`, and `formula` gets the same numbers in f64, on which nothing is

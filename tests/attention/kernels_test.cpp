@@ -44,7 +44,8 @@ Tensor bias_for(const Case& test) {
     case Bias::for_each_key: return randn({test.batch, 1, 1, test.keys});
     case Bias::for_all: return randn({test.batch, test.heads, test.queries, test.keys});
     case Bias::lowest_for_padding:
-      return reshape(where(real_keys(test) | (arange(test.keys) == 0), 0.0, -65504.0), {test.batch, 1, 1, test.keys});
+      return reshape(where(real_keys(test) | (arange(test.keys) == 0), 0.0, -65504.0),
+                     {test.batch, 1, 1, test.keys});
     default: return zeros({1});
   }
 }
@@ -89,7 +90,8 @@ Tensor formula(const Case& test, const Tensors& in) {
                   std::sqrt(test.features);
   if (test.softcap > 0) scores = test.softcap * tanh(scores / test.softcap);
   if (test.bias != Bias::none) scores += in[bias];
-  const Tensor behind = unsqueeze(arange(test.queries), 1) + (test.keys - test.queries) - arange(test.keys);
+  const Tensor behind =
+      unsqueeze(arange(test.queries), 1) + (test.keys - test.queries) - arange(test.keys);
   Tensor open = test.causal ? behind >= 0 : behind == behind;
   if (test.window > 0) open = open & (abs(behind) < test.window);
   if (test.mask != Mask::none) open = open & in[mask];
@@ -99,7 +101,8 @@ Tensor formula(const Case& test, const Tensors& in) {
 }
 
 void check(const Case& test, const Device& device, bool is_compiled) {
-  SCOPED_TRACE(fmt::format("{}, on {}{}", describe(test), device.name(), is_compiled ? ", compiled" : ""));
+  SCOPED_TRACE(
+      fmt::format("{}, on {}{}", describe(test), device.name(), is_compiled ? ", compiled" : ""));
   const size_t count = test.bias == Bias::none || test.bias == Bias::lowest_for_padding ? 3 : 4;
   expect_agreement(with_gradients([&](const Tensors& in) { return attended(test, in); }, count),
                    with_gradients([&](const Tensors& in) { return formula(test, in); }, count),
@@ -111,10 +114,31 @@ constexpr DType f16 = DType::f16, bf16 = DType::bf16, f32 = DType::f32, f64 = DT
 constexpr int cases_for_slow_devices = 3;
 
 const Case cases[] = {
-    {.dtype = f16, .queries = 19, .keys = 21, .features = 8, .mask = Mask::random, .bias = Bias::for_each_head},
-    {.dtype = f32, .queries = 70, .keys = 133, .features = 5, .value_features = 3, .heads = 4, .kv_heads = 2,
-     .bias = Bias::for_each_key, .pads = true, .causal = true, .window = 90, .softcap = 3},
-    {.dtype = f32, .queries = 1, .keys = 150, .features = 4, .batch = 1, .kv_heads = 1, .pads = true},
+    {.dtype = f16,
+     .queries = 19,
+     .keys = 21,
+     .features = 8,
+     .mask = Mask::random,
+     .bias = Bias::for_each_head},
+    {.dtype = f32,
+     .queries = 70,
+     .keys = 133,
+     .features = 5,
+     .value_features = 3,
+     .heads = 4,
+     .kv_heads = 2,
+     .bias = Bias::for_each_key,
+     .pads = true,
+     .causal = true,
+     .window = 90,
+     .softcap = 3},
+    {.dtype = f32,
+     .queries = 1,
+     .keys = 150,
+     .features = 4,
+     .batch = 1,
+     .kv_heads = 1,
+     .pads = true},
     {bf16, 197, 197, 64},
     {f16, 130, 77, 40},
     {bf16, 65, 300, 128},
@@ -126,21 +150,59 @@ const Case cases[] = {
     {f16, 49, 49, 13},
     {.dtype = f16, .queries = 577, .keys = 577, .features = 64, .heads = 1, .causal = true},
     {.dtype = bf16, .queries = 385, .keys = 385, .features = 128, .heads = 1, .mask = Mask::causal},
-    {.dtype = f16, .queries = 384, .keys = 384, .features = 64, .batch = 3, .bias = Bias::lowest_for_padding},
-    {.dtype = f16, .queries = 460, .keys = 460, .features = 16, .batch = 1, .mask = Mask::documents},
-    {.dtype = f16, .queries = 300, .keys = 600, .features = 64, .heads = 1, .causal = true, .window = 70},
-    {.dtype = f16, .queries = 260, .keys = 70, .features = 64, .batch = 3, .pads = true, .causal = true},
+    {.dtype = f16,
+     .queries = 384,
+     .keys = 384,
+     .features = 64,
+     .batch = 3,
+     .bias = Bias::lowest_for_padding},
+    {.dtype = f16,
+     .queries = 460,
+     .keys = 460,
+     .features = 16,
+     .batch = 1,
+     .mask = Mask::documents},
+    {.dtype = f16,
+     .queries = 300,
+     .keys = 600,
+     .features = 64,
+     .heads = 1,
+     .causal = true,
+     .window = 70},
+    {.dtype = f16,
+     .queries = 260,
+     .keys = 70,
+     .features = 64,
+     .batch = 3,
+     .pads = true,
+     .causal = true},
     {.dtype = f16, .queries = 140, .keys = 270, .features = 64, .pads = true, .softcap = 2},
     {.dtype = f16, .queries = 130, .keys = 130, .features = 96, .bias = Bias::for_all},
-    {.dtype = bf16, .queries = 1, .keys = 2100, .features = 64, .heads = 8, .kv_heads = 2, .pads = true},
-    {.dtype = f16, .queries = 66, .keys = 66, .features = 8, .batch = 150, .heads = 3, .kv_heads = 1},
+    {.dtype = bf16,
+     .queries = 1,
+     .keys = 2100,
+     .features = 64,
+     .heads = 8,
+     .kv_heads = 2,
+     .pads = true},
+    {.dtype = f16,
+     .queries = 66,
+     .keys = 66,
+     .features = 8,
+     .batch = 150,
+     .heads = 3,
+     .kv_heads = 1},
 };
 
 /// Any options, on any lengths.
 Case random_case(int number) {
   std::mt19937 random(number);
-  const auto one_of = [&]<class X>(std::initializer_list<X> all) { return all.begin()[random() % all.size()]; };
-  const auto length = [&] { return static_cast<int64_t>(1 + random() % one_of({4, 140, 400, 400, 400})); };
+  const auto one_of = [&]<class X>(std::initializer_list<X> all) {
+    return all.begin()[random() % all.size()];
+  };
+  const auto length = [&] {
+    return static_cast<int64_t>(1 + random() % one_of({4, 140, 400, 400, 400}));
+  };
   Case test{one_of({f32, f16, f16, bf16}), length(), length(), one_of({3, 8, 24, 64, 72})};
   test.value_features = one_of({test.features, test.features, int64_t{16}});
   test.batch = one_of({1, 2});
@@ -179,10 +241,12 @@ TEST(Attention, HasGradientsWithoutAtomicsInDeterministicMode) {
     check(test, device, true);
     Tensors in = inputs_for(test);
     for (Tensor& x : in) x = x.to(device, is_floating(x.dtype()) ? f32 : x.dtype());
-    const auto f = compile(with_gradients([&](const Tensors& x) {
-      const Autocast halves(bf16);
-      return attended(test, x);
-    }, 3));
+    const auto f = compile(with_gradients(
+        [&](const Tensors& x) {
+          const Autocast halves(bf16);
+          return attended(test, x);
+        },
+        3));
     const Tensors first = f(in);
     for (int again = 0; again < 5; ++again) {
       const Tensors later = f(in);
@@ -197,9 +261,11 @@ TEST(Attention, SpreadsAQueryEvenlyOverKeysThatAllHaveTheLowestBias) {
     const int64_t length = compiles_slowly(device) ? 4 : 200;
     const Tensor x = randn({length, 8}).to(device, bf16);
     const Tensor lowest = full({1, length}, std::numeric_limits<float>::lowest()).to(device);
-    const auto [y, back] = pullback([&](T values) {
-      return dot_product_attention(x, x, values, {.bias = lowest, .need_weights = false}).y;
-    }, x);
+    const auto [y, back] = pullback(
+        [&](T values) {
+          return dot_product_attention(x, x, values, {.bias = lowest, .need_weights = false}).y;
+        },
+        x);
     const Tensor even = broadcast_to(mean(x.to(f32), {.axis = 0}), x.shape());
     EXPECT_TRUE(is_close(y, even, 0x1p-8)) << device.name();
     EXPECT_TRUE(is_close(back(x), even, 0x1p-7)) << device.name();
@@ -209,20 +275,25 @@ TEST(Attention, SpreadsAQueryEvenlyOverKeysThatAllHaveTheLowestBias) {
 TEST(Attention, DropsTheSameWeightsThatItWouldShow) {
   for (const Device& device : devices()) {
     const int64_t length = compiles_slowly(device) ? 9 : 150;
-    const Tensors in = {randn({2, length, 32}).to(device, f16), randn({2, length, 32}).to(device, f16),
-                        randn({2, length, 32}).to(device, f16), randn({2, length, 32}).to(device, f16)};
+    const Tensors in = {
+        randn({2, length, 32}).to(device, f16), randn({2, length, 32}).to(device, f16),
+        randn({2, length, 32}).to(device, f16), randn({2, length, 32}).to(device, f16)};
     Tensor weights;
     const auto dropped = [&](bool need_weights) {
       seed(7);
-      return with_gradients([&](const Tensors& x) {
-        const auto found = dot_product_attention(
-            x[q], x[k], x[v], {.need_weights = need_weights, .nheads = 2, .dropout_prob = 0.25});
-        weights = found.weights;
-        return found.y;
-      }, 3)(in);
+      return with_gradients(
+          [&](const Tensors& x) {
+            const auto found = dot_product_attention(
+                x[q], x[k], x[v],
+                {.need_weights = need_weights, .nheads = 2, .dropout_prob = 0.25});
+            weights = found.weights;
+            return found.y;
+          },
+          3)(in);
     };
     const Tensors fused = dropped(false), apart = dropped(true);
-    for (size_t i = 0; i < fused.size(); ++i) EXPECT_TRUE(is_close(fused[i], apart[i], 0x1p-8)) << device.name();
+    for (size_t i = 0; i < fused.size(); ++i)
+      EXPECT_TRUE(is_close(fused[i], apart[i], 0x1p-8)) << device.name();
     const Tensor zeros = (cpu(weights) == 0).to(f64);
     const double noise = 2 / std::sqrt(zeros.elements());
     EXPECT_NEAR(mean(zeros).item<double>(), 0.25, noise);
@@ -234,7 +305,12 @@ TEST(Attention, DropsTheSameWeightsThatItWouldShow) {
 }
 
 TEST(Attention, HasGradientsOfGradients) {
-  const Case test = {.dtype = f32, .queries = 7, .keys = 9, .features = 4, .bias = Bias::for_each_head, .causal = true};
+  const Case test = {.dtype = f32,
+                     .queries = 7,
+                     .keys = 9,
+                     .features = 4,
+                     .bias = Bias::for_each_head,
+                     .causal = true};
   const auto second = [&](Tensor (*f)(const Case&, const Tensors&)) -> Function {
     const Function first = with_gradients([&, f](const Tensors& in) { return f(test, in); }, 4);
     return with_gradients([first](const Tensors& in) { return first(in)[1]; }, 4);
@@ -253,10 +329,16 @@ TEST(Attention, NeverHoldsAllItsScores) {
 
 TEST(Attention, SaysWhereAPaddingMaskBelongs) {
   const Tensor x = zeros({2, 3, 4});
-  EXPECT_THAT([&] { dot_product_attention(x, x, x, {.mask = ones({2, 3}) > 0}); },
-              ::testing::ThrowsMessage<ShapeError>(::testing::HasSubstr("as the key_mask")));
-  EXPECT_THAT([&] { dot_product_attention(x, x, x, {.key_mask = ones({3, 3}) > 0}); },
-              ::testing::ThrowsMessage<ShapeError>(::testing::HasSubstr("[batch..., keys] = [2, 3]")));
+  EXPECT_THAT(
+      [&] {
+        dot_product_attention(x, x, x, {.mask = ones({2, 3}) > 0});
+      },
+      ::testing::ThrowsMessage<ShapeError>(::testing::HasSubstr("as the key_mask")));
+  EXPECT_THAT(
+      [&] {
+        dot_product_attention(x, x, x, {.key_mask = ones({3, 3}) > 0});
+      },
+      ::testing::ThrowsMessage<ShapeError>(::testing::HasSubstr("[batch..., keys] = [2, 3]")));
   EXPECT_THAT([&] { dot_product_attention(x, x, x, {.nheads = 4, .kv_heads = 3}); },
               ::testing::ThrowsMessage<ShapeError>(::testing::HasSubstr("kv_heads that divides")));
 }

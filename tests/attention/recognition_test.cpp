@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
 #include "attention/agreement.hpp"
-#include "compile/profile.hpp"
 #include "support/plans_made.hpp"
+#include "support/scratch.hpp"
 
 namespace ferry::testing {
 namespace {
@@ -44,7 +44,9 @@ const Spelling spellings[] = {
        return matmul(exp(x - top) * (1 / row_sums(exp(x - top))), v);
      }},
     {"masked with infinity",
-     [](T q, T k, T v, T) { return matmul(softmax(where(causal(q), scores(q, k), -INFINITY)), v); }},
+     [](T q, T k, T v, T) {
+       return matmul(softmax(where(causal(q), scores(q, k), -INFINITY)), v);
+     }},
     {"filled with a number, and then biased",
      [](T q, T k, T v, T bias) {
        return matmul(softmax(0.5 * where(bias > 1, -3, scores(q, k)) + bias), v);
@@ -57,6 +59,12 @@ const Spelling spellings[] = {
      }},
     {"with repeated heads",
      [](T q, T k, T v, T) { return matmul(softmax(scores(q, repeated(k))), repeated(v)); }},
+    {"with keys that are repeated, scaled and only then rounded",
+     [](T q, T k, T v, T) {
+       const Tensor wide = k.to(k.dtype() == DType::f64 ? DType::f64 : DType::f32);
+       const Tensor keys = (0.25 * repeated(wide + wide)).to(k.dtype());
+       return matmul(softmax(products(q, keys)), v);
+     }},
     {"with the heads in the batch, and a mask for each window",
      [](T q, T k, T v, T bias) {
        const Tensor windows = reshape(scores(merged(q), merged(k)), {2, 2, heads, length, length});
@@ -80,11 +88,14 @@ const Spelling spellings[] = {
      [](T q, T k, T v, T bias) { return matmul(softmax(stop_gradient(scores(q, k)) + bias), v); },
      "a gradient is stopped"},
     {"with weights that are not followed",
-     [](T q, T k, T v, T) { return matmul(without_gradient([&] { return softmax(scores(q, k)); }), v); },
+     [](T q, T k, T v, T) {
+       return matmul(without_gradient([&] { return softmax(scores(q, k)); }), v);
+     },
      "a gradient is stopped"},
     {"with other scores", [](T q, T k, T v, T) { return matmul(softmax(abs(scores(q, k))), v); },
      "`abs` is applied before"},
-    {"with learned gains", [](T q, T k, T v, T bias) { return matmul(softmax(scores(q, k)) * bias, v); },
+    {"with learned gains",
+     [](T q, T k, T v, T bias) { return matmul(softmax(scores(q, k)) * bias, v); },
      "needs a gradient"},
 };
 
@@ -95,16 +106,8 @@ Tensors inputs() {
 }
 
 Function function_of(const Spelling& spelling) {
-  return with_gradients([f = spelling.f](const Tensors& in) { return f(in[0], in[1], in[2], in[3]); }, 4);
-}
-
-/// What the kernels of one call are said to do.
-std::string kernels_of(const Function& f, const Tensors& in) {
-  const core::Profile profile;
-  compile(f)(in);
-  std::string all;
-  for (const auto& step : profile.steps()) all += step.problem + "\n";
-  return all;
+  return with_gradients(
+      [f = spelling.f](const Tensors& in) { return f(in[0], in[1], in[2], in[3]); }, 4);
 }
 
 TEST(Recognition, ChangesNoResultOrGradient) {
@@ -123,13 +126,31 @@ TEST(Recognition, LeavesNoProductOrSaysWhy) {
   for (const Spelling& spelling : spellings) {
     SCOPED_TRACE(spelling.name);
     std::string kernels;
-    const std::string log = compile_log([&] { kernels = kernels_of(function_of(spelling), inputs()); });
+    const std::string log =
+        compile_log([&] { kernels = kernels_of(function_of(spelling), inputs()); });
     if (spelling.obstacle != nullptr) {
       EXPECT_THAT(log, HasSubstr(spelling.obstacle));
       continue;
     }
     EXPECT_THAT(kernels, HasSubstr("attention gradient"));
     EXPECT_THAT(kernels + log, Not(AnyOf(HasSubstr("matmul"), HasSubstr("not taken"))));
+  }
+}
+
+TEST(Recognition, FindsTheAttentionOfBothOfPyTorchsExporters) {
+  for (const std::string name : {"attention-opset14", "attention-dynamo"}) {
+    const OnnxModel model = load_onnx(beside_program("fixtures/exported/" + name + "/model.onnx"));
+    Tensors in;
+    for (const OnnxPort& port : model.inputs()) {
+      Shape shape;
+      for (const OnnxAxis& axis : *port.shape) shape.push_back(axis.size >= 0 ? axis.size : 5);
+      in.push_back(ones(shape, *port.dtype));
+    }
+    std::string kernels;
+    const std::string log = compile_log(
+        [&] { kernels = kernels_of([&](const Tensors& x) { return model.run(x); }, in); });
+    EXPECT_THAT(kernels, HasSubstr("attention")) << name;
+    EXPECT_THAT(log, Not(HasSubstr("not taken"))) << name;
   }
 }
 
@@ -146,9 +167,8 @@ TEST(Recognition, KeepsWhatAQueryWithoutKeysGives) {
 }
 
 TEST(Recognition, DropsTheWeightsThatDropoutWould) {
-  const Function f = function_of({"", [](T q, T k, T v, T) {
-    return matmul(dropout(softmax(scores(q, k)), 0.3), v);
-  }});
+  const Function f = function_of(
+      {"", [](T q, T k, T v, T) { return matmul(dropout(softmax(scores(q, k)), 0.3), v); }});
   const Tensors wanted = f(inputs()), found = compile(f)(inputs());
   for (size_t i = 0; i < wanted.size(); ++i) EXPECT_TRUE(is_close(found[i], wanted[i], 1e-5));
 }

@@ -25,6 +25,19 @@ TEST(Indexing, GathersAndScatters) {
   });
 }
 
+TEST(Indexing, AddsUpLongRunsOfOneIndex) {
+  // Of 1000 rows, every hundredth is the table's last, and the others its second.
+  std::vector<int64_t> rows(1000, 1);
+  for (size_t i = 0; i < rows.size(); i += 100) rows[i] = 2;
+  on_every_target([&](const Target& on) {
+    const auto slopes = on.prepare([](const Tensor& table, const Tensor& ids) {
+      return gradient([&](const Tensor& at) { return sum(gather(at, ids)); }, table);
+    });
+    EXPECT_TRUE(holds(slopes(ones({3, 2}).to(on.device), Tensor(rows, {1000}).to(on.device)),
+                      {0, 0, 990, 990, 10, 10}));
+  });
+}
+
 TEST(Indexing, AScatteredMaximumKeepsNanAndGoesToTheFirst) {
   on_every_target([](const Target& on) {
     const Tensor places = on.tensor<int64_t>({0, 0, 1, 1}, {4});

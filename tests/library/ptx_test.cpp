@@ -28,5 +28,17 @@ TEST(Ptx, OfATransformersStepAssembles) {
                                        "attention_key_gradients", "row_wise", "multi_tensor"}));
 }
 
+TEST(Ptx, OfHoppersAttentionAssembles) {
+  if (!core::Assembler::is_installed()) GTEST_SKIP() << "ptxas is not on PATH";
+  static auto& gpu = *new core::Assembler(90);
+  for (const int64_t heads : {1, 2}) {
+    const Tensor x = zeros({2, 130, 128}, DType::bf16).to(Internals::device(gpu));
+    const AttentionOptions options = {.need_weights = false, .nheads = heads, .causal = true};
+    gradient([&](const Tensor& q) { return sum(dot_product_attention(q, x, x, options).y); }, x);
+  }
+  EXPECT_THAT(gpu.assembled,
+              ::testing::IsSupersetOf({"hopper_attention", "hopper_attention_gradients"}));
+}
+
 }  // namespace
 }  // namespace ferry::testing

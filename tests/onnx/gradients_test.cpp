@@ -188,9 +188,8 @@ TEST(ImportedGradients, FollowTheSizesFromCallToCall) {
       .output("y");
   on_every_target([&](const Target& on) {
     const OnnxModel model = to(graph.load(), on.device);
-    const auto slopes = on.prepare([&](T x) {
-      return gradient([&](T at) { return sum(model(at)); }, x);
-    });
+    const auto slopes =
+        on.prepare([&](T x) { return gradient([&](T at) { return sum(model(at)); }, x); });
     for (const int64_t n : {3, 3, 5, 5, 3}) {
       std::vector<double> expected(n);
       std::iota(expected.begin(), expected.end(), 0);

@@ -124,8 +124,8 @@ std::vector<Case> scalar_op_cases() {
   for (const DType dtype : {f32, f64}) {
     cases.push_back(operations("arithmetic", dtype, {negate, abs, floor, add, subtract, multiply},
                                {.signed_zeros = true}));
-    cases.push_back(
-        operations("functions", dtype, {sqrt, exp, expm1, log, log1p, tanh, erf, divide}, {4}));
+    cases.push_back(operations("functions", dtype,
+                               {sqrt, exp, expm1, log, log1p, tanh, sigmoid, erf, divide}, {4}));
     cases.push_back(operations("sine and cosine", dtype, {sin, cos}, {4, 0x1p-6}));
     cases.push_back(operations("power", dtype, {power}, {8}));
   }

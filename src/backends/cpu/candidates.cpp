@@ -1,9 +1,9 @@
 #include <algorithm>
 
+#include "backends/cpu/attention/attention.hpp"
 #include "backends/cpu/cpu.hpp"
 #include "backends/cpu/kernels/kernels.hpp"
 #include "base/overloaded.hpp"
-#include "backends/cpu/attention/attention.hpp"
 #include "ir/attention.hpp"
 
 namespace ferry::core::cpu {
@@ -40,7 +40,8 @@ bool has_kernel_for(std::string_view composite) {
 std::vector<Candidate> candidates(const Problem& problem) {
   if (const auto* composite = std::get_if<Composite>(&problem.root)) {
     // They all work in f32.
-    if (!has_kernel_for(composite->name) || problem.prologues[0].expr.dtype() == DType::f64) return {};
+    if (!has_kernel_for(composite->name) || problem.prologues[0].expr.dtype() == DType::f64)
+      return {};
     return {candidate("ferry:flash-attention", kernel_for(composite->name)->kernel, true)};
   }
   return {std::visit(

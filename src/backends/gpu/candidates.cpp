@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "backends/gpu/attention/flash_attention.hpp"
+#include "backends/gpu/attention/spans.hpp"
 #include "backends/gpu/conv/channel_padding.hpp"
 #include "backends/gpu/conv/depthwise.hpp"
 #include "backends/gpu/elementwise/streaming.hpp"
@@ -15,7 +16,6 @@
 #include "backends/gpu/reduce/row_wise.hpp"
 #include "base/bounded_cache.hpp"
 #include "device/slice_update.hpp"
-#include "backends/gpu/attention/spans.hpp"
 #include "ir/attention.hpp"
 
 namespace ferry::core::gpu {

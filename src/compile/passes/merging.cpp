@@ -45,7 +45,8 @@ bool have_as_many_elements(const Layout& a, const Layout& b) {
 
 bool are_rows_short(const Layout& rows, const Layout& results) {
   const int64_t count = results.shape.elements();
-  return rows.shape.elements() / count <= (count < fewest_long_rows ? longest_lone_row : longest_row);
+  return rows.shape.elements() / count <=
+         (count < fewest_long_rows ? longest_lone_row : longest_row);
 }
 
 std::vector<Term> concatenated(std::vector<Term> front, const std::vector<Term>& back) {

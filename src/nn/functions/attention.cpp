@@ -70,8 +70,8 @@ void check_options(const AttentionOptions& options, const Shape& scores) {
   check_probability(caller, options.dropout_prob);
 }
 
-/// The composite's axes: one for the batch, then the heads of k and, if they are shared, the heads of
-/// q that each serves.
+/// The composite's axes: one for the batch, then the heads of k and, if they are shared, the heads
+/// of q that each serves.
 class HeadAxes {
  public:
   HeadAxes(const Shape& batch, const AttentionOptions& options)
@@ -154,7 +154,8 @@ OutputAndWeights dot_product_attention(const Tensor& q, const Tensor& k, const T
   if (call.bias.has_value() && !is_floating(call.bias.dtype()))
     call.bias = call.bias.to(core::compute_type(dtype));
   if (options.key_mask.has_value()) {
-    const Tensor keys = axes.over_scores(reshape(options.key_mask, joined(batch_of(q), {1, 1, k.size(-2)})));
+    const Tensor keys =
+        axes.over_scores(reshape(options.key_mask, joined(batch_of(q), {1, 1, k.size(-2)})));
     call.mask = call.mask.has_value() ? call.mask & keys : keys;
   }
   call.drop_weights(options.dropout_prob);

@@ -7,14 +7,14 @@
 #include "base/format.hpp"
 #include "ferry/activations.hpp"
 #include "ferry/elementwise.hpp"
+#include "ferry/indexing.hpp"
 #include "ferry/views.hpp"
+#include "ir/expr.hpp"
 #include "nn/functions/label_checks.hpp"
 #include "nn/layer_support.hpp"
 #include "nn/precision.hpp"
 #include "tensor/data.hpp"
 #include "tensor/ops/cross_entropy.hpp"
-#include "ferry/indexing.hpp"
-#include "ir/expr.hpp"
 
 namespace ferry {
 namespace {

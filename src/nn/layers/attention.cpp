@@ -74,13 +74,15 @@ MultiHeadAttention::MultiHeadAttention(int64_t dims, const MultiHeadAttentionOpt
     : out_proj(output_projection(dims, options)),
       nheads(options.nheads),
       dropout_prob(options.dropout_prob),
- kv_heads(options.kv_heads), softcap(options.softcap) {
+      kv_heads(options.kv_heads),
+      softcap(options.softcap) {
   const int64_t sharing = nheads / or_dims(kv_heads, nheads);
   const auto initial = [&](int64_t out, int64_t in, int64_t sharers) {
     return initial_weight("MultiHeadAttention", options.init,
                           {or_dims(out, dims) / sharers, or_dims(in, dims)});
   };
-  const Tensor q = initial(options.qk_dim, dims, 1), k = initial(options.qk_dim, options.k_in, sharing),
+  const Tensor q = initial(options.qk_dim, dims, 1),
+               k = initial(options.qk_dim, options.k_in, sharing),
                v = initial(options.v_dim, options.v_in, sharing);
   const Shape square = {dims, dims};
   if (q.shape() == square && k.shape() == square && v.shape() == square) {
@@ -122,9 +124,11 @@ std::string MultiHeadAttention::description() const {
 }
 
 TransformerBlock::TransformerBlock(int64_t dims, const TransformerBlockOptions& options)
-    : self_attn(
-          dims,
-          {.nheads = options.nheads, .bias = options.bias, .dropout_prob = options.dropout_prob, .kv_heads = options.kv_heads, .softcap = options.softcap}),
+    : self_attn(dims, {.nheads = options.nheads,
+                       .bias = options.bias,
+                       .dropout_prob = options.dropout_prob,
+                       .kv_heads = options.kv_heads,
+                       .softcap = options.softcap}),
       linear1(dims, or_dims(options.hidden, 4 * dims),
               {.activation = options.activation, .bias = options.bias}),
       linear2(linear1.weight.size(0), dims, {.bias = options.bias}),
@@ -132,7 +136,8 @@ TransformerBlock::TransformerBlock(int64_t dims, const TransformerBlockOptions& 
       norm2(dims, {.eps = options.eps}),
       dropout(options.dropout_prob),
       causal(options.causal),
-      norm_first(options.norm_first), window(options.window) {}
+      norm_first(options.norm_first),
+      window(options.window) {}
 
 Tensor TransformerBlock::operator()(const Tensor& x, const AttendOptions& options) const {
   const LayerScope scope(*this);

@@ -22,7 +22,8 @@ Tensor arranged_like(const Tensor& y, const Shape& input) {
 
 /// [batch, heads, ...] as [batch, groups, the heads of each, ...]. Size one stays so along both.
 Tensor grouped(const Tensor& given, int64_t groups) {
-  const Tensor x = reshape(given, joined(core::repeated(std::max(4 - given.rank(), 0), 1), given.shape()));
+  const Tensor x =
+      reshape(given, joined(core::repeated(std::max(4 - given.rank(), 0), 1), given.shape()));
   const int64_t outer = std::min(groups, x.size(1));
   return reshape(x, {x.size(0), outer, x.size(1) / outer, x.size(2), x.size(3)});
 }
@@ -58,8 +59,8 @@ class Attention {
     const Tensor q = by_heads(call[queries], q_heads_);
     const Tensor all_keys = with_past(keys, past_keys), all_values = with_past(values, past_values);
     const int64_t groups = all_keys.size(1);
-    expect(groups > 0 && q.size(1) > 0 && q.size(1) % groups == 0, "a number of heads that divides {}, found {}",
-           q.size(1), groups);
+    expect(groups > 0 && q.size(1) > 0 && q.size(1) % groups == 0,
+           "a number of heads that divides {}, found {}", q.size(1), groups);
     expect(subshape(all_keys.shape(), 0, 3) == subshape(all_values.shape(), 0, 3) &&
                all_keys.size(0) == q.size(0) && all_keys.size(3) == q.size(3),
            "queries, keys and values that fit together, found {}, {} and {}", q.shape(),

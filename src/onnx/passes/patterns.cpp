@@ -157,9 +157,9 @@ void recognise_patterns(Graph& graph) {
   if (graph.opset < 7) return;
   const Matcher matcher(graph);
   for (const Rewrite& rewrite :
-       {softmax_rewrite(), log_softmax_rewrite(), layer_norm_rewrite(),
-        exact_gelu_rewrite(), tanh_gelu_rewrite(), log_sigmoid_rewrite<1>(),
-        log_sigmoid_rewrite<-1>(), arctangent_rewrite(), dense_rewrite()}) {
+       {softmax_rewrite(), log_softmax_rewrite(), layer_norm_rewrite(), exact_gelu_rewrite(),
+        tanh_gelu_rewrite(), log_sigmoid_rewrite<1>(), log_sigmoid_rewrite<-1>(),
+        arctangent_rewrite(), dense_rewrite()}) {
     for (Node& node : graph.nodes) try_rewrite(node, rewrite, matcher);
   }
 }

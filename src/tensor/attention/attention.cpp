@@ -46,8 +46,9 @@ Tensor in_rows(const Tensor& x) {
   const core::Layout& layout = layout_of(x);
   const int last = x.rank() - 1, piece = 16 / size_of(x.dtype());
   const auto is_whole = [&](int64_t elements) { return elements % piece == 0; };
-  const bool is_aligned = is_whole(layout.offset) &&
-                          std::all_of(layout.strides.begin(), layout.strides.begin() + last, is_whole);
+  const bool is_aligned =
+      is_whole(layout.offset) &&
+      std::all_of(layout.strides.begin(), layout.strides.begin() + last, is_whole);
   const bool is_so = layout.strides[last] == 1 && (is_aligned || !is_whole(x.size(last)));
   return is_so || x.size(last) == 1 ? x : copy_in_order(x, order_of(x));
 }
@@ -78,7 +79,8 @@ std::vector<Tensor> run(Attention attention, std::string_view name, const Inputs
   op.parts = parts;
   const Tensor bytes = ferry::apply(op, std::span<const Tensor>(present));
   std::vector<Tensor> results;
-  for (const core::Operand& part : op.parts) results.push_back(ferry::apply(core::Part{part}, bytes));
+  for (const core::Operand& part : op.parts)
+    results.push_back(ferry::apply(core::Part{part}, bytes));
   return results;
 }
 
@@ -108,7 +110,8 @@ class Application {
   Tensor take_result() {
     Tensor result = inputs_[Input::result];
     for (Tensor& held : inputs_) held = Recomputation::saved(held);
-    for (Tensor* held : {&call_.q, &call_.k, &call_.v, &call_.mask, &call_.bias, &call_.gain, &call_.seeds})
+    for (Tensor* held :
+         {&call_.q, &call_.k, &call_.v, &call_.mask, &call_.bias, &call_.gain, &call_.seeds})
       *held = Recomputation::saved(*held);
     return result;
   }
@@ -120,7 +123,8 @@ class Application {
       const Tensor& x = inputs_[input];
       parts.push_back({x.dtype(), core::dense_layout(x.shape(), order_of(x))});
     }
-    std::vector<Tensor> all = run(attributes_, Attention::backward, with(g), in_one_buffer(parts), operations(3, 2));
+    std::vector<Tensor> all =
+        run(attributes_, Attention::backward, with(g), in_one_buffer(parts), operations(3, 2));
     return {all[0], summed_to(all[1], call_.k.shape()), summed_to(all[2], call_.v.shape())};
   }
 
@@ -136,16 +140,17 @@ class Application {
     constexpr int64_t wanted_tiles = 1024;
     const Shape scores = call_.scores_shape(), &bias = inputs_[Input::bias].shape();
     Shape part = bias;
-    int64_t tiles = batch_of(inputs_[Input::bias]).elements(), all_tiles = batch_of(call_.q).elements();
+    int64_t tiles = batch_of(inputs_[Input::bias]).elements(),
+            all_tiles = batch_of(call_.q).elements();
     for (const int axis : {scores.rank() - 2, scores.rank() - 1}) {
       if (bias[axis] == 1) part[axis] = std::min(scores[axis], Attention::block);
       tiles *= core::ceil_div(part[axis], Attention::block);
       all_tiles *= core::ceil_div(scores[axis], Attention::block);
     }
     const int64_t splits = std::min(all_tiles / tiles, core::ceil_div(wanted_tiles, tiles));
-    const Tensor sums = run(attributes_, Attention::bias_backward, with(g),
-                            {{DType::f32, core::row_major_layout(joined({splits}, part))}},
-                            operations(1, 1))[0];
+    const Tensor sums =
+        run(attributes_, Attention::bias_backward, with(g),
+            {{DType::f32, core::row_major_layout(joined({splits}, part))}}, operations(1, 1))[0];
     return summed_to(sums, call_.bias.shape()).to(call_.bias.dtype());
   }
 
@@ -192,13 +197,15 @@ class Application {
     Shape shape;
     for (const Input input : {Input::mask, Input::bias}) {
       offsets[input] = inputs_[input];
-      if (offsets[input].has_value()) shape = *core::broadcast_shapes(shape, offsets[input].shape());
+      if (offsets[input].has_value())
+        shape = *core::broadcast_shapes(shape, offsets[input].shape());
     }
     const int rank = shape.rank();
     if (rank == 0 || shape[rank - 1] < fewest_keys_to_survey) return;
     // Reading a bias twice would cost more than it could save.
     const Tensor& bias = offsets[Input::bias];
-    if (bias.has_value() && bias.size(-2) > 1 && 2 * shape.elements() > call_.scores_shape().elements())
+    if (bias.has_value() && bias.size(-2) > 1 &&
+        2 * shape.elements() > call_.scores_shape().elements())
       return;
     const int64_t blocks = core::ceil_div(shape[rank - 2], Attention::block) +
                            core::ceil_div(shape[rank - 1], Attention::block);
@@ -215,7 +222,8 @@ class Application {
 
   /// Of so many products over the features of q, and over those of v, as if nothing were masked.
   double operations(int like_q, int like_v) const {
-    return 2.0 * call_.scores_shape().elements() * (like_q * call_.q.size(-1) + like_v * call_.v.size(-1));
+    return 2.0 * call_.scores_shape().elements() *
+           (like_q * call_.q.size(-1) + like_v * call_.v.size(-1));
   }
 
   AttentionCall call_;
@@ -228,7 +236,8 @@ Tensor run_whole(const AttentionCall& call) {
                                                        &AttentionCall::v, &AttentionCall::bias};
   constexpr size_t of_bias = 3, of_whole = 4;
   // A tensor that the tapes do not follow stands for one that is absent.
-  std::vector<Tensor> inputs = {call.q, call.k, call.v, call.bias.has_value() ? call.bias : key_numbers(call)};
+  std::vector<Tensor> inputs = {call.q, call.k, call.v,
+                                call.bias.has_value() ? call.bias : key_numbers(call)};
   const auto application =
       std::make_shared<Application>(call, std::ranges::any_of(inputs, Tape::any_follows));
   Tensor result = application->take_result();
@@ -244,7 +253,8 @@ Tensor run_whole(const AttentionCall& call) {
   Tape::record(inputs, result, [&](size_t input) -> Pullback {
     return [application, of_qkv, whole, input](const Tensor& g) -> Tensor {
       if (Tape::any_is_active())
-        return input == of_whole ? Tensor() : application->gradient_of_decomposition(members[input], g);
+        return input == of_whole ? Tensor()
+                                 : application->gradient_of_decomposition(members[input], g);
       if (input == of_bias) return application->bias_gradient(g);
       if (input == of_whole) return application->gradient_of_whole(*whole, g);
       return whole ? Tensor() : of_qkv->take(input, g);
@@ -266,7 +276,8 @@ bool runs_whole(const AttentionCall& call) {
       std::max(call.q.size(-2), call.k.size(-2)) > Attention::longest) {
     return false;
   }
-  return is_claimed(Attention{.inputs = 0b111}.composite(Attention::forward), {call.q, call.k, call.v});
+  return is_claimed(Attention{.inputs = 0b111}.composite(Attention::forward),
+                    {call.q, call.k, call.v});
 }
 
 Tensor attention(const AttentionCall& given) {

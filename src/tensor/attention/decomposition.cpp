@@ -29,7 +29,8 @@ Tensor dropped_weights(const AttentionCall& call) {
   const auto build = [](core::ExprBuilder& b) {
     return core::is_dropped(b.input(0, DType::i32), b.input(1, DType::i64), b.input(2, DType::i32));
   };
-  return ferry::apply(interned_map(build), {call.seeds, key_numbers(call), dropout_threshold(call)});
+  return ferry::apply(interned_map(build),
+                      {call.seeds, key_numbers(call), dropout_threshold(call)});
 }
 
 }  // namespace
@@ -80,7 +81,8 @@ Tensor weighted_values(const Tensor& weights, const Tensor& v) {
   // The softmax's gradient is a difference among those of its weights, so they stay f32.
   const Tensor inputs[] = {weights, v};
   Tape::record(inputs, result, [&](size_t input) -> Pullback {
-    return [input, shape = v.shape(), other = Recomputation::saved(inputs[1 - input])](const Tensor& g) {
+    return [input, shape = v.shape(),
+            other = Recomputation::saved(inputs[1 - input])](const Tensor& g) {
       if (input == 0) return wide_product(g, transposed(other));
       return summed_to(matmul_as_written(transposed(other.to(g.dtype())), g), shape);
     };

@@ -45,7 +45,8 @@ bool AttentionPattern::refuse_at(const Scalar& value, bool is_before_softmax) {
   if (nearness <= nearness_) return false;
   const Indexed* whole = value.whole();
   if (whole == nullptr)
-    return refuse(fmt::format("`{}` is applied {} the softmax", name_of(value.op()), where), nearness);
+    return refuse(fmt::format("`{}` is applied {} the softmax", name_of(value.op()), where),
+                  nearness);
   if (const core::Primitive* primitive = whole->x.primitive())
     return refuse(fmt::format("a {} lies {} the softmax", describe(*primitive), where), nearness);
   return refuse(fmt::format("a gradient is stopped or replaced {} the softmax", where), nearness);
@@ -58,7 +59,8 @@ bool AttentionPattern::match_weight(const Scalar& given, int depth) {
   if (op != Op::multiply && op != Op::divide) return refuse_at(value, false);
   if (op == Op::divide && match_softmax(value.argument(0), value.argument(1))) return true;
   for (int side = 0; side < (op == Op::multiply ? 2 : 1); ++side) {
-    const Scalar own = value.argument(side), other = value.argument(1 - side), inverse = other.resolved();
+    const Scalar own = value.argument(side), other = value.argument(1 - side),
+                 inverse = other.resolved();
     if (op == Op::multiply && inverse.op() == Op::divide && inverse.argument(0).number() == 1 &&
         match_softmax(own, inverse.argument(1))) {
       return true;
@@ -91,7 +93,8 @@ bool AttentionPattern::match_softmax(const Scalar& numerator, const Scalar& deno
   Scalar total = denominator.resolved();
   const std::optional<Scalar> guarded =
       total.op() == Op::select ? compared_with(total.argument(0), 0) : std::nullopt;
-  const bool is_guarded = guarded && guarded->is_same_as(total.argument(2)) && total.argument(1).number() == 1;
+  const bool is_guarded =
+      guarded && guarded->is_same_as(total.argument(2)) && total.argument(1).number() == 1;
   if (is_guarded) total = total.argument(2).resolved();
 
   const auto* sum = total.whole() != nullptr ? total.whole()->x.as<core::Reduce>() : nullptr;
@@ -158,8 +161,8 @@ bool AttentionPattern::match_chosen_score(const Scalar& choice, int depth, bool 
   const std::optional<double> instead = choice.argument(1).number();
   const bool is_for_infinity =
       instead && (std::isnan(*instead) ? compared_with(choice.argument(0), -INFINITY)
-                                       : *instead == 0 ? compared_with(choice.argument(0), INFINITY)
-                                                       : std::nullopt);
+                  : *instead == 0      ? compared_with(choice.argument(0), INFINITY)
+                                       : std::nullopt);
   if (is_for_infinity && depth >= most_steps - 1)
     return match_score(choice.argument(2), depth - 1, may_be_shifted);
   for (const int side : {1, 2}) {
@@ -176,7 +179,9 @@ bool AttentionPattern::match_product(const Indexed& product) {
   const Index depth = digits_.add(product.x.input(0).shape()[static_cast<int>(columns)]);
   Indexed left = {product.x.input(0), product.axes}, right = {product.x.input(1), product.axes};
   left.axes[columns] = right.axes[rows] = depth;
-  const auto has_keys = [&](const Indexed& x) { return digits_.share_any(digits_.flattened(x.axes), keys_); };
+  const auto has_keys = [&](const Indexed& x) {
+    return digits_.share_any(digits_.flattened(x.axes), keys_);
+  };
   if (has_keys(left) == has_keys(right))
     return refuse("the keys are not the rows or the columns of the first product", 3);
   if (has_keys(left)) std::swap(left, right);

@@ -59,15 +59,17 @@ std::optional<Projection> projection_of(Digits& digits, Tensor& x) {
 
 void join(const Digits& digits, std::span<const Projection> group) {
   const Tensor input = group[0].input.tensor();
-  const bool has_bias = std::ranges::any_of(group, [](const auto& one) { return one.bias.has_value(); });
+  const bool has_bias =
+      std::ranges::any_of(group, [](const auto& one) { return one.bias.has_value(); });
   std::vector<Tensor> weights, biases;
   std::vector<int64_t> widths;
   for (const Projection& one : group) {
     weights.push_back(one.weight.tensor());
     widths.push_back(weights.back().size(1));
     if (!has_bias) continue;
-    biases.push_back(one.bias ? digits.arranged(*one.bias, {one.columns})
-                              : constant(*Internals::data(input).device, {widths.back()}, 0, input.dtype()));
+    biases.push_back(
+        one.bias ? digits.arranged(*one.bias, {one.columns})
+                 : constant(*Internals::data(input).device, {widths.back()}, 0, input.dtype()));
   }
   const Autocast cast_already(DType::f32);
   const Tensor all = matmul_as_written(input, concatenate(weights, 1),
@@ -91,7 +93,9 @@ AttentionCall with_joined_projections(AttentionCall call) {
   for (const auto& one : {projection_of(digits, call.q), of_k, projection_of(digits, call.v)}) {
     if (!one || !are_same(one->input, of_k->input) || (one->place == &call.v && one->factor != 1))
       continue;
-    const auto is_same = [&](const Projection& other) { return other.viewing.base == one->viewing.base; };
+    const auto is_same = [&](const Projection& other) {
+      return other.viewing.base == one->viewing.base;
+    };
     if (std::ranges::any_of(group, is_same)) return call;
     group.push_back(*one);
   }

@@ -54,8 +54,8 @@ class Rewrite {
                                 call_.v.size(-1)));
     }
     const Shape batch = core::subshape(weights_.x.shape(), 0, weights_.x.shape().rank() - 2);
-    return reshaped_as_written(attention(call_),
-                               core::joined(batch, {digits_.size(queries_), digits_.size(outputs_)}));
+    return reshaped_as_written(
+        attention(call_), core::joined(batch, {digits_.size(queries_), digits_.size(outputs_)}));
   }
 
   const std::string& obstacle() const { return obstacle_; }
@@ -107,7 +107,8 @@ class Rewrite {
     const std::optional<Indexed> q = origin_of(pattern.factors[0], dtype, true),
                                  k = origin_of(pattern.factors[1], dtype, true),
                                  v = origin_of(values_, dtype, false);
-    if (!q || !k || !v) return fail(fmt::format("one product is of {} and the other of {}", first, second));
+    if (!q || !k || !v)
+      return fail(fmt::format("one product is of {} and the other of {}", first, second));
     if (digits_.share_any(digits_.flattened(k->axes), queries_))
       return fail("the keys differ from query to query");
     for (const auto* steps : {&pattern.on_scores, &pattern.on_weights}) {
@@ -119,16 +120,19 @@ class Rewrite {
     for (const int digit : digits_.flattened({weights_.axes.begin(), weights_.axes.end() - 2}))
       batch_.push_back({digit});
     const auto count = [&](const Index& index) { return digits_.finest(index).size(); };
-    std::array counts = {count(queries_), count(keys_), std::max(count(pattern.features), count(outputs_))};
+    std::array counts = {count(queries_), count(keys_),
+                         std::max(count(pattern.features), count(outputs_))};
     std::ranges::sort(counts);
     if (batch_.size() > core::Attention::most_batch_axes ||
         batch_.size() + counts[1] + counts[2] > Shape::max_rank) {
       return fail("its heads are spread over too many axes");
     }
-    const auto matrices = [&](const Indexed& x, const Index& rows, const Index& columns, bool is_shared) {
+    const auto matrices = [&](const Indexed& x, const Index& rows, const Index& columns,
+                              bool is_shared) {
       const Tensor own = digits_.arranged(x, axes(rows, columns));
       Shape shape = core::subshape(own.shape(), 0, own.rank() - 2);
-      for (int axis = 0; axis < shape.rank() && !is_shared; ++axis) shape[axis] = digits_.size(batch_[axis]);
+      for (int axis = 0; axis < shape.rank() && !is_shared; ++axis)
+        shape[axis] = digits_.size(batch_[axis]);
       return broadcast_to(own, core::joined(shape, {digits_.size(rows), digits_.size(columns)}));
     };
     call_.q = matrices(*q, queries_, pattern.features, false);
@@ -152,7 +156,9 @@ class Rewrite {
     const Tensor condition = over_scores(*step.condition);
     return step.wanted ? condition : !condition;
   }
-  bool is_only_scaled() const { return call_.cap == 0 && !call_.mask.has_value() && !call_.bias.has_value(); }
+  bool is_only_scaled() const {
+    return call_.cap == 0 && !call_.mask.has_value() && !call_.bias.has_value();
+  }
 
   bool apply_to_scores(const Step& step) {
     const std::optional<double> number = step.other ? step.other->number() : std::nullopt;
@@ -182,7 +188,8 @@ class Rewrite {
   }
 
   bool multiply_scores(double factor) {
-    if (!(factor > 0) && !is_only_scaled()) return fail("a mask or a bias is multiplied by 0 or less");
+    if (!(factor > 0) && !is_only_scaled())
+      return fail("a mask or a bias is multiplied by 0 or less");
     (call_.cap != 0 ? call_.cap : call_.scale) *= factor;
     if (call_.bias.has_value()) call_.bias *= factor;
     return true;
@@ -191,7 +198,8 @@ class Rewrite {
   /// As by a temperature for each head.
   bool multiply_queries(const Step& step) {
     if (!is_only_scaled() || step.other->varies_along(keys_))
-      return fail("the scores are multiplied by a tensor that varies with the key, or after a mask");
+      return fail(
+          "the scores are multiplied by a tensor that varies with the key, or after a mask");
     const Tensor wide = call_.q.to(DType::f32), by = reals(*step.other);
     call_.q = (step.op == Op::multiply ? wide * by : wide / by).to(call_.q.dtype());
     return true;
@@ -201,7 +209,8 @@ class Rewrite {
     const Tensor keeps = condition_of(step);
     if (call_.mask_keeps_bias || step.other->number() != -INFINITY) {
       Tensor bias = or_number(call_.bias, 0);
-      if (call_.mask.has_value() && !call_.mask_keeps_bias) bias = where(call_.mask, bias, -INFINITY);
+      if (call_.mask.has_value() && !call_.mask_keeps_bias)
+        bias = where(call_.mask, bias, -INFINITY);
       call_.bias = where(keeps, bias, reals(*step.other));
       call_.mask_keeps_bias = true;
     }
@@ -235,7 +244,8 @@ bool is_softmax_of_product(const Traced& given, int stage, int depth, int& budge
   if (x.as<core::Matmul>() != nullptr) return stage == 2;
   if (x.as<core::Reduce>() != nullptr && stage++ > 0) return false;
   const auto* map = x.as<core::Map>();
-  if (map != nullptr && stage == 1 && std::ranges::count(map->expr->code, Op::exp, &core::Instruction::op) > 0)
+  if (map != nullptr && stage == 1 &&
+      std::ranges::count(map->expr->code, Op::exp, &core::Instruction::op) > 0)
     stage = 2;
   for (size_t place = 0; place < x.inputs(); ++place) {
     if (is_softmax_of_product(x.input(place), stage, depth - 1, budget)) return true;
@@ -253,7 +263,8 @@ void report(const Traced& weights, const std::string& obstacle) {
   const std::string layer = LayerScope::label();
   core::log_line("compile", fmt::format("a softmax of {} between two products{} is not taken as "
                                         "attention, since {}",
-                                        weights.shape(), layer.empty() ? "" : ", in " + layer + ",", obstacle));
+                                        weights.shape(), layer.empty() ? "" : ", in " + layer + ",",
+                                        obstacle));
 }
 
 }  // namespace

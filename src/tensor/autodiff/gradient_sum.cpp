@@ -18,7 +18,8 @@ Tensor unsliced(const Tensor& gradient, const core::Slice& slice, const Shape& s
   const int64_t before = core::subshape(shape, 0, slice.axis).elements();
   const int64_t after = core::subshape(shape, slice.axis + 1, shape.rank()).elements();
   const Tensor taps = swap_axes(reshape(gradient, {before, slice.count, after, 1}), 1, 2);
-  const core::Fold fold{{{slice.count}, {1}, {slice.start}, {slice.step}, {1}}, {shape[slice.axis]}};
+  const core::Fold fold{{{slice.count}, {1}, {slice.start}, {slice.step}, {1}},
+                        {shape[slice.axis]}};
   return reshape(swap_axes(ferry::apply(fold, taps), 1, 2), shape);
 }
 
@@ -78,7 +79,8 @@ Tensor GradientSum::joined_layer() {
     Shape gap = shape_;
     gap[axis] = start - end;
     if (start > end)
-      parts.push_back(constant(*Internals::data(first.gradient).device, gap, 0, first.gradient.dtype()));
+      parts.push_back(
+          constant(*Internals::data(first.gradient).device, gap, 0, first.gradient.dtype()));
   };
   for (Piece& piece : pieces_) {
     if (piece.slice.axis != axis || piece.slice.start < end) {

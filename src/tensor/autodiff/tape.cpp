@@ -4,10 +4,10 @@
 
 #include "base/format.hpp"
 #include "ferry/elementwise.hpp"
+#include "tensor/autodiff/gradient_sum.hpp"
 #include "tensor/autodiff/recomputation.hpp"
 #include "tensor/diagnostics/layer_scope.hpp"
 #include "tensor/diagnostics/nan_search.hpp"
-#include "tensor/autodiff/gradient_sum.hpp"
 
 namespace ferry {
 namespace {
@@ -172,8 +172,8 @@ std::vector<Tensor> Tape::backward(const Tensor& value, const Tensor& seed, bool
   std::vector<GradientSum> totals(entries_.size());
   for (const std::vector<Edge>& edges : entries_) {
     for (const Edge& edge : edges) {
- if (edge.slice < 0) totals[edge.input].expect_part();
-}
+      if (edge.slice < 0) totals[edge.input].expect_part();
+    }
   }
   if (const int root = entry_of_.find(identity_of(value)); root >= 0) totals[root].add(seed);
   for (size_t entry = entries_.size(); entry-- > 0;) {
@@ -183,7 +183,8 @@ std::vector<Tensor> Tape::backward(const Tensor& value, const Tensor& seed, bool
     const Tensor gradient = totals[entry].take();
     for (const Edge& edge : edges) {
       if (edge.slice >= 0) {
-        totals[edge.input].add_slice(gradient, slices_[edge.slice].first, slices_[edge.slice].second);
+        totals[edge.input].add_slice(gradient, slices_[edge.slice].first,
+                                     slices_[edge.slice].second);
       } else if (const Tensor part = edge.pullback(gradient); part.has_value()) {
         totals[edge.input].add(part);
       }

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/flat_map.hpp"
-#include "tensor/data.hpp"
 #include "ir/primitive.hpp"
+#include "tensor/data.hpp"
 
 namespace ferry {
 

@@ -192,7 +192,8 @@ int Trace::add_node(const core::Primitive& primitive, std::span<const Tensor> in
 void Trace::note_origin(int node, const core::Primitive& primitive, std::span<const Tensor> inputs,
                         std::span<const int> nodes) {
   constexpr int most_maps = 12;
-  Origin origin{.tape = Tape::current(), .first_input = static_cast<uint32_t>(input_identities_.size())};
+  Origin origin{.tape = Tape::current(),
+                .first_input = static_cast<uint32_t>(input_identities_.size())};
   for (const Tensor& input : inputs) input_identities_.push_back(Internals::data(input).identity);
   origins_.resize(node);
   const bool is_map = std::holds_alternative<core::Map>(primitive);

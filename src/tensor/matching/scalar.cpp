@@ -44,7 +44,8 @@ std::optional<double> Scalar::number() const {
 }
 
 bool Scalar::varies_along(const Index& index) const {
-  if (!expr_) return digits_->share_any(digits_->flattened(digits_->first_source_of(at_).axes), index);
+  if (!expr_)
+    return digits_->share_any(digits_->flattened(digits_->first_source_of(at_).axes), index);
   if (op() == ScalarOp::input) return source()->varies_along(index);
   for (int place = 0; place < core::arity(op()); ++place) {
     if (argument(place).varies_along(index)) return true;

@@ -26,7 +26,8 @@ class Traced {
   const Shape& shape() const { return operand().shape(); }
 
   /// What made it. Null for a source, and where a gradient would not pass as it does through that
-  /// primitive: after `stop_gradient`, `custom_gradient` or `recompute`, or outside the present tape.
+  /// primitive: after `stop_gradient`, `custom_gradient` or `recompute`, or outside the present
+  /// tape.
   const core::Primitive* primitive() const;
   template <class P>
   const P* as() const {

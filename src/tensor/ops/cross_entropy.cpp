@@ -18,18 +18,19 @@ namespace {
 using In = const Tensor&;
 
 /// So that equal infinities are 0 apart, as `softmax` has them.
-Tensor bounded(In x) {
-  return minimum(x, x.dtype() == DType::f64 ? DBL_MAX : FLT_MAX);
-}
+Tensor bounded(In x) { return minimum(x, x.dtype() == DType::f64 ? DBL_MAX : FLT_MAX); }
 
 /// The label's own weight is kept apart from the others'. For a confident prediction they are all
 /// there is to the loss and to the label's gradient, and would be lost in adding the two.
 struct Rows {
   Rows(In logits, In labels, int axis) {
-    static const Pointwise own([](In x, In top, In is_label) { return where(is_label, bounded(x) - top, 0); });
-    static const Pointwise other([](In x, In top, In is_label) { return where(is_label, 0, exp(bounded(x) - top)); });
+    static const Pointwise own(
+        [](In x, In top, In is_label) { return where(is_label, bounded(x) - top, 0); });
+    static const Pointwise other(
+        [](In x, In top, In is_label) { return where(is_label, 0, exp(bounded(x) - top)); });
     const ReduceOptions along = {.axis = axis, .keep_axes = true};
-    const Tensor x = logits.to(core::compute_type(logits.dtype())), is_label = marks(x, labels, axis);
+    const Tensor x = logits.to(core::compute_type(logits.dtype())),
+                 is_label = marks(x, labels, axis);
     top = bounded(max(stop_gradient(x), along));
     of_label = sum(own(x, top, is_label), along);
     rest = sum(other(x, top, is_label), along);
@@ -43,12 +44,14 @@ struct Rows {
       return b.apply(core::ScalarOp::equal, b.cast(b.input(0, DType::i64), compared),
                      b.cast(b.input(1, DType::i64), compared));
     };
-    return ferry::apply(core::Map{interned_map(build, compared).expr, core::memory_order(layout_of(x))},
-                        {iota(*Internals::data(x).device, core::row_major_layout(shape)), labels});
+    return ferry::apply(
+        core::Map{interned_map(build, compared).expr, core::memory_order(layout_of(x))},
+        {iota(*Internals::data(x).device, core::row_major_layout(shape)), labels});
   }
 
   Tensor losses() const {
-    static const Pointwise loss([](In of_label, In rest) { return log1p(rest + expm1(of_label)) - of_label; });
+    static const Pointwise loss(
+        [](In of_label, In rest) { return log1p(rest + expm1(of_label)) - of_label; });
     return loss(of_label, rest);
   }
 
@@ -63,7 +66,8 @@ Tensor gradient_of(In logits, In labels, int axis, In counts, const Rows& rows, 
     return where(is_label, -rest, exp(bounded(x) - top));
   });
   const Tensor x = logits.to(rows.top.dtype());
-  const Tensor has_top = rows.top != -INFINITY, passes = counts.has_value() ? counts & has_top : has_top;
+  const Tensor has_top = rows.top != -INFINITY,
+               passes = counts.has_value() ? counts & has_top : has_top;
   const Tensor slopes = slope(x, rows.top, rows.rest, Rows::marks(x, labels, axis));
   return where(passes, slopes * (g / (rows.rest + exp(rows.of_label))), 0).to(logits.dtype());
 }
@@ -79,11 +83,14 @@ Tensor label_entropies(const Tensor& logits, const Tensor& labels, int axis, con
     if (counts.has_value()) losses = where(counts, losses, 0);
   }
   Tape::record({&logits, 1}, losses, [&](size_t) -> Pullback {
-    for (Tensor* held : {&rows->top, &rows->of_label, &rows->rest}) *held = Recomputation::saved(*held);
-    return [x = Recomputation::saved(logits), labels, axis, counts, known = *rows](const Tensor& g) {
-      // An outer tape has to see how the sums follow from the logits.
-      return gradient_of(x, labels, axis, counts, Tape::any_is_active() ? Rows(x, labels, axis) : known, g);
-    };
+    for (Tensor* held : {&rows->top, &rows->of_label, &rows->rest})
+      *held = Recomputation::saved(*held);
+    return
+        [x = Recomputation::saved(logits), labels, axis, counts, known = *rows](const Tensor& g) {
+          // An outer tape has to see how the sums follow from the logits.
+          return gradient_of(x, labels, axis, counts,
+                             Tape::any_is_active() ? Rows(x, labels, axis) : known, g);
+        };
   });
   return losses;
 }

@@ -3,9 +3,9 @@
 #include <limits>
 
 #include "base/format.hpp"
+#include "ferry/activations.hpp"
 #include "tensor/apply.hpp"
 #include "tensor/ops/promotion.hpp"
-#include "ferry/activations.hpp"
 
 namespace ferry {
 namespace {

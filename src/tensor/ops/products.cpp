@@ -4,10 +4,10 @@
 #include "ferry/reductions.hpp"
 #include "ferry/views.hpp"
 #include "tensor/apply.hpp"
-#include "tensor/autodiff/pullback.hpp"
-#include "tensor/ops/promotion.hpp"
 #include "tensor/attention/recognition.hpp"
+#include "tensor/autodiff/pullback.hpp"
 #include "tensor/matching/traced.hpp"
+#include "tensor/ops/promotion.hpp"
 
 namespace ferry {
 namespace {

@@ -184,7 +184,8 @@ Tensor rand_for_dropout(const Tensor& like) {
 }
 
 Tensor bits_for_dropout(core::Backend& device, const Shape& shape) {
-  return draw(&Sampler::bits, device, core::row_major_layout(shape), DType::i32, offset_for_dropout());
+  return draw(&Sampler::bits, device, core::row_major_layout(shape), DType::i32,
+              offset_for_dropout());
 }
 
 Tensor rand(const Shape& shape) { return rand(shape, DType::f32); }

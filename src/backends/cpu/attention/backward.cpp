@@ -37,7 +37,8 @@ class Worker {
   void write_gradients(int64_t first_head, int64_t end_head) {
     const Rows of_q(problem_.queries, problem_.features), of_k(block_keys_, problem_.features),
         of_v(block_keys_, problem_.value_features);
-    const auto write = [&](Input input, int64_t head, int64_t first, int64_t count, const Rows& rows) {
+    const auto write = [&](Input input, int64_t head, int64_t first, int64_t count,
+                           const Rows& rows) {
       for (int64_t row = 0; row < count && input != Input::v && !plan_.has_slopes; ++row)
         plan_.loops.scale(rows[row], problem_.features, scorer_.scale());
       scorer_.part(input).write(head, first, count, rows);
@@ -49,7 +50,8 @@ class Worker {
         const int64_t count = std::min(key_block, problem_.keys - key);
         of_k.clear(count);
         of_v.clear(count);
-        for_each_block(head, key, plan_.has_slopes, [&](const ScoreBlock& block) { add(block, of_q, of_k, of_v); });
+        for_each_block(head, key, plan_.has_slopes,
+                       [&](const ScoreBlock& block) { add(block, of_q, of_k, of_v); });
         write(Input::k, head, key, count, of_k);
         write(Input::v, head, key, count, of_v);
       }
@@ -88,8 +90,8 @@ class Worker {
       scorer_.input(Input::statistics).read(head, first, count, statistics_);
       for (int64_t row = 0; row < count; ++row) {
         const float total = statistics_[row][1];
-        const float delta = std::transform_reduce(result_[row], result_[row] + problem_.value_features,
-                                                  of_result_[first + row], 0.0F);
+        const float delta = std::transform_reduce(
+            result_[row], result_[row] + problem_.value_features, of_result_[first + row], 0.0F);
         // A query without weights passes no gradient back, even if its result is NaN.
         queries_[first + row] = total == 0 ? Query{} : Query{statistics_[row][0], 1 / total, delta};
       }
@@ -109,7 +111,8 @@ class Worker {
         }
       });
     }
-    for (int64_t query = 0; query < problem_.queries; ++query) queries_[query].delta += errors[query];
+    for (int64_t query = 0; query < problem_.queries; ++query)
+      queries_[query].delta += errors[query];
   }
 
   /// Calls `body` for each block of queries that meets these keys, with its weights and gradients.
@@ -175,10 +178,9 @@ class GradientKernel final : public Runnable {
   explicit GradientKernel(const Problem& problem) : plan_(problem, true) {}
 
   void run(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
-    parallel_for(plan_.problem.batch.elements(), operations_of(plan_.whole) / 16,
-                 [&](int64_t first, int64_t last) {
-                   Worker(plan_, buffers).write_gradients(first, last);
-                 });
+    parallel_for(
+        plan_.problem.batch.elements(), operations_of(plan_.whole) / 16,
+        [&](int64_t first, int64_t last) { Worker(plan_, buffers).write_gradients(first, last); });
   }
 
  private:

@@ -73,7 +73,8 @@ class Worker {
     for (int64_t query = 0; query < block.queries; ++query) {
       const float factor = scorer_.score(block, query, scores_[query]);
       float* row = scores_[query] + block.skipped;
-      float &largest = statistics_[first_row + query][0], &total = statistics_[first_row + query][1];
+      float &largest = statistics_[first_row + query][0],
+            &total = statistics_[first_row + query][1];
       const float top = plan_.loops.largest(row, padded) * factor;
       if (top > largest && largest > -INFINITY) {
         const float shrinking = std::exp(largest - top);
@@ -120,7 +121,8 @@ class ForwardKernel final : public Runnable {
                    for (int64_t task = first; task < last; ++task) {
                      // From both ends in turn, which evens out a causal mask's work.
                      const int64_t turn = task % parts;
-                     const int64_t query = (turn % 2 == 0 ? turn / 2 : parts - 1 - turn / 2) * count;
+                     const int64_t query =
+                         (turn % 2 == 0 ? turn / 2 : parts - 1 - turn / 2) * count;
                      worker.attend(task / parts, query, std::min(count, problem.queries - query));
                    }
                  });

@@ -1,7 +1,7 @@
 #pragma once
 
-// What the CPU's attention kernels share. They take a block of queries by a block of keys at a time,
-// in f32, so that the scores stay in the cache.
+// What the CPU's attention kernels share. They take a block of queries by a block of keys at a
+// time, in f32, so that the scores stay in the cache.
 
 #include "backends/cpu/evaluator.hpp"
 #include "backends/cpu/simd/gemm.hpp"
@@ -21,7 +21,9 @@ class Rows {
   Rows(int64_t rows, int64_t columns);
 
   float* operator[](int64_t row) const { return data_ + row * pitch_; }
-  simd::Matrix from(int64_t row, int64_t column = 0) const { return {(*this)[row] + column, pitch_, 1}; }
+  simd::Matrix from(int64_t row, int64_t column = 0) const {
+    return {(*this)[row] + column, pitch_, 1};
+  }
   simd::Matrix transposed(int64_t column) const { return {data_ + column, 1, pitch_}; }
   void clear(int64_t rows) const;
   /// Its columns become the first `count` rows of the other.
@@ -43,7 +45,8 @@ class HeadRows {
   void write(int64_t head, int64_t first, int64_t count, const Rows& from) const;
 
  private:
-  void move(simd::MoveLoop loop, int64_t head, int64_t first, int64_t count, const Rows& rows) const;
+  void move(simd::MoveLoop loop, int64_t head, int64_t first, int64_t count,
+            const Rows& rows) const;
 
   const Operand& operand_;
   void* data_;

@@ -22,22 +22,24 @@ class SpansKernel final : public Runnable {
     const int64_t blocks = ceil_div(problem_.queries, query_block);
     const int64_t tasks = problem_.batch.elements() * blocks;
     auto* spans = static_cast<int32_t*>(buffers[problem_.parts_buffer()].address());
-    parallel_for(tasks, 2.0 * tasks * query_block * problem_.keys, [&](int64_t first, int64_t last) {
-      Evaluator evaluator(offsets_, buffers);
-      std::vector<float> offsets(problem_.keys);
-      std::vector<uint8_t> are_plain(problem_.keys);
-      for (int64_t task = first; task < last; ++task) {
-        const int64_t head = task / blocks, first_query = task % blocks * query_block;
-        Span span = {INT32_MAX, 0, 0, INT32_MAX};
-        for (int64_t query = first_query;
-             query < std::min(first_query + query_block, problem_.queries); ++query) {
-          read_row(evaluator, head * problem_.queries + query, offsets, are_plain);
-          include_row(span, offsets, are_plain);
-        }
-        std::ranges::copy(span, spans + head_position(problem_.parts()[0].layout, problem_.batch, head) +
-                                    4 * (task % blocks));
-      }
-    });
+    parallel_for(
+        tasks, 2.0 * tasks * query_block * problem_.keys, [&](int64_t first, int64_t last) {
+          Evaluator evaluator(offsets_, buffers);
+          std::vector<float> offsets(problem_.keys);
+          std::vector<uint8_t> are_plain(problem_.keys);
+          for (int64_t task = first; task < last; ++task) {
+            const int64_t head = task / blocks, first_query = task % blocks * query_block;
+            Span span = {INT32_MAX, 0, 0, INT32_MAX};
+            for (int64_t query = first_query;
+                 query < std::min(first_query + query_block, problem_.queries); ++query) {
+              read_row(evaluator, head * problem_.queries + query, offsets, are_plain);
+              include_row(span, offsets, are_plain);
+            }
+            std::ranges::copy(
+                span, spans + head_position(problem_.parts()[0].layout, problem_.batch, head) +
+                          4 * (task % blocks));
+          }
+        });
   }
 
  private:
@@ -64,8 +66,8 @@ class SpansKernel final : public Runnable {
     };
     const auto plain = std::ranges::find(are_plain, 1);
     span = {std::min<int32_t>(span[0], std::ranges::find_if(offsets, counts) - offsets.begin()),
-            std::max<int32_t>(span[1],
-                              offsets.rend() - std::find_if(offsets.rbegin(), offsets.rend(), counts)),
+            std::max<int32_t>(
+                span[1], offsets.rend() - std::find_if(offsets.rbegin(), offsets.rend(), counts)),
             std::max<int32_t>(span[2], plain - are_plain.begin()),
             std::min<int32_t>(span[3], std::find(plain, are_plain.end(), 0) - are_plain.begin())};
   }

@@ -51,8 +51,7 @@ class HeadRows {
   void write(const Values& batch, Value row, Value feature, const Values& values,
              Value guard = true) const;
   /// Writes a warp's sums, as far as they lie inside. The whole warp must call it.
-  void write_sums(const Values& batch, Value first_row, Values sums,
-                  Value first_feature = 0) const;
+  void write_sums(const Values& batch, Value first_row, Values sums, Value first_feature = 0) const;
 
  private:
   void write_transposed(const Values& batch, Value first_row, Values sums,

@@ -25,10 +25,11 @@ struct BackwardShape {
                           !problem.has_slopes() && !problem.has(Input::gain);
     step = is_light ? 128 : 64;
     const auto both = [&](int rows) {
-      return TmaTiles::bytes(problem.features, rows) + TmaTiles::bytes(problem.value_features, rows);
+      return TmaTiles::bytes(problem.features, rows) +
+             TmaTiles::bytes(problem.value_features, rows);
     };
-    int64_t room = target.shared_bytes - signal_bytes - both(own_rows) - gradient_slots * gradient_bytes() -
-                   warps * warp_bytes;
+    int64_t room = target.shared_bytes - signal_bytes - both(own_rows) -
+                   gradient_slots * gradient_bytes() - warps * warp_bytes;
     const int streamed = both(step) + table_bytes();
     own_slots = room >= both(own_rows) + 2 * streamed ? 2 : 1;
     room -= (own_slots - 1) * both(own_rows);
@@ -99,7 +100,8 @@ class BackwardKernel {
 
   void load_item(const Item& item) const {
     const Place own = queue_.expect(item, k_.bytes() + v_.bytes());
-    for (const TmaTiles* tiles : {&k_, &v_}) tiles->copy(item.batch, item.first_own, item.slot, own);
+    for (const TmaTiles* tiles : {&k_, &v_})
+      tiles->copy(item.batch, item.first_own, item.slot, own);
     loop(item.span.first, item.span.end, 1, [&](Value number) {
       const Value step = step_at(item, number), slot = queries_.slot(step);
       queries_.wait_until_free(step);
@@ -108,8 +110,8 @@ class BackwardKernel {
       for (const TmaTiles* tiles : {&q_, &of_result_})
         tiles->copy(item.batch, number * shape_.step, slot, signal);
       copy_bytes({tables_, slot, shape_.table_bytes()},
-                 {table_, query_block(item, number), QueryTable::block_bytes},
-                 shape_.table_bytes(), signal);
+                 {table_, query_block(item, number), QueryTable::block_bytes}, shape_.table_bytes(),
+                 signal);
     });
   }
 
@@ -141,9 +143,10 @@ class BackwardKernel {
     const Variables of_weights = v_.start_products(item.slot, first_row, of_result_, slot);
     const int each = shape_.step / warp_threads;
     Value largest = zero();
-    for (const Value& one : load(QueryTable::place(tables_, in_tables + thread_index() % warp_threads * each,
-                                                   QueryTable::largest),
-                                 Type::f32, each)) {
+    for (const Value& one :
+         load(QueryTable::place(tables_, in_tables + thread_index() % warp_threads * each,
+                                QueryTable::largest),
+              Type::f32, each)) {
       largest = larger(largest, abs(one));
     }
     const Value may_be_large = holds_in_any_lane(is_large(largest));
@@ -168,7 +171,8 @@ class BackwardKernel {
   void share(Value step, const Values& words) const {
     read_.wait(step % 2, step / 2 - 1);
     const Value lane = thread_index() % warp_threads;
-    const Value line = step % 2 * shape_.gradient_bytes() + (queue_.warp() * slab + lane % 16) * line_bytes;
+    const Value line =
+        step % 2 * shape_.gradient_bytes() + (queue_.warp() * slab + lane % 16) * line_bytes;
     for (int query = 0; query < shape_.step; query += slab) {
       const Value piece = (lane / 16 + query % panel_features / 8) ^ (lane % 8);
       const int panel = query / panel_features * own_rows * line_bytes;
@@ -181,7 +185,8 @@ class BackwardKernel {
     when(leads_warp(), [&] { written_.arrive(step % 2); });
   }
 
-  // The warpgroups divide that product by its queries, or else by its features, or else by its keys.
+  // The warpgroups divide that product by its queries, or else by its features, or else by its
+  // keys.
 
   bool divides_queries() const { return shape_.step > warpgroup_rows; }
   bool divides_features() const { return problem_.features > panel_features; }
@@ -244,9 +249,9 @@ class BackwardKernel {
 /// A block takes one panel of 64 queries.
 void print_query_gradient(const AttentionProblem& problem, const Region& query_sums) {
   const Value warp = thread_index() / warp_threads;
-  const Values at = unravel(convert(block_index(), Type::i32),
-                            {1, narrow_size(ceil_div(problem.queries, warpgroup_rows)),
-                             panels_of(problem.features)});
+  const Values at = unravel(
+      convert(block_index(), Type::i32),
+      {1, narrow_size(ceil_div(problem.queries, warpgroup_rows)), panels_of(problem.features)});
   const Value blocks = tile_count(QueryTable::padded_queries(problem) / warpgroup_rows);
   const Place first = place_of_sums(problem, query_sums, at[0] * blocks + at[1], at[2], warp);
   const Value factor = ScoreCode(problem, ScoreCode::Walk::backward_over_queries).gradient_factor();

@@ -74,7 +74,8 @@ void TmaTiles::copy(const Values& batch, Value first_row, Value slot, const Plac
 }
 
 SharedMatrix TmaTiles::along_features(Value slot, int feature, Value first_row) const {
-  const int further = feature / panel_features * rows_ * line_bytes + 2 * (feature % panel_features);
+  const int further =
+      feature / panel_features * rows_ * line_bytes + 2 * (feature % panel_features);
   return {{{memory_.buffer, memory_.start + further}, slot * bytes() + first_row * line_bytes, 1},
           line_bytes,
           rows_ * line_bytes,
@@ -107,7 +108,8 @@ void TmaTiles::start_weighted_sums(const Variables& sums, const Values& weights,
   begin_warpgroup_products();
   for (int row = 0; row < rows_; row += slab) {
     const auto first = weights.begin() + row / 4;
-    multiply_in_warpgroup(sums.registers(), Values(first, first + 4), along_rows(slot, row), dtype_);
+    multiply_in_warpgroup(sums.registers(), Values(first, first + 4), along_rows(slot, row),
+                          dtype_);
   }
   commit_warpgroup_products();
 }
@@ -118,6 +120,7 @@ Place Ring::expect(Value step, int bytes) const {
 }
 
 void Ring::release(Value step) const {
+  warp_barrier();
   when(thread_index() % warp_threads == 0, [&] { emptied_.arrive(slot(step)); });
 }
 
@@ -136,11 +139,12 @@ WorkQueue::WorkQueue(const AttentionProblem& problem, const ScoreCode& scores, c
       ring_(shape.slots, shape.groups * warps_in_group),
       warp_(uniform(thread_index() / warp_threads) - warps_in_group) {}
 
-/// The heads come in sections that fit in L2. Within one, the tiles that have the most to do under a
-/// causal mask come first, so that the blocks end together.
+/// The heads come in sections that fit in L2. Within one, the tiles that have the most to do under
+/// a causal mask come first, so that the blocks end together.
 WorkQueue::Item WorkQueue::item_at(Value number) const {
   const int64_t heads = problem_.batch.elements();
-  const int64_t sections = ceil_div(heads, std::max<int64_t>(1, cached_bytes / shape_.shared_bytes));
+  const int64_t sections =
+      ceil_div(heads, std::max<int64_t>(1, cached_bytes / shape_.shared_bytes));
   const Value in_section = narrow_size(ceil_div(heads, sections)), tiles = narrow_size(tiles_);
   const Values outer = unravel(number, {1, in_section * tiles});
   const Value first_head = outer[0] * in_section;
@@ -164,7 +168,8 @@ void WorkQueue::produce(const Work& load) const {
     when(number.get() >= items, [&] {
       ring_.wait_until_free(ordinal);
       store(letter(slot, 0), {-1, 0});
-      ring_.expect(ordinal, 0);
+      ring_.mark_filled(ordinal);
+      if (getenv("FA_STAY")) ring_.wait_until_free(ordinal + shape_.slots);
       leave_kernel();
     });
     Item item = item_at(number.get());
@@ -202,6 +207,7 @@ void WorkQueue::print(const Work& load_item, const Work& multiply,
     const Value head = uniform(place[0]);
     when(head < 0, [&] {
       if (after) after();
+      if (getenv("FA_STAY")) ring_.release(ordinal);
       leave_kernel();
     });
     const Values span = load(letter(slot, 1), Type::i32, 4);

@@ -1,7 +1,7 @@
 #pragma once
 
-// The attention kernels for Hopper. A block stays on its multiprocessor. One thread takes item after
-// item from a queue and has TMA bring in the tiles, and warpgroups multiply from those.
+// The attention kernels for Hopper. A block stays on its multiprocessor. One thread takes item
+// after item from a queue and has TMA bring in the tiles, and warpgroups multiply from those.
 
 #include "backends/gpu/attention/softmax.hpp"
 #include "backends/gpu/language/hopper.hpp"
@@ -56,6 +56,8 @@ class Ring {
   void wait_until_free(Value step) const { emptied_.wait(slot(step), step / slots_ - 1); }
   /// Gives the signal for the copies that bring those bytes.
   Place expect(Value step, int bytes) const;
+  /// In place of `expect`, where nothing is copied.
+  void mark_filled(Value step) const { filled_.arrive(slot(step)); }
   void wait_until_filled(Value step) const { filled_.wait(slot(step), step / slots_); }
   /// For each warp that reads it.
   void release(Value step) const;
@@ -90,10 +92,9 @@ class WorkQueue {
 
   WorkQueue(const AttentionProblem& problem, const ScoreCode& scores, const Shape& shape);
 
-  /// Prints the two roles. `load` fills the item's own slot, by way of `expect`, and then its steps.
-  /// `multiply` calls `release` when it has done with that slot.
-  void print(const Work& load, const Work& multiply, 
-             const std::function<void()>& after = {}) const;
+  /// Prints the two roles. `load` fills the item's own slot, by way of `expect`, and then its
+  /// steps. `multiply` calls `release` when it has done with that slot.
+  void print(const Work& load, const Work& multiply, const std::function<void()>& after = {}) const;
   Place expect(const Item& item, int bytes) const { return ring_.expect(item.ordinal, bytes); }
   void release(const Item& item) const { ring_.release(item.ordinal); }
 

@@ -77,8 +77,7 @@ LaneValues ScoreCode::evaluated(const Code& formula, const ScoreTile& tile,
   const StageCode& code = formula.code;
   const int other_axis = lanes_.loop, own_axis = other_axis + (owns_queries() ? -1 : 1);
   const Value first_column = tile.first_other + lane_column();
-  const Position start =
-      code.at(tile.batch) + code.travel({other_axis}, {first_column});
+  const Position start = code.at(tile.batch) + code.travel({other_axis}, {first_column});
   struct Row {
     Value exists;
     Position position;
@@ -102,9 +101,9 @@ LaneValues ScoreCode::evaluated(const Code& formula, const ScoreTile& tile,
       for (size_t input = 0; input < known.size(); ++input) {
         if (known[input].empty()) known[input] = of_column[input];
       }
-      const LaneValues found = code.evaluate_fetched(
-          code.fetch(row.position + along, exists & row.exists, known),
-          {{products.begin() + sum, products.begin() + sum + lanes_.width}});
+      const LaneValues found =
+          code.evaluate_fetched(code.fetch(row.position + along, exists & row.exists, known),
+                                {{products.begin() + sum, products.begin() + sum + lanes_.width}});
       for (size_t result = 0; result < found.size(); ++result)
         std::ranges::copy(found[result], results[result].begin() + sum);
     }
@@ -147,7 +146,8 @@ void ScoreCode::cut_at_edges(const Variables& scores, const ScoreTile& tile) con
     Value firsts[2], ends[2];
     for (int half = 0; half < 2; ++half) {
       const Value row = tile.first_own + lane_row(half);
-      const Value limit = owns_queries() ? other_length_ : select(row < own_length_, other_length_, 0);
+      const Value limit =
+          owns_queries() ? other_length_ : select(row < own_length_, other_length_, 0);
       ends[half] = (problem_.band ? smaller(limit, row + 1 + highest_) : limit) - first_column;
       if (problem_.band) firsts[half] = row + lowest_ - first_column;
     }

@@ -212,7 +212,8 @@ void DeltaCheck::add(const Values& weights, const Values& differences) const {
   Values sums = sums_.get(), spreads = spreads_.get();
   for (size_t i = 0; i < weights.size(); ++i) {
     sums[half_of(i)] = fma(weights[i], differences[i], sums[half_of(i)]);
-    spreads[half_of(i)] = larger(spreads[half_of(i)], select(weights[i] > 0, abs(differences[i]), 0));
+    spreads[half_of(i)] =
+        larger(spreads[half_of(i)], select(weights[i] > 0, abs(differences[i]), 0));
   }
   sums_.set(sums);
   spreads_.set(spreads);

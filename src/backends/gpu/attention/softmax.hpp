@@ -87,8 +87,8 @@ void restore_weights(const Variables& scores, Value factor, const QueryFields& f
 /// weights times their gains.
 Values differences_of(const Values& of_weights, const Values& gains, const QueryFields& fields);
 
-/// A query's gradients of scores add up to 0, but for the rounding of the result from which its delta
-/// was made. That shows when the values differ by little beside their size.
+/// A query's gradients of scores add up to 0, but for the rounding of the result from which its
+/// delta was made. That shows when the values differ by little beside their size.
 class DeltaCheck {
  public:
   void add(const Values& weights, const Values& differences) const;

@@ -82,15 +82,18 @@ Variables sum_over_keys(const AttentionProblem& problem, const WalkShape& shape,
       if (checks) check.emplace();
       sums.set(Values(sums.size(), zero()));
       walk.run([&](const ScoreTile& tile, Value slot) {
-        walk.streamed[0].add_weighted(sums, Step(walk, tile, slot, fields).of_products(check), slot);
+        walk.streamed[0].add_weighted(sums, Step(walk, tile, slot, fields).of_products(check),
+                                      slot);
       });
       if (!checks) return;
-      const Values errors = check->errors(), all = fields(QueryTable::delta), deltas = {all[0], all[2]};
+      const Values errors = check->errors(), all = fields(QueryTable::delta),
+                   deltas = {all[0], all[2]};
       store({is_wanted, 0, 4}, {1}, check->matters(errors, deltas) & (round == 0));
       for (int half = 0; half < 2; ++half) {
         const Value query = walk.first_own() + lane_row(half);
         store(QueryTable::place(table, first_query + lane_row(half), QueryTable::delta),
-              {deltas[half] + errors[half]}, (lane_column() == 0) & (query < narrow_size(problem.queries)));
+              {deltas[half] + errors[half]},
+              (lane_column() == 0) & (query < narrow_size(problem.queries)));
       }
       barrier();
       goes.set(load({is_wanted, 0, 4}, Type::i32, 1)[0]);
@@ -149,7 +152,8 @@ void print_bias_gradient(const AttentionProblem& problem, const WalkShape& shape
   // Beside the batch's axes are the tiles of queries and of keys.
   const Shape own = joined(subshape(part, 0, axes + 1),
                            {ceil_div(rows, shape.rows()), ceil_div(columns, shape.step)});
-  Shape shared = joined(problem.batch, {ceil_div(problem.queries, rows), ceil_div(problem.keys, columns)});
+  Shape shared =
+      joined(problem.batch, {ceil_div(problem.queries, rows), ceil_div(problem.keys, columns)});
   for (int axis = 0; axis < axes; ++axis) shared[axis] /= part[axis + 1];
   const Values at = batch_indices(own, convert(block_index(), Type::i32));
   const Value first_row = at[axes + 1] * shape.rows(), first_column = at[axes + 2] * shape.step;

@@ -1,6 +1,6 @@
 // A block owns some queries and walks through the keys, rescaling its sums whenever it meets a
-// larger score. Where that would leave most of the GPU idle, as in decoding, the keys are split among
-// blocks, and a second kernel merges what they found.
+// larger score. Where that would leave most of the GPU idle, as in decoding, the keys are split
+// among blocks, and a second kernel merges what they found.
 
 #include <numbers>
 
@@ -55,7 +55,8 @@ void print_walk(const AttentionProblem& problem, const WalkShape& shape, int64_t
       },
       at[2], parts);
   const LaneValues statistics = softmax.statistics();
-  if (!partials) return ResultWriter(problem).write(batch, walk.first_own(), sums.get(), statistics);
+  if (!partials)
+    return ResultWriter(problem).write(batch, walk.first_own(), sums.get(), statistics);
   partials->sums().write_sums({at[0], at[2]}, walk.first_own(), sums.get());
   for (int half = 0; half < 2; ++half) {
     partials->statistics().write({at[0], at[2]}, walk.first_own() + lane_row(half), 0,
@@ -66,8 +67,8 @@ void print_walk(const AttentionProblem& problem, const WalkShape& shape, int64_t
 /// A thread takes one feature of one query.
 void print_merge(const AttentionProblem& problem, int64_t splits, const Partials& partials,
                  Value item) {
-  const Values at = unravel(convert(item, Type::i32),
-                            {1, narrow_size(problem.queries), problem.value_features});
+  const Values at =
+      unravel(convert(item, Type::i32), {1, narrow_size(problem.queries), problem.value_features});
   const HeadRows sums = partials.sums(), statistics = partials.statistics();
   const Value count = narrow_size(splits);
   const int together = Kernel::current().target().compiles_slowly ? 1 : 16;
@@ -104,7 +105,8 @@ void add_warp_forward(Assembly& assembly, const AttentionProblem& problem) {
   const int64_t blocks = problem.batch.elements() * ceil_div(problem.queries, shape.rows());
   const int64_t steps = ceil_div(problem.keys, shape.step);
   const int64_t places = int64_t{assembly.target().multiprocessors} * (shape.warps == 1 ? 4 : 2);
-  const int64_t splits = steps < 8 ? 1 : std::clamp<int64_t>(places / blocks, 1, std::min(steps, most_splits));
+  const int64_t splits =
+      steps < 8 ? 1 : std::clamp<int64_t>(places / blocks, 1, std::min(steps, most_splits));
   std::optional<Partials> partials;
   if (splits > 1) partials.emplace(assembly, problem, splits);
   assembly.add_kernel("attention", blocks * splits, shape.threads(),

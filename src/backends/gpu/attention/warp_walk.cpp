@@ -50,7 +50,8 @@ std::optional<WalkShape> WalkShape::of(const GpuTarget& target, const AttentionP
 WarpWalk::WarpWalk(const AttentionProblem& problem, const WalkShape& shape, Walk walk)
     : scores(problem, walk),
       shape_(shape),
-      holds_own_rows_(problem.features + (walk == Walk::forward ? 0 : problem.value_features) <= 128),
+      holds_own_rows_(problem.features + (walk == Walk::forward ? 0 : problem.value_features) <=
+                      128),
       own_length_(narrow_size(scores.owns_queries() ? problem.queries : problem.keys)) {
   const Input of_queries[] = {Input::q, Input::result_gradient}, of_keys[] = {Input::k, Input::v};
   const bool owns_queries = scores.owns_queries();

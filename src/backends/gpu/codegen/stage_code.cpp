@@ -190,7 +190,7 @@ LaneValues StageCode::computed(const Expr& expr, const Values& constants, const 
         values[i] = convert(roots[instruction.payload][lane], type_for(instruction.dtype));
       } else if (instruction.op != ScalarOp::constant) {
         values[i] = operate(instruction, values[a], values[b], values[c],
- tolerances.empty() ? Tolerance::none : tolerances[i]);
+                            tolerances.empty() ? Tolerance::none : tolerances[i]);
       }
     }
     for (size_t i = 0; i < results.size(); ++i) results[i].push_back(values[expr.results[i]]);

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "backends/gpu/codegen/loop_nest.hpp"
-#include "backends/gpu/language/kernel.hpp"
 #include "backends/gpu/codegen/tolerance.hpp"
+#include "backends/gpu/language/kernel.hpp"
 
 namespace ferry::core::gpu {
 

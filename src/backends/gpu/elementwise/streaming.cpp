@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "backends/gpu/codegen/elements.hpp"
+#include "backends/gpu/language/warp.hpp"
 #include "backends/gpu/reduce/reduction.hpp"
 #include "base/arithmetic.hpp"
-#include "backends/gpu/language/warp.hpp"
 
 namespace ferry::core::gpu {
 namespace {

@@ -96,13 +96,17 @@ Block::Block(const Tiling& tiling, Value number)
       k_indices(tiling.gemm, Role::k, tiling.tile.k, tiling.steps_per_split),
       steps(size(tiling.steps_per_split)) {
   // Blocks that run together share rows, which are the larger operand as a rule.
-  const Value row_tiles = tile_count(tiling.row_tiles), column_tiles = tile_count(tiling.column_tiles);
-  Values place = unravel(number, {1, size(tiling.split_k), batches.size(), row_tiles, column_tiles});
+  const Value row_tiles = tile_count(tiling.row_tiles),
+              column_tiles = tile_count(tiling.column_tiles);
+  Values place =
+      unravel(number, {1, size(tiling.split_k), batches.size(), row_tiles, column_tiles});
   if (tiling.band > 0) {
     const auto narrow = [](Value x) { return convert(x, Type::i32); };
     const Value band = narrow(tile_count(tiling.band));
-    const Values outer = unravel(narrow(place[3] * column_tiles + place[4]), {1, narrow(row_tiles) * band});
-    const Values inner = unravel(outer[1], {1, smaller(band, narrow(column_tiles) - outer[0] * band)});
+    const Values outer =
+        unravel(narrow(place[3] * column_tiles + place[4]), {1, narrow(row_tiles) * band});
+    const Values inner =
+        unravel(outer[1], {1, smaller(band, narrow(column_tiles) - outer[0] * band)});
     place[3] = convert(inner[0], place[3].type);
     place[4] = convert(outer[0] * band + inner[1], place[4].type);
   }

@@ -28,7 +28,8 @@ struct Tiling {
   Tile tile;
   int64_t row_tiles, column_tiles;
   int64_t steps_per_split, split_k;
-  /// If the right operand would not stay in L2, the tiles of so many columns come first, for all rows.
+  /// If the right operand would not stay in L2, the tiles of so many columns come first, for all
+  /// rows.
   int64_t band = 0;
 };
 

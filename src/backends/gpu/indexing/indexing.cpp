@@ -96,7 +96,8 @@ class Segments {
       const Variables total(accumulator_.empty());
       add_range(line, total, levels_.size() - 1, line.along * run, line.along * run + run);
       const auto& [memory, count] = levels_.back();
-      store_elements(memory, line.dense_position(line.along, size(count)), dtype_, total.get(), true);
+      store_elements(memory, line.dense_position(line.along, size(count)), dtype_, total.get(),
+                     true);
     });
   }
 
@@ -104,14 +105,16 @@ class Segments {
     const Value bits = bits_for(length_);
     const Value first =
         count_leading(line.length, bits, [&](Value at) { return line.position(at) < line.along; });
-    const Value has_any = (first < line.length) & (line.position(first, first < line.length) == line.along);
+    const Value has_any =
+        (first < line.length) & (line.position(first, first < line.length) == line.along);
     const Variables total(accumulator_.empty());
     when(has_any, [&] {
       Value start = first, end = count_leading(line.length, bits, [&](Value at) {
-        return line.position(at) <= line.along;
-      });
+                             return line.position(at) <= line.along;
+                           });
       for (size_t level = 0; level < levels_.size(); ++level) {
-        const Value low = smaller((start + (run - 1)) / run * run, end), high = larger(end / run * run, low);
+        const Value low = smaller((start + (run - 1)) / run * run, end),
+                    high = larger(end / run * run, low);
         add_range(line, total, level, start, low);
         add_range(line, total, level, high, end);
         start = low / run;
@@ -131,13 +134,14 @@ class Segments {
   };
 
   /// Level 0 is the values themselves.
-  void add_range(const Line& line, const Variables& total, size_t level, Value first, Value end) const {
+  void add_range(const Line& line, const Variables& total, size_t level, Value first,
+                 Value end) const {
     loop(first, end, 1, [&](Value at) {
       const Values more =
           level == 0 ? line.values(at)
                      : load_elements(levels_[level - 1].memory,
-                                     line.dense_position(at, size(levels_[level - 1].count)), dtype_,
-                                     width_, true);
+                                     line.dense_position(at, size(levels_[level - 1].count)),
+                                     dtype_, width_, true);
       total.set(accumulator_.merged(total.get(), more));
     });
   }

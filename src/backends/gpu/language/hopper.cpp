@@ -33,11 +33,10 @@ void multiply_in_warpgroup(const Values& sum_registers, const SharedMatrix& left
   extend(args, sum_registers);
   add_ptx(
       hopper,
-      fmt::format(
-          "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, $0, $1, {5:d}, 1, 1, "
- "{3:d}, {4:d}",
-          2 * sum_registers.size(), ptx_name(dtype), operands(2, sum_registers.size()),
-          !left.lines_run_along_depth, !right.lines_run_along_depth, adds),
+      fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, $0, $1, {5:d}, 1, 1, "
+                  "{3:d}, {4:d}",
+                  2 * sum_registers.size(), ptx_name(dtype), operands(2, sum_registers.size()),
+                  !left.lines_run_along_depth, !right.lines_run_along_depth, adds),
       args);
 }
 
@@ -47,9 +46,10 @@ void multiply_in_warpgroup(const Values& sum_registers, const Values& left,
   extend(args, left);
   extend(args, sum_registers);
   add_ptx(hopper,
-          fmt::format("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, $0, 1, 1, 1, {4:d}",
-                      2 * sum_registers.size(), ptx_name(dtype), operands(5, sum_registers.size()),
-                      operands(1, 4), !right.lines_run_along_depth),
+          fmt::format(
+              "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, $0, 1, 1, 1, {4:d}",
+              2 * sum_registers.size(), ptx_name(dtype), operands(5, sum_registers.size()),
+              operands(1, 4), !right.lines_run_along_depth),
           args);
 }
 

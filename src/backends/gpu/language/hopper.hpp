@@ -79,5 +79,4 @@ void add_bytes(const Place& to, const Place& from, int bytes);
 /// Until this thread's additions have read their shared memory.
 void wait_for_additions();
 
-
 }  // namespace ferry::core::gpu

@@ -57,15 +57,15 @@ KernelSource Kernel::source() const {
   if (target_.language == KernelLanguage::opencl_c) {
     return {program.name, print_opencl(program), program.block_threads};
   }
-  return {program.name, print_ptx(program), program.block_threads, program.shared_bytes,
-          program.starts_early, is_whole_program_};
+  return {program.name,         print_ptx(program),   program.block_threads,
+          program.shared_bytes, program.starts_early, is_whole_program_};
 }
 
 std::string Kernel::key() const {
   Key key;
   key.add(target_.language, program_.block_threads, program_.buffers, program_.maps,
-          program_.shared_bytes, program_.starts_early, program_.takes_all_registers, is_whole_program_,
-          program_.name.size(), program_.scalars.size());
+          program_.shared_bytes, program_.starts_early, program_.takes_all_registers,
+          is_whole_program_, program_.name.size(), program_.scalars.size());
   for (const Value& scalar : program_.scalars) key.add(scalar.type, scalar.number);
   return (key.bytes() + program_.name).append(log_.bytes());
 }

@@ -255,11 +255,13 @@ Value shifted_sine(Value x, int quarter_turns) {
 }  // namespace
 
 Value larger_or_nan(Value a, Value b) {
-  return has_native_power_of_two(a) ? native_extreme("max", a, b) : select((a < b) | is_nan(b), b, a);
+  return has_native_power_of_two(a) ? native_extreme("max", a, b)
+                                    : select((a < b) | is_nan(b), b, a);
 }
 
 Value smaller_or_nan(Value a, Value b) {
-  return has_native_power_of_two(a) ? native_extreme("min", a, b) : select((b < a) | is_nan(b), b, a);
+  return has_native_power_of_two(a) ? native_extreme("min", a, b)
+                                    : select((b < a) | is_nan(b), b, a);
 }
 
 Value exp(Value x) {

@@ -53,7 +53,8 @@ class RowKernel {
                                 !Kernel::current().target().compiles_slowly &&
                                 shape_[axis_] <= team_ * most_held_elements;
     const auto is_moment = [](Reducer reducer) { return !picks_an_element(reducer); };
-    const LaneValues results = fits_registers && std::ranges::all_of(reduction.reducers, is_moment) &&
+    const LaneValues results = fits_registers &&
+                                       std::ranges::all_of(reduction.reducers, is_moment) &&
                                        std::ranges::count(reduction.reducers, Reducer::variance) > 0
                                    ? moments(parts, code, lanes)
                                    : merged_piece_by_piece(parts, code, lanes);
@@ -73,12 +74,14 @@ class RowKernel {
                      Values positions;
                      for (int lane = 0; lane < lanes.width; ++lane)
                        positions.push_back(index + lane);
-                     const Values piece = per_lane.single(code.evaluate_fetched(fetched), positions);
+                     const Values piece =
+                         per_lane.single(code.evaluate_fetched(fetched), positions);
                      std::vector<Values> states;
                      for (int lane = 0; lane < lanes.width; ++lane)
                        states.push_back(per_lane.lane_of(piece, lane));
                      for (size_t half = states.size() / 2; half > 0; half /= 2) {
-                       for (size_t i = 0; i < half; ++i) states[i] = whole.merged(states[i], states[i + half]);
+                       for (size_t i = 0; i < half; ++i)
+                         states[i] = whole.merged(states[i], states[i + half]);
                      }
                      when(guard, [&] { total.set(whole.merged(total.get(), states[0])); });
                    });
@@ -93,14 +96,17 @@ class RowKernel {
     std::vector<std::pair<Value, LaneValues>> pieces;
     for (int first = 0; first < shape_[axis_]; first += team_ * lanes.width) {
       const Value index = first + member_ * lanes.width;
-      const Value exists = first + team_ * lanes.width <= shape_[axis_] ? Value(true) : index < length;
-      pieces.emplace_back(exists, code.evaluate(start + code.travel({axis_}, {index}), has_row_ & exists));
+      const Value exists =
+          first + team_ * lanes.width <= shape_[axis_] ? Value(true) : index < length;
+      pieces.emplace_back(exists,
+                          code.evaluate(start + code.travel({axis_}, {index}), has_row_ & exists));
     }
     const auto sum_of = [&](size_t part, const std::function<Value(Value)>& term) {
       Value sum;
       for (const auto& [exists, elements] : pieces) {
         Value own;
-        for (const Value& x : elements[part]) own = &x == elements[part].data() ? term(x) : own + term(x);
+        for (const Value& x : elements[part])
+          own = &x == elements[part].data() ? term(x) : own + term(x);
         sum = &exists == &pieces[0].first ? select(exists, own, 0) : sum + select(exists, own, 0);
       }
       return over_team(Accumulator({{Reducer::sum, parts[part].type}}, 1, Type::i32), {sum})[0];
@@ -209,11 +215,13 @@ int team_for(const Assembly& assembly, int64_t length, int64_t rows) {
   // With few blocks on each multiprocessor, long rows stay in L2 from one pass to the next.
   int64_t team = length > 16384 ? 512 : length > 2048 ? 128 : warp_threads;
   if (assembly.specialises() && length <= 16384) {
-    team = std::clamp<int64_t>(std::bit_ceil<uint64_t>(ceil_div(length, most_held_elements)), 8, 256);
+    team =
+        std::clamp<int64_t>(std::bit_ceil<uint64_t>(ceil_div(length, most_held_elements)), 8, 256);
     // Where there are few rows, the time is that of one thread's share.
     while (team < 256 && 4 * team < length && rows * team < 256 * target.multiprocessors) team *= 2;
   }
-  return static_cast<int>(std::min<uint64_t>(team, std::bit_floor<uint64_t>(target.max_block_threads)));
+  return static_cast<int>(
+      std::min<uint64_t>(team, std::bit_floor<uint64_t>(target.max_block_threads)));
 }
 
 }  // namespace
@@ -223,25 +231,24 @@ void add_rows(Assembly& assembly, std::span<const Problem> chain) {
   const auto axis = static_cast<int>(std::get<Reduction>(chain[0].root).axes[0]);
   const int team = team_for(assembly, shape[axis], shape.elements() / shape[axis]);
   const int threads = std::max(team, std::min(128, assembly.block_threads()));
-  assembly.add_kernel("row_wise", ceil_div(shape.elements() / shape[axis], threads / team), threads,
-                      [&] {
-                        const RowKernel kernel(shape, axis, team);
-                        int first_buffer = 0;
-                        const auto moved = [&](Mapping mapping) {
-                          mapping.first_buffer += first_buffer;
-                          return mapping;
-                        };
-                        for (const Problem& problem : chain) {
-                          if (first_buffer > 0) barrier();
-                          if (const auto* reduction = std::get_if<Reduction>(&problem.root)) {
-                            kernel.reduce(*reduction, moved(terms_of(problem)),
-                                          moved(epilogue_mapping(problem)));
-                          } else {
-                            kernel.map(moved(epilogue_mapping(problem)));
-                          }
-                          first_buffer += problem.end_of_outputs();
-                        }
-                      });
+  assembly.add_kernel(
+      "row_wise", ceil_div(shape.elements() / shape[axis], threads / team), threads, [&] {
+        const RowKernel kernel(shape, axis, team);
+        int first_buffer = 0;
+        const auto moved = [&](Mapping mapping) {
+          mapping.first_buffer += first_buffer;
+          return mapping;
+        };
+        for (const Problem& problem : chain) {
+          if (first_buffer > 0) barrier();
+          if (const auto* reduction = std::get_if<Reduction>(&problem.root)) {
+            kernel.reduce(*reduction, moved(terms_of(problem)), moved(epilogue_mapping(problem)));
+          } else {
+            kernel.map(moved(epilogue_mapping(problem)));
+          }
+          first_buffer += problem.end_of_outputs();
+        }
+      });
 }
 
 }  // namespace ferry::core::gpu
