@@ -169,7 +169,6 @@ void WorkQueue::produce(const Work& load) const {
       ring_.wait_until_free(ordinal);
       store(letter(slot, 0), {-1, 0});
       ring_.mark_filled(ordinal);
-      if (getenv("FA_STAY")) ring_.wait_until_free(ordinal + shape_.slots);
       leave_kernel();
     });
     Item item = item_at(number.get());
@@ -207,7 +206,6 @@ void WorkQueue::print(const Work& load_item, const Work& multiply,
     const Value head = uniform(place[0]);
     when(head < 0, [&] {
       if (after) after();
-      if (getenv("FA_STAY")) ring_.release(ordinal);
       leave_kernel();
     });
     const Values span = load(letter(slot, 1), Type::i32, 4);

@@ -110,27 +110,17 @@ void MmaEpilogue::write(const Block& block, const Values& sums) const {
   for (int left = 0; left < shares_.columns; left += patch_.columns) {
     const EpilogueWriter::Line column = writer.column(seat_.first_column + left + own_column_);
     const StageCode::Fetched of_column = writer.fetch_column(column);
-    using Pieces = std::vector<std::pair<EpilogueWriter::Line, StageCode::Fetched>>;
-    const auto fetch = [&](int top, Value first) {
-      const Value first_row = seat_.first_row + own_row_ +
-                              (top / strip_rows * shares_.strip_spacing + top % strip_rows);
-      Pieces pieces;
-      for (int down = 0; down < together; down += step) {
-        const EpilogueWriter::Line row = writer.row(first_row + first + down);
-        pieces.emplace_back(row, writer.fetch(row, column, of_column));
-      }
-      return pieces;
-    };
-    const bool fetches_ahead = together == patch_.rows && getenv("EP_AHEAD");
-    Pieces ahead = fetches_ahead ? fetch(0, 0) : Pieces();
     for (int top = 0; top < shares_.strips * strip_rows; top += patch_.rows) {
       stage(sums, top / strip_rows, top % strip_rows, left);
-      const Pieces early = ahead;
-      if (fetches_ahead && top + patch_.rows < shares_.strips * strip_rows)
-        ahead = fetch(top + patch_.rows, 0);
       warp_barrier();
+      const Value first_row = seat_.first_row + own_row_ +
+                              (top / strip_rows * shares_.strip_spacing + top % strip_rows);
       loop(0, patch_.rows, together, [&](Value first) {
-        const Pieces pieces = fetches_ahead ? early : fetch(top, first);
+        std::vector<std::pair<EpilogueWriter::Line, StageCode::Fetched>> pieces;
+        for (int down = 0; down < together; down += step) {
+          const EpilogueWriter::Line row = writer.row(first_row + first + down);
+          pieces.emplace_back(row, writer.fetch(row, column, of_column));
+        }
         for (int down = 0; down < together; down += step) {
           const auto& [row, fetched] = pieces[down / step];
           const LaneValues elements = writer.write(row, column, fetched, unstage(first + down));

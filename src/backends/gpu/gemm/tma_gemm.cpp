@@ -78,7 +78,6 @@ class HopperKernel {
         turns_(shape_.teams, shape_.down * warps_in_group) {}
 
   void print() const {
-    if (groups() > 1 && getenv("FA_WHOLE")) Kernel::current().make_whole_program();
     barrier();
     const Value warp = uniform(thread_index() / warp_threads);
     when(warp < warps_in_group, [&] {
