@@ -138,6 +138,25 @@ GraphWriter with_table(const std::string& type, const std::vector<float>& table)
       .output("y");
 }
 
+TEST(ImportedAttention, GivesZerosForAQueryWithoutKeys) {
+  const OnnxModel loaded = GraphWriter()
+                               .input("x", {"2", "2"})
+                               .stored("mask", Tensor({-inf, -inf, 0.F, -inf}, {2, 2}))
+                               .node("MatMul", {"x", "x"}, "products")
+                               .node("Add", {"products", "mask"}, "scores")
+                               .node("Softmax", {"scores"}, "weights")
+                               .node("MatMul", {"weights", "x"}, "y")
+                               .output("y")
+                               .load();
+  on_every_target([&](const Target& on) {
+    const OnnxModel model = to(loaded, on.device);
+    const Tensor x = on.tensor({1, 2, 3, 4}, {2, 2});
+    const auto total = [&](T at) { return sum(model(at)); };
+    EXPECT_TRUE(holds(model(x), {0, 0, 1, 2}));
+    EXPECT_TRUE(holds(on.prepare([&](T at) { return gradient(total, at); })(x), {1, 1, 0, 0}));
+  });
+}
+
 TEST(ImportedParameters, AreNotMasks) {
   for (const float low : {-inf, -3e38F, -1e4F, -100.F}) {
     const OnnxModel model = with_table("Add", {0, low, 0, 0}).load();

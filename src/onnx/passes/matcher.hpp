@@ -56,7 +56,6 @@ class Matcher {
   const Node& producer(int value) const { return graph_.nodes[producers_[value]]; }
   bool is_param(int value) const { return is_param_[value]; }
   bool is_used_once(int value) const { return users_[value] == 1; }
-  int64_t opset() const { return graph_.opset; }
 
  private:
   /// As nearly as the file's type could hold it.

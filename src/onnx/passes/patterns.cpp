@@ -8,6 +8,7 @@
 #include "ferry/normalisation.hpp"
 #include "onnx/lowering.hpp"
 #include "onnx/passes/matcher.hpp"
+#include "tensor/attention/attention.hpp"
 
 namespace ferry::onnx {
 namespace {
@@ -136,6 +137,27 @@ Rewrite dense_rewrite() {
           }};
 }
 
+/// As in ferry's own attention, a query whose keys are all masked gets weights of 0, and not NaN.
+void guard_attention_weights(Graph& graph, const Matcher& matcher) {
+  const Pattern products = op("MatMul", {any("q"), any("keys")});
+  const Pattern scores =
+      either({times(products, fixed("scale")), op("Div", {products, fixed("scale")}), products});
+  const Pattern attention =
+      op("MatMul", {op("Softmax", {plus(scores, any("bias"))}, "weights"), any("v")});
+  const std::vector<int> producers = producers_of(graph);
+  for (const Node& node : graph.nodes) {
+    const auto matches = matcher.matches(attention, node.outputs[0]);
+    if (matches.empty()) continue;
+    const int weights = matches[0].at("weights");
+    const int64_t axis = matcher.attribute(weights, "axis", graph.opset < 13 ? 1 : -1);
+    Lowering& lowering = graph.nodes[producers[weights]].lowering;
+    lowering = [axis, own = lowering](const Call& call) -> Results {
+      if (axis != -1 && axis != call.shape(0).rank() - 1) return own(call);
+      return masked_softmax(call[0]);
+    };
+  }
+}
+
 void try_rewrite(Node& node, const Rewrite& rewrite, const Matcher& matcher) {
   for (const Match& match : matcher.matches(rewrite.pattern, node.outputs[0])) {
     Lowering lowering = rewrite.prepare(matcher, match);
@@ -156,6 +178,8 @@ void recognise_patterns(Graph& graph) {
   // In opset 6, Add and Mul broadcast by other rules.
   if (graph.opset < 7) return;
   const Matcher matcher(graph);
+  // This goes first: it reads a Softmax's attributes, which a rewritten one does not have.
+  guard_attention_weights(graph, matcher);
   for (const Rewrite& rewrite :
        {softmax_rewrite(), log_softmax_rewrite(), layer_norm_rewrite(), exact_gelu_rewrite(),
         tanh_gelu_rewrite(), log_sigmoid_rewrite<1>(), log_sigmoid_rewrite<-1>(),

@@ -93,12 +93,12 @@ Tensor weighted_values(const Tensor& weights, const Tensor& v) {
 Tensor masked_softmax(const Tensor& scores) {
   if (scores.size(-1) == 0) return scores;
   static const Pointwise weight([](const Tensor& x, const Tensor& top) {
-    return where(top == -INFINITY, 0, where(x == INFINITY, 1, exp(x - top)));
+    return exp(where(x == INFINITY, 0, x - where(top == -INFINITY, 0, top)));
   });
   const ReduceOptions over_keys = {.axis = -1, .keep_axes = true};
-  const Tensor top = max(stop_gradient(scores), over_keys);
-  const Tensor weights = weight(scores, top);
-  return weights / where(top == -INFINITY, 1, sum(weights, over_keys));
+  const Tensor weights = weight(scores, max(stop_gradient(scores), over_keys));
+  const Tensor total = sum(weights, over_keys);
+  return weights / where(total == 0, 1, total);
 }
 
 }  // namespace ferry

@@ -3,6 +3,7 @@
 // The softmax of flash attention: online in the forward pass, and from each query's statistics in
 // the backward pass.
 
+#include <cmath>
 #include "backends/gpu/attention/score_code.hpp"
 
 namespace ferry::core::gpu {
