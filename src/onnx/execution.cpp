@@ -33,7 +33,7 @@ class Execution {
  private:
   void recall_fixed_values() {
     core::Key key;
-    key.add(&Internals::backend(device_), Autocast::current());
+    key.add(static_cast<const void*>(&Internals::backend(device_)), Autocast::current());
     for (const Tensor& value : values_) {
       if (value.has_value()) key.add(value.shape(), value.dtype());
     }
@@ -53,7 +53,8 @@ class Execution {
     const Call::Input given = input(number);
     if (!given.tensor.has_value()) return;  // It is in a branch that was not taken.
     FixedValues::One& one =
-        noted_->by_number.try_emplace(number, given.tensor, given.declared_half).first->second;
+        noted_->by_number.try_emplace(number, FixedValues::One{given.tensor, given.declared_half})
+            .first->second;
     if (is_data && given.tensor.elements() > 1 && !one.on_device.has_value())
       one.on_device = given.tensor.to(device_);
     const auto is_traced = [](const Tensor& x) {

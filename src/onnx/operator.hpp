@@ -30,6 +30,7 @@ class Call {
   size_t size() const { return inputs_.size(); }
   size_t outputs() const { return outputs_; }
   bool has(size_t i) const { return i < size() && inputs_[i].tensor.has_value(); }
+  bool is_fixed(size_t i) const { return inputs_[i].is_fixed; }
   const Shape& shape(size_t i) const { return inputs_[i].tensor.shape(); }
   DType dtype(size_t i) const { return inputs_[i].tensor.dtype(); }
   /// The dtype that the file gives an input, or what a cast of the model to f32 or f64 made of

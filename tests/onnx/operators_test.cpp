@@ -199,6 +199,31 @@ TEST(Patterns, LeaveALookAlikeAlone) {
   EXPECT_TRUE(holds(normalising(0).load(11)(x), {0.5, 0.5, 0.5, 0.5}));
 }
 
+TEST(Patterns, TakeMasksThatAreMultipliedInForChoices) {
+  const Tensor x({0.F, 1.F, 1.F, 1.F}, {2, 2}), lowest({0.F, -1e9F, 0.F, 0.F}, {2, 2});
+  for (const float last : {1.F, 2.F}) {
+    const Tensor mask({1.F, 0.F, 1.F, last}, {2, 2});
+    GraphWriter graph;
+    graph.input("x", {"2", "2"});
+    for (const auto& [name, value] :
+         {std::pair("mask", mask), {"lowest", lowest}, {"zeros", zeros({2, 2})}}) {
+      graph.node("Constant", {}, name,
+                 {Message().text(1, "value").part(5, tensor_message("", value)).number(20, 4)});
+    }
+    const OnnxModel model = graph.node("MatMul", {"x", "x"}, "products")
+                                .node("Mul", {"mask", "products"}, "masked")
+                                .node("Add", {"masked", "lowest"}, "scores")
+                                .node("Softmax", {"scores"}, "weights")
+                                .node("Mul", {"mask", "weights"}, "kept")
+                                .node("Add", {"kept", "zeros"}, "all")
+                                .node("MatMul", {"all", "x"}, "y")
+                                .output("y")
+                                .load();
+    EXPECT_TRUE(is_close(model(x), matmul(mask * softmax(mask * matmul(x, x) + lowest), x), 1e-6));
+    EXPECT_EQ(compile(model).graph(x).find("attention") != std::string::npos, last == 1);
+  }
+}
+
 TEST(Patterns, ComputeAttentionOfOtherShapesNodeByNode) {
   seed(0);
   const Tensor q = randn({3, 4}), keys = randn({2, 4, 5}), v = randn({5, 2}),

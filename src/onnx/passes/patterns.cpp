@@ -137,6 +137,49 @@ Rewrite dense_rewrite() {
           }};
 }
 
+// tf2onnx spells a choice as x * mask + y * (1 - mask), and may fold either part into a constant.
+
+Pattern cast_of_flags(std::string_view name) { return op("Cast", {any("flags")}, name); }
+
+bool has_flags(const Call& call, size_t i) {
+  return call.has(i) && call.dtype(i) == DType::boolean;
+}
+
+Rewrite masked_scores_rewrite() {
+  return {"Add",
+          plus(times(any("x"), either({cast_of_flags("mask"), fixed("mask")})), any("rest")),
+          {"x", "mask", "rest", "flags"},
+          [](const Matcher& matcher, const Match& match) -> Lowering {
+            if (matcher.scalar(match.at("x")) || matcher.scalar(match.at("mask"))) return {};
+            return [](const Call& call) {
+              const auto is_binary = [](const Tensor& x) {
+                return sum((x != 0) & (x != 1)).item<int64_t>() == 0;
+              };
+              const bool chooses =
+                  has_flags(call, 3) || (call.is_fixed(1) && is_binary(call.on_host(1)));
+              return (chooses ? where(call[1] != 0, call[0], 0) : call[0] * call[1]) + call[2];
+            };
+          }};
+}
+
+Rewrite masked_weights_rewrite() {
+  const Pattern zeros = op("Mul", {number(0), cast_of_flags({})}, "rest");
+  return {"Add",
+          plus(times(op("Softmax", {any("scores")}, "weights"), any("mask")),
+               either({zeros, fixed("rest")})),
+          {"weights", "mask", "rest", "flags"},
+          [](const Matcher& /*matcher*/, const Match& /*match*/) -> Lowering {
+            return [](const Call& call) {
+              const Tensor kept = call[0] * call[1];
+              const bool adds_nothing =
+                  core::broadcast_shapes(kept.shape(), call.shape(2)) == kept.shape() &&
+                  (has_flags(call, 3) ||
+                   (call.is_fixed(2) && sum(call.on_host(2) != 0).item<int64_t>() == 0));
+              return adds_nothing ? kept : kept + call[2];
+            };
+          }};
+}
+
 /// As in ferry's own attention, a query whose keys are all masked gets weights of 0, and not NaN.
 void guard_attention_weights(Graph& graph, const Matcher& matcher) {
   const Pattern products = op("MatMul", {any("q"), any("keys")});
@@ -163,6 +206,7 @@ void try_rewrite(Node& node, const Rewrite& rewrite, const Matcher& matcher) {
     Lowering lowering = rewrite.prepare(matcher, match);
     if (!lowering) continue;
     node.type = rewrite.type;
+    node.roles = "x*";
     node.lowering = std::move(lowering);
     node.inputs.clear();
     for (const std::string_view name : rewrite.inputs) {
@@ -180,10 +224,16 @@ void recognise_patterns(Graph& graph) {
   const Matcher matcher(graph);
   // This goes first: it reads a Softmax's attributes, which a rewritten one does not have.
   guard_attention_weights(graph, matcher);
+  const std::vector<int> producers = producers_of(graph);
+  const Rewrite masked_scores = masked_scores_rewrite();
+  for (const Node& node : graph.nodes) {
+    if (node.type == "Softmax" && producers[node.inputs[0]] != absent)
+      try_rewrite(graph.nodes[producers[node.inputs[0]]], masked_scores, matcher);
+  }
   for (const Rewrite& rewrite :
        {softmax_rewrite(), log_softmax_rewrite(), layer_norm_rewrite(), exact_gelu_rewrite(),
         tanh_gelu_rewrite(), log_sigmoid_rewrite<1>(), log_sigmoid_rewrite<-1>(),
-        arctangent_rewrite(), dense_rewrite()}) {
+        arctangent_rewrite(), masked_weights_rewrite(), dense_rewrite()}) {
     for (Node& node : graph.nodes) try_rewrite(node, rewrite, matcher);
   }
 }

@@ -77,6 +77,7 @@ class RowKernel {
                      const Values piece =
                          per_lane.single(code.evaluate_fetched(fetched), positions);
                      std::vector<Values> states;
+                     states.reserve(lanes.width);
                      for (int lane = 0; lane < lanes.width; ++lane)
                        states.push_back(per_lane.lane_of(piece, lane));
                      for (size_t half = states.size() / 2; half > 0; half /= 2) {
