@@ -10,6 +10,7 @@
 #include <string>
 
 #include "ferry/tensor.hpp"
+#include "platform/forks.hpp"
 
 namespace ferry::onnx {
 
@@ -29,13 +30,13 @@ class LatestFixedValues {
  public:
   /// Null unless they have that key.
   std::shared_ptr<const FixedValues> find(const std::string& key) const {
-    const std::scoped_lock lock(mutex_);
+    const core::Lock lock(mutex_);
     return latest_ && latest_->key == key ? latest_ : nullptr;
   }
 
   void keep(FixedValues values) {
     auto kept = std::make_shared<const FixedValues>(std::move(values));
-    const std::scoped_lock lock(mutex_);
+    const core::Lock lock(mutex_);
     latest_ = std::move(kept);
   }
 
