@@ -12,6 +12,8 @@
 #include "ferry/reductions.hpp"
 #include "ferry/views.hpp"
 #include "tensor/apply.hpp"
+#include "tensor/autodiff/tape.hpp"
+#include "tensor/matching/clamp.hpp"
 #include "tensor/ops/geometry.hpp"
 #include "tensor/ops/promotion.hpp"
 
@@ -129,15 +131,25 @@ TensorOrNumber lowest_value(DType dtype) {
   return core::range_of(dtype).lowest;
 }
 
-}  // namespace
-
-Tensor max_pool(const Tensor& x, const Shape& window, const PoolOptions& options) {
+Tensor largest_in_windows(const Tensor& x, const Shape& window, const PoolOptions& options) {
   const Pooling pooling("max_pool", x, window, options);
   Tensor windows = pooling.windows(x, true);
   if (pooling.pads()) {
     windows = where(pooling.coverage(x), windows, lowest_value(x.dtype())).to(x.dtype());
   }
   return max(windows, pooling.over_taps());
+}
+
+}  // namespace
+
+Tensor max_pool(const Tensor& x, const Shape& window, const PoolOptions& options) {
+  // An activation and its slope are cheaper after the pool. Only a gradient keeps the activation's
+  // input anyway; without one, another user of `x` would cost a second store. A GPU waits for
+  // memory and not for arithmetic, so it would gain nothing.
+  const bool gains = x.device() == Device() && Tape::any_follows(x);
+  if (const std::optional<Clamp> clamp = gains ? Clamp::of(x) : std::nullopt)
+    return ferry::apply(clamp->map, largest_in_windows(clamp->input, window, options));
+  return largest_in_windows(x, window, options);
 }
 
 Tensor mean_pool(const Tensor& x, const Shape& window, const PoolOptions& options) {

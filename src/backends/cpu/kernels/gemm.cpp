@@ -1,5 +1,6 @@
 // Matmul and Convolution as blocked matrix products. Blocks of both operands are packed into the
-// compute type, padding as zeros, and multiplied into a block that is written out when it is whole.
+// compute type, padding as zeros, unless they lie well as they are, and multiplied into a block
+// that is written out when it is whole.
 
 #include <algorithm>
 #include <cstring>
@@ -64,6 +65,7 @@ class Gemm {
   Gemm(const Problem& problem, const Contraction& contraction, int64_t prepacked_offset)
       : loops_(loops_for(problem)),
         type_(compute_type(problem.outputs[0].dtype)),
+        converts_(problem.prologues[0].expr.dtype() != type_),
         left_buffer_(contraction.left_stage),
         right_buffer_(contraction.right_stage),
         left_(contraction, contraction.left, problem.prologues[left_buffer_].inputs[0].layout),
@@ -183,20 +185,43 @@ class Gemm {
     }
 
    private:
+    /// The block where it lies, if it needs no conversion and its lines are at most so far apart.
+    std::optional<simd::Matrix> in_place(int buffer, const simd::Block& block,
+                                         int64_t most_pitch) const {
+      if (gemm_.converts_ || !block.bounds.empty() || block.lines.size() != 1 ||
+          block.runs.size() != 1 || block.step.position != 1 ||
+          std::abs(block.line_step.position) > most_pitch) {
+        return std::nullopt;
+      }
+      const int64_t first = block.lines[0].start.position + block.runs[0].start.position;
+      return {{(buffers_[buffer] + first * size_of(gemm_.type_)).address(),
+               block.line_step.position, 1}};
+    }
+
     simd::Matrix pack_left(int64_t batch, Span rows, Span depth) {
       const bool by_rows = gemm_.packs_left_by_rows_;
-      gemm_.loops_.pack(left_.data(), left_pitch_, buffers_[gemm_.left_buffer_].address(),
-                        by_rows
-                            ? gemm_.left_.block(batch, Role::row, rows, Role::k, depth, tables_)
-                            : gemm_.left_.block(batch, Role::k, depth, Role::row, rows, tables_));
-      return {left_.data(), by_rows ? left_pitch_ : 1, by_rows ? 1 : left_pitch_};
+      const simd::Block block =
+          by_rows ? gemm_.left_.block(batch, Role::row, rows, Role::k, depth, tables_)
+                  : gemm_.left_.block(batch, Role::k, depth, Role::row, rows, tables_);
+      // Only a few rows are in use at a time, so it does not matter how far apart they are.
+      std::optional<simd::Matrix> lines =
+          in_place(gemm_.left_buffer_, block, by_rows ? INT64_MAX : most_columns);
+      if (!lines) {
+        gemm_.loops_.pack(left_.data(), left_pitch_, buffers_[gemm_.left_buffer_].address(), block);
+        lines = {left_.data(), left_pitch_, 1};
+      }
+      if (!by_rows) std::swap(lines->row_stride, lines->column_stride);
+      return *lines;
     }
 
     simd::Matrix pack_right(int64_t batch, Span depth, Span columns) {
       if (const std::tuple wanted{batch, depth, columns}; packed_right_ != wanted) {
-        gemm_.loops_.pack(
-            right_.data(), right_pitch_, buffers_[gemm_.right_buffer_].address(),
-            gemm_.right_.block(batch, Role::k, depth, Role::column, columns, tables_));
+        const simd::Block block =
+            gemm_.right_.block(batch, Role::k, depth, Role::column, columns, tables_);
+        const auto lines = in_place(gemm_.right_buffer_, block, most_columns);
+        if (lines && columns.count % gemm_.loops_.column_multiple == 0) return *lines;
+        gemm_.loops_.pack(right_.data(), right_pitch_, buffers_[gemm_.right_buffer_].address(),
+                          block);
         packed_right_ = wanted;
       }
       return {right_.data(), right_pitch_, 1};
@@ -257,6 +282,7 @@ class Gemm {
 
   simd::GemmLoops loops_;
   DType type_;
+  bool converts_;  ///< The operands are not of that type.
   int left_buffer_, right_buffer_;
   MatrixView left_, right_, result_;
   int64_t batches_;
