@@ -50,7 +50,7 @@ Batch Prefetcher::take() {
   if (next_ < work_.end) queue_next();
   const Slot slot = std::move(slots_.front());
   slots_.pop_front();
-  has_work_.notify_all();
+  if (!slots_.empty()) slots_.back().parts > 1 ? has_work_.notify_all() : has_work_.notify_one();
   if (slot.failure) std::rethrow_exception(slot.failure);
   return slot.batch;
 }

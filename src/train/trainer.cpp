@@ -19,9 +19,11 @@ namespace {
 /// The note of an unfinished epoch's samples, sum of losses and seconds.
 constexpr const char* epoch_note = "epoch";
 
-DataLoader training_batches(const Recipe& recipe, const Ranks& ranks) {
+/// A GPU leaves the cores free to make them ahead.
+DataLoader training_batches(const Recipe& recipe, const Device& device, const Ranks& ranks) {
   return DataLoader(recipe.data.train, ranks.shard({.batch_size = recipe.options.batch,
                                                     .shuffle = true,
+                                                    .parallel = device != Device(),
                                                     .seed = recipe.options.seed}));
 }
 
@@ -65,15 +67,15 @@ Trainer::Trainer(const Chain& model, const Recipe& recipe, const Device& device,
     : recipe_(recipe),
       crew_(crew),
       models_(model, device, recipe.options.average.value()),
-      train_(to(training_batches(recipe, crew.ranks()), device)),
+      train_(to(training_batches(recipe, device, crew.ranks()), device)),
       optimiser_(crew.ranks().distribute(
           optimiser_for(models_.latest, recipe.options, train_.size()), models_.latest)),
       loss_sum_(zeros({}).to(device)) {
   const TaskKind task = recipe.data.preprocessing.task();
   const Ranks& ranks = crew.ranks();
   ranks.synchronize(models_.candidate());
-  step_ = compile([models = models_, optimiser = optimiser_, task, total = loss_sum_, &ranks](
-                      const Tensor& x, const Tensor& y) {
+  step_ = compile_pure([models = models_, optimiser = optimiser_, task, total = loss_sum_, &ranks](
+                           const Tensor& x, const Tensor& y) {
     const Tensor loss = train_on_batch(models.latest, optimiser, x, y, task);
     total.set(total + ranks.allreduce(loss * x.size(0)));
     models.update_average();

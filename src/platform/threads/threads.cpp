@@ -47,21 +47,22 @@ void* wait_at_gate(void* argument) {
 void for_each_on_threads(size_t count, size_t threads, const std::function<void(size_t)>& job) {
   const ForkGuard guard;
   std::atomic<size_t> next = 0;
-  const auto work = [&] {
+  // Each thread starts the next, so that this one need not wait for them all to start, and short
+  // jobs are done before many have.
+  const std::function<void(size_t)> work = [&](size_t started) {
     const ForkGuard helping{ForkGuard::Helping()};
-    for (size_t number = next++; number < count; number = next++) job(number);
-  };
-  std::vector<std::future<void>> others;
-  try {
-    for (size_t thread = 1; thread < std::min(threads, count); ++thread) {
-      if (!can_afford_threads(thread)) break;
-      others.push_back(std::async(std::launch::async, work));
+    size_t number = next++;
+    std::future<void> others;
+    try {
+      if (number + 1 < count && started < threads && can_afford_threads(started))
+        others = std::async(std::launch::async, std::cref(work), started + 1);
+    } catch (const std::system_error&) {
+      // Those that did start do all the jobs.
     }
-  } catch (const std::system_error&) {
-    // Those that did start do all the jobs.
-  }
-  work();
-  for (std::future<void>& other : others) other.get();
+    for (; number < count; number = next++) job(number);
+    if (others.valid()) others.get();
+  };
+  work(1);
 }
 
 std::optional<std::string> why_threads_cannot_start(int count) {

@@ -14,8 +14,11 @@ DType product_dtype(const std::string& option) {
 Tester::Tester(const Chain& model, Preprocessing preprocessing, int64_t batch, DType products)
     : device_(get_device(model)),
       preprocessing_(std::move(preprocessing)),
-      batches_{.batch_size = batch, .seed = 0},
-      infer_(compile([model, products](const Tensor& x) {
+      // The host waits for each batch, which leaves a GPU idle. Inference has the memory to spare.
+      batches_{.batch_size = device_ == Device() ? batch : std::min(batch, INT64_MAX / 4) * 4,
+               .parallel = device_ != Device(),
+               .seed = 0},
+      infer_(compile_pure([model, products](const Tensor& x) {
         const Autocast autocast(products);
         return f32(model(x));
       })) {}
