@@ -7,6 +7,8 @@
 #include "ferry/elementwise.hpp"
 #include "ferry/random.hpp"
 #include "nn/precision.hpp"
+#include "tensor/autodiff/recomputation.hpp"
+#include "tensor/autodiff/tape.hpp"
 
 namespace ferry {
 namespace {
@@ -14,11 +16,35 @@ namespace {
 /// Beyond this every gate is exactly 0 or 1, even in f64.
 constexpr double far_out = 1000;
 
-/// x * gate, for a gate that rises from 0 to 1. The plain product, or its slope, would be infinity
-/// times 0 at the ends.
-Tensor gated(const Tensor& x, const Tensor& gate) {
-  return where(x >= far_out, x, where(x <= -far_out, 0, x * gate));
+Tensor clamped(const Tensor& x) { return minimum(maximum(x, -far_out), far_out); }
+
+/// x * gate(x), for a gate that rises from 0 to 1. The plain product, or its slope, would be
+/// infinity times 0 at the ends.
+Tensor gated(const Tensor& x, Tensor (*gate)(const Tensor&)) {
+  return maximum(x, -far_out) * gate(clamped(x));
 }
+
+/// `f(x)`, whose gradient is `pullback(x, g)`. Written by hand, that of a gated function takes half
+/// the instructions of the derived one, which lets a GEMM's epilogue keep up with its products.
+Tensor with_pullback(const Pointwise& f, const Pointwise& pullback, const Tensor& x) {
+  Tensor y;
+  {
+    const Tape::Pause unrecorded;
+    y = f(x);
+  }
+  Tape::record({&x, 1}, y, [&](size_t) -> Pullback {
+    return [&pullback, x = Recomputation::saved(x)](const Tensor& g) { return pullback(x, g); };
+  });
+  return y;
+}
+
+Tensor normal_cdf(const Tensor& x) { return 0.5 + 0.5 * erf(x * (1 / std::numbers::sqrt2)); }
+
+/// The sigmoid of linear * x + cubic * x^3 comes close to that.
+constexpr double linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi,
+                 cubic = 0.044715 * linear;
+
+Tensor near_normal_cdf(const Tensor& x) { return sigmoid(x * (linear + cubic * (x * x))); }
 
 /// -|x| as a real number, with a slope of -1 at 0, so that the smooth functions built from two
 /// halves keep all their derivatives there.
@@ -178,27 +204,38 @@ Tensor lisht(const Tensor& input) {
 }
 
 Tensor swish(const Tensor& input) {
-  static const Pointwise f([](const Tensor& x) { return gated(x, sigmoid(x)); });
-  return f(input);
+  static const Pointwise f([](const Tensor& x) { return gated(x, sigmoid); });
+  static const Pointwise pullback([](const Tensor& given, const Tensor& g) {
+    const Tensor x = clamped(given), gate = sigmoid(x);
+    return g * (gate * (1 + x * (1 - gate)));
+  });
+  return with_pullback(f, pullback, input);
 }
 
 Tensor mish(const Tensor& input) {
-  static const Pointwise f([](const Tensor& x) { return gated(x, tanh(softplus(x))); });
+  static const Pointwise f([](const Tensor& x) {
+    return gated(x, [](const Tensor& near) { return tanh(softplus(near)); });
+  });
   return f(input);
 }
 
 Tensor gelu_erf(const Tensor& input) {
-  static const Pointwise f(
-      [](const Tensor& x) { return gated(x, 0.5 + 0.5 * erf(x * (1 / std::numbers::sqrt2))); });
-  return f(input);
+  static const Pointwise f([](const Tensor& x) { return gated(x, normal_cdf); });
+  static const Pointwise pullback([](const Tensor& given, const Tensor& g) {
+    const Tensor x = clamped(given);
+    return g * (normal_cdf(x) +
+                x * (std::numbers::inv_sqrtpi / std::numbers::sqrt2) * exp(-0.5 * (x * x)));
+  });
+  return with_pullback(f, pullback, input);
 }
 
 Tensor gelu_sigmoid(const Tensor& input) {
-  static const Pointwise f([](const Tensor& x) {
-    constexpr double scale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-    return gated(x, sigmoid(x * (scale + scale * 0.044715 * x * x)));
+  static const Pointwise f([](const Tensor& x) { return gated(x, near_normal_cdf); });
+  static const Pointwise pullback([](const Tensor& given, const Tensor& g) {
+    const Tensor x = clamped(given), gate = near_normal_cdf(x);
+    return g * (gate * (1 + x * (linear + 3 * cubic * (x * x)) * (1 - gate)));
   });
-  return f(input);
+  return with_pullback(f, pullback, input);
 }
 
 // 1 + tanh(u) cancels for a negative u, where the sigmoid keeps its digits.
