@@ -1,6 +1,6 @@
 // What it costs a compiled function to follow its program, on the default device.
 //
-//   time_changes checking|number|sizes|cache|loop
+//   time_changes checking|number|sizes|cache|short-loop|long-loop
 
 #include <algorithm>
 #include <chrono>
@@ -130,18 +130,16 @@ void cache() {
   }
 }
 
-void loop() {
-  // The first also compiles the kernels.
-  for (const int64_t steps : {10, 20, 2000}) {
-    const double weight = 1;
-    const auto step = compile(training_step(gpu(Chain{LSTM(128, 256)}), weight));
-    const Tensor x = gpu(randn({16, steps, 128}));
-    const double first = milliseconds([&] { step(x); });
-    step(x);
-    const double later = milliseconds([&] { step(x); });
-    std::printf("training an LSTM over %d steps: %.1f ms, and %.1f more the first time\n",
-                static_cast<int>(steps), later, first - later);
-  }
+/// Each length has a process of its own, so that neither finds the other's kernels compiled.
+void loop(int64_t steps) {
+  const double weight = 1;
+  const auto step = compile(training_step(gpu(Chain{LSTM(128, 256)}), weight));
+  const Tensor x = gpu(randn({16, steps, 128}));
+  const double first = milliseconds([&] { step(x); });
+  step(x);
+  const double later = milliseconds([&] { step(x); });
+  std::printf("training an LSTM over %d steps: %.1f ms, and %.1f more the first time\n",
+              static_cast<int>(steps), later, first - later);
 }
 
 }  // namespace
@@ -151,9 +149,10 @@ int main(int count, char** arguments) try {
                                              {"number", number},
                                              {"sizes", sizes},
                                              {"cache", cache},
-                                             {"loop", loop}};
+                                             {"short-loop", [] { loop(20); }},
+                                             {"long-loop", [] { loop(2000); }}};
   if (count != 2 || !cases.contains(arguments[1]))
-    throw Error("usage: time_changes checking|number|sizes|cache|loop");
+    throw Error("usage: time_changes checking|number|sizes|cache|short-loop|long-loop");
   set_allow_tf32(true);
   cases.at(arguments[1])();
 } catch (const std::exception& error) {
