@@ -125,6 +125,10 @@ struct HopperApi {
   SharedLibrary library;
 
   Call<const LaunchConfig*, Handle, void**, void**> launch{library, "cuLaunchKernelEx"};
+  Call<Handle*, const void*, int*, void**, unsigned, int*, void**, unsigned> load_library{
+      library, "cuLibraryLoadData"};
+  Call<Handle*, Handle> module_of_library{library, "cuLibraryGetModule"};
+  Call<Handle> unload_library{library, "cuLibraryUnload"};
   Call<EncodedMap*, int, unsigned, void*, const uint64_t*, const uint64_t*, const unsigned*,
        const unsigned*, int, int, int, int>
       encode_tiles{library, "cuTensorMapEncodeTiled"};

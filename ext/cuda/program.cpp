@@ -42,11 +42,6 @@ Handle load_module(const Driver& driver, CudaBackend& device, const KernelSource
   const std::string key =
       fmt::format("{}\n{}\n{}", driver.identity, device.description(), source.text);
   Handle module = nullptr;
-  if (source.is_whole_program) {
-    // This gives no binary to keep, but the driver has a cache of its own.
-    driver.api.load_module(&module, source.text.c_str());
-    return module;
-  }
   const std::optional<std::string> kept = uses_cache ? read_cache(topic, key) : std::nullopt;
   if (kept) {
     const int status = driver.api.load_module.attempt(&module, kept->data());
@@ -72,8 +67,20 @@ class Program final : public GpuProgram {
         shared_bytes_(static_cast<int>(source.dynamic_shared_bytes)),
         starts_early_(source.starts_early) {
     const CudaBackend::Scope scope(device);
-    module_ = device.own(load_module(driver, device, source), api_.unload_module);
-    api_.get_function(&function_, module_.get(), name_.c_str());
+    Handle module = nullptr;
+    if (source.is_whole_program) {
+      // Threads can load libraries side by side. That gives no binary to keep, but the driver has a
+      // cache of its own.
+      Handle library = nullptr;
+      hopper_->load_library(&library, source.text.c_str(), nullptr, nullptr, 0, nullptr, nullptr,
+                            0);
+      code_ = device.own(library, hopper_->unload_library);
+      hopper_->module_of_library(&module, library);
+    } else {
+      module = load_module(driver, device, source);
+      code_ = device.own(module, api_.unload_module);
+    }
+    api_.get_function(&function_, module, name_.c_str());
     // Without this a block may have 48 KB, its static shared memory included.
     if (shared_bytes_ > 0) {
       api_.set_function_attribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
@@ -136,7 +143,7 @@ class Program final : public GpuProgram {
   std::string name_;
   int block_threads_, shared_bytes_;
   bool starts_early_;
-  std::shared_ptr<void> module_;
+  std::shared_ptr<void> code_;
   Handle function_ = nullptr;
 };
 

@@ -1,23 +1,30 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
-#include <map>
+#include <vector>
 
 namespace ferry::core {
 
-/// Lays buffers out in one block of memory, reusing the places of those that are finished with.
+/// Lays buffers out in one block of memory, where those that are not in use together may overlap.
 class ArenaLayout {
  public:
   static constexpr int64_t alignment = 256;
 
-  /// Returns the buffer's offset in bytes.
-  int64_t take(int64_t bytes);
-  void give_back(int64_t offset, int64_t bytes);
+  /// In use from its first step to its last.
+  struct Block {
+    int64_t bytes;
+    size_t first, last;
+  };
 
+  /// The blocks come in the order of their first steps. A `tight` layout takes longer to find.
+  ArenaLayout(std::vector<Block> blocks, bool tight);
+
+  int64_t offset(size_t block) const { return offsets_[block]; }
   int64_t total_bytes() const { return total_; }
 
  private:
-  std::map<int64_t, int64_t> gaps_;  ///< Offset to size. No two touch.
+  std::vector<int64_t> offsets_;
   int64_t total_ = 0;
 };
 

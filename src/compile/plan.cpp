@@ -20,6 +20,14 @@ std::vector<uint64_t> each(std::span<const SourceValue> sources, uint64_t Source
   return all;
 }
 
+std::vector<int> numbers_in(const Structure& structure) {
+  std::vector<int> bases;
+  for (int base = 0; base < std::ssize(structure.sources()); ++base) {
+    if (structure.sources()[base].kind == SourceKind::number) bases.push_back(base);
+  }
+  return bases;
+}
+
 /// Moves the first entry that matches to the front. Returns whether there was one.
 template <class Entry, class Match>
 bool bring_forward(std::list<Entry>& entries, const Match& matches) {
@@ -30,35 +38,12 @@ bool bring_forward(std::list<Entry>& entries, const Match& matches) {
 
 }  // namespace
 
-Plan::Plan(Backend& device, const Graph& traced, const Structure& structure,
-           const std::vector<Group>& groups, const Demands& demands)
+Plan::Plan(Backend& device, const Structure& structure, const std::vector<Group>& groups,
+           const Demands& demands)
     : device_(device),
-      schedule_(device, structure, groups, demands),
-      claim_(device, lay_out_slots(traced, structure)) {}
-
-int64_t Plan::lay_out_slots(const Graph& traced, const Structure& structure) {
-  int64_t end = schedule_.arena_bytes();
-  const auto add = [&](std::vector<Slot>& slots, int base, int64_t bytes, int64_t alignment) {
-    slots.push_back({base, end, bytes});
-    end += round_up(bytes, alignment);
-  };
-  const std::vector<Structure::Source>& sources = structure.sources();
-  for (int base = 0; base < std::ssize(sources) && !device_.is_host(); ++base) {
-    if (sources[base].kind != SourceKind::argument) continue;
-    const int64_t bytes = traced.nodes()[traced.sources()[base]].result.buffer_bytes();
-    if (bytes > 0) add(arguments_, base, bytes, ArenaLayout::alignment);
-  }
-  for (const GraphOutput& output : traced.outputs()) {
-    if (output.overwrites || device_.is_host()) continue;
-    const Operand result = {traced.nodes()[output.node].result.dtype, output.layout};
-    add(results_, schedule_.first_result() + static_cast<int>(results_.size()),
-        result.buffer_bytes(), ArenaLayout::alignment);
-  }
-  for (int base = 0; base < std::ssize(sources); ++base) {
-    if (sources[base].kind == SourceKind::number) add(numbers_, base, sizeof(int64_t), 1);
-  }
-  return end;
-}
+      schedule_(device, structure, groups, demands, !device.is_host()),
+      numbers_(numbers_in(structure)),
+      claim_(device, schedule_.arena_bytes() + std::ssize(numbers_) * sizeof(int64_t)) {}
 
 Plan::Binding Plan::binding_for(std::span<const SourceValue> sources) {
   std::vector<uint64_t> identities = schedule_.digests(each(sources, &SourceValue::identity));
@@ -97,17 +82,20 @@ int64_t Plan::unshared_bytes() {
 
 void Plan::fill_slots(std::span<const SourceValue> sources, std::vector<Buffer>& bases) const {
   const Buffer arena = bases.back();
-  for (const auto& [base, offset, bytes] : arguments_)
-    device_.copy(bases[base] = arena + offset, sources[base].buffer, bytes);
-  for (const Slot& slot : results_) bases[slot.base] = arena + slot.offset;
+  for (const auto& [base, offset, bytes] : schedule_.argument_slots()) {
+    bases[base] = arena + offset;
+    if (bytes > 0) device_.copy(bases[base], sources[base].buffer, bytes);
+  }
+  for (const auto& [base, offset, bytes] : schedule_.result_slots()) bases[base] = arena + offset;
   if (numbers_.empty()) return;
+  const Buffer first = arena + schedule_.arena_bytes();
   std::vector<int64_t> numbers;
   numbers.reserve(numbers_.size());
-  for (const Slot& slot : numbers_) {
-    numbers.push_back(sources[slot.base].bits);
-    bases[slot.base] = arena + slot.offset;
+  for (const int base : numbers_) {
+    bases[base] = first + std::ssize(numbers) * sizeof(int64_t);
+    numbers.push_back(sources[base].bits);
   }
-  device_.upload(arena + numbers_[0].offset, numbers.data(), std::ssize(numbers) * sizeof(int64_t));
+  device_.upload(first, numbers.data(), std::ssize(numbers) * sizeof(int64_t));
 }
 
 void Plan::capture(Capture& capture) const {
@@ -185,8 +173,8 @@ void Plan::run(std::span<const SourceValue> sources, std::span<const Buffer> res
   for (size_t i = 0; i < products.size(); ++i) {
     if (is_stale[i]) (*binding.invariants)[i]->publish(products[i], versions[i]);
   }
-  for (size_t i = 0; i < results_.size(); ++i)
-    device_.copy(results[i], bases[results_[i].base], results_[i].bytes);
+  for (const auto& [base, offset, bytes] : schedule_.result_slots())
+    device_.copy(results[base - schedule_.first_result()], bases[base], bytes);
 }
 
 }  // namespace ferry::core

@@ -23,9 +23,10 @@ struct SourceValue {
 /// A schedule, with all that running it takes. Several threads may run it at once.
 class Plan {
  public:
-  /// `groups` are the structure's, for that trace.
-  Plan(Backend& device, const Graph& traced, const Structure& structure,
-       const std::vector<Group>& groups, const Demands& demands);
+  /// `groups` are the structure's. On a GPU, arguments and results are copied through slots in the
+  /// arena, so that a captured graph finds them at the same addresses in each call.
+  Plan(Backend& device, const Structure& structure, const std::vector<Group>& groups,
+       const Demands& demands);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
 
@@ -39,12 +40,6 @@ class Plan {
   int64_t unshared_bytes();
 
  private:
-  /// A place in the arena that a GPU's kernels use for a source or a result, so that a captured
-  /// graph finds it at the same address in each call.
-  struct Slot {
-    int base;
-    int64_t offset, bytes;
-  };
   using Invariants = std::vector<std::shared_ptr<Invariant>>;
   struct Binding {
     std::vector<uint64_t> identities;
@@ -60,7 +55,6 @@ class Plan {
     std::vector<std::function<void()>> parts = {};
   };
 
-  int64_t lay_out_slots(const Graph& traced, const Structure& structure);
   Binding binding_for(std::span<const SourceValue> sources);
   void fill_slots(std::span<const SourceValue> sources, std::vector<Buffer>& bases) const;
   void expect_again(const std::vector<Buffer>& bases, const std::vector<bool>& is_stale);
@@ -69,7 +63,7 @@ class Plan {
 
   Backend& device_;
   const Schedule schedule_;
-  std::vector<Slot> arguments_, numbers_, results_;
+  const std::vector<int> numbers_;  ///< Their bases. They lie after the schedule's arena.
   const ArenaClaim claim_;
 
   std::mutex mutex_;

@@ -30,7 +30,7 @@ struct PlanCache::Family {
 struct PlanCache::Ready {
   Ready(const Variant& variant, const Structure& structure, const std::vector<Group>& groups,
         bool hot)
-      : plan(variant.device, variant.graph, structure, groups, demands_for(variant, hot)),
+      : plan(variant.device, structure, groups, demands_for(variant, hot)),
         lifted(structure.lifted()),
         is_hot(hot) {
     for (const Schedule::Step& step : plan.schedule().steps())

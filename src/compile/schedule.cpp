@@ -13,11 +13,18 @@ namespace ferry::core {
 /// Gives each buffer its place.
 class Schedule::Builder {
  public:
-  Builder(Schedule& schedule, const Structure& structure, const std::vector<Group>& groups)
+  Builder(Schedule& schedule, const Structure& structure, const std::vector<Group>& groups,
+          bool has_slots)
       : schedule_(schedule), steps_(schedule.steps_), groups_(groups) {
     int base = 0;
-    for (const Structure::Source& source : structure.sources()) at(source.buffer).base = base++;
-    for (const int result : structure.results()) at(result).base = base++;
+    const auto add = [&](int buffer, bool has_slot, std::vector<Slotted>& slotted) {
+      if (has_slot) slotted.push_back({buffer, base});
+      at(buffer).base = has_slot ? -1 : base;
+      ++base;
+    };
+    for (const Structure::Source& source : structure.sources())
+      add(source.buffer, has_slots && source.kind == SourceKind::argument, arguments_);
+    for (const int result : structure.results()) add(result, has_slots, results_);
     for (size_t step = 0; step < groups.size(); ++step) {
       Group::for_each_access(groups[step], [&](const Access& access, Group::Use use) {
         Usage& usage = at(access.buffer);
@@ -27,6 +34,7 @@ class Schedule::Builder {
         usage.last_use = step;
       });
     }
+    for (const Slotted& result : results_) at(result.buffer).last_use = groups.size();
   }
 
   void add_products(const Backend& device, const Demands& demands) {
@@ -46,35 +54,46 @@ class Schedule::Builder {
     }
   }
 
-  void place_the_rest() {
-    ArenaLayout layout;
-    const int arena = schedule_.arena();
+  void place_the_rest(bool tightly) {
+    // Prepacking comes before all the steps, and may use its own step's workspace.
+    const bool prepacks = std::ranges::any_of(steps_, [](const Step& step) {
+      return step.runnable->prepacked_bytes() > 0 && step.runnable->workspace_bytes() > 0;
+    });
+    for (const Slotted& argument : arguments_) {
+      Usage& usage = at(argument.buffer);
+      usage.base = schedule_.arena();
+      usage.block = blocks_.size();
+      blocks_.push_back({usage.bytes, 0, prepacks ? steps_.size() : usage.last_use});
+    }
+    std::vector<size_t> workspaces;
+    for (size_t step = 0; step < steps_.size(); ++step) {
+      for (const Access& write : groups_[step].all_writes()) find_block(step, write);
+      workspaces.push_back(blocks_.size());
+      blocks_.push_back({steps_[step].runnable->workspace_bytes(), step, step});
+    }
+    const ArenaLayout layout(blocks_, tightly);
+    for (Usage& usage : usages_) {
+      if (usage.base == schedule_.arena()) usage.offset = layout.offset(usage.block);
+    }
     for (size_t number = 0; number < steps_.size(); ++number) {
       Step& step = steps_[number];
+      step.workspace_offset = layout.offset(workspaces[number]);
+      for (const auto& [buffer, offset] : groups_[number].bindings())
+        step.places.push_back({at(buffer).base, at(buffer).offset + offset});
       Group::for_each_access(groups_[number], [&](const Access& access, Group::Use use) {
-        Usage& usage = at(access.buffer);
-        if (use != Group::Use::write) return;
-        if (usage.base < 0) {
-          usage.base = arena;
-          usage.offset = layout.take(usage.bytes);
-        } else if (usage.base < schedule_.sources_) {
-          step.overwritten.emplace_back(usage.base, access.operand.buffer_bytes());
-        }
+        const Usage& usage = at(access.buffer);
+        if (use == Group::Use::write && (is_source(usage) || usage.replaces_an_input))
+          step.overwritten.emplace_back(Place{usage.base, usage.offset},
+                                        access.operand.buffer_bytes());
       });
-      step.workspace_offset = layout.take(step.runnable->workspace_bytes());
-      layout.give_back(step.workspace_offset, step.runnable->workspace_bytes());
-      for (const auto& [buffer, offset] : groups_[number].bindings()) {
-        Usage& usage = at(buffer);
-        step.places.push_back({usage.base, usage.offset + offset});
-        if (usage.base == arena && usage.last_use == number)
-          layout.give_back(usage.offset, std::exchange(usage.bytes, 0));
-      }
     }
     for (size_t product = 0; product < schedule_.products_.size(); ++product) {
       const size_t step = schedule_.products_[product].step;
       if (step >= schedule_.invariant_steps_)
         steps_[step].places.push_back({schedule_.first_product() + static_cast<int>(product), 0});
     }
+    schedule_.arguments_ = slots_of(arguments_);
+    schedule_.results_in_arena_ = slots_of(results_);
     schedule_.arena_bytes_ = layout.total_bytes();
   }
 
@@ -83,7 +102,21 @@ class Schedule::Builder {
     int base = -1;
     int64_t offset = 0, bytes = 0;
     size_t writer = 0, last_use = 0;
+    size_t block = 0;  ///< If it is in the arena.
+    bool replaces_an_input = false;
   };
+
+  struct Slotted {
+    int buffer, base;
+  };
+
+  std::vector<Slot> slots_of(const std::vector<Slotted>& all) {
+    std::vector<Slot> slots;
+    slots.reserve(all.size());
+    for (const auto& [buffer, base] : all)
+      slots.push_back({base, at(buffer).offset, at(buffer).bytes});
+    return slots;
+  }
 
   Usage& at(int buffer) {
     if (buffer >= std::ssize(usages_)) usages_.resize(2 * buffer + 1);
@@ -92,6 +125,36 @@ class Schedule::Builder {
 
   bool is_source(const Usage& usage) const {
     return usage.base >= 0 && usage.base < schedule_.sources_;
+  }
+
+  void find_block(size_t step, const Access& write) {
+    Usage& usage = at(write.buffer);
+    if (usage.base >= 0) return;
+    const std::optional<size_t> spent = spent_block(step, write);
+    if (!spent) blocks_.push_back({usage.bytes, step, step});
+    usage.base = schedule_.arena();
+    usage.block = spent.value_or(blocks_.size() - 1);
+    usage.replaces_an_input = spent.has_value();
+    blocks_[usage.block].last = std::max(usage.last_use, spent ? step + 1 : step);
+  }
+
+  /// That of an input of the step's epilogue which nothing reads again, and which lies as the write
+  /// does.
+  std::optional<size_t> spent_block(size_t step, const Access& write) {
+    const Group& group = groups_[step];
+    const bool may_share = std::holds_alternative<Elementwise>(group.root) ||
+                           std::holds_alternative<Matmul>(group.root) ||
+                           std::holds_alternative<Convolution>(group.root);
+    if (!may_share || group.side || !group.fused_groups.empty()) return std::nullopt;
+    for (const Access& read : group.epilogue.reads) {
+      const Usage& usage = at(read.buffer);
+      if (usage.base == schedule_.arena() && blocks_[usage.block].last == step &&
+          usage.bytes == at(write.buffer).bytes && read.operand == write.operand &&
+          std::ranges::count(group.reads(), read.buffer, &Access::buffer) == 1) {
+        return usage.block;
+      }
+    }
+    return std::nullopt;
   }
 
   void note_input(Derivation& derivation, Key& key, const Access& access) {
@@ -158,10 +221,12 @@ class Schedule::Builder {
   std::vector<Step>& steps_;
   const std::vector<Group>& groups_;
   std::vector<Usage> usages_;
+  std::vector<ArenaLayout::Block> blocks_;
+  std::vector<Slotted> arguments_, results_;
 };
 
 Schedule::Schedule(Backend& device, const Structure& structure, const std::vector<Group>& groups,
-                   const Demands& demands)
+                   const Demands& demands, bool has_slots)
     : sources_(static_cast<int>(structure.sources().size())),
       results_(static_cast<int>(structure.results().size())) {
   // Equal steps share their problems and their runnable.
@@ -183,9 +248,9 @@ Schedule::Schedule(Backend& device, const Structure& structure, const std::vecto
         {.problems = {all, &(*all)[kind]}, .runnable = runnables[kind], .node = group.node});
     if (group.is_invariant) ++invariant_steps_;
   }
-  Builder builder(*this, structure, groups);
+  Builder builder(*this, structure, groups, has_slots);
   builder.add_products(device, demands);
-  builder.place_the_rest();
+  builder.place_the_rest(!demands.sizes_vary);
 }
 
 std::vector<uint64_t> Schedule::digests(std::span<const uint64_t> of_sources) const {

@@ -23,12 +23,17 @@ class Schedule {
     std::vector<Place> places;
     int64_t workspace_offset = 0;
     int node = 0;  ///< The traced one that it is named for.
-    /// The sources that it writes, and how many of their bytes.
-    std::vector<std::pair<int, int64_t>> overwritten = {};
+    /// Where it writes over values that it may read, and how many bytes.
+    std::vector<std::pair<Place, int64_t>> overwritten = {};
 
     bool is_collective() const {
       return std::holds_alternative<Collective>(problems->front().root);
     }
+  };
+  /// The place in the arena that stands for a base.
+  struct Slot {
+    int base;
+    int64_t offset, bytes;
   };
   /// What outlasts a call: the results of a loop-invariant step, or a step's prepacked weights.
   struct Product {
@@ -37,13 +42,16 @@ class Schedule {
     int source;  ///< One that it is made from; -1 if there is none.
   };
 
+  /// If it `has_slots`, arguments and results lie in the arena, and their bases are not used.
   Schedule(Backend& device, const Structure& structure, const std::vector<Group>& groups,
-           const Demands& demands);
+           const Demands& demands, bool has_slots = false);
 
   /// Those that every call runs.
   std::span<const Step> steps() const { return std::span(steps_).subspan(invariant_steps_); }
   const std::vector<Product>& products() const { return products_; }
   int64_t arena_bytes() const { return arena_bytes_; }
+  const std::vector<Slot>& argument_slots() const { return arguments_; }
+  const std::vector<Slot>& result_slots() const { return results_in_arena_; }
   int first_result() const { return sources_; }
   int first_product() const { return sources_ + results_; }
   int arena() const { return first_product() + static_cast<int>(products_.size()); }
@@ -72,6 +80,7 @@ class Schedule {
   size_t invariant_steps_ = 0;  ///< They come first, as do their derivations.
   std::vector<Derivation> derivations_;
   std::vector<Product> products_;
+  std::vector<Slot> arguments_, results_in_arena_;
   int64_t arena_bytes_ = 0;
 };
 

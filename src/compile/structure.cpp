@@ -34,7 +34,7 @@ Structure::Structure(const Graph& traced, Lifted lifted, const GpuTarget* target
   const Graph& graph = simplified.graph;
   recipes_ = std::make_unique<Recipes>(traced, simplified.origins);
   twins_ = std::move(simplified.twins);
-  groups_ = with_collectives_early(fuse(graph, *recipes_, {.is_for_gpu = target != nullptr}));
+  groups_ = with_collectives_early(fuse(graph, *recipes_, target));
   std::stable_partition(groups_.begin(), groups_.end(),
                         [](const Group& group) { return group.is_invariant; });
   if (target != nullptr) groups_ = fused_horizontally(std::move(groups_), *target);

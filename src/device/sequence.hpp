@@ -11,6 +11,7 @@ namespace ferry::core {
 class Sequence : public Runnable {
  public:
   explicit Sequence(const Problem& problem);
+  explicit Sequence(int own_buffers) : own_buffers_(own_buffers) {}
 
   /// Returns the new buffer's number.
   int add_temporary(int64_t bytes);

@@ -18,15 +18,17 @@ Attention Attention::of(const Composite& composite) {
   const std::vector<double>& all = composite.attributes;
   Attention attention{.inputs = static_cast<uint32_t>(all[0]),
                       .mask_keeps_bias = all[1] != 0,
-                      .void_rows = static_cast<VoidRows>(all[2])};
-  if (all.size() > 3) attention.band = {static_cast<int64_t>(all[3]), static_cast<int64_t>(all[4])};
+                      .void_rows = static_cast<VoidRows>(all[2]),
+                      .masking_gap = all[3]};
+  if (all.size() > 4) attention.band = {static_cast<int64_t>(all[4]), static_cast<int64_t>(all[5])};
   return attention;
 }
 
 Composite Attention::composite(std::string_view name) const {
-  std::vector<int64_t> all = {inputs, mask_keeps_bias, static_cast<int64_t>(void_rows)};
-  if (band) all.insert(all.end(), {band->lowest, band->highest});
-  return {.name = name, .attributes = {all.begin(), all.end()}, .plain_inputs = place_of(scale)};
+  const auto real = [](auto number) { return static_cast<double>(number); };
+  std::vector<double> all = {real(inputs), real(mask_keeps_bias), real(void_rows), masking_gap};
+  if (band) all.insert(all.end(), {real(band->lowest), real(band->highest)});
+  return {.name = name, .attributes = all, .plain_inputs = place_of(scale)};
 }
 
 size_t Attention::place_of(Input input) const { return std::popcount(inputs % (1U << input)); }

@@ -10,6 +10,7 @@
 // its own features]; heads that share keys have a stride of 0. The prologues broadcast to
 // [batch..., queries, keys].
 
+#include <cmath>
 #include "ir/problem.hpp"
 
 namespace ferry::core {
@@ -32,10 +33,6 @@ struct Attention {
   static constexpr int64_t block = 64;
   static constexpr int most_batch_axes = 5, most_features = 256;
   static constexpr int64_t longest = 1 << 29;
-  /// Exporters mask with the lowest half or float. A key whose bias is this far below another's has
-  /// a weight of 0, unless the products themselves differ by as much. Inside a band that other key
-  /// may be out of reach, so there only -infinity counts.
-  static constexpr float masking_gap = 32768;
 
   /// In the order in which those that are present come.
   enum Input : uint8_t {
@@ -75,6 +72,8 @@ struct Attention {
   /// A masked score is the bias alone, as when it is filled with a finite number.
   bool mask_keeps_bias = false;
   VoidRows void_rows = VoidRows::zeros;
+  /// For the survey: a key does not count if its bias is more than this below another's.
+  double masking_gap = INFINITY;
 
   static Attention of(const Composite& composite);
   /// It has no parts yet.

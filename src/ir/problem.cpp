@@ -247,6 +247,7 @@ void append(Key& key, const Problem& problem) {
                  [&](const Collective& op) { key.add(op); }, [](const auto&) {}},
       problem.root);
   key.add(problem.prologues, problem.epilogue, problem.outputs);
+  if (!problem.origins.empty()) key.add(problem.origins);
   if (const auto& side = problem.side) {
     key.add(side->elements, side->reduction.axes, side->reduction.reducers, side->epilogue,
             side->outputs);

@@ -60,6 +60,9 @@ struct Problem {
   Stage epilogue;                ///< Sees the fusion root's results, unrounded, as `root` leaves.
   std::vector<Operand> outputs;  ///< One for each result of the epilogue.
   std::optional<SideReduction> side = {};
+  /// In a row-wise chain, whose buffers are numbered through all its problems: for each of this
+  /// one's, the first that has the same elements at the same indices.
+  std::vector<int> origins = {};
 
   /// All of them, in the buffers' order.
   std::vector<Operand> operands() const;

@@ -192,6 +192,14 @@ const Case cases[] = {
      .batch = 150,
      .heads = 3,
      .kv_heads = 1},
+    // More heads than Hopper's gradient takes in one launch.
+    {.dtype = f16,
+     .queries = 66,
+     .keys = 66,
+     .features = 8,
+     .batch = 567,
+     .heads = 3,
+     .pads = true},
 };
 
 /// Any options, on any lengths.
@@ -341,6 +349,19 @@ TEST(Attention, SaysWhereAPaddingMaskBelongs) {
       ::testing::ThrowsMessage<ShapeError>(::testing::HasSubstr("[batch..., keys] = [2, 3]")));
   EXPECT_THAT([&] { dot_product_attention(x, x, x, {.nheads = 4, .kv_heads = 3}); },
               ::testing::ThrowsMessage<ShapeError>(::testing::HasSubstr("kv_heads that divides")));
+}
+
+TEST(Attention, AScoreCanMakeUpForALowBias) {
+  const Tensor is_last = unsqueeze(arange(300) == 299, 1);
+  const Tensor keys = unsqueeze(where(is_last, 50000.0, 0.0), 0), values = keys / 50000;
+  for (const Device& device : devices()) {
+    const AttentionOptions options = {.bias = (-0.8 * swap_axes(keys, 1, 2)).to(device),
+                                      .need_weights = false};
+    const Tensor y = dot_product_attention(ones({1, 3, 1}).to(device), keys.to(device),
+                                           values.to(device), options)
+                         .y;
+    EXPECT_TRUE(is_close(y, ones({1, 3, 1}), 1e-6)) << device.name();
+  }
 }
 
 }  // namespace

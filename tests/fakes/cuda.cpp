@@ -296,6 +296,12 @@ EXPORT int cuModuleUnload(Module* module) {
     count("modules", -1);
   });
 }
+EXPORT int cuLibraryLoadData(Module** library, const char* text, int*, void**, unsigned, int*,
+                             void**, unsigned) {
+  return cuModuleLoadData(library, text);
+}
+EXPORT int cuLibraryGetModule(Module** module, Module* library) { return *module = library, 0; }
+EXPORT int cuLibraryUnload(Module* library) { return cuModuleUnload(library); }
 EXPORT int cuModuleGetFunction(Module** function, Module* module, const char* name) {
   *function = module;
   return module->text.find(name) == std::string::npos ? 500 : 0;

@@ -116,6 +116,7 @@ class Program {
     for (size_t i = 0; i < arguments.size(); ++i) set("argument" + std::to_string(i), arguments[i]);
     for (unsigned thread = 0; thread < blocks * threads; ++thread) {
       set("%ctaid.x", thread / threads);
+      set("%nctaid.x", blocks);
       set("%tid.x", thread % threads);
       for (size_t next = 0; next < code_.size();) next = step(next);
     }

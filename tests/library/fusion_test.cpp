@@ -6,6 +6,7 @@
 #include "compile/profile.hpp"
 #include "support/comparing.hpp"
 #include "support/fusing.hpp"
+#include "tensor/autodiff/tape.hpp"
 
 namespace ferry::testing {
 namespace {
@@ -13,16 +14,28 @@ namespace {
 using T = const Tensor&;
 
 std::vector<core::Group> groups_of(const std::function<Tensor(T)>& f, const Shape& shape,
-                                   const core::FusionOptions& options = {}) {
+                                   bool is_for_gpu = false) {
   const auto traced = [&](Trace& trace) {
     return f(trace.add_input(core::cpu::backend(), {DType::f32, core::row_major_layout(shape)}));
   };
-  return testing::groups_of(traced, options.is_for_gpu ? &hopper : nullptr);
+  return testing::groups_of(traced, is_for_gpu ? &hopper : nullptr);
 }
 
 Tensor standardised(T x, const std::vector<int64_t>& axes) {
   const ReduceOptions over{.axis = axes, .keep_axes = true};
   return (x - mean(x, over)) * (1 / sqrt(var(x, over) + 1e-5));
+}
+
+/// What a layer norm's backward pass gives for its input, scale and shift, and for a bias before
+/// it.
+Tensor norm_gradients(T x) {
+  const Tensor row = reshape(select(reshape(x, {-1, x.size(-1)}), 0, 0), {-1});
+  Tape tape;
+  const Tensor y = tape.watch(x), bias = tape.watch(row), scale = tape.watch(row),
+               shift = tape.watch(row);
+  const std::vector<Tensor> by =
+      tape.gradients(sum((standardised(y + bias, {-1}) * scale + shift) * x));
+  return by[0] + (by[1] + 2 * by[2] + 3 * by[3]) * (1.0 * x.size(-1) / x.elements());
 }
 
 TEST(Fusion, LeavesFewKernels) {
@@ -48,6 +61,7 @@ TEST(Fusion, LeavesFewKernels) {
        2,
        2},
       {"layer norm", [](T x) { return standardised(x, {1}); }, {8, 80}, 2, 1},
+      {"layer norm's gradients", norm_gradients, {2, 4, 80}, 4, 3},
       {"softmax", [](T x) { return softmax(x); }, {8, 80}, 4, 1},
       {"batch norm",
        [](T x) {
@@ -69,7 +83,7 @@ TEST(Fusion, LeavesFewKernels) {
   };
   for (const auto& [name, f, shape, on_cpu, on_gpu] : cases) {
     EXPECT_EQ(in_each_call(groups_of(f, shape)), on_cpu) << name;
-    EXPECT_EQ(in_each_call(groups_of(f, shape, {.is_for_gpu = true})), on_gpu) << name;
+    EXPECT_EQ(in_each_call(groups_of(f, shape, true)), on_gpu) << name;
   }
 }
 
@@ -81,7 +95,7 @@ TEST(Fusion, AReductionThatMostlyReadsOtherTensorsStaysOutOfTheEpilogue) {
         terms = terms * Tensor(std::vector<float>(64 * 64, i), x.shape());
       return sum(terms, {.axis = 0});
     };
-    EXPECT_EQ(groups_of(f, {64, 64}, {.is_for_gpu = true}).size(), others == 1 ? 1 : 2);
+    EXPECT_EQ(groups_of(f, {64, 64}, true).size(), others == 1 ? 1 : 2);
   }
 }
 
@@ -91,7 +105,7 @@ TEST(Fusion, AnAccumulatorReachesMemoryRounded) {
     const auto loss = [&](T z) { return sum(square(matmul(gelu(layer(z)), layer.weight))); };
     return gradient(loss, x.to(DType::bf16));
   };
-  for (const core::Group& group : groups_of(step, {64, 32}, {.is_for_gpu = true})) {
+  for (const core::Group& group : groups_of(step, {64, 32}, true)) {
     for (const core::Access& write : group.all_writes())
       EXPECT_EQ(write.operand.dtype, DType::bf16);
   }
@@ -144,6 +158,11 @@ TEST(Fusion, RowsKeepTheirValues) {
             x);
       },
       shapes, 1e-4);
+  expect_agreement(norm_gradients, {{3, 5, 12}, {2100, 768}, {9, 197}, {2, 5000}, {1300, 3}}, 1e-4);
+  // The rows wait for the columns' means, and so cannot gather them.
+  expect_agreement([](T x) { return standardised(x - mean(x, {.axis = 0}), {-1}); }, {{67, 96}},
+                   1e-5);
+  expect_agreement([](T x) { return softmax(3 * x); }, {{130, 20008}}, 1e-6);
   expect_agreement([](T x) { return x * argmax(x, {.axis = -1, .keep_axes = true}); }, shapes,
                    1e-6);
 }
@@ -167,6 +186,30 @@ size_t steps_of(const std::function<void()>& call) {
   const core::Profile profile;
   call();
   return profile.steps().size();
+}
+
+TEST(Fusion, AClampMovesPastAPoolWithTheSameGradient) {
+  using Activation = Tensor (*)(T);
+  static const Pointwise falling([](T x) { return where(x <= 5, 5, where(x >= 2, 2, x)); });
+  const std::pair<Activation, bool> cases[] = {{relu, true},
+                                               {relu6, true},
+                                               {[](T x) { return maximum(x, 0); }, false},
+                                               {[](T x) { return falling(x); }, false}};
+  for (const auto& [activation, moves] : cases) {
+    // Whole numbers, for ties at the bounds and between them.
+    const auto f = [activation = activation](T x) {
+      return gradient(
+          [&](T y) {
+            return sum(square(1 + max_pool(activation(y), {3, 3}, {.stride = 2, .pad = 1})));
+          },
+          floor(3 * x));
+    };
+    expect_agreement(f, {{2, 3, 9, 9}}, 0);
+    const std::vector<core::Group> groups = groups_of(f, {2, 3, 9, 9});
+    const auto& code = groups.back().epilogue.expr.code;
+    const auto compares = [](const core::Instruction& one) { return core::is_comparison(one.op); };
+    EXPECT_EQ(std::ranges::none_of(code, compares), moves);
+  }
 }
 
 TEST(Fusion, WhatIsMadeOfWeightsFollowsEveryChangeToThem) {

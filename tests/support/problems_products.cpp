@@ -65,6 +65,33 @@ Case product_case(const std::string& name, const Product& product) {
   return test;
 }
 
+/// Reads a matrix of each of `added`, a number for each row and one for each column, and writes a
+/// matrix of each of `written`. A side reduction sums the columns of the first.
+Case with_matrices(const Product& product, const std::vector<DType>& added,
+                   const std::vector<DType>& written, bool has_side) {
+  Draft d;
+  for (const Layout* layout : {&product.left, &product.right})
+    d.load(layout->shape, {d.read(product.dtype, *layout)});
+  const Shape& shape = product.result.shape;
+  Shape columns = repeated(shape.rank(), 1), rows = shape;
+  std::swap(columns[shape.rank() - 1], rows[shape.rank() - 1]);
+  Term sum = d.root(0, f32);
+  for (const Shape& vector : {rows, columns})
+    sum = d.plus(sum, d.read(f32, broadcast_layout(row_major_layout(vector), shape)));
+  for (const DType dtype : added) sum = d.plus(sum, d.cast(d.read(dtype, product.result), f32));
+  std::vector<Term> results;
+  results.reserve(written.size());
+  for (const DType dtype : written) results.push_back(d.cast(sum = d.plus(sum, sum), dtype));
+  Case test = d.store("matrices in the epilogue", product.root, results, {product.result}, exact);
+  if (!has_side) return test;
+  ExprBuilder b;
+  test.problem.side = {b.finish(b.cast(b.root(0, written[0]), f32)),
+                       {row_major_order(shape.rank() - 1), {Reducer::sum}},
+                       {columns, {}, leaf_expr(ScalarOp::root, f32)},
+                       {{f32, row_major_layout(columns)}}};
+  return test;
+}
+
 Product matrices(DType dtype, int64_t m, int64_t k, int64_t n, bool flip_left, bool flip_right) {
   const auto matrix = [](const Shape& shape, bool flip) {
     return dense_layout(shape, flip ? AxisList{1, 0} : AxisList{0, 1});
@@ -272,6 +299,15 @@ std::vector<Case> tma_cases() {
       "one matrix for a batch",
       {Matmul{}, bf16, row_major_layout({3, 70, 40}),
        broadcast_layout(row_major_layout({40, 24}), {3, 40, 24}), row_major_layout({3, 70, 24})}));
+  // Between them, tiles that pair up both ways, and tiles that do not.
+  cases.push_back(
+      with_matrices(matrices(bf16, 760, 264, 376, false, true), {}, {bf16, bf16}, false));
+  cases.push_back(with_matrices(matrices(bf16, 499, 320, 760, false, false), {bf16}, {bf16}, true));
+  cases.push_back(with_matrices(matrices(f16, 512, 256, 512, true, true), {f32}, {f32}, false));
+  cases.push_back(with_matrices(matrices(f16, 130, 64, 200, false, true), {f16, f32}, {f16}, true));
+  cases.push_back(with_matrices({Matmul{}, bf16, row_major_layout({3, 250, 256}),
+                                 row_major_layout({3, 256, 120}), row_major_layout({3, 250, 120})},
+                                {bf16}, {f32}, false));
   return cases;
 }
 

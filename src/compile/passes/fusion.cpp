@@ -1,6 +1,7 @@
 #include "compile/passes/fusion.hpp"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <unordered_map>
 #include <unordered_set>
@@ -20,8 +21,9 @@ constexpr size_t recent_partners = 8;
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, Recipes& recipes, bool is_for_gpu)
+  Fuser(const Graph& graph, Recipes& recipes, const GpuTarget* target)
       : graph_(graph),
+        target_(target),
         next_buffer_(static_cast<int>(graph.nodes().size() + graph.outputs().size())) {
     for (const int source : graph.sources()) {
       if (graph.nodes()[source].kind <= SourceKind::captured) invariant_buffers_.insert(source);
@@ -29,11 +31,12 @@ class Fuser {
     for (const GraphOutput& output : graph.outputs()) {
       if (output.overwrites) invariant_buffers_.erase(*output.overwrites);
     }
-    for (Group& group : inline_graph(graph, recipes, is_for_gpu))
+    if (target != nullptr) find_joins_to_redo();
+    for (Group& group : inline_graph(graph, recipes, target != nullptr))
       add_group(with_invariance(std::move(group)));
   }
 
-  std::vector<Group> run(const FusionOptions& options) {
+  std::vector<Group> run() {
     for (size_t number = 0; number < groups_.size(); ++number) {
       if (!groups_[number].overwritten.empty()) update_in_place(static_cast<int>(number));
     }
@@ -42,15 +45,36 @@ class Fuser {
     }
     home_.resize(groups_.size());
     std::iota(home_.begin(), home_.end(), 0);
-    for (size_t number = 0; number < groups_.size(); ++number) merge(static_cast<int>(number));
-    drop_needless_writes();
-    if (options.is_for_gpu) {
-      for (const int number : ordering_.sequence()) join_a_producer(number);
+    // These would merge with each other, and so tie together the chains that each could join.
+    std::set<int> waiting = target_ != nullptr ? sums_beside_rows() : std::set<int>();
+    for (int number = 0; number < std::ssize(groups_); ++number) {
+      if (!waiting.contains(number)) merge(number);
     }
+    drop_needless_writes();
+    if (target_ == nullptr) return in_order();
+    for (const int number : ordering_.sequence()) {
+      if (!waiting.contains(number)) join_a_producer(number);
+    }
+    std::erase_if(waiting, [&](int number) { return join_a_chain(number); });
+    for (const int number : waiting) merge(number);
+    for (const int number : waiting) join_a_producer(number);
     return in_order();
   }
 
  private:
+  /// Weights that are joined for one product would be held twice. Beside a product of many rows,
+  /// joining them again costs nothing much, and brings them into L2.
+  void find_joins_to_redo() {
+    constexpr int64_t many_rows = 4096;
+    for (const Node& node : graph_.nodes()) {
+      if (node.as<Matmul>() == nullptr ||
+          node.result.shape()[node.result.layout.rank() - 2] < many_rows)
+        continue;
+      if (graph_.nodes()[node.inputs[1]].as<Concatenate>() != nullptr)
+        redone_.insert(node.inputs[1]);
+    }
+  }
+
   Group with_invariance(Group group) {
     const auto are_invariant = [&](const std::vector<Access>& reads) {
       return std::all_of(reads.begin(), reads.end(), [&](const Access& read) {
@@ -61,8 +85,8 @@ class Fuser {
     const bool is_shared = std::holds_alternative<Collective>(group.root);
     // Each call has outputs of its own.
     const bool is_output = group.writes[0].buffer >= std::ssize(graph_.nodes());
-    group.is_invariant =
-        group.overwritten.empty() && !is_output && !is_shared && are_invariant(group.reads());
+    group.is_invariant = group.overwritten.empty() && !is_output && !is_shared &&
+                         !redone_.contains(group.node) && are_invariant(group.reads());
     if (group.is_invariant) {
       invariant_buffers_.insert(group.writes[0].buffer);
     } else {
@@ -157,13 +181,13 @@ class Fuser {
       const auto end = std::lower_bound(list.begin(), list.end(), number);
       const auto count = std::min<size_t>(end - list.begin(), recent_partners);
       for (auto other = end - count; other != end; ++other) {
-        if (groups_[home_[*other]].prologues.empty() == is_elementwise)
-          siblings.push_back(home_[*other]);
+        if (groups_[home_of(*other)].prologues.empty() == is_elementwise)
+          siblings.push_back(home_of(*other));
       }
     };
     for (const Access& read : group.reads()) {
       const auto writer = writer_.find(read.buffer);
-      if (is_elementwise && writer != writer_.end()) producers.push_back(home_[writer->second]);
+      if (is_elementwise && writer != writer_.end()) producers.push_back(home_of(writer->second));
       if (2 * distinct_elements(read.operand.layout) >= elements) add_recent(readers_[read.buffer]);
     }
     if (is_elementwise && elements <= tiny_elements) {
@@ -179,13 +203,8 @@ class Fuser {
     if (groups_[number].writes.empty()) return;
     std::unordered_set<int> tried;
     for (const int partner : partners(number)) {
-      if (!tried.insert(partner).second) continue;
-      std::optional<Group> both = merged(groups_[partner], groups_[number]);
-      if (!both || ordering_.are_separated(partner, number)) continue;
-      groups_[partner] = std::move(*both);
-      ordering_.join(partner, number);
-      home_[number] = partner;
-      return;
+      if (partner == number || !tried.insert(partner).second) continue;
+      if (absorb(partner, number, merged(groups_[partner], groups_[number]))) return;
     }
   }
 
@@ -198,19 +217,79 @@ class Fuser {
     for (const Access& read : group.reads()) {
       const auto writer = writer_.find(read.buffer);
       if (writer == writer_.end()) continue;
-      // It may have moved twice: in merging, and then to a producer of its own.
-      const int producer = home_[home_[writer->second]];
+      const int producer = home_of(writer->second);
       const Group& first = groups_[producer];
       if (first.writes.empty()) continue;
       std::optional<Group> both = std::holds_alternative<Reduction>(first.root)
                                       ? fused_row_wise(first, group)
                                       : with_side_reduction(first, group);
-      if (!both || ordering_.are_separated(producer, number)) continue;
-      groups_[producer] = std::move(*both);
-      groups_[number].writes.clear();
-      home_[number] = producer;
-      return ordering_.join(producer, number);
+      if (absorb(producer, number, std::move(both))) return;
     }
+  }
+
+  /// The sums down the columns of matrices like those whose rows are reduced.
+  std::set<int> sums_beside_rows() const {
+    const auto matrix_of = [](const Group& group) {
+      const Shape& shape = group.prologues[0].shape;
+      return std::pair(shape.elements(), shape[shape.rank() - 1]);
+    };
+    std::set<std::pair<int64_t, int64_t>> matrices;
+    for (const Group& group : groups_) {
+      if (reduces_rows(group)) matrices.insert(matrix_of(group));
+    }
+    std::set<int> found;
+    for (int number = 0; number < std::ssize(groups_); ++number) {
+      const Group& group = groups_[number];
+      if (sums_columns(group) && !reduces_rows(group) && matrices.contains(matrix_of(group)))
+        found.insert(number);
+    }
+    return found;
+  }
+
+  /// Gives column sums to the chain that has the most of their bytes in hand, if that is half.
+  bool join_a_chain(int number) {
+    if (groups_[number].writes.empty()) return true;
+    std::map<int, int64_t> shared;
+    int64_t all = 0;
+    for (const Access& read : groups_[number].prologues[0].reads) {
+      const std::vector<int>& readers = readers_[read.buffer];
+      const auto next = std::ranges::lower_bound(readers, number) - readers.begin();
+      std::set<int> chains;
+      const auto reach = static_cast<ptrdiff_t>(recent_partners);
+      for (auto other = std::max<ptrdiff_t>(0, next - reach);
+           other < std::min(std::ssize(readers), next + reach); ++other)
+        chains.insert(home_of(readers[other]));
+      if (writer_.contains(read.buffer)) chains.insert(home_of(writer_[read.buffer]));
+      for (const int chain : chains) shared[chain] += read.operand.distinct_bytes();
+      all += read.operand.distinct_bytes();
+    }
+    std::multimap<int64_t, int, std::greater<>> by_bytes;
+    for (const auto& [chain, bytes] : shared) {
+      if (2 * bytes >= all && reduces_rows(groups_[chain])) by_bytes.emplace(bytes, chain);
+    }
+    return std::ranges::any_of(by_bytes, [&](const auto& entry) {
+      const int chain = entry.second;
+      return chain != number && !groups_[chain].writes.empty() &&
+             absorb(
+                 chain, number,
+                 with_column_sums(groups_[chain], groups_[number], target_->max_buffer_arguments));
+    });
+  }
+
+  /// Puts `both`, if there is one, in the place of the two groups, unless a third has to run
+  /// between.
+  bool absorb(int kept, int absorbed, std::optional<Group> both) {
+    if (!both || ordering_.are_separated(kept, absorbed)) return false;
+    groups_[kept] = std::move(*both);
+    groups_[absorbed].writes.clear();
+    home_[absorbed] = kept;
+    ordering_.join(kept, absorbed);
+    return true;
+  }
+
+  int home_of(int number) const {
+    while (home_[number] != number) number = home_[number];
+    return number;
   }
 
   void drop_needless_writes() {
@@ -246,11 +325,13 @@ class Fuser {
   }
 
   const Graph& graph_;
+  const GpuTarget* target_;
   int next_buffer_;
   std::vector<Group> groups_;
   Ordering ordering_;
   std::unordered_set<int> invariant_buffers_;
-  std::unordered_map<int, int> writer_;                 ///< By buffer; sources have none.
+  std::unordered_set<int> redone_;       ///< Nodes that could be loop-invariant, but are not to be.
+  std::unordered_map<int, int> writer_;  ///< By buffer; sources have none.
   std::unordered_map<int, std::vector<int>> readers_;   ///< By buffer, ascending.
   std::unordered_map<int64_t, std::vector<int>> tiny_;  ///< By their number of elements.
   std::unordered_map<int, int> in_place_;  ///< The source that holds a slice update's result.
@@ -259,8 +340,8 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Group> fuse(const Graph& graph, Recipes& recipes, const FusionOptions& options) {
-  return Fuser(graph, recipes, options.is_for_gpu).run(options);
+std::vector<Group> fuse(const Graph& graph, Recipes& recipes, const GpuTarget* target) {
+  return Fuser(graph, recipes, target).run();
 }
 
 }  // namespace ferry::core

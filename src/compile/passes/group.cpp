@@ -32,6 +32,21 @@ Stage epilogue_stage_of(const Formula& formula) {
   return stage;
 }
 
+void note_origins(const Group& chain, std::vector<Problem>& problems) {
+  std::vector<const Access*> seen;
+  auto problem = problems.begin();
+  Group::for_each_access(chain, [&](const Access& access, Group::Use) {
+    const Layout& layout = access.operand.layout;
+    seen.push_back(&access);
+    const auto first = std::ranges::find_if(seen, [&](const Access* other) {
+      return other->buffer == access.buffer && other->operand.dtype == access.operand.dtype &&
+             have_one_place_for_each_index(other->operand.layout, layout);
+    });
+    if (std::ssize(problem->origins) == problem->end_of_outputs()) ++problem;
+    problem->origins.push_back(static_cast<int>(first - seen.begin()));
+  });
+}
+
 }  // namespace
 
 Formula plain_formula(const Access& access) {
@@ -121,6 +136,7 @@ std::vector<Problem> Group::problems() const {
   all.reserve(1 + fused_groups.size());
   all.push_back(problem());
   for (const Group& follower : fused_groups) all.push_back(follower.problem());
+  if (is_chain()) note_origins(*this, all);
   return all;
 }
 

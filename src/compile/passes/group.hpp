@@ -84,7 +84,8 @@ struct Group {
   std::set<int> overwritten = {};
   std::optional<SideGroup> side = {};
   /// For a reduction along one axis: the groups that go over the same rows again in its kernel, as
-  /// those of a layer norm or a softmax do, while the rows are still in the cache.
+  /// those of a layer norm or a softmax do, while the rows are still on the chip. The last may
+  /// be sums down the columns.
   /// For an elementwise group: those fused with it horizontally.
   std::vector<Group> fused_groups = {};
   /// It depends only on sources that seldom change, and so need not run in every call.
@@ -108,6 +109,7 @@ struct Group {
     for (auto& follower : group.fused_groups) for_each_access(follower, visit);
   }
 
+  bool is_chain() const { return std::holds_alternative<Reduction>(root) && !fused_groups.empty(); }
   std::vector<Access> reads() const;
   /// With those of the side reduction and the fused groups.
   std::vector<Access> all_writes() const;

@@ -13,6 +13,8 @@ constexpr size_t most_instructions = 400;
 constexpr size_t most_reducers = 6;
 /// One block takes a whole row, so long ones must be enough to fill a GPU, and stay in its cache.
 constexpr int64_t longest_row = 1 << 18, longest_lone_row = 16384, fewest_long_rows = 128;
+/// A thread keeps sums for its share of the columns in registers.
+constexpr int64_t most_summed_columns = 4096;
 /// For a side reduction to add to a GEMM's reads, as a multiple of the result's bytes.
 constexpr int64_t too_many_reads = 4;
 
@@ -35,10 +37,6 @@ bool have_one_shape(const Formula& a, const Formula& b) {
   return assume(core::have_one_shape, a.recipe, b.recipe);
 }
 
-bool have_one_place_for_each_index(const Layout& a, const Layout& b) {
-  return a.strides == b.strides && a.offset == b.offset;
-}
-
 bool have_as_many_elements(const Layout& a, const Layout& b) {
   return a.shape.elements() == b.shape.elements();
 }
@@ -47,6 +45,10 @@ bool are_rows_short(const Layout& rows, const Layout& results) {
   const int64_t count = results.shape.elements();
   return rows.shape.elements() / count <=
          (count < fewest_long_rows ? longest_lone_row : longest_row);
+}
+
+bool are_columns_few(const Layout& /*rows*/, const Layout& sums) {
+  return sums.shape.elements() <= most_summed_columns;
 }
 
 std::vector<Term> concatenated(std::vector<Term> front, const std::vector<Term>& back) {
@@ -109,13 +111,21 @@ void reshape_column_sums(Group& group, Recipe like) {
   group = std::move(*result);
 }
 
-/// Along one axis that runs through memory, and short enough for one block to take each row alone.
-bool reduces_rows(const Group& group) {
-  const AxisList& axes = std::get<Reduction>(group.root).axes;
-  const Problem problem = group.problem();
-  const Operand* input = dominant_operand(problem.prologues[0].inputs);
-  return axes.rank() == 1 && input != nullptr && input->layout.strides[axes[0]] == 1 &&
-         assume(are_rows_short, group.prologues[0].recipe, group.epilogue.recipe);
+/// Other rows belong to other blocks, which may not have written them yet.
+bool keeps_to_its_row(const Group& follower, const Group& chain) {
+  for (const Access& write : chain.all_writes()) {
+    for (const Access& read : follower.reads()) {
+      if (read.buffer == write.buffer &&
+          !assume(have_one_place_for_each_index, read.recipe, write.recipe))
+        return false;
+    }
+  }
+  return true;
+}
+
+bool reads_any(const std::vector<Access>& reads, const std::vector<Access>& writes) {
+  return std::ranges::find_first_of(reads, writes, {}, &Access::buffer, &Access::buffer) !=
+         reads.end();
 }
 
 bool reads_buffer(const Formula& formula, int buffer) {
@@ -124,6 +134,28 @@ bool reads_buffer(const Formula& formula, int buffer) {
 }
 
 }  // namespace
+
+bool reduces_rows(const Group& group) {
+  const auto* reduction = std::get_if<Reduction>(&group.root);
+  if (reduction == nullptr || reduction->axes.rank() != 1) return false;
+  const Problem problem = group.problem();
+  const Operand* input = dominant_operand(problem.prologues[0].inputs);
+  return input != nullptr && input->layout.strides[reduction->axes[0]] == 1 &&
+         assume(are_rows_short, group.prologues[0].recipe, group.epilogue.recipe);
+}
+
+bool sums_columns(const Group& group) {
+  const auto* reduction = std::get_if<Reduction>(&group.root);
+  if (reduction == nullptr || !group.fused_groups.empty()) return false;
+  const Formula& terms = group.prologues[0];
+  for (int part = 0; part < std::ssize(reduction->reducers); ++part) {
+    const Reducer reducer = reduction->reducers[part];
+    if ((reducer != Reducer::sum && reducer != Reducer::mean) ||
+        compute_type(terms.expr.dtype(part)) != DType::f32)
+      return false;
+  }
+  return terms.shape.rank() > 1 && reduction->axes == row_major_order(terms.shape.rank() - 1);
+}
 
 bool clobbers_its_input(const Group& group) {
   for (const Access& write : group.writes) {
@@ -138,7 +170,8 @@ bool clobbers_its_input(const Group& group) {
 }
 
 std::optional<Group> merged(const Group& first, const Group& second) {
-  if (first.is_invariant != second.is_invariant) return std::nullopt;
+  if (first.is_invariant != second.is_invariant || first.side || first.is_chain())
+    return std::nullopt;
   // These leave much of their results untouched.
   if (std::holds_alternative<SliceUpdate>(first.root) || std::holds_alternative<Scan>(first.root))
     return std::nullopt;
@@ -168,18 +201,38 @@ std::optional<Group> fused_row_wise(Group reduction, const Group& next) {
   const auto* theirs = std::get_if<Reduction>(&next.root);
   if (theirs != nullptr && theirs->axes == root->axes && have_one_shape(next.prologues[0], rows))
     follower = next;
-  if (!follower) return std::nullopt;
-  // Other rows belong to other blocks, which may not have written them yet.
-  for (const Access& write : reduction.all_writes()) {
-    for (const Access& read : follower->reads()) {
-      if (read.buffer == write.buffer &&
-          !assume(have_one_place_for_each_index, read.recipe, write.recipe))
-        return std::nullopt;
-    }
-  }
+  if (!follower || !keeps_to_its_row(*follower, reduction)) return std::nullopt;
   reduction.fused_groups.push_back(std::move(*follower));
   if (reduction.bindings().size() > most_buffers) return std::nullopt;
   return reduction;
+}
+
+std::optional<Group> with_column_sums(Group chain, Group sums, size_t most_arguments) {
+  if (!reduces_rows(chain) || chain.is_invariant != sums.is_invariant ||
+      !chain.overwritten.empty() || !sums.overwritten.empty() ||
+      reads_any(chain.reads(), sums.writes)) {
+    return std::nullopt;
+  }
+  const Formula& rows = chain.prologues[0];
+  reshape_column_sums(sums, rows.recipe);
+  if (std::get<Reduction>(chain.root).axes[0] != rows.shape.rank() - 1 || !sums_columns(sums) ||
+      !have_one_shape(sums.prologues[0], rows) ||
+      !assume(are_columns_few, rows.recipe, sums.epilogue.recipe) ||
+      !keeps_to_its_row(sums, chain)) {
+    return std::nullopt;
+  }
+  std::vector<Group>& followers = chain.fused_groups;
+  if (!followers.empty() && sums_columns(followers.back())) {
+    if (reads_any(sums.reads(), followers.back().writes)) return std::nullopt;
+    std::optional<Group> both = merged(followers.back(), sums);
+    if (!both) return std::nullopt;
+    followers.back() = std::move(*both);
+  } else {
+    followers.push_back(std::move(sums));
+  }
+  // One more buffer holds the blocks' sums.
+  if (chain.bindings().size() >= most_arguments) return std::nullopt;
+  return chain;
 }
 
 std::optional<Group> with_side_reduction(Group product, Group reduction) {

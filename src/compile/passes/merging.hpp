@@ -17,6 +17,15 @@ std::optional<Group> with_side_reduction(Group product, Group reduction);
 /// A reduction of rows that goes on to a group over the same rows, if it can.
 std::optional<Group> fused_row_wise(Group reduction, const Group& next);
 
+/// Such a chain that also sums its columns, if it can with so many buffers as arguments. No other
+/// group may follow those sums.
+std::optional<Group> with_column_sums(Group chain, Group sums, size_t most_arguments);
+
+/// Along one axis that runs through memory, and short enough for one block to take each row alone.
+bool reduces_rows(const Group& group);
+/// Over all axes but the last, in f32.
+bool sums_columns(const Group& group);
+
 /// Does it read a buffer that it writes, other than each element just before replacing it?
 bool clobbers_its_input(const Group& group);
 

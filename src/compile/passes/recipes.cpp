@@ -6,6 +6,10 @@ const Layout& Recipe::layout() const { return book->layouts_[number]; }
 
 bool are_equal(const Layout& a, const Layout& b) { return a == b; }
 
+bool have_one_place_for_each_index(const Layout& a, const Layout& b) {
+  return a.strides == b.strides && a.offset == b.offset;
+}
+
 bool have_one_shape(const Layout& a, const Layout& b) { return a.shape == b.shape; }
 
 bool assume(LayoutTest test, Recipe a, Recipe b) {

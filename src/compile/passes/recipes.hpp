@@ -33,6 +33,7 @@ bool assume(LayoutTest test, Recipe a, Recipe b);
 
 bool are_equal(const Layout& a, const Layout& b);
 bool have_one_shape(const Layout& a, const Layout& b);
+bool have_one_place_for_each_index(const Layout& a, const Layout& b);
 
 class Recipes {
  public:

@@ -210,8 +210,12 @@ class Application {
     const int64_t blocks = core::ceil_div(shape[rank - 2], Attention::block) +
                            core::ceil_div(shape[rank - 1], Attention::block);
     const Shape spans = joined(subshape(shape, 0, rank - 2), {blocks, 4});
-    inputs_[Input::spans] = run(attributes_, Attention::survey, offsets,
-                                {{DType::i32, core::row_major_layout(spans)}})[0];
+    // Exporters mask with the lowest number of the dtype, which only scores that are about to
+    // overflow could make up for. Inside a band the row's largest bias may be out of reach.
+    Attention surveyed = attributes_;
+    if (!call_.band) surveyed.masking_gap = call_.q.dtype() == DType::f16 ? 64000 : 2e38;
+    inputs_[Input::spans] =
+        run(surveyed, Attention::survey, offsets, {{DType::i32, core::row_major_layout(spans)}})[0];
   }
 
   Inputs with(const Tensor& g) const {

@@ -60,9 +60,9 @@ class SpansKernel final : public Runnable {
 
   void include_row(Span& span, const std::vector<float>& offsets,
                    const std::vector<uint8_t>& are_plain) const {
-    const float top = problem_.band ? -INFINITY : std::ranges::max(offsets);
+    const float top = std::ranges::max(offsets);
     const auto counts = [&](float offset) {
-      return offset != -INFINITY && !(top - offset > Attention::masking_gap);
+      return offset != -INFINITY && !(top - offset > problem_.masking_gap);
     };
     const auto plain = std::ranges::find(are_plain, 1);
     span = {std::min<int32_t>(span[0], std::ranges::find_if(offsets, counts) - offsets.begin()),

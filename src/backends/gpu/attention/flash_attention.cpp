@@ -14,14 +14,14 @@ bool takes_attention(const GpuTarget& target, const Problem& given) {
 
 void add_attention(Assembly& assembly, const Problem& given) {
   const AttentionProblem problem(given);
-  const bool is_for_hopper = suits_hopper_forward(assembly.target(), problem);
+  const bool is_for_hopper = suits_hopper_forward(assembly, problem);
   (is_for_hopper ? add_hopper_forward : add_warp_forward)(assembly, problem);
 }
 
 void add_attention_gradients(Assembly& assembly, const Problem& given) {
   const AttentionProblem problem(given);
   const bool is_for_hopper =
-      !assembly.is_deterministic() && suits_hopper_backward(assembly.target(), problem);
+      !assembly.is_deterministic() && suits_hopper_backward(assembly, problem);
   (is_for_hopper ? add_hopper_backward : add_warp_backward)(assembly, problem);
 }
 

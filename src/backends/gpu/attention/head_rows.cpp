@@ -28,6 +28,15 @@ Values batch_indices(const Shape& batch, Value head) {
   return unravel(head, all);
 }
 
+Value HeadRange::number(int64_t value) const {
+  return count == batch.elements() ? narrow_size(value)
+                                   : Kernel::current().argument(convert(value, Type::i32));
+}
+
+Values HeadRange::indices(Value head) const {
+  return batch_indices(batch, count == batch.elements() ? head : head + number(first));
+}
+
 HeadRows::HeadRows(int buffer, const Operand& operand)
     : region_{buffer},
       dtype_(operand.dtype),

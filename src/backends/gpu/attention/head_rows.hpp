@@ -27,6 +27,19 @@ Value across_row(Value own, Value (*merge)(Value, Value));
 Value narrow_size(int64_t value);
 Values batch_indices(const Shape& batch, Value head);
 
+/// The heads that one launch takes, which it counts from 0.
+struct HeadRange {
+  explicit HeadRange(const Shape& batch) : batch(batch), count(batch.elements()) {}
+
+  /// A number that follows from the range. Unless that is all the heads it is an argument, so that
+  /// one kernel serves every range.
+  Value number(int64_t value) const;
+  Values indices(Value head) const;
+
+  Shape batch;
+  int64_t first = 0, count;
+};
+
 /// A [batch..., rows, features] tensor in a buffer.
 class HeadRows {
  public:

@@ -16,6 +16,8 @@ using Input = Attention::Input;
 
 constexpr int groups = 2, warps = groups * warps_in_group, own_rows = groups * warpgroup_rows;
 constexpr int signal_bytes = 1024, gradient_slots = 2;
+/// More heads than have room for their sums in this take turns, in several launches.
+constexpr int64_t most_sum_bytes = 52 << 20;
 /// A warp's sums for the gradient of q, in pieces of four for each lane.
 constexpr int pieces = panel_features / 8, warp_bytes = pieces * warp_threads * 16;
 
@@ -57,8 +59,8 @@ Place piece_at(const Place& first, int piece) {
 
 class BackwardKernel {
  public:
-  BackwardKernel(const AttentionProblem& problem, const BackwardShape& shape, const Region& table,
-                 const Region& query_sums)
+  BackwardKernel(const AttentionProblem& problem, const HeadRange& heads,
+                 const BackwardShape& shape, const Region& table, const Region& query_sums)
       : problem_(problem),
         shape_(shape),
         table_(table),
@@ -74,7 +76,7 @@ class BackwardKernel {
         written_(gradient_slots, warps),
         read_(gradient_slots, warps),
         scores_(problem, ScoreCode::Walk::backward_over_queries),
-        queue_(problem, scores_,
+        queue_(problem, heads, scores_,
                {own_rows, shape.step, shape.own_slots, groups,
                 problem.queries * (6 * problem.features + 2 * problem.value_features)}),
         query_blocks_(tile_count(QueryTable::padded_queries(problem) / warpgroup_rows)),
@@ -83,7 +85,7 @@ class BackwardKernel {
 
   void print() const {
     queue_.print([&](const Item& item) { load_item(item); },
-                 [&](const Item& item) { multiply(item); }, wait_for_additions);
+                 [&](const Item& item) { multiply(item); }, [] { wait_for_stores(0); });
   }
 
  private:
@@ -224,13 +226,16 @@ class BackwardKernel {
         divides_features() ? group() : 0, queue_.warp() % warps_in_group);
     const Place staged = {staging_, queue_.warp() * (warp_bytes / 16), 16};
     const Values all = sums.get();
-    wait_for_additions();
+    wait_for_stores(0);
     warp_barrier();
     for (int piece = 0; piece < pieces; ++piece)
       store(piece_at(staged, piece), Values(all.begin() + 4 * piece, all.begin() + 4 * piece + 4));
     publish_to_warpgroups();
     warp_barrier();
-    when(leads_warp(), [&] { add_bytes(to, staged, warp_bytes); });
+    when(leads_warp(), [&] {
+      add_bytes(to, staged, warp_bytes);
+      commit_stores();
+    });
   }
 
   const AttentionProblem& problem_;
@@ -247,10 +252,11 @@ class BackwardKernel {
 };
 
 /// A block takes one panel of 64 queries.
-void print_query_gradient(const AttentionProblem& problem, const Region& query_sums) {
+void print_query_gradient(const AttentionProblem& problem, const HeadRange& heads,
+                          const Region& query_sums) {
   const Value warp = thread_index() / warp_threads;
   const Values at = unravel(
-      convert(block_index(), Type::i32),
+      convert(block_index_from_end(), Type::i32),
       {1, narrow_size(ceil_div(problem.queries, warpgroup_rows)), panels_of(problem.features)});
   const Value blocks = tile_count(QueryTable::padded_queries(problem) / warpgroup_rows);
   const Place first = place_of_sums(problem, query_sums, at[0] * blocks + at[1], at[2], warp);
@@ -260,15 +266,15 @@ void print_query_gradient(const AttentionProblem& problem, const Region& query_s
     extend(sums, load(piece_at(first, piece), Type::f32, 4));
   for (Value& sum : sums) sum = sum * factor;
   HeadRows::of_part(problem, Input::q)
-      .write_sums(batch_indices(problem.batch, at[0]), at[1] * warpgroup_rows + warp * slab, sums,
+      .write_sums(heads.indices(at[0]), at[1] * warpgroup_rows + warp * slab, sums,
                   at[2] * panel_features);
 }
 
 }  // namespace
 
-bool suits_hopper_backward(const GpuTarget& target, const AttentionProblem& problem) {
+bool suits_hopper_backward(const Assembly& assembly, const AttentionProblem& problem) {
   const auto can_read = [&](Input input) { return TmaTiles::can_read(problem, input); };
-  return target.has_tma && std::min(problem.queries, problem.keys) > warpgroup_rows &&
+  return fills_hopper_tiles(assembly, problem) &&
          std::max(problem.features, problem.value_features) <= 2 * panel_features &&
          can_read(Input::q) && can_read(Input::k) && can_read(Input::v) &&
          can_read(Input::result_gradient);
@@ -276,18 +282,24 @@ bool suits_hopper_backward(const GpuTarget& target, const AttentionProblem& prob
 
 void add_hopper_backward(Assembly& assembly, const AttentionProblem& problem) {
   const BackwardShape shape(assembly.target(), problem);
-  const int64_t heads = problem.batch.elements();
   const int panels = panels_of(problem.features), query_bytes = 4 * panels * panel_features;
-  const Region query_sums =
-      assembly.scratch(heads * QueryTable::padded_queries(problem) * query_bytes);
-  const Region table = QueryTable::add_kernel(assembly, problem, query_sums, query_bytes);
-  assembly.add_kernel("hopper_attention_gradients",
-                      WorkQueue::blocks(assembly.target(), problem, problem.keys, own_rows),
-                      (groups + 1) * warpgroup_threads,
-                      [&] { BackwardKernel(problem, shape, table, query_sums).print(); });
-  assembly.add_kernel("attention_query_gradient_in_order",
-                      heads * ceil_div(problem.queries, warpgroup_rows) * panels, warpgroup_threads,
-                      [&] { print_query_gradient(problem, query_sums); });
+  const int64_t all = problem.batch.elements(),
+                head_bytes = QueryTable::padded_queries(problem) * query_bytes;
+  const int64_t together = ceil_div(all, std::min(all, ceil_div(all * head_bytes, most_sum_bytes)));
+  const Region query_sums = assembly.scratch(together * head_bytes);
+  const Region table = QueryTable::allocate(assembly, problem, together);
+  for (HeadRange heads(problem.batch); heads.first < all; heads.first += together) {
+    heads.count = std::min(together, all - heads.first);
+    QueryTable::add_kernel(assembly, problem, heads, table, query_sums, query_bytes);
+    assembly.add_kernel("hopper_attention_gradients",
+                        WorkQueue::blocks(assembly.target(), heads, problem.keys, own_rows),
+                        (groups + 1) * warpgroup_threads,
+                        [&] { BackwardKernel(problem, heads, shape, table, query_sums).print(); });
+    assembly.add_kernel("attention_query_gradient_in_order",
+                        heads.count * ceil_div(problem.queries, warpgroup_rows) * panels,
+                        warpgroup_threads,
+                        [&] { print_query_gradient(problem, heads, query_sums); });
+  }
 }
 
 }  // namespace ferry::core::gpu

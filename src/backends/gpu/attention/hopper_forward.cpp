@@ -45,7 +45,7 @@ class ForwardKernel {
         keys_(shape.slots, shape.groups * warps_in_group),
         values_(shape.slots, shape.groups * warps_in_group),
         scores_(problem, ScoreCode::Walk::forward),
-        queue_(problem, scores_,
+        queue_(problem, HeadRange(problem.batch), scores_,
                {shape.rows(), shape.step, shape.own_slots, shape.groups,
                 2 * problem.keys * (problem.features + problem.value_features)}),
         writer_(problem) {}
@@ -130,20 +130,21 @@ class ForwardKernel {
 
 }  // namespace
 
-bool suits_hopper_forward(const GpuTarget& target, const AttentionProblem& problem) {
+bool suits_hopper_forward(const Assembly& assembly, const AttentionProblem& problem) {
   const auto can_read = [&](Input input) { return TmaTiles::can_read(problem, input); };
   const int64_t items = problem.batch.elements() * ceil_div(problem.queries, 2 * warpgroup_rows);
-  const bool wants_split_keys = 8 * items <= target.multiprocessors && problem.keys >= 2048;
-  return target.has_tma && std::min(problem.queries, problem.keys) > warpgroup_rows &&
-         !wants_split_keys && can_read(Input::q) && can_read(Input::k) && can_read(Input::v);
+  const bool wants_split_keys =
+      8 * items <= assembly.target().multiprocessors && problem.keys >= 2048;
+  return fills_hopper_tiles(assembly, problem) && !wants_split_keys && can_read(Input::q) &&
+         can_read(Input::k) && can_read(Input::v);
 }
 
 void add_hopper_forward(Assembly& assembly, const AttentionProblem& problem) {
   const ForwardShape shape(assembly.target(), problem, assembly.specialises());
-  assembly.add_kernel("hopper_attention",
-                      WorkQueue::blocks(assembly.target(), problem, problem.queries, shape.rows()),
-                      (shape.groups + 1) * warpgroup_threads,
-                      [&] { ForwardKernel(problem, shape).print(); });
+  assembly.add_kernel(
+      "hopper_attention",
+      WorkQueue::blocks(assembly.target(), HeadRange(problem.batch), problem.queries, shape.rows()),
+      (shape.groups + 1) * warpgroup_threads, [&] { ForwardKernel(problem, shape).print(); });
 }
 
 }  // namespace ferry::core::gpu

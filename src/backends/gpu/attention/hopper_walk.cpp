@@ -44,6 +44,13 @@ HeadMap map_of(const AttentionProblem& problem, Attention::Input input, int rows
 
 int panels_of(int64_t features) { return static_cast<int>(ceil_div(features, panel_features)); }
 
+bool fills_hopper_tiles(const Assembly& assembly, const AttentionProblem& problem) {
+  const bool are_few = problem.batch.elements() <= 2 * assembly.target().multiprocessors;
+  const int64_t shortest = std::min(problem.queries, problem.keys);
+  return assembly.target().has_tma &&
+         shortest > (are_few && !assembly.specialises() ? 1 : warpgroup_rows);
+}
+
 bool TmaTiles::can_read(const AttentionProblem& problem, Attention::Input input) {
   const TensorMap map = map_of(problem, input, 1).map;
   return is_f16_or_bf16(problem.dtype) && HeadRows::width_of(problem.operand(input)) == 8 &&
@@ -119,19 +126,15 @@ Place Ring::expect(Value step, int bytes) const {
   return filled_.place_of(slot(step));
 }
 
-void Ring::release(Value step) const {
-  warp_barrier();
-  when(thread_index() % warp_threads == 0, [&] { emptied_.arrive(slot(step)); });
-}
-
-int64_t WorkQueue::blocks(const GpuTarget& target, const AttentionProblem& problem, int64_t length,
+int64_t WorkQueue::blocks(const GpuTarget& target, const HeadRange& heads, int64_t length,
                           int rows) {
-  return std::min<int64_t>(target.multiprocessors,
-                           problem.batch.elements() * ceil_div(length, rows));
+  return std::min<int64_t>(target.multiprocessors, heads.count * ceil_div(length, rows));
 }
 
-WorkQueue::WorkQueue(const AttentionProblem& problem, const ScoreCode& scores, const Shape& shape)
+WorkQueue::WorkQueue(const AttentionProblem& problem, const HeadRange& heads,
+                     const ScoreCode& scores, const Shape& shape)
     : problem_(problem),
+      heads_(heads),
       scores_(scores),
       shape_(shape),
       tiles_(ceil_div(scores.owns_queries() ? problem.queries : problem.keys, shape.rows)),
@@ -142,16 +145,19 @@ WorkQueue::WorkQueue(const AttentionProblem& problem, const ScoreCode& scores, c
 /// The heads come in sections that fit in L2. Within one, the tiles that have the most to do under
 /// a causal mask come first, so that the blocks end together.
 WorkQueue::Item WorkQueue::item_at(Value number) const {
-  const int64_t heads = problem_.batch.elements();
+  const int64_t heads = heads_.count;
   const int64_t sections =
       ceil_div(heads, std::max<int64_t>(1, cached_bytes / shape_.shared_bytes));
-  const Value in_section = narrow_size(ceil_div(heads, sections)), tiles = narrow_size(tiles_);
+  const Value in_section = heads_.number(ceil_div(heads, sections)), tiles = narrow_size(tiles_);
   const Values outer = unravel(number, {1, in_section * tiles});
   const Value first_head = outer[0] * in_section;
-  const Values inner = unravel(outer[1], {1, smaller(in_section, narrow_size(heads) - first_head)});
-  Item item{.head = first_head + inner[1],
+  const Values inner =
+      unravel(outer[1], {1, smaller(in_section, heads_.number(heads) - first_head)});
+  // The forward pass starts with the heads that the GEMM before it has just left in L2.
+  const Value head = first_head + inner[1];
+  Item item{.head = scores_.owns_queries() ? heads_.number(heads) - 1 - head : head,
             .first_own = (scores_.owns_queries() ? tiles - 1 - inner[0] : inner[0]) * shape_.rows};
-  item.batch = batch_indices(problem_.batch, item.head);
+  item.batch = heads_.indices(item.head);
   item.span = scores_.span_of(item.batch, item.first_own, shape_.rows);
   Span& span = item.span;
   span.first = smaller(span.first, scores_.other_length() - 1) / shape_.step;
@@ -160,7 +166,7 @@ WorkQueue::Item WorkQueue::item_at(Value number) const {
 }
 
 void WorkQueue::produce(const Work& load) const {
-  const Value items = narrow_size(problem_.batch.elements() * tiles_);
+  const Value items = heads_.number(heads_.count * tiles_);
   const Value first_ticket = smaller(items, Kernel::current().target().multiprocessors);
   const Variable number(convert(block_index(), Type::i32)), steps(0);
   loop(0, INT32_MAX, 1, [&](Value ordinal) {
@@ -175,9 +181,9 @@ void WorkQueue::produce(const Work& load) const {
     item.slot = slot;
     item.ordinal = ordinal;
     item.steps_before = steps.get();
-    const auto& [first, end, plain_first, plain_end] = item.span;
+    const auto& [first, end, plain_first, plain_end, limit] = item.span;
     ring_.wait_until_free(ordinal);
-    store(letter(slot, 0), {item.head, item.first_own});
+    store(letter(slot, 0), {item.head, item.first_own, limit.value_or(0), 0});
     store(letter(slot, 1), {first, end, plain_first, plain_end});
     load(item);
     steps.set(item.steps_before + end - first);
@@ -202,23 +208,24 @@ void WorkQueue::print(const Work& load_item, const Work& multiply,
   loop(0, INT32_MAX, 1, [&](Value ordinal) {
     ring_.wait_until_filled(ordinal);
     const Value slot = ring_.slot(ordinal);
-    const Values place = load(letter(slot, 0), Type::i32, 2);
+    const Values place = load(letter(slot, 0), Type::i32, 4);
     const Value head = uniform(place[0]);
     when(head < 0, [&] {
       if (after) after();
       leave_kernel();
     });
     const Values span = load(letter(slot, 1), Type::i32, 4);
-    const Item item{head,
-                    batch_indices(problem_.batch, head),
-                    uniform(place[1]),
-                    {uniform(span[0]), uniform(span[1]), has_spans ? uniform(span[2]) : 0,
-                     has_spans     ? uniform(span[3])
-                     : has_offsets ? 0
-                                   : INT32_MAX},
-                    slot,
-                    ordinal,
-                    steps.get()};
+    Item item{head,
+              heads_.indices(head),
+              uniform(place[1]),
+              {uniform(span[0]), uniform(span[1]), has_spans ? uniform(span[2]) : 0,
+               has_spans     ? uniform(span[3])
+               : has_offsets ? 0
+                             : INT32_MAX},
+              slot,
+              ordinal,
+              steps.get()};
+    if (has_spans && scores_.owns_queries()) item.span.limit = uniform(place[2]);
     multiply(item);
     steps.set(item.steps_before + item.span.end - item.span.first);
   });

@@ -50,7 +50,8 @@ class TmaTiles {
 /// The signals of a ring. `step` counts all that have passed through it.
 class Ring {
  public:
-  Ring(int slots, int warps) : slots_(slots), filled_(slots, 1), emptied_(slots, warps) {}
+  Ring(int slots, int warps)
+      : slots_(slots), filled_(slots, 1), emptied_(slots, warps * warp_threads) {}
 
   Value slot(Value step) const { return step % slots_; }
   void wait_until_free(Value step) const { emptied_.wait(slot(step), step / slots_ - 1); }
@@ -59,8 +60,8 @@ class Ring {
   /// In place of `expect`, where nothing is copied.
   void mark_filled(Value step) const { filled_.arrive(slot(step)); }
   void wait_until_filled(Value step) const { filled_.wait(slot(step), step / slots_); }
-  /// For each warp that reads it.
-  void release(Value step) const;
+  /// For every thread of the warps that read it.
+  void release(Value step) const { emptied_.arrive(slot(step)); }
 
  private:
   int slots_;
@@ -87,10 +88,10 @@ class WorkQueue {
   };
   using Work = std::function<void(const Item&)>;
 
-  static int64_t blocks(const GpuTarget& target, const AttentionProblem& problem, int64_t length,
-                        int rows);
+  static int64_t blocks(const GpuTarget& target, const HeadRange& heads, int64_t length, int rows);
 
-  WorkQueue(const AttentionProblem& problem, const ScoreCode& scores, const Shape& shape);
+  WorkQueue(const AttentionProblem& problem, const HeadRange& heads, const ScoreCode& scores,
+            const Shape& shape);
 
   /// Prints the two roles. `load` fills the item's own slot, by way of `expect`, and then its
   /// steps. `multiply` calls `release` when it has done with that slot.
@@ -107,6 +108,7 @@ class WorkQueue {
   Place letter(Value slot, int half) const { return {mailbox_, slot * 2 + half, 16}; }
 
   const AttentionProblem& problem_;
+  HeadRange heads_;
   const ScoreCode& scores_;
   Shape shape_;
   int64_t tiles_;
@@ -115,10 +117,14 @@ class WorkQueue {
   Value warp_;
 };
 
-bool suits_hopper_forward(const GpuTarget& target, const AttentionProblem& problem);
+/// Short sequences leave most of a tile empty. But for any size, one kernel had better serve them
+/// too, unless there are many.
+bool fills_hopper_tiles(const Assembly& assembly, const AttentionProblem& problem);
+
+bool suits_hopper_forward(const Assembly& assembly, const AttentionProblem& problem);
 void add_hopper_forward(Assembly& assembly, const AttentionProblem& problem);
 
-bool suits_hopper_backward(const GpuTarget& target, const AttentionProblem& problem);
+bool suits_hopper_backward(const Assembly& assembly, const AttentionProblem& problem);
 /// Five products. The gradient of q is summed with atomics, so its last bits vary.
 void add_hopper_backward(Assembly& assembly, const AttentionProblem& problem);
 

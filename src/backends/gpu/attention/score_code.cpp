@@ -64,6 +64,11 @@ Span ScoreCode::span_of(const Values& batch, Value first_own, int rows) const {
               larger(span.plain_first, own[2]), smaller(span.plain_end, own[3])};
     }
     span.end = smaller(span.end, other_length_);
+    if (owns_queries()) {
+      const Value ends_plainly = span.plain_end >= span.end;
+      span.limit = select(ends_plainly, span.end, other_length_);
+      span.plain_end = select(ends_plainly, INT32_MAX, span.plain_end);
+    }
   }
   if (problem_.band) {
     span.first = larger(span.first, first_own + lowest_);
@@ -134,7 +139,8 @@ ScoreCode::Scaling ScoreCode::score(const Variables& products, const ScoreTile& 
 
 void ScoreCode::cut_at_edges(const Variables& scores, const ScoreTile& tile) const {
   const Value end = tile.first_other + 2 * scores.size();
-  Value is_cut = end > other_length_;
+  const Value last = tile.span.limit.value_or(other_length_);
+  Value is_cut = end > last;
   // Nothing is made of a query past the end, but a key there would add to the queries' gradients.
   if (!owns_queries()) is_cut = is_cut | (tile.first_own + slab > own_length_);
   if (problem_.band) {
@@ -146,8 +152,7 @@ void ScoreCode::cut_at_edges(const Variables& scores, const ScoreTile& tile) con
     Value firsts[2], ends[2];
     for (int half = 0; half < 2; ++half) {
       const Value row = tile.first_own + lane_row(half);
-      const Value limit =
-          owns_queries() ? other_length_ : select(row < own_length_, other_length_, 0);
+      const Value limit = owns_queries() ? last : select(row < own_length_, other_length_, 0);
       ends[half] = (problem_.band ? smaller(limit, row + 1 + highest_) : limit) - first_column;
       if (problem_.band) firsts[half] = row + lowest_ - first_column;
     }

@@ -9,6 +9,9 @@ namespace ferry::core::gpu {
 struct Span {
   Value first, end;              ///< Outside these no score counts.
   Value plain_first, plain_end;  ///< Inside these the mask and the bias change nothing.
+  /// Where the keys end in effect. If a mask only shuts those from some place on, as padding does,
+  /// cutting there spares reading it.
+  std::optional<Value> limit = {};
 };
 
 /// A warp's 16 rows of scores. They are its own queries by some keys, or its own keys by some

@@ -120,10 +120,20 @@ Place QueryTable::place(const Region& table, Value query, Field field) {
           4};
 }
 
-Region QueryTable::add_kernel(Assembly& assembly, const AttentionProblem& problem, Region cleared,
-                              int cleared_bytes) {
-  const int64_t rows = problem.batch.elements() * padded_queries(problem);
-  const Region table = assembly.scratch(4 * fields * rows);
+Region QueryTable::allocate(Assembly& assembly, const AttentionProblem& problem, int64_t heads) {
+  return assembly.scratch(4 * fields * heads * padded_queries(problem));
+}
+
+Region QueryTable::add(Assembly& assembly, const AttentionProblem& problem) {
+  const Region table = allocate(assembly, problem, problem.batch.elements());
+  add_kernel(assembly, problem, HeadRange(problem.batch), table, {}, 0);
+  return table;
+}
+
+void QueryTable::add_kernel(Assembly& assembly, const AttentionProblem& problem,
+                            const HeadRange& heads, Region table, Region cleared,
+                            int cleared_bytes) {
+  const int64_t rows = heads.count * padded_queries(problem);
   const int width = std::min(HeadRows::width_of(problem.operand(Input::result)),
                              HeadRows::width_of(problem.operand(Input::result_gradient)));
   const int64_t pieces = problem.value_features / width;
@@ -133,10 +143,11 @@ Region QueryTable::add_kernel(Assembly& assembly, const AttentionProblem& proble
   const int threads = std::min<int>(padding, assembly.block_threads());
   assembly.add_kernel("attention_query_table", rows * team / threads, threads, [&] {
     const HeadRows result(problem, Input::result), gradient(problem, Input::result_gradient);
-    const Value row = block_index() * (threads / team) + thread_index() / team;
+    const Value block = block_index_from_end(),
+                row = block * (threads / team) + thread_index() / team;
     const Value member = thread_index() % team;
     const Values at = unravel(row, {1, tile_count(padded_queries(problem))});
-    const Values batch = batch_indices(problem.batch, convert(at[0], Type::i32));
+    const Values batch = heads.indices(convert(at[0], Type::i32));
     const Values statistics = HeadRows(problem, Input::statistics).read(batch, at[1], 0, 2);
     const Variable dot(zero());
     const int together = assembly.target().compiles_slowly ? 1 : 2;
@@ -162,11 +173,9 @@ Region QueryTable::add_kernel(Assembly& assembly, const AttentionProblem& proble
       store(place(table, row, static_cast<Field>(field)), {values[field]}, member == 0);
     const int each = cleared_bytes / 16 / team;
     for (int piece = 0; piece < each; ++piece) {
-      store({cleared, (block_index() * each + piece) * threads + thread_index(), 16},
-            Values(4, zero()));
+      store({cleared, (block * each + piece) * threads + thread_index(), 16}, Values(4, zero()));
     }
   });
-  return table;
 }
 
 QueryFields fields_of_columns(const Region& table, Value first, size_t sums) {

@@ -64,9 +64,13 @@ class QueryTable {
   /// The queries of a head are padded to a multiple of this.
   static constexpr int64_t padding = 2 * Attention::block;
 
+  /// Of so many heads.
+  static Region allocate(Assembly& assembly, const AttentionProblem& problem, int64_t heads);
   /// Adds the kernel that makes it. That also clears `cleared_bytes` of `cleared` for each query.
-  static Region add_kernel(Assembly& assembly, const AttentionProblem& problem, Region cleared = {},
-                           int cleared_bytes = 0);
+  static void add_kernel(Assembly& assembly, const AttentionProblem& problem,
+                         const HeadRange& heads, Region table, Region cleared, int cleared_bytes);
+  /// Both of those, for all the heads.
+  static Region add(Assembly& assembly, const AttentionProblem& problem);
   static int64_t padded_queries(const AttentionProblem& problem);
   /// `query` counts from the start of the table, or of a copy of some of its blocks.
   static Place place(const Region& table, Value query, Field field);

@@ -55,11 +55,11 @@ void print_rows(const AttentionProblem& problem, const Region& rows) {
     largest.set(larger(largest.get(), offset));
     first_plain.set(smaller(first_plain.get(), select(is_plain, key, INT32_MAX)));
   });
-  const Value top = problem.band ? convert(-INFINITY, Type::f32) : merged(largest.get(), larger);
+  const Value top = merged(largest.get(), larger);
   const Value plain_first = merged(first_plain.get(), smaller);
   const Variable first(INT32_MAX), end(0), plain_end(INT32_MAX);
   for_each_key([&](Value key, Value offset, Value is_plain) {
-    const Value counts = !((offset == -INFINITY) | (top - offset > Attention::masking_gap));
+    const Value counts = !((offset == -INFINITY) | (top - offset > problem.masking_gap));
     first.set(smaller(first.get(), select(counts, key, INT32_MAX)));
     end.set(select(counts, key + 1, end.get()));
     plain_end.set(smaller(plain_end.get(), select(is_plain | (key < plain_first), INT32_MAX, key)));

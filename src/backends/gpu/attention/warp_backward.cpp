@@ -186,7 +186,7 @@ void print_bias_gradient(const AttentionProblem& problem, const WalkShape& shape
 }  // namespace
 
 void add_warp_backward(Assembly& assembly, const AttentionProblem& problem) {
-  const Region table = QueryTable::add_kernel(assembly, problem);
+  const Region table = QueryTable::add(assembly, problem);
   add_query_gradient(assembly, problem, table);
   // Wider sums than these would not both fit in registers.
   const bool are_together = problem.features + problem.value_features <= 256;
@@ -195,7 +195,7 @@ void add_warp_backward(Assembly& assembly, const AttentionProblem& problem) {
 }
 
 void add_bias_gradient(Assembly& assembly, const AttentionProblem& problem) {
-  const Region table = QueryTable::add_kernel(assembly, problem);
+  const Region table = QueryTable::add(assembly, problem);
   WalkShape shape = shape_for(assembly, problem, Walk::backward_over_keys);
   shape.slots = 1;
   const Shape& part = problem.parts()[0].shape();

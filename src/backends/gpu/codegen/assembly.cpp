@@ -54,7 +54,6 @@ bool uses_f64(const Stage& stage) {
 
 Assembly::Assembly(GpuBackend& device, std::span<const Problem> problems, const Demands& demands)
     : device_(device),
-      problem_(problems[0]),
       recurs_(demands.recurs),
       specialises_(demands.recurs && !demands.sizes_vary),
       is_deterministic_(demands.deterministic) {
@@ -113,14 +112,14 @@ void Assembly::add_kernel_over(const char* name, int64_t items,
                                const std::function<void(Value)>& body) {
   const int threads = block_threads();
   add_kernel(name, ceil_div(items, threads), threads, [&] {
-    const Value item = block_index() * threads + thread_index();
+    const Value item = block_index_from_end() * threads + thread_index();
     when(item < size(items), [&] { body(item); });
   });
 }
 
 RunnablePtr Assembly::finish() const {
   if (steps_.size() == 1 && scratch_bytes_.empty()) return steps_[0].launch;
-  const auto sequence = std::make_shared<Sequence>(problem_);
+  const auto sequence = std::make_shared<Sequence>(own_buffers_);
   for (const int64_t bytes : scratch_bytes_) sequence->add_temporary(bytes);
   for (const Step& step : steps_) sequence->add_step(step.launch, consecutive(0, step.buffers));
   return sequence;

@@ -11,7 +11,6 @@ namespace ferry::core::gpu {
 /// buffers as its first parameters.
 class Assembly {
  public:
-  /// Several problems have to make one kernel, with no scratch buffer.
   Assembly(GpuBackend& device, std::span<const Problem> problems, const Demands& demands);
 
   const GpuTarget& target() const { return device_.target(); }
@@ -45,7 +44,6 @@ class Assembly {
   int buffers() const { return own_buffers_ + static_cast<int>(scratch_bytes_.size()); }
 
   GpuBackend& device_;
-  const Problem& problem_;
   bool recurs_, specialises_, is_deterministic_;
   int own_buffers_ = 0;
   int64_t largest_index_ = 0;

@@ -102,17 +102,23 @@ Values packed(const Values& values, DType dtype) {
   return words;
 }
 
-void store_elements(const Region& region, Value position, DType dtype, const Values& values,
-                    Value guard) {
-  const int bytes = static_cast<int>(values.size()) * size_of(dtype);
-  const Values words = size_of(dtype) < 4 ? packed(values, dtype) : values;
-  if (bytes < 4) return store_narrow(advanced(region, position, dtype, 0), bytes, words[0], guard);
-  const int word_bytes = size_of(words[0].type);
+void store_words(const Region& region, Value position, DType dtype, const Values& words,
+                 Value guard) {
+  const int word_bytes = size_of(words[0].type),
+            bytes = word_bytes * static_cast<int>(words.size());
   for (int done = 0; done < bytes; done += widest_access) {
     const auto first = words.begin() + done / word_bytes;
     store(advanced(region, position, dtype, done),
           Values(first, first + std::min(bytes, widest_access) / word_bytes), guard);
   }
+}
+
+void store_elements(const Region& region, Value position, DType dtype, const Values& values,
+                    Value guard) {
+  const int bytes = static_cast<int>(values.size()) * size_of(dtype);
+  const Values words = size_of(dtype) < 4 ? packed(values, dtype) : values;
+  if (bytes < 4) return store_narrow(advanced(region, position, dtype, 0), bytes, words[0], guard);
+  store_words(region, position, dtype, words, guard);
 }
 
 Value cast(Value x, DType to) {

@@ -15,6 +15,8 @@ Values load_elements(const Region& region, Value position, DType dtype, int coun
 /// The two halves of that, so that many loads can be in flight in few registers.
 Values load_words(const Region& region, Value position, DType dtype, int count, Value guard);
 Values unpacked(const Values& words, DType dtype, int count);
+void store_words(const Region& region, Value position, DType dtype, const Values& words,
+                 Value guard);
 void store_elements(const Region& region, Value position, DType dtype, const Values& values,
                     Value guard);
 

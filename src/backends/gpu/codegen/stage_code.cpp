@@ -138,14 +138,21 @@ Values StageCode::read(size_t operand, Value address, Value guard) const {
 }
 
 StageCode::Fetched StageCode::fetch_still(const Position& position, Value guard,
-                                          const std::vector<int>& loops) const {
-  Fetched fetched(mapping_.inputs);
+                                          const std::vector<int>& loops, Fetched known) const {
+  known.resize(mapping_.inputs);
   for (size_t operand = 0; operand < mapping_.inputs; ++operand) {
     const auto moves = [&](int loop) { return mapping_.forms[operand].steps[loop] != 0; };
-    if (std::none_of(loops.begin(), loops.end(), moves))
-      fetched[operand] = read(operand, position.forms[operand], guard);
+    if (known[operand].empty() && std::none_of(loops.begin(), loops.end(), moves))
+      known[operand] = fetch_one(operand, position, guard);
   }
-  return fetched;
+  return known;
+}
+
+Values StageCode::as_fetched(size_t operand, Values values) const {
+  const DType dtype = mapping_.operands[operand].dtype;
+  if (size_of(dtype) >= 4) return values;
+  const Values words = packed(values, dtype);
+  return is_vector(operand) ? words : unpacked(words, dtype, lanes_.width);
 }
 
 StageCode::Fetched StageCode::fetch(const Position& position, Value guard, Fetched known) const {
@@ -214,8 +221,13 @@ void StageCode::write(const Position& position, Value guard, const LaneValues& r
 
 LaneValues StageCode::write_fetched(const Position& position, Value guard, const Fetched& fetched,
                                     const LaneValues& roots) const {
-  const LaneValues inputs = inputs_of(fetched);
-  LaneValues results = computed(*mapping_.expr, constants_, inputs, roots, tolerances_);
+  const LaneValues results = evaluate_fetched(fetched, roots);
+  write_results(position, guard, results);
+  return mapping_.side_elements != nullptr ? side_elements(fetched, results) : LaneValues();
+}
+
+void StageCode::write_results(const Position& position, Value guard,
+                              const LaneValues& results) const {
   for (size_t i = 0; i < results.size(); ++i) {
     const size_t operand = mapping_.inputs + i;
     const DType dtype = mapping_.operands[operand].dtype;
@@ -229,12 +241,14 @@ LaneValues StageCode::write_fetched(const Position& position, Value guard, const
                      {results[i][lane]}, guard);
     }
   }
-  if (mapping_.side_elements == nullptr) return {};
+}
+
+LaneValues StageCode::side_elements(const Fetched& fetched, LaneValues results) const {
   for (size_t i = 0; i < results.size(); ++i) {
     const DType dtype = mapping_.operands[mapping_.inputs + i].dtype;
     if (size_of(dtype) < 4) results[i] = unpacked(packed(results[i], dtype), dtype, lanes_.width);
   }
-  return computed(*mapping_.side_elements, side_constants_, inputs, results, {});
+  return computed(*mapping_.side_elements, side_constants_, inputs_of(fetched), results, {});
 }
 
 }  // namespace ferry::core::gpu

@@ -44,14 +44,22 @@ class StageCode {
 
   /// What has been read of each input, still packed. Those not read yet are empty.
   using Fetched = std::vector<Values>;
-  /// Reads only the inputs that stay in place along all of `loops`.
-  Fetched fetch_still(const Position& position, Value guard, const std::vector<int>& loops) const;
+  Values fetch_one(size_t input, const Position& position, Value guard) const {
+    return read(input, position.forms[input], guard);
+  }
+  /// Reads only the inputs that stay in place along all of `loops`, and that `known` lacks.
+  Fetched fetch_still(const Position& position, Value guard, const std::vector<int>& loops,
+                      Fetched known = {}) const;
+  /// What would be read of the operand if these values, one for each lane, had been stored there.
+  Values as_fetched(size_t operand, Values values) const;
   /// Reads those that `known` lacks.
   Fetched fetch(const Position& position, Value guard, Fetched known = {}) const;
   LaneValues evaluate_fetched(const Fetched& fetched, const LaneValues& roots = {}) const;
   /// Returns the side reduction's elements, if there is one.
   LaneValues write_fetched(const Position& position, Value guard, const Fetched& fetched,
                            const LaneValues& roots) const;
+  void write_results(const Position& position, Value guard, const LaneValues& results) const;
+  LaneValues side_elements(const Fetched& fetched, LaneValues results) const;
 
  private:
   Values read(size_t operand, Value address, Value guard) const;

@@ -26,6 +26,15 @@ int unrolled_pieces(const Mapping& epilogue) {
 
 }  // namespace
 
+void leave_side_row(const Tiling& tiling, const Grid& grid, const ColumnMerge& merge, Value thread,
+                    int threads) {
+  const Values place = unravel(block_index(), {1, size(tiling.column_tiles)});
+  merge.collect(thread, threads, [&](Value column, const Values& state) {
+    grid.side->put(size(grid.first_side_row) + place[0], place[1] * tiling.tile.columns + column,
+                   state);
+  });
+}
+
 MmaEpilogue::Patch::Patch(const Tiling& tiling, const Grid& grid, const WarpShares& shares)
     : lanes(tiling.result_lanes(grid.partials ? 4 : 8)),
       columns(std::gcd(shares.columns, std::min(most_patch_columns, warp_threads * lanes.width))),
@@ -46,7 +55,7 @@ int64_t MmaEpilogue::finishing_bytes(const Tiling& tiling, const Grid& grid,
 }
 
 MmaEpilogue::MmaEpilogue(const Tiling& tiling, const Grid& grid, const WarpShares& shares,
-                         const Seat& seat, const Region& staging)
+                         const WarpSeat& seat, const Region& staging)
     : tiling_(tiling),
       grid_(grid),
       shares_(shares),
@@ -103,7 +112,8 @@ void MmaEpilogue::prefetch(const Block& block) const {
   }
 }
 
-void MmaEpilogue::write(const Block& block, const Values& sums) const {
+void MmaEpilogue::write(const Block& block, const std::function<Values()>& await_sums) const {
+  const Values sums = await_sums();
   const EpilogueWriter writer(block, patch_.lanes, grid_.partials);
   const int step = patch_.rows_at_once();
   const int together = std::min(patch_.rows, unrolled_pieces(tiling_.gemm.epilogue) * step);
@@ -150,12 +160,8 @@ void MmaEpilogue::finish(const Region& memory, const std::function<void()>& sync
     }
   }
   synchronise();
-  const Values place = unravel(block_index(), {1, size(tiling_.column_tiles)});
-  merge.collect(seat_.warp * warp_threads + lane_, shares_.warps * warp_threads,
-                [&](Value column, const Values& state) {
-                  grid_.side->put(size(grid_.first_side_row) + place[0],
-                                  place[1] * tiling_.tile.columns + column, state);
-                });
+  leave_side_row(tiling_, grid_, merge, seat_.warp * warp_threads + lane_,
+                 shares_.warps * warp_threads);
 }
 
 }  // namespace ferry::core::gpu

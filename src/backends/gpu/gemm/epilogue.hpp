@@ -14,26 +14,30 @@ struct WarpShares {
   int warps, warps_across;
 };
 
+/// The place of one warp.
+struct WarpSeat {
+  Value warp;
+  Value first_row, first_column;
+  Value rank_in_column;  ///< Among the warps that have the same columns.
+};
+
+/// Hands the side reduction what the block's threads have offered.
+void leave_side_row(const Tiling& tiling, const Grid& grid, const ColumnMerge& merge, Value thread,
+                    int threads);
+
 class MmaEpilogue {
  public:
   /// The shared memory that `write` needs, and that `finish` does.
   static int64_t staging_bytes(const WarpShares& shares);
   static int64_t finishing_bytes(const Tiling& tiling, const Grid& grid, const WarpShares& shares);
 
-  /// The place of one warp.
-  struct Seat {
-    Value warp;
-    Value first_row, first_column;
-    Value rank_in_column;  ///< Among the warps that have the same columns.
-  };
-
-  MmaEpilogue(const Tiling& tiling, const Grid& grid, const WarpShares& shares, const Seat& seat,
-              const Region& staging);
+  MmaEpilogue(const Tiling& tiling, const Grid& grid, const WarpShares& shares,
+              const WarpSeat& seat, const Region& staging);
 
   /// Asks early for what the epilogue will read of the tile, which takes no registers.
   void prefetch(const Block& block) const;
-  /// `sums` are in the order of `multiply_in_warp`.
-  void write(const Block& block, const Values& sums) const;
+  /// The sums are in the order of `multiply_in_warp`.
+  void write(const Block& block, const std::function<Values()>& await_sums) const;
   /// After the block's last tile, if there is a side reduction. `synchronise` is a barrier for the
   /// warps that hold sums.
   void finish(const Region& memory, const std::function<void()>& synchronise) const;
@@ -56,7 +60,7 @@ class MmaEpilogue {
   const Tiling& tiling_;
   const Grid& grid_;
   WarpShares shares_;
-  Seat seat_;
+  WarpSeat seat_;
   Region staging_;
   Patch patch_;
   Value lane_, own_row_, own_column_;  ///< The last two are within a patch.

@@ -136,7 +136,8 @@ void print_kernel(const Tiling& tiling, const MmaShape& shape, const Grid& grid)
   const auto do_tile = [&](Value number) {
     const Block block(tiling, number);
     results.prefetch(block);
-    results.write(block, TileProduct(block, shape, memory, first_row, first_column).sums());
+    results.write(
+        block, [&] { return TileProduct(block, shape, memory, first_row, first_column).sums(); });
   };
   if (grid.side == nullptr) return do_tile(block_index());
   loop(block_index(), tile_count(tiling.tiles()), tile_count(grid.blocks), [&](Value number) {

@@ -27,7 +27,7 @@ Tiling::Tiling(const Gemm& gemm, Tile tile, int64_t wanted_split_k)
   split_k = ceil_div(steps, steps_per_split);
   constexpr int64_t cached_bytes = 8 << 20, narrowest_band = 8;
   const int64_t tile_bytes = tile.columns * steps_per_split * tile.k * size_of(gemm.dtype);
-  const int64_t fitting = std::max(narrowest_band, cached_bytes / tile_bytes);
+  const int64_t fitting = std::max(narrowest_band, cached_bytes / tile_bytes / 2 * 2);
   // A block that gathers a side reduction has to keep to its columns.
   if (column_tiles > 2 * fitting && row_tiles > 1 && gemm.epilogue.side_elements == nullptr)
     band = fitting;
@@ -96,10 +96,11 @@ Block::Block(const Tiling& tiling, Value number)
       k_indices(tiling.gemm, Role::k, tiling.tile.k, tiling.steps_per_split),
       steps(size(tiling.steps_per_split)) {
   // Blocks that run together share rows, which are the larger operand as a rule.
-  const Value row_tiles = tile_count(tiling.row_tiles),
+  const int stack = tiling.stacks_pairs ? 2 : 1;
+  const Value row_tiles = tile_count(tiling.row_tiles / stack),
               column_tiles = tile_count(tiling.column_tiles);
   Values place =
-      unravel(number, {1, size(tiling.split_k), batches.size(), row_tiles, column_tiles});
+      unravel(number / stack, {1, size(tiling.split_k), batches.size(), row_tiles, column_tiles});
   if (tiling.band > 0) {
     const auto narrow = [](Value x) { return convert(x, Type::i32); };
     const Value band = narrow(tile_count(tiling.band));
@@ -112,7 +113,7 @@ Block::Block(const Tiling& tiling, Value number)
   }
   split = place[1];
   batch = place[2];
-  first_row = place[3] * tiling.tile.rows;
+  first_row = (place[3] * stack + number % stack) * tiling.tile.rows;
   first_column = place[4] * tiling.tile.columns;
   first_k = split * steps * tiling.tile.k;
 }
@@ -186,6 +187,10 @@ StageCode::Fetched EpilogueWriter::fetch_column(const Line& column) const {
     return {};
   return code_.fetch_still(origin_ + column.position, column.exists,
                            block_.tiling.gemm.loops_of(Role::row));
+}
+
+StageCode::Fetched EpilogueWriter::fetch_row(const Line& row) const {
+  return code_.fetch_still(row.position, row.exists, block_.tiling.gemm.loops_of(Role::column));
 }
 
 StageCode::Fetched EpilogueWriter::fetch(const Line& row, const Line& column,

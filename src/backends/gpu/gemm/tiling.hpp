@@ -31,6 +31,8 @@ struct Tiling {
   /// If the right operand would not stay in L2, the tiles of so many columns come first, for all
   /// rows.
   int64_t band = 0;
+  /// Tiles 2n and 2n + 1 lie one above the other, rather than side by side.
+  bool stacks_pairs = false;
 };
 
 /// How an operand lies in memory, and so how it is best read.
@@ -139,10 +141,13 @@ class EpilogueWriter {
   Line row(Value within_tile) const;
   Line column(Value within_tile) const;
 
+  const StageCode& code() const { return code_; }
   /// For an epilogue whose limits do not move with the columns.
   Value is_written(const Line& row) const { return code_.is_inside(row.position, row.exists); }
   /// Reads the epilogue's inputs that are the same all the way down a column.
   StageCode::Fetched fetch_column(const Line& column) const;
+  /// Reads those that are the same all along a row.
+  StageCode::Fetched fetch_row(const Line& row) const;
   /// Reads the others.
   StageCode::Fetched fetch(const Line& row, const Line& column,
                            const StageCode::Fetched& of_column = {}) const;

@@ -13,12 +13,15 @@ namespace {
 
 constexpr int most_slots = 10;
 constexpr int swizzle_period = 1024;
-constexpr int signal_bytes = 512;
+constexpr int signal_bytes = 1024;
 constexpr int warps_in_group = warpgroup_threads / warp_threads;
 
-/// The registers of a thread that copies and of one that multiplies, by the warpgroups that
-/// multiply.
-constexpr std::pair<int, int> registers[] = {{}, {}, {40, 232}, {32, 160}};
+/// For each thread: as they are dealt out, and once the warpgroups have traded them.
+struct Registers {
+  int evenly, copying, multiplying;
+};
+/// By the warpgroups that multiply.
+constexpr Registers registers[] = {{255, 255, 255}, {168, 40, 232}, {128, 32, 160}};
 
 WarpShares shares_of(const TmaShape& shape) {
   return {shape.tile.rows / shape.down / warpgroup_rows, warpgroup_rows, shape.tile.columns,
@@ -29,6 +32,12 @@ int extra_lines(const TmaPlan& plan) {
   return plan.taps ? static_cast<int>(plan.taps->reach()) : 0;
 }
 
+int64_t staging_bytes(const TmaPlan& plan) {
+  const WarpShares shares = shares_of(plan.shape);
+  return plan.matrices ? shares.warps * plan.matrices->staging_bytes()
+                       : MmaEpilogue::staging_bytes(shares);
+}
+
 /// The tiles of the two operands in shared memory. Each step has a slot in a ring of signals, but a
 /// left tile may last for several steps, and the right ones for good.
 struct Rings {
@@ -37,8 +46,7 @@ struct Rings {
             2 * (plan.shape.tile.rows + extra_lines(plan)) * plan.shape.tile.k, swizzle_period))),
         right_bytes(2 * plan.shape.tile.columns * plan.shape.tile.k),
         steps_per_left(plan.taps ? static_cast<int>(plan.taps->count) : 1) {
-    const int64_t room =
-        target.shared_bytes - MmaEpilogue::staging_bytes(shares_of(plan.shape)) - signal_bytes;
+    const int64_t room = target.shared_bytes - staging_bytes(plan) - signal_bytes;
     for (slots = most_slots; slots > 0; --slots) {
       // When a slot is free again, so must be the left tile that its step will replace.
       lefts = static_cast<int>(ceil_div(slots - 1, steps_per_left)) + 1;
@@ -68,29 +76,48 @@ class HopperKernel {
         slots_(static_cast<int>(std::min<int64_t>(
             rings_.slots, ceil_div(tiling.tiles(), grid.blocks) * tiling.steps_per_split))),
         lefts_(std::min(rings_.lefts, slots_)),
-        memory_(Kernel::current().allocate_shared(std::max<int64_t>(
-            lefts_ * rings_.left_bytes +
-                (plan.keeps_columns ? rings_.rights : slots_) * rings_.right_bytes,
-            MmaEpilogue::finishing_bytes(tiling, grid, shares_)))),
-        staging_(Kernel::current().allocate_shared(MmaEpilogue::staging_bytes(shares_))),
+        memory_(Kernel::current().allocate_shared(round_up(
+            std::max<int64_t>(
+                lefts_ * rings_.left_bytes +
+                    (plan.keeps_columns ? rings_.rights : slots_) * rings_.right_bytes,
+                (plan.matrices ? TmaEpilogue::finishing_bytes : MmaEpilogue::finishing_bytes)(
+                    tiling, grid, shares_) -
+                    staging_bytes(plan)),
+            swizzle_period))),
+        staging_(Kernel::current().allocate_shared(staging_bytes(plan))),
         filled_(slots_, 1),
-        emptied_(slots_, shape_.down * warps_in_group),
-        turns_(shape_.teams, shape_.down * warps_in_group) {}
+        emptied_(slots_, shape_.down * warps_in_group * (plan.multicast ? 2 : 1)),
+        turns_(shape_.teams, shape_.down * warps_in_group),
+        arrived_(plan.matrices ? shares_.warps * plan.matrices->input_slots : 0, 1) {}
 
   void print() const {
-    barrier();
+    if (plan_.trades_registers) Kernel::current().make_whole_program();
+    plan_.multicast ? join_pair() : barrier();
     const Value warp = uniform(thread_index() / warp_threads);
     when(warp < warps_in_group, [&] {
-      if (groups() > 1) give_up_registers(registers[groups()].first);
+      if (plan_.trades_registers) give_up_registers(registers[groups() - 1].copying);
       when(warp == 0, [&] { copy_tiles(); });
       leave_kernel();
     });
-    if (groups() > 1) take_registers(registers[groups()].second);
-    multiply_tiles(warp - warps_in_group);
+    if (plan_.trades_registers) take_registers(registers[groups() - 1].multiplying);
+    Kernel::current().take_all_registers();
+    const Value own = warp - warps_in_group;
+    const WarpSeat seat{own, first_row_of(own) + own % warps_in_group * 16, 0, own};
+    if (plan_.matrices) {
+      multiply_tiles(
+          own, TmaEpilogue(tiling_, grid_, shares_, seat, *plan_.matrices, staging_, arrived_));
+    } else {
+      multiply_tiles(own, MmaEpilogue(tiling_, grid_, shares_, seat, staging_));
+    }
   }
 
  private:
   int groups() const { return shape_.down * shape_.teams; }
+
+  /// That of the warp's warpgroup.
+  Value first_row_of(Value warp) const {
+    return warp / warps_in_group % shape_.down * (shape_.tile.rows / shape_.down);
+  }
 
   // `step` counts through all the block's tiles, and `first` is where the present one began.
 
@@ -119,8 +146,8 @@ class HopperKernel {
   }
 
   /// Calls `body` for each of the block's tiles, with the steps that the ring has seen before it
-  /// and after it.
-  void for_each_tile(
+  /// and after it. Returns the steps of them all.
+  Value for_each_tile(
       const std::function<void(const Block&, Value ordinal, Value first, Value end)>& body) const {
     const Variable done(0);
     const Variable ordinal(0);
@@ -136,36 +163,57 @@ class HopperKernel {
       done.set(end);
       ordinal.set(ordinal.get() + 1);
     });
+    return done.get();
   }
 
   void copy_tiles() const {
     const int left_map = Kernel::current().add_map(left_.map());
     const int right_map = Kernel::current().add_map(right_.map());
-    for_each_tile([&](const Block& block, Value ordinal, Value first, Value end) {
-      loop(first, end, 1, [&](Value step) {
-        const Value slot = step % slots_;
-        const Value k = block.first_k + k_of(step - first);
-        const Value needs_left = step % rings_.steps_per_left == 0;
-        const Value needs_right = plan_.keeps_columns ? ordinal == 0 : Value(true);
-        emptied_.wait(slot, step / slots_ - 1);
-        when(is_elected(), [&] {
-          filled_.announce_bytes(slot, select(needs_left, left_.tile_bytes(), 0) +
-                                           select(needs_right, right_.tile_bytes(), 0));
-          when(needs_left,
-               [&] { left_.copy(block, k, left_map, left_place(step), filled_.place_of(slot)); });
-          when(needs_right, [&] {
-            right_.copy(block, k, right_map, right_place(step, first), filled_.place_of(slot));
+    const Value rank = convert(block_index(), Type::i32) % 2;
+    const Value steps =
+        for_each_tile([&](const Block& block, Value ordinal, Value first, Value end) {
+          loop(first, end, 1, [&](Value step) {
+            const Value slot = step % slots_;
+            const Value k = block.first_k + k_of(step - first);
+            const Value needs_left = step % rings_.steps_per_left == 0;
+            const Value needs_right = plan_.keeps_columns ? ordinal == 0 : Value(true);
+            emptied_.wait(slot, step / slots_ - 1);
+            when(is_elected(), [&] {
+              filled_.announce_bytes(slot, select(needs_left, left_.tile_bytes(), 0) +
+                                               select(needs_right, right_.tile_bytes(), 0));
+              // The blocks of a pair take turns to copy what they share.
+              const auto is_own = [&](Role role) {
+                return plan_.multicast == role ? step % 2 == rank : Value(true);
+              };
+              when(needs_left & is_own(Role::row), [&] {
+                left_.copy(block, k, left_map, left_place(step), filled_.place_of(slot),
+                           plan_.multicast == Role::row);
+              });
+              when(needs_right & is_own(Role::column), [&] {
+                right_.copy(block, k, right_map, right_place(step, first), filled_.place_of(slot),
+                            plan_.multicast == Role::column);
+              });
+            });
           });
         });
-      });
-    });
+    // The other block's warps arrive at this one's signals, so it has to outlast them.
+    if (plan_.multicast) {
+      loop(steps, steps + slots_, 1,
+           [&](Value step) { emptied_.wait(step % slots_, step / slots_ - 1); });
+    }
   }
 
-  void multiply_tiles(Value warp) const {
-    const Value team = warp / warps_in_group / shape_.down;
-    const Value first_row = warp / warps_in_group % shape_.down * (shape_.tile.rows / shape_.down);
-    const MmaEpilogue results(tiling_, grid_, shares_,
-                              {warp, first_row + warp % warps_in_group * 16, 0, warp}, staging_);
+  /// For each warp that has read the step's tiles.
+  void release(Value step, Value guard) const {
+    const Value lane = thread_index() % warp_threads;
+    if (plan_.multicast)
+      return when(guard & (lane < 2), [&] { emptied_.arrive_in(lane, step % slots_); });
+    when(guard & (lane == 0), [&] { emptied_.arrive(step % slots_); });
+  }
+
+  template <class Epilogue>
+  void multiply_tiles(Value warp, const Epilogue& results) const {
+    const Value team = warp / warps_in_group / shape_.down, first_row = first_row_of(warp);
     const Value leads_warp = thread_index() % warp_threads == 0;
     for_each_tile([&](const Block& block, Value ordinal, Value first, Value end) {
       when(shape_.teams == 1 ? Value(true) : ordinal % shape_.teams == team, [&] {
@@ -180,12 +228,14 @@ class HopperKernel {
           multiply(sums, left_place(step), first_row + first_line_of(step),
                    right_place(step, first));
           wait_for_warpgroup_products(1);
-          when(leads_warp & (step > first), [&] { emptied_.arrive((step - 1) % slots_); });
+          release(step - 1, step > first);
         });
         if (shape_.teams > 1) when(leads_warp, [&] { turns_.arrive((team + 1) % shape_.teams); });
-        wait_for_warpgroup_products(0);
-        when(leads_warp, [&] { emptied_.arrive((end - 1) % slots_); });
-        results.write(block, sums.get());
+        results.write(block, [&] {
+          wait_for_warpgroup_products(0);
+          release(end - 1, true);
+          return sums.get();
+        });
       });
     });
     results.finish(memory_, [&] { partial_barrier(groups() * warpgroup_threads); });
@@ -215,20 +265,68 @@ class HopperKernel {
   WarpShares shares_;
   Rings rings_;
   int slots_, lefts_;
-  Region memory_, staging_;
+  Region memory_, staging_;  ///< Side by side, since a side reduction ends in both.
   Signals filled_, emptied_, turns_;
+  Signals arrived_;  ///< The inputs of a TmaEpilogue.
 };
+
+/// Gives the epilogue to TMA if it can, with as many patches on their way as the operands can spare
+/// room for.
+void plan_epilogue(TmaPlan& plan, const SideReducer* side, const GpuTarget& target) {
+  constexpr int64_t ample_bytes = 128 << 10, most_staging_bytes = 8 << 10;
+  constexpr int other_registers = 24;
+  const WarpShares shares = shares_of(plan.shape);
+  TmaPlan trial = plan;
+  trial.matrices = EpilogueMatrices::of(plan.gemm, shares);
+  if (!trial.matrices) return;
+  const int needed =
+      trial.matrices->registers + other_registers +
+      (side != nullptr ? Tally::registers(side->reduction(), shares.columns / 4) : 0);
+  const Registers& budget = registers[plan.shape.down * plan.shape.teams - 1];
+  if (needed > budget.multiplying) return;
+  trial.trades_registers = needed > budget.evenly;
+  const auto in_flight = [&](const TmaPlan& one) {
+    const Rings rings(one, target);
+    return rings.slots < 3 ? 0 : one.keeps_columns ? rings.lefts * rings.left_bytes : rings.bytes();
+  };
+  const int64_t wanted =
+      std::min<int64_t>(in_flight(plan), plan.keeps_columns ? ample_bytes / 2 : ample_bytes);
+  const int wanted_slots = std::min(4, Rings(plan, target).slots + 1);
+  for (const auto& [inputs, outputs] : {std::pair(2, 2), {2, 1}, {1, 1}}) {
+    trial.matrices->input_slots = std::min(inputs, trial.matrices->patches);
+    trial.matrices->output_slots = outputs;
+    if (trial.matrices->staging_bytes() <= most_staging_bytes && in_flight(trial) >= wanted &&
+        (outputs == 1 || Rings(trial, target).slots >= wanted_slots)) {
+      plan = trial;
+      return;
+    }
+  }
+}
+
+/// With one small tile to a block, the time is all latency, which clusters and tensor maps add to.
+bool is_brief(const Tiling& tiling, int64_t blocks) {
+  return tiling.tiles() <= blocks && tiling.tile.rows * tiling.tile.columns < 128 * 128 &&
+         tiling.steps_per_split < 64;
+}
+
+/// Pairs blocks so that they share the larger tile, where there is an even number to pair. L2 is
+/// read a quarter to a third less, which is power that the tensor cores can have.
+void plan_pairs(TmaPlan& plan, Tiling& tiling, int64_t blocks, bool keeps_to_columns) {
+  if (plan.taps || blocks % 2 != 0 || tiling.steps_per_split < 4) return;
+  const bool shares_left = tiling.column_tiles % 2 == 0;
+  const bool shares_right = tiling.row_tiles % 2 == 0 && !keeps_to_columns;
+  tiling.stacks_pairs = shares_right && (!shares_left || tiling.tile.columns > tiling.tile.rows);
+  if (shares_left || shares_right) plan.multicast = tiling.stacks_pairs ? Role::column : Role::row;
+}
 
 }  // namespace
 
 std::optional<TmaPlan> TmaPlan::of(const Gemm& gemm, const TmaShape& shape, bool shares_taps,
                                    const GpuTarget& target) {
-  TmaPlan plan{gemm, shape};
-  if (shares_taps) {
-    plan.taps = SharedTaps::of(gemm, shape.tile.k);
-    if (!plan.taps) return {};
-    plan.gemm = plan.taps->with_margins(gemm);
-  }
+  const std::optional<SharedTaps> taps =
+      shares_taps ? SharedTaps::of(gemm, shape.tile.k) : std::nullopt;
+  if (shares_taps && !taps) return {};
+  TmaPlan plan{taps ? taps->with_margins(gemm) : gemm, shape, taps};
   if (!TmaOperand::of(plan.gemm, Role::row, shape.tile, extra_lines(plan)) ||
       !TmaOperand::of(plan.gemm, Role::column, shape.tile)) {
     return {};
@@ -251,11 +349,20 @@ void add_tma_gemm(Assembly& assembly, const Gemm& gemm, const TmaShape& shape, b
   std::optional<TmaPlan> plan = TmaPlan::of(gemm, shape, shares_taps, assembly.target());
   if (!plan) plan = TmaPlan::of(gemm, shape, false, assembly.target());
   if (!plan) throw DeviceError("it needs factors that TMA can read");
-  const Tiling tiling(plan->gemm, shape.tile, split_k);
+  Tiling tiling(plan->gemm, shape.tile, split_k);
   if (tiling.split_k > 1) plan->keeps_columns = false;
   const int64_t most = assembly.target().multiprocessors;
-  const int64_t blocks = side != nullptr || plan->keeps_columns ? tiling.blocks_in_columns(most)
-                                                                : std::min(tiling.tiles(), most);
+  const bool keeps_to_columns = side != nullptr || plan->keeps_columns;
+  const int64_t blocks =
+      keeps_to_columns ? tiling.blocks_in_columns(most) : std::min(tiling.tiles(), most);
+  // A kernel for any size is built again for each, so it is kept short, and it must serve odd
+  // numbers of tiles too.
+  plan->trades_registers =
+      assembly.specialises() && side != nullptr && shape.down * shape.teams > 1;
+  if (assembly.specialises() && !is_brief(tiling, blocks)) {
+    if (tiling.split_k == 1) plan_epilogue(*plan, side, assembly.target());
+    plan_pairs(*plan, tiling, blocks, keeps_to_columns);
+  }
   add_tiled_kernels(assembly, tiling, Grid(tiling, blocks, side), "tma_gemm",
                     (shape.down * shape.teams + 1) * warpgroup_threads,
                     [&](const Grid& grid) { HopperKernel(*plan, tiling, grid).print(); });

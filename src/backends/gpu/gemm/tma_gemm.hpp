@@ -5,7 +5,7 @@
 // multiply from it, so that one writes its results while another keeps the tensor cores busy.
 
 #include "backends/gpu/conv/shared_taps.hpp"
-#include "backends/gpu/gemm/tiling.hpp"
+#include "backends/gpu/gemm/tma_epilogue.hpp"
 
 namespace ferry::core::gpu {
 
@@ -27,6 +27,12 @@ struct TmaPlan {
   std::optional<SharedTaps> taps;
   /// A block reads its columns of the right operand once, and keeps them for all its tiles.
   bool keeps_columns = false;
+  /// If TMA serves the epilogue too.
+  std::optional<EpilogueMatrices> matrices = {};
+  /// Only where it needs them, since ferry's cache cannot keep such a kernel.
+  bool trades_registers = false;
+  /// If blocks work in pairs: the role of the operand that one copy brings to both.
+  std::optional<Role> multicast = {};
 };
 
 void add_tma_gemm(Assembly& assembly, const Gemm& gemm, const TmaShape& shape, bool shares_taps,

@@ -20,6 +20,8 @@ constexpr int window_bits[] = {16, 8, 5};
 constexpr int element_bytes = 2;
 constexpr int longest_line = 64;
 
+}  // namespace
+
 bool is_aligned(const TensorMap& map) {
   const auto fits = [](int64_t stride) {
     return stride > 0 && stride % alignment == 0 && stride < int64_t{1} << 40;
@@ -28,8 +30,6 @@ bool is_aligned(const TensorMap& map) {
          std::all_of(map.strides.begin() + 1, map.strides.end(), fits) &&
          *std::max_element(map.sizes.begin(), map.sizes.end()) < 1 << 30;
 }
-
-}  // namespace
 
 TmaOperand::TmaOperand(const Gemm& gemm, Role role, const Tile& tile)
     : mapping_(role == Role::row ? &gemm.left : &gemm.right),
@@ -160,8 +160,8 @@ bool TmaOperand::map_window_axis(int axis) {
          std::max(std::abs(map_.lower.back()), std::abs(map_.upper.back())) < range / 2;
 }
 
-void TmaOperand::copy(const Block& block, Value k, int map, const Place& to,
-                      const Place& signal) const {
+void TmaOperand::copy(const Block& block, Value k, int map, const Place& to, const Place& signal,
+                      bool to_both) const {
   const RoleIndex& outers = role_ == Role::row ? block.rows : block.columns;
   for (int panel = 0; panel < panels_; ++panel) {
     Value outer =
@@ -191,7 +191,7 @@ void TmaOperand::copy(const Block& block, Value k, int map, const Place& to,
       return values;
     };
     copy_box({{to.region.buffer, to.region.start + panel * panel_bytes()}, to.index, to.scale}, map,
-             values_of(corner_), values_of(taps_), signal);
+             values_of(corner_), values_of(taps_), signal, to_both);
   }
 }
 

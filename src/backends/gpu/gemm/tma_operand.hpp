@@ -5,6 +5,9 @@
 
 namespace ferry::core::gpu {
 
+/// Does it keep to the alignments and sizes that TMA asks for?
+bool is_aligned(const TensorMap& map);
+
 /// One operand as Hopper's TMA brings it in: in the layout of a SwizzledOperand, with no
 /// thread working out an address.
 ///
@@ -24,7 +27,8 @@ class TmaOperand {
   int tile_bytes() const { return panels_ * panel_bytes(); }
 
   /// Starts the copies of the block's tile at one K. `map` is the kernel's number for the map.
-  void copy(const Block& block, Value k, int map, const Place& to, const Place& signal) const;
+  void copy(const Block& block, Value k, int map, const Place& to, const Place& signal,
+            bool to_both) const;
   /// One slab of the tile at `start`, from row or column `first` + `further` on.
   SharedMatrix matrix(const Place& start, int slab, Value first, int further) const;
 

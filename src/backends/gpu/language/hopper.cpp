@@ -21,6 +21,13 @@ Value descriptor_of(const SharedMatrix& matrix) {
   return descriptor;
 }
 
+/// The map's address, and then the corner.
+Values box_operands(int map, const Values& corner) {
+  Values all = {Kernel::current().compute(Op::map_address, Type::i64, {map})};
+  for (const Value& value : corner) all.push_back(convert(value, Type::i32));
+  return all;
+}
+
 }  // namespace
 
 void publish_to_warpgroups() { add_ptx(hopper, "fence.proxy.async.shared::cta"); }
@@ -90,6 +97,13 @@ void partial_barrier(int threads, Value number) {
 
 void leave_kernel() { add_ptx(hopper, "exit"); }
 
+void join_pair() {
+  Kernel::current().pair_blocks();
+  add_ptx(hopper, "fence.mbarrier_init.release.cluster");
+  add_ptx(hopper, "barrier.cluster.arrive.aligned");
+  add_ptx(hopper, "barrier.cluster.wait.aligned");
+}
+
 Value take_ticket(Value period) {
   const Value ticket = Kernel::current().new_register(Type::i32);
   add_ptx(hopper, "{ .global .align 4 .u32 tickets; atom.global.inc.u32 $0, [tickets], $1; }",
@@ -116,6 +130,13 @@ void Signals::arrive(Value which) const {
   add_ptx(hopper, "mbarrier.arrive.shared::cta.b64 _, [$0]", {address_of(place_of(which))});
 }
 
+void Signals::arrive_in(Value rank, Value which) const {
+  add_ptx(hopper,
+          "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, $0, $1; "
+          "mbarrier.arrive.shared::cluster.b64 _, [remote]; }",
+          {address_of(place_of(which)), rank});
+}
+
 void Signals::announce_bytes(Value which, Value bytes) const {
   add_ptx(hopper, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1",
           {address_of(place_of(which)), bytes});
@@ -129,10 +150,9 @@ void Signals::wait(Value which, Value round) const {
 }
 
 void copy_box(const Place& to, int map, const Values& corner, const Values& taps,
-              const Place& signal) {
-  Values args = {address_of(to), Kernel::current().compute(Op::map_address, Type::i64, {map}),
-                 address_of(signal)};
-  for (const Value& value : corner) args.push_back(convert(value, Type::i32));
+              const Place& signal, bool to_both) {
+  Values args = {address_of(to), address_of(signal)};
+  extend(args, box_operands(map, corner));
   std::string narrowing;
   std::string tap_list;
   for (size_t axis = 0; axis < taps.size(); ++axis) {
@@ -141,10 +161,12 @@ void copy_box(const Place& to, int map, const Values& corner, const Values& taps
     args.push_back(convert(taps[axis], Type::i32));
   }
   add_ptx(hopper,
-          fmt::format("{{ .reg .b16 tap<3>; {}cp.async.bulk.tensor.{}d.shared::cluster.global{}"
-                      ".mbarrier::complete_tx::bytes [$0], [$1, {}], [$2]{}; }}",
+          fmt::format("{{ .reg .b16 tap<3>, blocks; mov.b16 blocks, 3; "
+                      "{}cp.async.bulk.tensor.{}d.shared::cluster.global{}"
+                      ".mbarrier::complete_tx::bytes{} [$0], [$2, {}], [$1]{}{}; }}",
                       narrowing, corner.size(), taps.empty() ? "" : ".im2col",
-                      operands(3, corner.size()), taps.empty() ? "" : tap_list + "}"),
+                      to_both ? ".multicast::cluster" : "", operands(3, corner.size()),
+                      taps.empty() ? "" : tap_list + "}", to_both ? ", blocks" : ""),
           args);
 }
 
@@ -154,12 +176,31 @@ void copy_bytes(const Place& to, const Place& from, int bytes, const Place& sign
           {address_of(to), address_of(from), bytes, address_of(signal)});
 }
 
+void prefetch_box(int map, const Values& corner) {
+  add_ptx(hopper,
+          fmt::format("cp.async.bulk.prefetch.tensor.{}d.L2.global [$0, {}]", corner.size(),
+                      operands(1, corner.size())),
+          box_operands(map, corner));
+}
+
+void store_box(int map, const Values& corner, const Place& from) {
+  Values args = {address_of(from)};
+  extend(args, box_operands(map, corner));
+  add_ptx(hopper,
+          fmt::format("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [$1, {}], [$0]",
+                      corner.size(), operands(2, corner.size())),
+          args);
+}
+
 void add_bytes(const Place& to, const Place& from, int bytes) {
   add_ptx(hopper, "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [$0], [$1], $2",
           {address_of(to), address_of(from), bytes});
-  add_ptx(hopper, "cp.async.bulk.commit_group");
 }
 
-void wait_for_additions() { add_ptx(hopper, "cp.async.bulk.wait_group.read 0"); }
+void commit_stores() { add_ptx(hopper, "cp.async.bulk.commit_group"); }
+
+void wait_for_stores(int pending) {
+  add_ptx(hopper, fmt::format("cp.async.bulk.wait_group.read {}", pending));
+}
 
 }  // namespace ferry::core::gpu

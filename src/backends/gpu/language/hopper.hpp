@@ -43,6 +43,9 @@ void take_registers(int wanted);
 void partial_barrier(int threads, Value number = 1);
 void leave_kernel();
 
+/// Makes blocks 2n and 2n + 1 a cluster, and is a barrier for all the threads of both.
+void join_pair();
+
 /// The kernel's own counter, which then goes up by one. It returns to 0 after `period` calls, so a
 /// launch must make exactly as many. A kernel may have this in one place only.
 Value take_ticket(Value period);
@@ -58,6 +61,8 @@ class Signals {
   Signals(int count, int arrivals);
 
   void arrive(Value which) const;
+  /// At the signal of the block of that rank in the pair, which must not have ended.
+  void arrive_in(Value rank, Value which) const;
   void announce_bytes(Value which, Value bytes) const;
   /// Until that round has ended, which must be the current one or the one before. Round -1 has.
   void wait(Value which, Value round) const;
@@ -68,15 +73,23 @@ class Signals {
 };
 
 /// Starts to copy one box of a tensor map, and counts its bytes towards `signal`. For a map of
-/// windows, `taps` moves the whole box along each spatial axis.
+/// windows, `taps` moves the whole box along each spatial axis. It may go `to_both` blocks of a
+/// pair, at the same places in each.
 void copy_box(const Place& to, int map, const Values& corner, const Values& taps,
-              const Place& signal);
+              const Place& signal, bool to_both = false);
 /// The same for a run of bytes.
 void copy_bytes(const Place& to, const Place& from, int bytes, const Place& signal);
 
+/// Starts to bring a box into L2.
+void prefetch_box(int map, const Values& corner);
+
+/// Starts to write as much of a box as lies within its tensor.
+void store_box(int map, const Values& corner, const Place& from);
 /// Starts to add a run of f32 in shared memory to one in a buffer, atomically.
 void add_bytes(const Place& to, const Place& from, int bytes);
-/// Until this thread's additions have read their shared memory.
-void wait_for_additions();
+/// Makes a group of those that were started since the last one.
+void commit_stores();
+/// Until all but `pending` of this thread's groups have read their shared memory.
+void wait_for_stores(int pending);
 
 }  // namespace ferry::core::gpu

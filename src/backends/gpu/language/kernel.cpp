@@ -131,6 +131,12 @@ Value block_index() {
   return convert(kernel.compute(Op::block_index, Type::i32, {}), kernel.options().index_type);
 }
 
+Value block_index_from_end() {
+  Kernel& kernel = Kernel::current();
+  return convert(kernel.compute(Op::block_count, Type::i32, {}), kernel.options().index_type) - 1 -
+         block_index();
+}
+
 void barrier() { Kernel::current().add({Op::barrier}); }
 
 Values load(const Place& place, Type type, int count, Value guard) {

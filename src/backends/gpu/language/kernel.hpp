@@ -57,6 +57,7 @@ class Kernel {
   /// A new parameter. Returns its number among the maps.
   int add_map(const TensorMap& map);
   void take_all_registers() { program_.takes_all_registers = true; }
+  void pair_blocks() { program_.pairs_blocks = true; }
   /// As KernelSource has it.
   void make_whole_program() { is_whole_program_ = true; }
 
@@ -80,6 +81,10 @@ Value tile_count(int64_t value);
 Value thread_index();
 /// Of the index type.
 Value block_index();
+/// The same from the last block to the first. GEMMs go forwards, so a kernel between two that
+/// counts in this way starts with what the one has just left in L2, and ends with what the other
+/// starts with.
+Value block_index_from_end();
 /// Every thread of the block must reach it. It orders their accesses to memory.
 void barrier();
 

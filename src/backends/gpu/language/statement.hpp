@@ -45,6 +45,7 @@ enum class Op : uint8_t {
   copy,
   thread_index,
   block_index,
+  block_count,
   // Memory. The arguments are the guard, the index, and for a store the values.
   load,
   store,
@@ -90,6 +91,7 @@ struct Program {
   bool starts_early = false;  ///< As KernelSource has it.
   /// Its warpgroups trade registers, so it starts with all that a multiprocessor has.
   bool takes_all_registers = false;
+  bool pairs_blocks = false;          ///< In clusters of two.
   Values scalars;                     ///< The registers that the scalar parameters arrive in.
   std::array<int, 5> registers = {};  ///< How many there are of each type.
   std::vector<Statement> statements;

@@ -2,17 +2,24 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "backends/gpu/reduce/reduction.hpp"
 
 namespace ferry::core::gpu {
 
 SideReducer::SideReducer(Assembly& assembly, const Problem& problem)
+    : SideReducer(assembly, SidePass(problem).problem, problem.end_of_outputs()) {
+  side_ = &*problem.side;
+}
+
+SideReducer::SideReducer(Assembly& assembly, const Problem& reduction, int first_buffer)
     : assembly_(assembly),
-      problem_(problem),
-      channels_(problem.side->epilogue.shape.elements()),
+      pass_(with_merged_axes(reduction)),
+      first_buffer_(first_buffer),
+      channels_(reduction.epilogue.shape.elements()),
       states_(assembly.scratch(0)) {
-  for (const Reducer reducer : problem.side->reduction.reducers)
+  for (const Reducer reducer : std::get<Reduction>(reduction.root).reducers)
     parts_.push_back({reducer, Type::f32});
   values_ = std::ssize(accumulator().empty());
 }
@@ -27,16 +34,15 @@ Place SideReducer::place_of(Value row, Value channel, size_t value) const {
   return {states_, (row * values_ + value) * size(channels_) + channel, size_of(Type::f32)};
 }
 
-void SideReducer::put(Value row, Value channel, const Values& state) const {
+void SideReducer::put(Value row, Value channel, const Values& state, size_t first_value) const {
   for (size_t value = 0; value < state.size(); ++value) {
-    store(place_of(row, channel, value), {state[value]}, channel < size(channels_));
+    store(place_of(row, channel, first_value + value), {state[value]}, channel < size(channels_));
   }
 }
 
 void SideReducer::add_last_kernel() {
-  const Problem merged = with_merged_axes(SidePass(problem_).problem);
-  Mapping epilogue = epilogue_mapping(merged);
-  epilogue.first_buffer = problem_.end_of_outputs();
+  Mapping epilogue = epilogue_mapping(pass_);
+  epilogue.first_buffer = first_buffer_;
   const auto read_state = [this](const Values& indices, Value guard) {
     Values state;
     for (int64_t value = 0; value < values_; ++value) {
@@ -53,8 +59,14 @@ void SideReducer::add_last_kernel() {
                         .make_reader = [&](Lanes) { return read_state; },
                         .epilogue = &epilogue,
                         .may_split = false,
-                        .elements_in_states = problem_.epilogue.shape.elements() / channels_,
+                        .elements_in_states = pass_.prologues[0].shape.elements() / channels_,
                         .serves_any_count = true});
+}
+
+int Tally::registers(const SideReduction& side, int lanes) {
+  const std::set<int> elements(side.elements.results.begin(), side.elements.results.end());
+  const auto variances = std::ranges::count(side.reduction.reducers, Reducer::variance);
+  return lanes * static_cast<int>(std::ssize(elements) + 2 * variances);
 }
 
 Tally::Tally(const SideReduction& side, int lanes) : side_(side), count_(convert(0, Type::f32)) {

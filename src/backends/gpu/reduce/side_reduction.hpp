@@ -13,14 +13,17 @@ namespace ferry::core::gpu {
 class SideReducer {
  public:
   SideReducer(Assembly& assembly, const Problem& problem);
+  /// For a reduction that is a problem of its own, whose epilogue's buffers begin there.
+  SideReducer(Assembly& assembly, const Problem& reduction, int first_buffer);
 
-  const SideReduction& reduction() const { return *problem_.side; }
+  /// Only of the first kind.
+  const SideReduction& reduction() const { return *side_; }
   /// Of one lane.
   Accumulator accumulator() const { return {parts_, 1, Type::i32}; }
   /// Makes room for a kernel's rows, and returns the number of the first.
   int64_t reserve(int64_t rows);
   /// Inside that kernel. Each of its rows needs a state for every channel.
-  void put(Value row, Value channel, const Values& state) const;
+  void put(Value row, Value channel, const Values& state, size_t first_value = 0) const;
   /// Call it after all the kernels that fill rows have been added.
   void add_last_kernel();
 
@@ -28,7 +31,9 @@ class SideReducer {
   Place place_of(Value row, Value channel, size_t value) const;
 
   Assembly& assembly_;
-  const Problem& problem_;
+  const SideReduction* side_ = nullptr;
+  Problem pass_;
+  int first_buffer_;
   std::vector<Accumulator::Part> parts_;
   int64_t channels_, values_, rows_ = 0;
   Region states_;
@@ -41,6 +46,8 @@ class SideReducer {
 /// end.
 class Tally {
  public:
+  static int registers(const SideReduction& side, int lanes);
+
   Tally(const SideReduction& side, int lanes);
 
   /// `may_be_first` can be false if an earlier call is sure to have had its guard hold.

@@ -77,6 +77,7 @@ const char* pattern(const Statement& statement) {
     case Op::to_f16: return "to_f16({0})";
     case Op::thread_index: return "get_local_id(0)";
     case Op::block_index: return "get_group_id(0)";
+    case Op::block_count: return "get_num_groups(0)";
     default: return "{0}";
   }
 }

@@ -187,8 +187,10 @@ class Printer {
     }
     for (int i = 0; i < program_.maps; ++i)
       out_ += fmt::format(",\n  .param .align 64 .b8 map{}[128]", i);
-    out_ += fmt::format(")\n.maxntid {}, 1, 1\n{}{{\n", program_.block_threads,
-                        program_.takes_all_registers ? ".minnctapersm 1\n" : "");
+    out_ +=
+        fmt::format(")\n.maxntid {}, 1, 1\n{}{}{{\n", program_.block_threads,
+                    program_.takes_all_registers ? ".minnctapersm 1\n" : "",
+                    program_.pairs_blocks ? ".explicitcluster\n.reqnctapercluster 2, 1, 1\n" : "");
 
     for (size_t type = 0; type < program_.registers.size(); ++type) {
       const TypeNames& type_names = names(static_cast<Type>(type));
@@ -268,6 +270,7 @@ class Printer {
         return line("cvt.u32.u16 {}, %half", result);
       case Op::thread_index: return line("mov.u32 {}, %tid.x", result);
       case Op::block_index: return line("mov.u32 {}, %ctaid.x", result);
+      case Op::block_count: return line("mov.u32 {}, %nctaid.x", result);
       case Op::load:
       case Op::store: return access(statement);
       case Op::address:
