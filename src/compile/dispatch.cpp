@@ -100,8 +100,10 @@ CandidateSource candidates_on(Backend& device) {
 }
 
 CandidateSource untried_candidates_on(Backend& device) {
-  if (device.is_host()) return candidates_on(device);
-  return [&device](const Problem& problem) { return own_candidates(device, problem); };
+  return [&device](const Problem& problem) {
+    const bool asks_libraries = device.is_host() && !cpu::suits_own_kernel(problem);
+    return asks_libraries ? candidates_on(device)(problem) : own_candidates(device, problem);
+  };
 }
 
 bool claims(Backend& device, const Composite& composite, std::span<const Operand> inputs) {

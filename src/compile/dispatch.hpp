@@ -10,7 +10,7 @@ namespace ferry::core {
 CandidateSource candidates_on(Backend& device);
 
 /// Those that may run without a trial. A GPU has only ferry's own, because its vendor's libraries
-/// take long to load, and long again over each new shape.
+/// take long to load, and long again over each new shape. So has the CPU where its own do as well.
 CandidateSource untried_candidates_on(Backend& device);
 
 /// Has the device a candidate for it?

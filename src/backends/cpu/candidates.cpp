@@ -2,9 +2,11 @@
 
 #include "backends/cpu/attention/attention.hpp"
 #include "backends/cpu/cpu.hpp"
+#include "backends/cpu/gemm/products.hpp"
 #include "backends/cpu/kernels/kernels.hpp"
 #include "base/overloaded.hpp"
 #include "ir/attention.hpp"
+#include "ir/quantised.hpp"
 
 namespace ferry::core::cpu {
 namespace {
@@ -34,11 +36,12 @@ const CompositeKernel* kernel_for(std::string_view composite) {
 }  // namespace
 
 bool has_kernel_for(std::string_view composite) {
-  return kernel_for(composite) != std::end(composite_kernels);
+  return is_quantised_product(composite) || kernel_for(composite) != std::end(composite_kernels);
 }
 
 std::vector<Candidate> candidates(const Problem& problem) {
   if (const auto* composite = std::get_if<Composite>(&problem.root)) {
+    if (is_quantised_product(composite->name)) return {product_candidate()};
     // They all work in f32.
     if (!has_kernel_for(composite->name) || problem.prologues[0].expr.dtype() == DType::f64)
       return {};
@@ -50,7 +53,7 @@ std::vector<Candidate> candidates(const Problem& problem) {
           [](const Reduction&) { return candidate("ferry:reduce", reduction_kernel, true); },
           [](const Fold&) { return candidate("ferry:fold", fold_kernel, true); },
           [](const Indexing&) { return candidate("ferry:indexing", indexing_kernel, false); },
-          [](const auto&) { return candidate("ferry:gemm", contraction_kernel, false); }},
+          [](const auto&) { return product_candidate(); }},
       problem.root)};
 }
 

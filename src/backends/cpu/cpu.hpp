@@ -14,6 +14,8 @@ Backend& reference_backend();
 /// ferry's own kernels for the CPU. The last one takes any problem.
 std::vector<Candidate> candidates(const Problem& problem);
 bool has_kernel_for(std::string_view composite);
+/// Is it a product that ferry's own kernel is likely to do as fast as any library's?
+bool suits_own_kernel(const Problem& problem);
 
 /// The only candidate of `reference_backend`.
 Candidate reference_candidate();

@@ -19,6 +19,14 @@ constexpr int64_t tiny_elements = 4096;
 // How far back to look for partners, which keeps fusion linear in the size of the graph.
 constexpr size_t recent_partners = 8;
 
+/// Quantised weights that were kept as reals would no longer be small.
+bool dequantises(const Group& group) {
+  return is_floating(group.writes[0].operand.dtype) &&
+         std::ranges::any_of(group.reads(), [](const Access& read) {
+           return read.operand.dtype == DType::u8 || read.operand.dtype == DType::i8;
+         });
+}
+
 class Fuser {
  public:
   Fuser(const Graph& graph, Recipes& recipes, const GpuTarget* target)
@@ -86,7 +94,8 @@ class Fuser {
     // Each call has outputs of its own.
     const bool is_output = group.writes[0].buffer >= std::ssize(graph_.nodes());
     group.is_invariant = group.overwritten.empty() && !is_output && !is_shared &&
-                         !redone_.contains(group.node) && are_invariant(group.reads());
+                         !redone_.contains(group.node) && !dequantises(group) &&
+                         are_invariant(group.reads());
     if (group.is_invariant) {
       invariant_buffers_.insert(group.writes[0].buffer);
     } else {

@@ -65,7 +65,7 @@ struct AttentionPlan {
   Program scale, scores;
   std::optional<Program> gains;
   const simd::SoftmaxLoops loops = simd::softmax_loops();
-  const decltype(simd::GemmLoops::multiply) multiply = simd::gemm_loops(DType::f32).multiply;
+  const simd::MatrixProduct multiply = simd::matrix_product();
 };
 
 /// Some queries of one head, by those keys of one block that count for them.

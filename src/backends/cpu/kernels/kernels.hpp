@@ -1,7 +1,7 @@
 #pragma once
 
-// The CPU's kernel for each kind of fusion root. None of them needs a workspace, and no result
-// depends on the number of threads.
+// The CPU's kernel for each kind of fusion root but products. None of them needs a workspace, and
+// no result depends on the number of threads.
 
 #include "device/candidate.hpp"
 
@@ -10,8 +10,6 @@ namespace ferry::core::cpu {
 RunnablePtr elementwise_kernel(const Problem& problem);
 RunnablePtr reduction_kernel(const Problem& problem);
 RunnablePtr fold_kernel(const Problem& problem);
-/// For a bare Matmul or Convolution.
 RunnablePtr indexing_kernel(const Problem& problem);
-RunnablePtr contraction_kernel(const Problem& problem);
 
 }  // namespace ferry::core::cpu

@@ -6,184 +6,244 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/gemm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/loops-inl.hpp"
+#include "backends/cpu/simd/dots-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ferry::core::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-/// Six rows of two vectors are twelve sums, which with the factors fill AVX2's sixteen registers.
-constexpr int tile_rows = 6;
+/// With six rows, the sums and one word of the factors fill the registers.
+constexpr int most_vectors = has_32_registers ? 4 : 2;
 
-struct Range {
-  int64_t first, last;
-};
-
-/// Narrows `range` to the `i` for which 0 <= start + i * step < bound.
-HWY_INLINE void clip(Range& range, int64_t start, int64_t step, int64_t bound) {
-  if (step < 0) {
-    start = bound - 1 - start;
-    step = -step;
-  }
-  const int64_t end = start + (range.last - 1) * step;
-  if (start >= 0 && end < bound) return;
-  if (end < 0 || start >= bound) {
-    range.last = 0;
-    return;
-  }
-  if (start < 0) range.first = std::max(range.first, ceil_div(-start, step));
-  if (end >= bound) range.last = ceil_div(bound - start, step);
-}
-
-/// Calls `visit(first element in the lines, its position, length, the part that is inside)`.
-template <class Visit>
-HWY_INLINE void for_each_run(const Block& block, int64_t pitch, const Visit& visit) {
-  int64_t line_start = 0;
-  for (const Run& lines : block.lines) {
-    int64_t run_start = line_start;
-    for (const Run& run : block.runs) {
-      Range inside{0, run.length};
-      Range live_lines{0, lines.length};
-      // A coordinate that both a line and a run move along has to be clipped line by line.
-      int moving[most_bounds];
-      int moving_count = 0;
-      const auto start = [&](int i) {
-        return lines.start.coordinates[i] + run.start.coordinates[i];
-      };
-      for (int i = 0; i < std::ssize(block.bounds); ++i) {
-        if (block.line_step.coordinates[i] == 0) {
-          clip(inside, start(i), block.step.coordinates[i], block.bounds[i]);
-        } else if (block.step.coordinates[i] == 0) {
-          clip(live_lines, start(i), block.line_step.coordinates[i], block.bounds[i]);
-        } else {
-          moving[moving_count++] = i;
-        }
-      }
-      const int64_t position = lines.start.position + run.start.position;
-      for (int64_t line = 0; line < lines.length; ++line) {
-        Range part = line >= live_lines.first && line < live_lines.last ? inside : Range{0, 0};
-        for (int m = 0; m < moving_count; ++m) {
-          const int i = moving[m];
-          clip(part, start(i) + line * block.line_step.coordinates[i], block.step.coordinates[i],
-               block.bounds[i]);
-        }
-        visit(run_start + line * pitch, position + line * block.line_step.position, run.length,
-              part);
-      }
-      run_start += run.length;
-    }
-    line_start += lines.length * pitch;
-  }
-}
-
-template <class Format>
-[[gnu::flatten]] void pack(void* lines, int64_t pitch, const void* buffer, const Block& block) {
-  const int64_t stride = block.step.position;
-  for_each_run(block, pitch, [&](int64_t first, int64_t position, int64_t length, Range inside) {
-    auto* to = static_cast<typename Format::Value*>(lines) + first;
-    const int64_t count = inside.last - inside.first;
-    if (count < length) for_each_index(length, [=](int64_t i) { to[i] = 0; });
-    if (count <= 0) return;
-    to += inside.first;
-    const auto* from =
-        static_cast<const typename Format::Stored*>(buffer) + (position + inside.first * stride);
-    if (stride == 1)
-      return for_each_index(count, [=](int64_t i) { to[i] = Format::read(from[i]); });
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < count; ++i) to[i] = Format::read(from[i * stride]);
-  });
-}
-
-template <class Format>
-[[gnu::flatten]] void unpack(const void* lines, int64_t pitch, void* buffer, const Block& block) {
-  const int64_t stride = block.step.position;
-  for_each_run(block, pitch, [&](int64_t first, int64_t position, int64_t length, Range) {
-    const auto* from = static_cast<const typename Format::Value*>(lines) + first;
-    auto* to = static_cast<typename Format::Stored*>(buffer) + position;
-    if (stride == 1)
-      return for_each_index(length, [=](int64_t i) { to[i] = Format::write(from[i]); });
-    for (int64_t i = 0; i < length; ++i) to[i * stride] = Format::write(from[i]);
-  });
-}
-
-template <class T>
 struct Tile {
-  T* product;
-  const T *left, *right;
-  int64_t product_pitch, left_row_stride, left_depth_stride, right_pitch, depth;
-  bool adds;
+  const Factors& factors;
+  Sums from, to;
+  int64_t row, column, columns;  ///< Where it starts, and how many columns there are from there.
 };
 
-/// One tile of `rows` by two vectors, whose sums stay in registers.
-template <class T, int rows>
-HWY_INLINE void multiply_rows(const Tile<T>& tile) {
-  const hn::ScalableTag<T> tag;
-  const int64_t width = hn::Lanes(tag);
-  hn::Vec<decltype(tag)> sums[rows][2];
-#pragma GCC unroll 6
-  for (int row = 0; row < rows; ++row) sums[row][0] = sums[row][1] = hn::Zero(tag);
-  const T* left = tile.left;
-  const T* right = tile.right;
-#pragma GCC unroll 2
-  for (int64_t k = 0; k < tile.depth; ++k) {
-    const auto low = hn::LoadU(tag, right);
-    const auto high = hn::LoadU(tag, right + width);
-#pragma GCC unroll 6
-    for (int row = 0; row < rows; ++row) {
-      const auto factor = hn::Set(tag, left[row * tile.left_row_stride]);
-      sums[row][0] = hn::MulAdd(factor, low, sums[row][0]);
-      sums[row][1] = hn::MulAdd(factor, high, sums[row][1]);
+template <class T, int rows, int vectors>
+struct Accumulators {
+  static constexpr hn::ScalableTag<T> tag = {};
+  static constexpr int64_t lanes = hn::MaxLanes(tag);
+
+  HWY_INLINE void clear() {
+#pragma GCC unroll 24
+    for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = hn::Zero(tag);
+  }
+
+  HWY_INLINE void store(const Tile& tile) {
+    const auto start = [&](Sums all) {
+      return static_cast<T*>(all.data) + tile.row * all.pitch + tile.column;
+    };
+    if (tile.from.data != nullptr) {
+      const T* from = start(tile.from);
+#pragma GCC unroll 24
+      for (int i = 0; i < rows * vectors; ++i) {
+        auto& sum = sums[i / vectors][i % vectors];
+        sum = hn::Add(sum,
+                      hn::LoadU(tag, from + i / vectors * tile.from.pitch + i % vectors * lanes));
+      }
     }
-    left += tile.left_depth_stride;
-    right += tile.right_pitch;
+    T* to = start(tile.to);
+    const int64_t pitch = tile.to.pitch;
+#pragma GCC unroll 24
+    for (int i = 0; i < rows * vectors; ++i)
+      hn::StoreU(sums[i / vectors][i % vectors], tag,
+                 to + i / vectors * pitch + i % vectors * lanes);
   }
-#pragma GCC unroll 12
-  for (int i = 0; i < 2 * rows; ++i) {
-    T* to = tile.product + i / 2 * tile.product_pitch + i % 2 * width;
-    const auto sum = sums[i / 2][i % 2];
-    hn::StoreU(tile.adds ? hn::Add(sum, hn::LoadU(tag, to)) : sum, tag, to);
+
+  VectorOf<T> sums[rows][vectors];
+};
+
+template <class Dot>
+struct Dense {
+  using T = typename Dot::Word;
+
+  template <int rows, int vectors>
+  static HWY_NOINLINE void run(const Tile& tile) {
+    Accumulators<T, rows, vectors> all;
+    all.clear();
+    const Factors& factors = tile.factors;
+    const T* right = static_cast<const T*>(factors.right) + tile.column;
+    const std::byte* upcoming = factors.upcoming;
+    const int64_t step = factors.left_step, end = factors.left_offset + factors.words * step;
+    const int64_t right_pitch = factors.right_pitch, upcoming_step = factors.upcoming_step;
+    for (int64_t segment = 0; segment < factors.segments; ++segment) {
+      const void* const* table = factors.left + segment * factors.table_pitch + tile.row;
+      const std::byte* left[rows];
+#pragma GCC unroll 6
+      for (int row = 0; row < rows; ++row) left[row] = static_cast<const std::byte*>(table[row]);
+      int64_t at = factors.left_offset;
+      do {
+        VectorOf<T> columns[vectors];
+#pragma GCC unroll 4
+        for (int i = 0; i < vectors; ++i) columns[i] = hn::LoadU(all.tag, right + i * all.lanes);
+        __builtin_prefetch(upcoming, 0, 2);
+#pragma GCC unroll 6
+        for (int row = 0; row < rows; ++row) {
+          const auto word = broadcast_word<T>(left[row] + at);
+#pragma GCC unroll 4
+          for (int i = 0; i < vectors; ++i)
+            all.sums[row][i] = Dot::add(all.sums[row][i], word, columns[i]);
+        }
+        right += right_pitch;
+        upcoming += upcoming_step;
+      } while ((at += step) != end);
+    }
+    all.store(tile);
+  }
+};
+
+/// `Stored` is float, the bits of a bf16, or a byte.
+template <class Stored>
+struct Depthwise {
+  using T = std::conditional_t<sizeof(Stored) == 1, int32_t, float>;
+  static constexpr hn::ScalableTag<T> tag = {};
+  static constexpr hn::Rebind<Stored, hn::ScalableTag<T>> stored_tag = {};
+
+  static HWY_INLINE auto load_first(const Stored* from, int64_t count) {
+#if HWY_TARGET == HWY_AVX3
+    return hn::MaskedLoad(hn::FirstN(stored_tag, count), stored_tag, from);
+#else
+    if (count == hn::MaxLanes(stored_tag)) return hn::LoadU(stored_tag, from);
+    Stored copy[hn::MaxLanes(stored_tag)] = {};
+    std::copy_n(from, count, copy);
+    return hn::LoadU(stored_tag, copy);
+#endif
+  }
+
+  static HWY_INLINE VectorOf<T> add(VectorOf<T> sums, hn::Vec<decltype(stored_tag)> x,
+                                    VectorOf<T> weights) {
+    if constexpr (sizeof(Stored) == 1) {
+      return hn::Add(sums, hn::Mul(hn::PromoteTo(tag, x), weights));
+    } else if constexpr (sizeof(Stored) == 2) {
+      const auto bits = hn::ShiftLeft<16>(hn::PromoteTo(hn::ScalableTag<uint32_t>(), x));
+      return hn::MulAdd(hn::BitCast(tag, bits), weights, sums);
+    } else {
+      return hn::MulAdd(x, weights, sums);
+    }
+  }
+
+  template <int rows, int vectors>
+  static HWY_NOINLINE void run(const Tile& tile) {
+    Accumulators<T, rows, vectors> all;
+    all.clear();
+    const Factors& factors = tile.factors;
+    const T* right = static_cast<const T*>(factors.right) + tile.column;
+    const int64_t first = factors.left_offset / sizeof(Stored) + tile.column;
+    const int64_t last_lanes = std::min(tile.columns - (vectors - 1) * all.lanes, all.lanes);
+    for (int64_t tap = 0; tap < factors.segments; ++tap, right += factors.right_pitch) {
+      const void* const* table = factors.left + tap * factors.table_pitch + tile.row;
+      VectorOf<T> weights[vectors];
+#pragma GCC unroll 4
+      for (int i = 0; i < vectors; ++i) weights[i] = hn::LoadU(tag, right + i * all.lanes);
+#pragma GCC unroll 6
+      for (int row = 0; row < rows; ++row) {
+        const Stored* x = static_cast<const Stored*>(table[row]) + first;
+#pragma GCC unroll 4
+        for (int i = 0; i < vectors; ++i, x += all.lanes) {
+          all.sums[row][i] = add(
+              all.sums[row][i],
+              i < vectors - 1 ? hn::LoadU(stored_tag, x) : load_first(x, last_lanes), weights[i]);
+        }
+      }
+    }
+    all.store(tile);
+  }
+};
+
+/// Runs the kernel that has just so many rows, and just enough vectors.
+template <class Kernel, int rows = microkernel_rows, int vectors = most_vectors>
+HWY_INLINE void run_fitting(const Tile& tile, int64_t wanted_rows, int64_t wanted_vectors) {
+  if constexpr (rows > 1 && vectors == most_vectors) {
+    if (wanted_rows < rows) return run_fitting<Kernel, rows - 1>(tile, wanted_rows, wanted_vectors);
+  }
+  if constexpr (vectors > 1) {
+    if (wanted_vectors < vectors)
+      return run_fitting<Kernel, rows, vectors - 1>(tile, wanted_rows, wanted_vectors);
+  }
+  Kernel::template run<rows, vectors>(tile);
+}
+
+template <class Kernel>
+void multiply(Factors& factors, Sums from, Sums to, int64_t rows, int64_t columns) {
+  constexpr int64_t lanes = hn::MaxLanes(hn::ScalableTag<typename Kernel::T>());
+  constexpr int64_t width = most_vectors * lanes;
+  for (int64_t row = 0; row < rows; row += microkernel_rows) {
+    // From the last, whose spare lanes may land on the start of the next row.
+    for (int64_t column = (columns - 1) / width * width; column >= 0; column -= width) {
+      run_fitting<Kernel>({factors, from, to, row, column, columns - column}, rows - row,
+                          ceil_div(columns - column, lanes));
+    }
+    factors.upcoming += factors.segments * factors.words * factors.upcoming_step;
   }
 }
 
-/// A strip of `rows` rows, or of `wanted` if that is fewer, across all the columns.
-template <class T, int rows = tile_rows>
-HWY_INLINE void multiply_strip(Tile<T> tile, int64_t wanted, int64_t columns) {
-  if constexpr (rows > 1) {
-    if (wanted < rows) return multiply_strip<T, rows - 1>(tile, wanted, columns);
+template <class Kernel>
+Microkernel microkernel(DType left, DType right, int64_t group) {
+  using T = typename Kernel::T;
+  return {left, right, dtype_of<T>(), group, hn::MaxLanes(hn::ScalableTag<T>()), multiply<Kernel>};
+}
+
+Microkernel find_gemm(DType left) {
+  if (left == DType::f64) return microkernel<Dense<RealDot<double>>>(left, left, 1);
+  if (left == DType::u8) {
+    return with_byte_dot(
+        [](auto dot) { return microkernel<Dense<decltype(dot)>>(DType::u8, DType::i8, 4); });
   }
-  const int64_t width = 2 * hn::Lanes(hn::ScalableTag<T>{});
-  for (int64_t column = 0; column < columns; column += width) {
-    multiply_rows<T, rows>(tile);
-    tile.product += width;
-    tile.right += width;
+#if HWY_TARGET == HWY_AVX3
+  if (left == DType::bf16 && instruction_sets().avx512_bf16)
+    return microkernel<Dense<Bf16Dot>>(left, left, 2);
+#endif
+  return microkernel<Dense<RealDot<float>>>(DType::f32, DType::f32, 1);
+}
+
+std::optional<Microkernel> find_depthwise(DType left) {
+  if (left == DType::f32) return microkernel<Depthwise<float>>(left, DType::f32, 1);
+  if (left == DType::bf16) return microkernel<Depthwise<uint16_t>>(left, DType::f32, 1);
+  if (left == DType::u8) return microkernel<Depthwise<uint8_t>>(left, DType::i32, 1);
+  return std::nullopt;
+}
+
+[[gnu::flatten]] void add_offsets(Sums sums, int64_t rows, int64_t columns,
+                                  const int32_t* column_terms, const int32_t* column_factors,
+                                  const int32_t* row_terms) {
+  for (int64_t row = 0; row < rows; ++row) {
+    uint32_t* line = static_cast<uint32_t*>(sums.data) + row * sums.pitch;
+    if (row_terms == nullptr) {
+      for_each_index(columns, [=](int64_t i) { line[i] += column_terms[i]; });
+    } else {
+      const auto term = static_cast<uint32_t>(row_terms[row]);
+      for_each_index(columns,
+                     [=](int64_t i) { line[i] += column_terms[i] + column_factors[i] * term; });
+    }
   }
 }
 
-template <class T>
-void multiply(Matrix product, Matrix left, Matrix right, int64_t rows, int64_t columns,
-              int64_t depth, bool adds) {
-  for (int64_t row = 0; row < rows; row += tile_rows) {
-    const Tile<T> tile{static_cast<T*>(product.data) + row * product.row_stride,
-                       static_cast<const T*>(left.data) + row * left.row_stride,
-                       static_cast<const T*>(right.data),
-                       product.row_stride,
-                       left.row_stride,
-                       left.column_stride,
-                       right.row_stride,
-                       depth,
-                       adds};
-    multiply_strip(tile, rows - row, columns);
+void multiply_matrices(Matrix product, Matrix left, Matrix right, int64_t rows, int64_t columns,
+                       int64_t depth, bool adds) {
+  const void* table[microkernel_rows];
+  Factors factors{table,
+                  0,
+                  depth > 0,
+                  depth,
+                  0,
+                  left.column_stride * static_cast<int64_t>(sizeof(float)),
+                  right.data,
+                  right.row_stride,
+                  static_cast<const std::byte*>(right.data)};
+  for (int64_t row = 0; row < rows; row += microkernel_rows) {
+    const int64_t count = std::min(microkernel_rows, rows - row);
+    for (int64_t i = 0; i < count; ++i)
+      table[i] = static_cast<const float*>(left.data) + (row + i) * left.row_stride;
+    const Sums sums{static_cast<float*>(product.data) + row * product.row_stride,
+                    product.row_stride};
+    multiply<Dense<RealDot<float>>>(factors, adds ? sums : Sums(), sums, count, columns);
   }
 }
 
-GemmLoops find_gemm(DType dtype) {
-  return with_float_format(dtype, [](auto format) {
-    using Format = decltype(format);
-    using T = typename Format::Value;
-    const auto width = static_cast<int64_t>(hn::Lanes(hn::ScalableTag<T>{}));
-    return GemmLoops{2 * width, pack<Format>, unpack<Format>, multiply<T>};
-  });
-}
+OffsetLoop find_offsets() { return add_offsets; }
+MatrixProduct find_matrix_product() { return multiply_matrices; }
 
 }  // namespace
 }  // namespace ferry::core::cpu::simd::HWY_NAMESPACE
@@ -193,8 +253,18 @@ HWY_AFTER_NAMESPACE();
 namespace ferry::core::cpu::simd {
 
 HWY_EXPORT(find_gemm);
+HWY_EXPORT(find_depthwise);
+HWY_EXPORT(find_offsets);
+HWY_EXPORT(find_matrix_product);
 
-GemmLoops gemm_loops(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_gemm)(dtype); }
+Microkernel gemm_microkernel(DType left) { return HWY_DYNAMIC_DISPATCH(find_gemm)(left); }
+
+std::optional<Microkernel> depthwise_microkernel(DType left) {
+  return HWY_DYNAMIC_DISPATCH(find_depthwise)(left);
+}
+
+OffsetLoop offset_loop() { return HWY_DYNAMIC_DISPATCH(find_offsets)(); }
+MatrixProduct matrix_product() { return HWY_DYNAMIC_DISPATCH(find_matrix_product)(); }
 
 }  // namespace ferry::core::cpu::simd
 #endif

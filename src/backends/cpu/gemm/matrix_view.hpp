@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "backends/cpu/simd/gemm.hpp"
+#include "backends/cpu/simd/packing.hpp"
 #include "ir/contraction.hpp"
 
 namespace ferry::core::cpu {
@@ -31,6 +31,12 @@ class MatrixView {
 
   /// About how many cycles an element takes to copy when runs go along this role.
   double copy_cycles(Role run_role) const;
+
+  bool has_bounds() const { return !bounds_.empty(); }
+  /// How many of a role's indices at a time are neighbours in memory, and inside or outside as one.
+  int64_t contiguous_length(Role role) const;
+  /// The view with only the first of each such segment along K.
+  MatrixView segment_starts() const;
 
  private:
   struct Stride {

@@ -1,4 +1,4 @@
-#include "backends/cpu/kernels/matrix_view.hpp"
+#include "backends/cpu/gemm/matrix_view.hpp"
 
 #include <algorithm>
 
@@ -79,6 +79,20 @@ double MatrixView::copy_cycles(Role run_role) const {
   const Stride& fastest = strides(run_role)[0];
   return cycles_per_run / static_cast<double>(fastest.size) +
          (fastest.step.position == 1 ? 0.2 : 1.5);
+}
+
+int64_t MatrixView::contiguous_length(Role role) const {
+  const auto& [size, step] = strides(role)[0];
+  return step.position == 1 && step.coordinates == simd::Place{}.coordinates ? size : 1;
+}
+
+MatrixView MatrixView::segment_starts() const {
+  MatrixView starts = *this;
+  if (contiguous_length(Role::k) == 1) return starts;
+  Strides& list = starts.strides_[static_cast<int>(Role::k)];
+  list.erase(list.begin());
+  if (list.empty()) list.push_back({1, {}});
+  return starts;
 }
 
 }  // namespace ferry::core::cpu

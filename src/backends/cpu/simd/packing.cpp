@@ -1,0 +1,193 @@
+#include "backends/cpu/simd/packing.hpp"
+
+#include "base/arithmetic.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/packing.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/loops-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ferry::core::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+struct Range {
+  int64_t first, last;
+};
+
+/// Narrows `range` to the `i` for which 0 <= start + i * step < bound.
+HWY_INLINE void clip(Range& range, int64_t start, int64_t step, int64_t bound) {
+  if (step < 0) {
+    start = bound - 1 - start;
+    step = -step;
+  }
+  const int64_t end = start + (range.last - 1) * step;
+  if (start >= 0 && end < bound) return;
+  if (end < 0 || start >= bound) {
+    range.last = 0;
+    return;
+  }
+  if (start < 0) range.first = std::max(range.first, ceil_div(-start, step));
+  if (end >= bound) range.last = ceil_div(bound - start, step);
+}
+
+/// Calls `visit(first element in the lines, its position, length, the part that is inside)`.
+template <class Visit>
+HWY_INLINE void for_each_run(const Block& block, int64_t pitch, const Visit& visit) {
+  int64_t line_start = 0;
+  for (const Run& lines : block.lines) {
+    int64_t run_start = line_start;
+    for (const Run& run : block.runs) {
+      Range inside{0, run.length};
+      Range live_lines{0, lines.length};
+      // A coordinate that both a line and a run move along has to be clipped line by line.
+      int moving[most_bounds];
+      int moving_count = 0;
+      const auto start = [&](int i) {
+        return lines.start.coordinates[i] + run.start.coordinates[i];
+      };
+      for (int i = 0; i < std::ssize(block.bounds); ++i) {
+        if (block.line_step.coordinates[i] == 0) {
+          clip(inside, start(i), block.step.coordinates[i], block.bounds[i]);
+        } else if (block.step.coordinates[i] == 0) {
+          clip(live_lines, start(i), block.line_step.coordinates[i], block.bounds[i]);
+        } else {
+          moving[moving_count++] = i;
+        }
+      }
+      const int64_t position = lines.start.position + run.start.position;
+      for (int64_t line = 0; line < lines.length; ++line) {
+        Range part = line >= live_lines.first && line < live_lines.last ? inside : Range{0, 0};
+        for (int m = 0; m < moving_count; ++m) {
+          const int i = moving[m];
+          clip(part, start(i) + line * block.line_step.coordinates[i], block.step.coordinates[i],
+               block.bounds[i]);
+        }
+        visit(run_start + line * pitch, position + line * block.line_step.position, run.length,
+              part);
+      }
+      run_start += run.length;
+    }
+    line_start += lines.length * pitch;
+  }
+}
+
+template <class Format>
+[[gnu::flatten]] void pack(void* lines, int64_t pitch, const void* buffer, const Block& block,
+                           int32_t outside) {
+  const auto padding = static_cast<typename Format::Value>(outside);
+  const int64_t stride = block.step.position;
+  for_each_run(block, pitch, [&](int64_t first, int64_t position, int64_t length, Range inside) {
+    auto* to = static_cast<typename Format::Value*>(lines) + first;
+    const int64_t count = inside.last - inside.first;
+    if (count < length) for_each_index(length, [=](int64_t i) { to[i] = padding; });
+    if (count <= 0) return;
+    to += inside.first;
+    const auto* from =
+        static_cast<const typename Format::Stored*>(buffer) + (position + inside.first * stride);
+    if (stride == 1)
+      return for_each_index(count, [=](int64_t i) { to[i] = Format::read(from[i]); });
+    if (stride == 2)
+      return for_each_index(count, [=](int64_t i) { to[i] = Format::read(from[2 * i]); });
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) to[i] = Format::read(from[i * stride]);
+  });
+}
+
+template <class Format>
+[[gnu::flatten]] void unpack(const void* lines, int64_t pitch, void* buffer, const Block& block) {
+  const int64_t stride = block.step.position;
+  for_each_run(block, pitch, [&](int64_t first, int64_t position, int64_t length, Range) {
+    const auto* from = static_cast<const typename Format::Value*>(lines) + first;
+    auto* to = static_cast<typename Format::Stored*>(buffer) + position;
+    if (stride == 1)
+      return for_each_index(length, [=](int64_t i) { to[i] = Format::write(from[i]); });
+    for (int64_t i = 0; i < length; ++i) to[i * stride] = Format::write(from[i]);
+  });
+}
+
+[[gnu::flatten]] void locate(const void** lines, int64_t pitch, const void* buffer,
+                             int64_t element_size, const Block& block, const void* outside) {
+  const int64_t step = block.step.position * element_size;
+  for_each_run(block, pitch, [&](int64_t first, int64_t position, int64_t length, Range inside) {
+    auto* to = reinterpret_cast<intptr_t*>(lines) + first;
+    const intptr_t start = reinterpret_cast<intptr_t>(buffer) + position * element_size;
+    const int64_t end = std::max<int64_t>(inside.last, 0), begin = std::min(inside.first, end);
+    intptr_t address = start;
+#pragma omp simd linear(address : step)
+    for (int64_t i = 0; i < length; ++i) {
+      to[i] = i >= begin && i < end ? address : reinterpret_cast<intptr_t>(outside);
+      address += step;
+    }
+  });
+}
+
+void transpose(void* to, int64_t to_pitch, const void* from, int64_t from_pitch, int64_t lines,
+               int64_t length) {
+  for (int64_t i = 0; i < length; ++i) {
+    uint32_t* line = static_cast<uint32_t*>(to) + i * to_pitch;
+    const uint32_t* column = static_cast<const uint32_t*>(from) + i;
+#pragma GCC unroll 8
+    for (int64_t j = 0; j < lines; ++j) line[j] = column[j * from_pitch];
+  }
+}
+
+template <class T>
+HWY_INLINE void interleave_as(uint32_t* to, const T* from, int64_t pitch, int64_t lines) {
+  constexpr int group = sizeof(uint32_t) / sizeof(T);
+  for (int64_t line = 0; line < lines; line += group, to += pitch, from += group * pitch) {
+    for_each_index(pitch, [=](int64_t i) {
+      uint32_t word = 0;
+#pragma GCC unroll 4
+      for (int j = 0; j < group; ++j) word |= uint32_t{from[j * pitch + i]} << (8 * sizeof(T) * j);
+      to[i] = word;
+    });
+  }
+}
+
+[[gnu::flatten]] void interleave(void* to, const void* from, int64_t pitch, int64_t lines,
+                                 int64_t group) {
+  auto* words = static_cast<uint32_t*>(to);
+  if (group == 2) return interleave_as(words, static_cast<const uint16_t*>(from), pitch, lines);
+  interleave_as(words, static_cast<const uint8_t*>(from), pitch, lines);
+}
+
+struct Recentred {
+  using Stored = uint8_t;
+  using Value = uint8_t;
+  static HWY_INLINE Value read(Stored stored) { return stored ^ 0x80; }
+};
+
+PackLoop find_pack(DType from, DType to) {
+  if (from == DType::u8 && to == DType::i8) return pack<Recentred>;
+  if (size_of(to) == 1) return pack<PlainFormat<uint8_t, uint8_t>>;
+  if (size_of(to) == 2) return pack<PlainFormat<uint16_t, uint16_t>>;
+  return with_format(from, [](auto format) -> PackLoop { return pack<decltype(format)>; });
+}
+
+UnpackLoop find_unpack(DType dtype) {
+  if (dtype == DType::i32) return unpack<PlainFormat<int32_t, int32_t>>;
+  return with_float_format(dtype,
+                           [](auto format) -> UnpackLoop { return unpack<decltype(format)>; });
+}
+
+PackingLoops find_packing() { return {locate, transpose, interleave}; }
+
+}  // namespace
+}  // namespace ferry::core::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ferry::core::cpu::simd {
+
+HWY_EXPORT(find_pack);
+HWY_EXPORT(find_unpack);
+HWY_EXPORT(find_packing);
+
+PackLoop pack_loop(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(find_pack)(from, to); }
+UnpackLoop unpack_loop(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_unpack)(dtype); }
+PackingLoops packing_loops() { return HWY_DYNAMIC_DISPATCH(find_packing)(); }
+
+}  // namespace ferry::core::cpu::simd
+#endif
