@@ -239,6 +239,14 @@ void declare_run(CLI::App& command, RunOptions& options) {
       ->allow_extra_args(false)
       ->default_str("")
       ->check(accept("NAME=FILE", is_input));
+  command.add_option("--output", options.outputs, "A value to give in place of the file's outputs")
+      ->type_name("NAME")
+      ->allow_extra_args(false)
+      ->default_str("");
+  command
+      .add_option("--dtype", options.dtype,
+                  "The precision of weights and products, if not the file's")
+      ->check(CLI::IsMember({"f32", "f16", "bf16"}));
   add_path(command, "--out", options.out, "An npz file to write, with a member for each output");
   command.add_flag("--time", options.time, "Compile the model, and time one run");
   command.add_flag("--profile", options.profile,

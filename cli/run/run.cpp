@@ -18,10 +18,13 @@ void describe(const OnnxModel& model, bool json) {
   const int64_t count = parameter_count(model);
   if (json) {
     return print_json({{"inputs", json_of(model.inputs())},
+                       {"optional_inputs", json_of(model.optional_inputs())},
                        {"outputs", json_of(model.outputs())},
                        {"parameters", count}});
   }
   for (const OnnxPort& port : model.inputs()) fmt::print("input   {}\n", to_string(port));
+  for (const OnnxPort& port : model.optional_inputs())
+    fmt::print("input   {}, optional\n", to_string(port));
   for (const OnnxPort& port : model.outputs()) fmt::print("output  {}\n", to_string(port));
   fmt::print("{} parameters\n", count);
 }
@@ -33,8 +36,10 @@ Tensor read_tensor(const std::string& path) {
 /// A name may hold "=" too, so the model's own names say where it ends.
 size_t name_length(const std::string& argument, const OnnxModel& model) {
   size_t length = argument.find('=');
-  for (const OnnxPort& port : model.inputs()) {
-    if (argument.starts_with(port.name + "=")) length = std::max(length, port.name.size());
+  for (const std::vector<OnnxPort>* ports : {&model.inputs(), &model.optional_inputs()}) {
+    for (const OnnxPort& port : *ports) {
+      if (argument.starts_with(port.name + "=")) length = std::max(length, port.name.size());
+    }
   }
   return length;
 }
@@ -59,23 +64,30 @@ NpzMembers outputs_of(const OnnxModel& model, const NamedTensors& inputs) {
   return outputs;
 }
 
+/// An optional input may decide a size.
+bool compiles_whole(const OnnxModel& model, const NamedTensors& inputs) {
+  return model.can_compile() && inputs.size() == model.inputs().size();
+}
+
 /// A run that leaves its results in `outputs`. A model that cannot be compiled whole compiles its
 /// pieces by itself.
 std::function<void()> compiled_run(const OnnxModel& model, const NamedTensors& inputs,
                                    NpzMembers& outputs) {
   const auto run = [&](const NamedTensors& given) { return outputs_of(model, given); };
-  if (!model.can_compile()) return [&, run] { outputs = run(inputs); };
+  if (!compiles_whole(model, inputs)) return [&, run] { outputs = run(inputs); };
   return [&, compiled = compile_pure(run)] { outputs = compiled(inputs); };
 }
 
 }  // namespace
 
 void run_model(const RunOptions& options) {
-  OnnxModel model = load_onnx(options.model);
+  OnnxModel model = load_onnx(options.model, {options.outputs});
   if (options.inputs.empty() && options.out.empty() && !options.time && !options.profile) {
     return describe(model, options.json);
   }
   const Device device = runs::chosen_device(options.device);
+  if (!options.dtype.empty())
+    model = options.dtype == "f32" ? f32(model) : options.dtype == "f16" ? f16(model) : bf16(model);
   model = to(model, device);
   const NamedTensors inputs = read_inputs(options, model, device);
 
@@ -84,7 +96,7 @@ void run_model(const RunOptions& options) {
   const std::function<void()> run = compiled_run(model, inputs, outputs);
   if (options.time) {
     const Timing timing = time_step(run, device);
-    result.update({{"mode", model.can_compile() ? "compiled" : "in pieces"},
+    result.update({{"mode", compiles_whole(model, inputs) ? "compiled" : "in pieces"},
                    {"ms", timing.ms},
                    {"spread_ms", timing.spread_ms},
                    {"first_step_s", timing.first_step_s}});

@@ -8,6 +8,8 @@ namespace ferry::cli {
 struct RunOptions {
   std::string model;
   std::vector<std::string> inputs;  ///< Each is NAME=FILE.
+  std::vector<std::string> outputs;
+  std::string dtype;  ///< Empty for the file's own.
   std::string out;
   bool time = false, profile = false;
   std::string device = "auto";

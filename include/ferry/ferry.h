@@ -69,14 +69,20 @@ typedef struct ferry_model ferry_model;
  * ONNX file. `device` is a device's name, or "auto" or null for the default one. */
 FERRY_EXPORT ferry_status ferry_model_load(const char* path, const char* device,
                                            ferry_model** model);
+/** Loads an ONNX file so that it gives the values of these names instead of its outputs. What they
+ * do not depend on is left out, and need not be supported. */
+FERRY_EXPORT ferry_status ferry_model_load_outputs(const char* path, const char* device,
+                                                   const char* const* output_names,
+                                                   size_t output_count, ferry_model** model);
 /** Outputs that it gave stay valid. Null is ignored. */
 FERRY_EXPORT void ferry_model_free(ferry_model* model);
 
 /** These two give 0 for null. */
 FERRY_EXPORT size_t ferry_model_input_count(const ferry_model* model);
 FERRY_EXPORT size_t ferry_model_output_count(const ferry_model* model);
-/** A JSON object with `device`; `inputs` and `outputs`, each a list of `name`, `dtype` and `shape`;
- * and a trained model's `classes` and table `columns`. It lasts as long as the model. */
+/** A JSON object with `device`; `inputs`, `optional_inputs` and `outputs`, each a list of `name`,
+ * `dtype` and `shape`; and a trained model's `classes` and table `columns`. It lasts as long as the
+ * model. */
 FERRY_EXPORT ferry_status ferry_model_describe(const ferry_model* model, const char** json);
 
 /** Runs the model, and waits for it. Threads may run one model at the same time.
@@ -92,6 +98,16 @@ FERRY_EXPORT ferry_status ferry_model_run(const ferry_model* model,
                                           const struct DLManagedTensor* const* inputs,
                                           size_t input_count, struct DLManagedTensor** outputs,
                                           size_t output_count);
+/** The same, with the inputs in any order, optional ones among them, and just the named outputs. */
+FERRY_EXPORT ferry_status ferry_model_run_named(const ferry_model* model,
+                                                const char* const* input_names,
+                                                const struct DLManagedTensor* const* inputs,
+                                                size_t input_count, const char* const* output_names,
+                                                struct DLManagedTensor** outputs,
+                                                size_t output_count);
+/** Makes the model's runs that are under way fail, at the next step of an ONNX Loop. A signal
+ * handler may call it. Null is ignored. */
+FERRY_EXPORT void ferry_model_interrupt(const ferry_model* model);
 
 #ifdef __cplusplus
 }

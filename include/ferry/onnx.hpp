@@ -37,6 +37,8 @@ class OnnxModel {
  public:
   const std::vector<OnnxPort>& inputs() const;
   const std::vector<OnnxPort>& outputs() const;
+  /// Inputs for which the file stores a default. Only `run_named` takes them.
+  const std::vector<OnnxPort>& optional_inputs() const;
 
   /// The first output, from the inputs in their order.
   template <class... More>
@@ -46,6 +48,9 @@ class OnnxModel {
   /// Every output, in order.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) const;
   NamedTensors run_named(const NamedTensors& inputs) const;
+  /// Makes the runs of this model and its copies that are under way throw, at the next step of a
+  /// Loop. Any thread may call it, and so may a signal handler.
+  void interrupt() const;
 
   /// Throws if there is none of this name.
   Param param(const std::string& name) const;
@@ -59,6 +64,8 @@ class OnnxModel {
  private:
   friend detail::OnnxGraph;
   explicit OnnxModel(detail::OnnxGraph graph);
+  std::vector<Tensor> run_with(const std::vector<Tensor>& inputs,
+                               const NamedTensors& optional) const;
 
   std::shared_ptr<const detail::OnnxGraph> graph_;
   std::vector<Param> params_;

@@ -63,15 +63,19 @@ struct PixelShuffle {
 };
 
 /// What lies outside the input.
-enum class PaddingMode { zeros, border };
+enum class PaddingMode { zeros, border, reflection };
+
+/// `nearest` takes the even one of two pixels that are equally near. `cubic` is Keys's, with -0.75.
+enum class GridSampleMode { linear, nearest, cubic };
 
 struct GridSampleOptions {
   PaddingMode padding_mode = PaddingMode::zeros;
   /// -1 and 1 are the centres of the first and last pixels; if false, their outer edges.
   bool align_corners = true;
+  GridSampleMode mode = GridSampleMode::linear;
 };
 
-/// Interpolates `x` linearly at the grid's points, and is differentiable by both.
+/// Interpolates `x` at the grid's points, and is differentiable by both.
 /// grid: [batch, points..., k], for k spatial axes; each point is (x, y, z), so the last axis of
 /// the input comes first, from -1 to 1. The result is [batch, channels, points...].
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options = {});

@@ -28,6 +28,7 @@ onnx::Graph onnx::load_graph(const Source& source, const OnnxOptions& options) {
   try {
     const ModelProto model = model_in(source);
     Graph graph = flattened(model, options);
+    unpack_narrow_integers(graph);
     sort_nodes(graph);
     separate_equal_weights(graph, model);
     prune(graph);
@@ -36,13 +37,17 @@ onnx::Graph onnx::load_graph(const Source& source, const OnnxOptions& options) {
     mark_precise_products(graph);
     read_tensors(graph, model, source);
     source.check();
+    fold_dequantising(graph, model, source);
     recognise_patterns(graph);
     prune(graph);
     guard_roots(graph);
     mark_products_of_squares(graph);
     mark_rounded_values(graph);
+    nest_loops(graph);
     mark_last_uses(graph);
     cut_into_pieces(graph);
+    graph.made_nodes.clear();
+    graph.made_tensors.clear();
     return graph;
   } catch (const Malformed& fault) {
     throw file_error(source, fault);

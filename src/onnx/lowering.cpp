@@ -50,6 +50,15 @@ Tensor root_of_powers(const Tensor& x, double degree) {
   return degree == 2 ? square_root(x) : any_root(x, 1 / degree);
 }
 
+Tensor round_to_even(const Tensor& input) {
+  static const Pointwise f([](const Tensor& x) {
+    const Tensor below = floor(x), rest = x - below;
+    const Tensor is_odd = below != 2 * floor(below / 2);
+    return where((rest > 0.5) | ((rest == 0.5) & is_odd), below + 1, below);
+  });
+  return f(input);
+}
+
 Tensor product(const Tensor& a, const Tensor& b, const Epilogue& epilogue) {
   if (is_floating(b.dtype())) {
     return matmul_with(core::is_half(b.dtype()) ? a : a.to(b.dtype()), b, epilogue);

@@ -2,6 +2,7 @@
 
 // What the lowerings share.
 
+#include <deque>
 #include <limits>
 
 #include "ferry/elementwise.hpp"
@@ -70,8 +71,23 @@ Tensor extreme(DType dtype, bool lowest);
 Tensor quotient(const Tensor& a, const Tensor& b);
 /// The `degree`-th root of a sum of powers. Its slope at 0 is 0, as a norm's is.
 Tensor root_of_powers(const Tensor& x, double degree);
+/// Halves go to the even neighbour.
+Tensor round_to_even(const Tensor& x);
 /// `matmul`, for integers too. Like a layer, it takes the dtype of `b`, where weights are, unless
 /// that is a half and `a` is not.
 Tensor product(const Tensor& a, const Tensor& b, const Epilogue& epilogue = {});
+
+/// The lowering of a standard operator, for another that is made of it and has its attributes.
+inline Lowering lowering_of(std::string_view name, Attributes& attributes) {
+  return find_operator(name)->prepare(attributes);
+}
+
+/// A Conv's attributes, as a function of the shapes of its input and weight.
+std::function<ConvGeometry(const Shape&, const Shape&)> conv_geometry(Attributes& attributes);
+
+/// One that is named in an attribute, in any case. It takes what it needs from the front of the
+/// lists, or else its defaults.
+Activation named_activation(Attributes& attributes, std::string_view name,
+                            std::deque<double>& alphas, std::deque<double>& betas);
 
 }  // namespace ferry::onnx

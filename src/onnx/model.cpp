@@ -101,14 +101,23 @@ OnnxModel::OnnxModel(detail::OnnxGraph graph) {
 
 const std::vector<OnnxPort>& OnnxModel::inputs() const { return graph_->input_ports; }
 const std::vector<OnnxPort>& OnnxModel::outputs() const { return graph_->output_ports; }
+const std::vector<OnnxPort>& OnnxModel::optional_inputs() const { return graph_->optional_ports; }
 bool OnnxModel::can_compile() const { return graph_->can_compile; }
+void OnnxModel::interrupt() const { ++*graph_->interruptions; }
 
 std::vector<Tensor> OnnxModel::run(const std::vector<Tensor>& given) const {
   if (given.size() != inputs().size()) {
     throw ShapeError(fmt::format("OnnxModel: found {} input(s), but expected {}:{}", given.size(),
                                  inputs().size(), listed(inputs())));
   }
-  Device device = given.empty() ? Device() : given[0].device();
+  return run_with(given, {});
+}
+
+std::vector<Tensor> OnnxModel::run_with(const std::vector<Tensor>& given,
+                                        const NamedTensors& optional) const {
+  Device device = !given.empty()      ? given[0].device()
+                  : !optional.empty() ? optional.begin()->second.device()
+                                      : Device();
   if (!states_.empty()) device = states_[0].device();
   if (!params_.empty()) device = params_[0].device();
 
@@ -117,33 +126,52 @@ std::vector<Tensor> OnnxModel::run(const std::vector<Tensor>& given) const {
   all.insert(all.end(), states_.begin(), states_.end());
   const auto execute = [&] {
     std::vector<Tensor> values(graph_->values.size());
+    std::vector<const TensorCell*> cells(values.size());
     auto cell_value = all.begin() + std::ssize(given);
-    for (const std::vector<onnx::Cell>* cells : {&graph_->params, &graph_->states}) {
-      for (const onnx::Cell& cell : *cells) values[cell.value] = *cell_value++;
-    }
+    const auto add_cells = [&](const std::vector<onnx::Cell>& places, const auto& handles) {
+      for (size_t i = 0; i < places.size(); ++i) {
+        values[places[i].value] = *cell_value++;
+        cells[places[i].value] = &handles[i];
+      }
+    };
+    add_cells(graph_->params, params_);
+    add_cells(graph_->states, states_);
     InputCheck check(*graph_, values);
-    for (size_t i = 0; i < given.size(); ++i) {
-      check(inputs()[i], given[i]);
-      if (given[i].device() != device) {
+    const auto bind = [&](const OnnxPort& port, int number, const Tensor& x) {
+      check(port, x);
+      if (x.device() != device) {
         throw DeviceError(
             fmt::format("OnnxModel: expected the input {} on {}, found it on {}. Move the model "
                         "and its data to the same device, with gpu(), cpu() or to().",
-                        inputs()[i].name, device.name(), given[i].device().name()));
+                        port.name, device.name(), x.device().name()));
       }
-      values[graph_->inputs[i]] = given[i];
+      values[number] =
+          graph_->values[number].is_fixed ? onnx::Call({{x, false}}, 0, device).on_host(0) : x;
+      cells[number] = nullptr;
+    };
+    for (size_t i = 0; i < given.size(); ++i) bind(inputs()[i], graph_->inputs[i], given[i]);
+    for (size_t i = 0; !optional.empty() && i < optional_inputs().size(); ++i) {
+      const auto found = optional.find(optional_inputs()[i].name);
+      if (found != optional.end())
+        bind(optional_inputs()[i], graph_->optional_inputs[i], found->second);
     }
-    return onnx::execute(*graph_, std::move(values), device);
+    return onnx::execute(*graph_, std::move(values), std::move(cells), device);
   };
+  if (!optional.empty()) return execute();
   // A model never changes, so a compiled function that calls it need not check it again.
   return Trace::as_block(core::Key().add(graph_->identity, Autocast::current()), all, execute,
                          true);
 }
 
 NamedTensors OnnxModel::run_named(const NamedTensors& given) const {
+  NamedTensors optional;
   for (const auto& [name, tensor] : given) {
     if (std::ranges::count(inputs(), name, &OnnxPort::name) > 0) continue;
-    throw ShapeError(
-        fmt::format("OnnxModel: there is no input {}. Expected:{}", name, listed(inputs())));
+    if (std::ranges::count(optional_inputs(), name, &OnnxPort::name) == 0) {
+      throw ShapeError(
+          fmt::format("OnnxModel: there is no input {}. Expected:{}", name, listed(inputs())));
+    }
+    optional[name] = tensor;
   }
   std::vector<Tensor> ordered;
   for (const OnnxPort& port : inputs()) {
@@ -153,7 +181,7 @@ NamedTensors OnnxModel::run_named(const NamedTensors& given) const {
     }
     ordered.push_back(given.at(port.name));
   }
-  const std::vector<Tensor> results = run(ordered);
+  const std::vector<Tensor> results = run_with(ordered, optional);
   NamedTensors named;
   for (size_t i = 0; i < results.size(); ++i) named[outputs()[i].name] = results[i];
   return named;

@@ -25,6 +25,19 @@ std::vector<T> list_in(const Call& call, size_t i) {
 
 }  // namespace
 
+Call Call::with(const std::vector<Tensor>& inputs) const {
+  std::vector<Input> others;
+  others.reserve(inputs.size());
+  for (const Tensor& input : inputs) others.push_back({input, false});
+  return {std::move(others), 1, device_};
+}
+
+const Sequence& Call::sequence(size_t i) const {
+  const std::optional<Sequence>& given = inputs_[i].sequence;
+  if (!given) throw ShapeError(fmt::format("expected a sequence for input {}.", i));
+  return *given;
+}
+
 std::optional<double> Call::number(size_t i) const {
   if (!has(i) || !inputs_[i].is_fixed || shape(i).elements() != 1) return std::nullopt;
   const auto value = inputs_[i].tensor.item<double>();
@@ -99,11 +112,28 @@ Role role_of(std::string_view inputs, size_t i) {
 const Operators& operators() {
   static const Operators table = [] {
     Operators all;
-    for (const auto family :
-         {activation_operators, arithmetic_operators, attention_operators, convolution_operators,
-          indexing_operators, loss_operators, normalisation_operators, product_operators,
-          recurrent_operators, reduction_operators, resampling_operators, shape_operators,
-          value_operators}) {
+    for (const auto family : {activation_operators,
+                              arithmetic_operators,
+                              attention_operators,
+                              convolution_operators,
+                              indexing_operators,
+                              loss_operators,
+                              normalisation_operators,
+                              product_operators,
+                              recurrent_operators,
+                              reduction_operators,
+                              resampling_operators,
+                              shape_operators,
+                              value_operators,
+                              detection_operators,
+                              random_operators,
+                              sequence_operators,
+                              signal_operators,
+                              quantising_operators,
+                              quantised_product_operators,
+                              quantised_layer_operators,
+                              microsoft_attention_operators,
+                              microsoft_layer_operators}) {
       for (const Operator& row : family()) all.push_back(row);
     }
     std::ranges::sort(all, {}, &Operator::name);

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "onnx/file/attributes.hpp"
+#include "onnx/sequence.hpp"
 
 namespace ferry::onnx {
 
@@ -21,11 +22,15 @@ class Call {
     /// In half precision the tensor's dtype is not always the file's. This is that, if it is a
     /// half.
     std::optional<DType> declared_half = {};
-    Tensor on_device = {};  ///< A copy that a fixed one may already have there.
+    Tensor on_device = {};                  ///< A copy that a fixed one may already have there.
+    std::optional<Sequence> sequence = {};  ///< In place of the tensor.
   };
 
   Call(std::vector<Input> inputs, size_t outputs, const Device& device, bool is_rounded = false)
       : inputs_(std::move(inputs)), outputs_(outputs), device_(device), is_rounded_(is_rounded) {}
+
+  /// The same call with other inputs, for an operator that is made of another.
+  Call with(const std::vector<Tensor>& inputs) const;
 
   size_t size() const { return inputs_.size(); }
   size_t outputs() const { return outputs_; }
@@ -45,6 +50,8 @@ class Call {
   Tensor operator[](size_t i) const;
   /// The same in its own dtype, for an operator whose inputs may have several.
   Tensor exactly(size_t i) const;
+  bool is_sequence(size_t i) const { return inputs_[i].sequence.has_value(); }
+  const Sequence& sequence(size_t i) const;
   /// The value of an input, if it is a single fixed number.
   std::optional<double> number(size_t i) const;
 
@@ -75,8 +82,10 @@ struct Results {
   Results(Tensor only) : tensors{std::move(only)} {}
   Results(std::initializer_list<Tensor> all) : tensors(all) {}
   Results(std::vector<Tensor> all) : tensors(std::move(all)) {}
+  Results(Sequence only) : sequence(std::move(only)) {}
 
   std::vector<Tensor> tensors;
+  std::optional<Sequence> sequence;
 };
 
 using Lowering = std::function<Results(const Call&)>;
@@ -86,17 +95,20 @@ enum class Role : char {
   data = 'x',
   weight = 'w',     ///< A stored tensor is trained, even if it has one element.
   statistic = 's',  ///< A stored tensor is not trained.
+  quantised = 'q',  ///< Stored integers are weights, which move with the model.
   host = 'h',       ///< Its values decide sizes or branches.
   outline = 'o',    ///< Only its shape and dtype matter.
 };
 
 struct Operator {
-  std::string_view name;
-  int since;  ///< The first opset in which it has a meaning that ferry knows.
+  std::string_view name;  ///< After its domain and a dot, unless that is the default one.
+  int since;              ///< The first opset in which it has a meaning that ferry knows.
   /// A Role for each input, in capitals if it may be left out. A final * repeats the last.
   std::string_view inputs;
   Lowering (*prepare)(Attributes&);
   size_t most_outputs = 1;
+  /// It gives a sequence or random numbers, neither of which can be worked out ahead.
+  bool is_never_fixed = false;
 };
 
 Role role_of(std::string_view inputs, size_t i);
@@ -114,14 +126,23 @@ Operators activation_operators();
 Operators arithmetic_operators();
 Operators attention_operators();
 Operators convolution_operators();
+Operators detection_operators();
 Operators indexing_operators();
 Operators loss_operators();
 Operators normalisation_operators();
 Operators product_operators();
+Operators random_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
 Operators resampling_operators();
+Operators sequence_operators();
 Operators shape_operators();
+Operators signal_operators();
 Operators value_operators();
+Operators quantising_operators();
+Operators quantised_product_operators();
+Operators quantised_layer_operators();
+Operators microsoft_attention_operators();
+Operators microsoft_layer_operators();
 
 }  // namespace ferry::onnx

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "ferry/elementwise.hpp"
-#include "ferry/gradient.hpp"
 #include "ferry/indexing.hpp"
 #include "ferry/views.hpp"
 #include "ir/layout.hpp"
@@ -98,26 +97,6 @@ Tensor interpolated(const char* function, int rank, const Tensor& x,
   return rounded_like(y, x);
 }
 
-/// One of the pixels around each point of a grid. Each is [batch, 1, points].
-struct Corner {
-  Tensor index, weight, is_inside;
-};
-
-/// The pixel on either side of coordinates from -1 to 1, along an axis of this size.
-std::vector<Corner> neighbours(const Tensor& coordinate, int64_t size,
-                               const GridSampleOptions& options) {
-  Tensor place = options.align_corners ? (coordinate + 1) * ((size - 1) / 2.0)
-                                       : ((coordinate + 1) * size - 1) / 2;
-  const bool to_border = options.padding_mode == PaddingMode::border;
-  place = to_border ? clip(place, 0, size - 1) : clip(place, -2, size + 1);
-  const Tensor below = floor(stop_gradient(place));
-  const auto corner = [&](const Tensor& pixel, const Tensor& weight) {
-    const Tensor is_inside = (pixel >= 0) & (pixel <= size - 1);
-    return Corner{where(is_inside, pixel, 0).to(DType::i64), weight, is_inside};
-  };
-  return {corner(below, below + 1 - place), corner(below + 1, place - below)};
-}
-
 }  // namespace
 
 Tensor upsample_nearest(const Tensor& x, const UpsampleOptions& options) {
@@ -180,39 +159,5 @@ Tensor pixel_shuffle(const Tensor& x, int64_t r) {
 }
 
 std::string PixelShuffle::description() const { return fmt::format("PixelShuffle({})", r); }
-
-Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions& options) {
-  const Shape space = spatial_sizes("grid_sample", x);
-  const int rank = space.rank();
-  if (space.elements() == 0 || grid.rank() < 2 || grid.size(0) != x.size(0) ||
-      grid.size(-1) != rank) {
-    refuse("grid_sample", fmt::format("an input with pixels and a grid [{}, points..., {}], found "
-                                      "shapes {} and {}",
-                                      x.size(0), rank, x.shape(), grid.shape()));
-  }
-  const Shape points = core::subshape(grid.shape(), 1, grid.rank() - 1);
-  const Tensor coordinates = reshape(widened(grid), {x.size(0), 1, points.elements(), rank});
-  const auto around = [&](int axis) {
-    return neighbours(select(coordinates, -1, rank - 1 - axis), space[axis], options);
-  };
-  std::vector<Corner> corners = around(0);
-  for (int axis = 1; axis < rank; ++axis) {
-    std::vector<Corner> doubled;
-    for (const Corner& side : around(axis)) {
-      for (const Corner& corner : corners) {
-        doubled.push_back({corner.index * space[axis] + side.index, corner.weight * side.weight,
-                           corner.is_inside & side.is_inside});
-      }
-    }
-    corners = std::move(doubled);
-  }
-  const Tensor pixels = reshape(x, {x.size(0), x.size(1), space.elements()});
-  Tensor y;
-  for (const auto& [index, weight, is_inside] : corners) {
-    const Tensor share = where(is_inside, take_along_axis(pixels, index, 2), 0) * weight;
-    y = y.has_value() ? y + share : share;
-  }
-  return reshape(rounded_like(y, x), joined({x.size(0), x.size(1)}, points));
-}
 
 }  // namespace ferry

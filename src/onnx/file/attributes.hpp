@@ -14,10 +14,11 @@ using Integers = std::vector<int64_t>;
 /// ask for is reported as unsupported, so none can be overlooked.
 class Attributes {
  public:
-  Attributes(const NodeProto& node, int64_t opset, const Source& source)
-      : node_(node), opset_(opset), source_(source), was_read_(node.attributes.size()) {}
+  Attributes(const NodeProto& node, const ModelProto& model, const Source& source)
+      : node_(node), model_(model), source_(source), was_read_(node.attributes.size()) {}
 
-  int64_t opset() const { return opset_; }
+  int64_t opset() const { return model_.opset; }
+  bool is_from_pytorch() const { return model_.producer == "pytorch"; }
   /// PyTorch's newer exporter names a node after the function that it came from.
   bool is_named_after(std::string_view function) const {
     return node_.name.starts_with("node_") && node_.name.find(function) != std::string_view::npos;
@@ -61,7 +62,7 @@ class Attributes {
   const AttributeProto* find(std::string_view name, AttributeType type);
 
   const NodeProto& node_;
-  int64_t opset_;
+  const ModelProto& model_;
   const Source& source_;
   std::vector<bool> was_read_;
   std::vector<std::string> refusals_;

@@ -122,7 +122,7 @@ GraphProto graph_from(std::string_view message, int depth);
 
 AttributeProto attribute_from(std::string_view message, int depth) {
   AttributeProto attribute;
-  auto& [name, type, reals, integers, texts, tensors, graphs] = attribute;
+  auto& [name, type, reals, integers, texts, tensors, graphs, reference] = attribute;
   for (FieldReader field(message); field.next();) {
     switch (field.key()) {
       case delimited(1): name = field.bytes(); break;
@@ -136,6 +136,7 @@ AttributeProto attribute_from(std::string_view message, int depth) {
       case delimited(9): texts.push_back(field.bytes()); break;
       case delimited(5): tensors.push_back(tensor_from(field.bytes())); break;
       case delimited(6): graphs.push_back(graph_from(field.bytes(), depth + 1)); break;
+      case delimited(21): reference = field.bytes(); break;
       case varint(20): type = static_cast<AttributeType>(field.integer()); break;
     }
   }
@@ -158,6 +159,7 @@ NodeProto node_from(std::string_view message, int depth) {
       case delimited(4): node.type = field.bytes(); break;
       case delimited(5): node.attributes.push_back(attribute_from(field.bytes(), depth)); break;
       case delimited(7): node.domain = field.bytes(); break;
+      case delimited(8): node.overload = field.bytes(); break;
     }
   }
   if (node.type.empty()) throw Malformed("a node names no operator");
@@ -187,7 +189,7 @@ GraphProto graph_from(std::string_view message, int depth) {
   return graph;
 }
 
-void read_opset(std::string_view message, ModelProto& model) {
+void read_opset(std::string_view message, int64_t& opset) {
   NodeProto member;
   int64_t version = 0;
   for (FieldReader field(message); field.next();) {
@@ -196,7 +198,24 @@ void read_opset(std::string_view message, ModelProto& model) {
       case varint(2): version = field.integer(); break;
     }
   }
-  if (member.is_standard()) model.opset = version;
+  if (member.is_standard()) opset = version;
+}
+
+FunctionProto function_from(std::string_view message) {
+  FunctionProto function;
+  for (FieldReader field(message); field.next();) {
+    switch (field.key()) {
+      case delimited(1): function.name = field.bytes(); break;
+      case delimited(4): function.inputs.push_back(field.bytes()); break;
+      case delimited(5): function.outputs.push_back(field.bytes()); break;
+      case delimited(7): function.nodes.push_back(node_from(field.bytes(), 0)); break;
+      case delimited(9): read_opset(field.bytes(), function.opset); break;
+      case delimited(10): function.domain = field.bytes(); break;
+      case delimited(11): function.defaults.push_back(attribute_from(field.bytes(), 0)); break;
+      case delimited(13): function.overload = field.bytes(); break;
+    }
+  }
+  return function;
 }
 
 ModelProto model_from(std::string_view message) {
@@ -204,16 +223,21 @@ ModelProto model_from(std::string_view message) {
   bool has_opsets = false;
   for (FieldReader field(message); field.next();) {
     switch (field.key()) {
+      case varint(1): model.version = field.integer(); break;
+      case delimited(25): model.functions.push_back(function_from(field.bytes())); break;
       case delimited(2): model.producer = field.bytes(); break;
       case delimited(7): model.graph = graph_from(field.bytes(), 0); break;
       case delimited(8):
-        read_opset(field.bytes(), model);
+        read_opset(field.bytes(), model.opset);
         has_opsets = true;
         break;
     }
   }
   if (model.graph.outputs.empty()) {
     throw Malformed("it has no graph with outputs, so it is cut short or is not an ONNX model");
+  }
+  for (const FunctionProto& function : model.functions) {
+    if (model.opset == 0) model.opset = function.opset;
   }
   if (!has_opsets) throw Malformed("it names no opset, so it is cut short or older than ONNX 1.0");
   return model;

@@ -39,10 +39,11 @@ struct AttributeProto {
   std::vector<std::string_view> texts;
   std::vector<TensorProto> tensors;
   std::vector<GraphProto> graphs;
+  std::string_view reference;  ///< In a function, the caller's attribute that it stands for.
 };
 
 struct NodeProto {
-  std::string_view name, type, domain;
+  std::string_view name, type, domain, overload;
   std::vector<std::string_view> inputs, outputs;
   std::vector<AttributeProto> attributes;
 
@@ -69,8 +70,18 @@ struct GraphProto {
   std::string_view pytorch_signature;  ///< With "PARAMETER target='fc.weight'" for each parameter.
 };
 
+struct FunctionProto {
+  std::string_view name, domain, overload;
+  std::vector<std::string_view> inputs, outputs;
+  std::vector<AttributeProto> defaults;
+  std::vector<NodeProto> nodes;
+  int64_t opset = 0;
+};
+
 struct ModelProto {
   GraphProto graph;
+  std::vector<FunctionProto> functions;
+  int64_t version = 0;  ///< Of the format.
   std::string_view producer;
   int64_t opset = 0;  ///< Of the default domain; 0 if it uses only others.
 };

@@ -20,17 +20,6 @@ namespace fs = std::filesystem;
   throw Malformed(fmt::format("the tensor \"{}\" {}", proto.name, fault));
 }
 
-Shape shape_of(const TensorProto& proto) {
-  try {
-    const Shape shape = proto.sizes;
-    shape.elements();
-    return shape;
-  } catch (const ShapeError& error) {
-    const std::string_view reason = error.what();
-    refuse(proto, fmt::format("has impossible sizes. {}", reason.substr(0, reason.size() - 1)));
-  }
-}
-
 void check_amount(const TensorProto& proto, DType dtype, const Shape& shape, int64_t needed,
                   int64_t given, const char* unit) {
   if (needed == given) return;
@@ -83,6 +72,17 @@ std::string external_path(const TensorProto& proto, const fs::path& model) {
 }
 
 }  // namespace
+
+Shape shape_of(const TensorProto& proto) {
+  try {
+    const Shape shape = proto.sizes;
+    shape.elements();
+    return shape;
+  } catch (const ShapeError& error) {
+    const std::string_view reason = error.what();
+    refuse(proto, fmt::format("has impossible sizes. {}", reason.substr(0, reason.size() - 1)));
+  }
+}
 
 Source::Source(const std::string& path) : file_(std::in_place, path), bytes_(map_file(*file_)) {}
 

@@ -12,6 +12,9 @@
 
 namespace ferry::onnx {
 
+/// Throws Malformed if its sizes are impossible.
+Shape shape_of(const TensorProto& proto);
+
 /// The bytes of a model, and the way to its tensors.
 class Source {
  public:

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cctype>
+
 #include "ferry/dropout.hpp"
 #include "onnx/lowering.hpp"
 
@@ -115,7 +118,6 @@ Lowering along_an_axis(Attributes& attributes) {
 Lowering prepare_dropout(Attributes& attributes) {
   if (attributes.opset() < 7 && !attributes.flag("is_test")) attributes.refuse("with is_test = 0");
   if (attributes.opset() < 12) attributes.ignore("ratio");
-  if (attributes.has("seed") && attributes.has_input(2)) attributes.refuse("with a seed");
   attributes.ignore("seed");
   return [has_boolean_mask = attributes.opset() >= 10](const Call& call) -> Results {
     const Tensor x = call[0];
@@ -130,6 +132,39 @@ Lowering prepare_dropout(Attributes& attributes) {
 }
 
 }  // namespace
+
+Activation named_activation(Attributes& attributes, std::string_view name,
+                            std::deque<double>& alphas, std::deque<double>& betas) {
+  const auto is = [&](std::string_view known) {
+    return std::ranges::equal(name, known, [](unsigned char a, unsigned char b) {
+      return std::tolower(a) == std::tolower(b);
+    });
+  };
+  const auto next = [](std::deque<double>& list, double otherwise) {
+    const double value = list.empty() ? otherwise : list.front();
+    if (!list.empty()) list.pop_front();
+    return value;
+  };
+  using In = const Tensor&;
+  if (is("Relu")) return Activation(relu);
+  if (is("Tanh")) return Activation(tanh);
+  if (is("Sigmoid")) return Activation(sigmoid);
+  if (is("Softsign")) return Activation(softsign);
+  if (is("Softplus")) return Activation(softplus);
+  if (is("LeakyRelu")) return [a = next(alphas, 0.01F)](In x) { return leaky_relu(x, a); };
+  if (is("Elu")) return [a = next(alphas, 1)](In x) { return elu(x, a); };
+  if (is("ThresholdedRelu")) return [a = next(alphas, 1)](In x) { return trelu(x, a); };
+  if (is("HardSigmoid"))
+    return [a = next(alphas, 0.2F), b = next(betas, 0.5)](In x) { return clip(a * x + b, 0, 1); };
+  if (is("Affine")) return [a = next(alphas, 1), b = next(betas, 0)](In x) { return a * x + b; };
+  if (is("ScaledTanh"))
+    return [a = next(alphas, 1), b = next(betas, 1)](In x) { return a * tanh(b * x); };
+  if (is("Clip")) {
+    return [a = next(alphas, -infinity), b = next(betas, infinity)](In x) { return clip(x, a, b); };
+  }
+  attributes.refuse(fmt::format("with the activation {}", name));
+  return Activation(identity);
+}
 
 Operators activation_operators() {
   return {

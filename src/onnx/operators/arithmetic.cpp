@@ -4,7 +4,9 @@
 #include <numbers>
 
 #include "onnx/lowering.hpp"
+#include "tensor/apply.hpp"
 #include "tensor/autodiff/tape.hpp"
+#include "tensor/interning.hpp"
 
 namespace ferry::onnx {
 namespace {
@@ -164,13 +166,32 @@ Lowering prepare_is_infinite(Attributes& attributes) {
   };
 }
 
-Tensor round_to_even(In input) {
-  static const Pointwise f([](In x) {
-    const Tensor below = floor(x), rest = x - below;
-    const Tensor is_odd = below != 2 * floor(below / 2);
-    return where((rest > 0.5) | ((rest == 0.5) & is_odd), below + 1, below);
-  });
-  return f(input);
+Lowering prepare_shift(Attributes& attributes) {
+  attributes.require("direction");
+  return
+      [goes_left = attributes.choice("direction", {"LEFT", "RIGHT"}) == "LEFT"](const Call& call) {
+        const Tensor x = call[0], count = call[1].to(DType::i64);
+        expect(!is_floating(x.dtype()), "integers, found {}", x.dtype());
+        const auto build = [&](core::ExprBuilder& b) {
+          using Op = core::ScalarOp;
+          const core::Term value = b.cast(b.input(0, x.dtype()), DType::i64),
+                           by = b.input(1, DType::i64);
+          const auto number = [&](int64_t n) { return b.integer(n, DType::i64); };
+          // A negative value is shifted right as its complement, which brings in ones.
+          const core::Term sign = b.apply(Op::negate, b.apply(Op::shift_right, value, number(63)));
+          const core::Term moved =
+              goes_left
+                  ? b.apply(Op::multiply, value,
+                            b.apply(Op::shift_right, number(INT64_MIN),
+                                    b.apply(Op::subtract, number(63), by)))
+                  : b.apply(Op::bit_xor,
+                            b.apply(Op::shift_right, b.apply(Op::bit_xor, value, sign), by), sign);
+          const core::Term fits = b.apply(Op::bit_and, b.apply(Op::less_equal, number(0), by),
+                                          b.apply(Op::less, by, number(8 * size_of(x.dtype()))));
+          return b.cast(b.apply(Op::select, fits, moved, goes_left ? number(0) : sign), x.dtype());
+        };
+        return ferry::apply(interned_map(build, x.dtype(), goes_left), {x, count});
+      };
 }
 
 /// The angle of a point with x >= 0. Each step adds the tangent of what is missing, which triples
@@ -234,6 +255,7 @@ Operators arithmetic_operators() {
       {"Asinh", 9, "x", unary<fused<area_sine>>},
       {"Atan", 7, "x", unary<fused<arctangent>>},
       {"Atanh", 9, "x", unary<fused<area_tangent>>},
+      {"BitShift", 11, "xx", prepare_shift},
       {"BitwiseAnd", 18, "xx", binary<bit_and>},
       {"BitwiseNot", 18, "x", unary<bit_not>},
       {"BitwiseOr", 18, "xx", binary<bit_or>},

@@ -1,36 +1,10 @@
 #include <cmath>
 
 #include "ferry/padding.hpp"
-#include "onnx/lowering.hpp"
-#include "tensor/attention/attention.hpp"
-#include "tensor/ops/promotion.hpp"
+#include "onnx/operators/heads.hpp"
 
 namespace ferry::onnx {
 namespace {
-
-/// [batch, heads, length, features], from that or from [batch, length, heads * features].
-Tensor by_heads(const Tensor& x, int64_t heads) {
-  if (x.rank() == 4) return x;
-  expect(x.rank() == 3 && heads > 0, "4 axes, or 3 and a number of heads, found {}", x.shape());
-  return swap_axes(reshape(x, {x.size(0), x.size(1), heads, x.size(2) / heads}), 1, 2);
-}
-
-Tensor arranged_like(const Tensor& y, const Shape& input) {
-  if (input.rank() == 4) return y;
-  return reshape(swap_axes(y, 1, 2), {y.size(0), y.size(2), y.size(1) * y.size(3)});
-}
-
-/// [batch, heads, ...] as [batch, groups, the heads of each, ...]. Size one stays so along both.
-Tensor grouped(const Tensor& given, int64_t groups) {
-  const Tensor x =
-      reshape(given, joined(core::repeated(std::max(4 - given.rank(), 0), 1), given.shape()));
-  const int64_t outer = std::min(groups, x.size(1));
-  return reshape(x, {x.size(0), outer, x.size(1) / outer, x.size(2), x.size(3)});
-}
-
-Tensor ungrouped(const Tensor& x) {
-  return reshape(x, {x.size(0), x.size(1) * x.size(2), x.size(3), x.size(4)});
-}
 
 class Attention {
  public:
@@ -58,26 +32,9 @@ class Attention {
     };
     const Tensor q = by_heads(call[queries], q_heads_);
     const Tensor all_keys = with_past(keys, past_keys), all_values = with_past(values, past_values);
-    const int64_t groups = all_keys.size(1);
-    expect(groups > 0 && q.size(1) > 0 && q.size(1) % groups == 0,
-           "a number of heads that divides {}, found {}", q.size(1), groups);
-    expect(subshape(all_keys.shape(), 0, 3) == subshape(all_values.shape(), 0, 3) &&
-               all_keys.size(0) == q.size(0) && all_keys.size(3) == q.size(3),
-           "queries, keys and values that fit together, found {}, {} and {}", q.shape(),
-           all_keys.shape(), all_values.shape());
-    const DType dtype = promoted(q.dtype(), promoted(all_keys.dtype(), all_values.dtype()));
     const double scale = std::isnan(scale_) ? 1 / std::sqrt(q.size(3)) : scale_;
-    AttentionCall all{.q = grouped(q.to(dtype), groups),
-                      .k = grouped(all_keys.to(dtype), groups),
-                      .v = grouped(all_values.to(dtype), groups),
-                      .scale = cap_ > 0 ? scale / cap_ : scale,
-                      .cap = std::max(cap_, 0.0)};
-    if (const Tensor bias = bias_for(call, q, all_keys.size(2)); bias.has_value()) {
-      const Shape scores = joined(subshape(q.shape(), 0, 3), {all_keys.size(2)});
-      expect(core::broadcast_shapes(bias.shape(), scores) == scores,
-             "a mask that broadcasts to {}, found {}", scores, bias.shape());
-      all.bias = grouped(bias, groups);
-    }
+    const AttentionCall all = grouped_attention(q, all_keys, all_values, scale, cap_,
+                                                bias_for(call, q, all_keys.size(2)));
     const Tensor y = arranged_like(ungrouped(attention(all)).to(q.dtype()), call.shape(queries));
     if (!shows_scores_) return {y, all_keys, all_values};
     Tensor shown = product(all.q, swap_axes(all.k, 3, 4), {.is_wide = true}) * scale;
@@ -128,21 +85,10 @@ Lowering prepare_rotary_embedding(Attributes& attributes) {
   const int64_t given_size = attributes.integer("rotary_embedding_dim", 0);
   return [=, is_interleaved = attributes.flag("interleaved")](const Call& call) {
     const Tensor x = by_heads(call[0], heads);
-    const int64_t size = given_size > 0 ? given_size : x.size(3), half = size / 2;
-    const auto table = [&](size_t i) {
-      const Tensor rows = call.has(3) ? gather(call[i], call[3]) : call[i];
-      expect(rows.rank() == 3 && rows.size(2) == half, "angles [batch, length, {}], found {}", half,
-             rows.shape());
-      return unsqueeze(rows, 1);
-    };
-    const Tensor cosine = table(1), sine = table(2);
-    const Tensor a = slice(x, 3, is_interleaved ? SliceOptions{0, size, 2} : SliceOptions{0, half});
-    const Tensor b =
-        slice(x, 3, is_interleaved ? SliceOptions{1, size, 2} : SliceOptions{half, size});
-    const Tensor pairs =
-        stack({cosine * a - sine * b, sine * a + cosine * b}, is_interleaved ? 4 : 3);
-    const Tensor turned = reshape(pairs, joined(subshape(x.shape(), 0, 3), {size}));
-    return arranged_like(concatenate({turned, slice(x, 3, {size})}, 3), call.shape(0));
+    const auto table = [&](size_t i) { return call.has(3) ? gather(call[i], call[3]) : call[i]; };
+    return arranged_like(
+        rotated(x, table(1), table(2), given_size > 0 ? given_size : x.size(3), is_interleaved),
+        call.shape(0));
   };
 }
 

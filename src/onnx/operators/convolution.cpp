@@ -83,12 +83,9 @@ Windows sliding(const WindowAttributes& given, const Shape& x, const Shape& wind
 Epilogue epilogue_of(const Call& call) { return {call[2], !call.is_rounded()}; }
 
 Lowering prepare_conv(Attributes& attributes) {
-  const WindowAttributes given(attributes);
-  return [=, groups = attributes.integer("group", 1)](const Call& call) {
+  return [geometry = conv_geometry(attributes)](const Call& call) {
     const Tensor weight = call[1];
-    const Windows windows = sliding(given, call.shape(0), space_of(weight.shape()));
-    return conv_with(as_factor(call[0], weight), weight,
-                     {windows.stride, Padding(windows.pad), windows.dilation, groups},
+    return conv_with(as_factor(call[0], weight), weight, geometry(call.shape(0), weight.shape()),
                      epilogue_of(call));
   };
 }
@@ -124,7 +121,20 @@ class Pool {
     attributes.require("kernel_shape");
   }
 
-  Windows windows(const Tensor& x) const { return sliding(given_, x.shape(), given_.kernel); }
+  /// ONNX Runtime rounds the count of windows towards zero, so one that overhangs its padded input
+  /// by less than a stride still counts. Models that take pictures of any size rely on that.
+  Windows windows(const Tensor& x) const {
+    Windows windows = sliding(given_, x.shape(), given_.kernel);
+    for (int axis = 0; axis < windows.rank() && !ceil_mode_; ++axis) {
+      const int64_t padded =
+          windows.space[axis] + windows.pad[2 * axis] + windows.pad[2 * axis + 1];
+      const int64_t overhang = windows.extent(axis) - padded;
+      if (overhang <= 0 || overhang >= windows.stride[axis] || padded == 0) continue;
+      windows.size[axis] = core::ceil_div(padded, windows.dilation[axis]);
+      windows.stride[axis] = padded;
+    }
+    return windows;
+  }
   PoolOptions options(const Windows& windows) const {
     return {windows.stride, Padding(windows.pad), windows.dilation, ceil_mode_};
   }
@@ -205,6 +215,14 @@ Results global_pool(const Call& call) {
 }
 
 }  // namespace
+
+std::function<ConvGeometry(const Shape&, const Shape&)> conv_geometry(Attributes& attributes) {
+  return [given = WindowAttributes(attributes), groups = attributes.integer("group", 1)](
+             const Shape& x, const Shape& weight) -> ConvGeometry {
+    const Windows windows = sliding(given, x, space_of(weight));
+    return {windows.stride, Padding(windows.pad), windows.dilation, groups};
+  };
+}
 
 Operators convolution_operators() {
   return {

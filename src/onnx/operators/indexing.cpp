@@ -1,6 +1,8 @@
 // Operators that read, write or find elements by position.
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "onnx/lowering.hpp"
 
@@ -146,6 +148,53 @@ Lowering prepare_compress(Attributes& attributes) {
       };
 }
 
+/// The numbers of a matrix's rows, sorted by their contents, in runs of equal ones.
+template <class T>
+std::vector<Integers> equal_rows(const Tensor& matrix) {
+  const std::vector<T> values = matrix.to_vector<T>();
+  const int64_t width = matrix.size(1);
+  const auto precedes = [&](int64_t a, int64_t b) {
+    const auto row = [&](int64_t i) { return std::span(values).subspan(i * width, width); };
+    return std::ranges::lexicographical_compare(
+        row(a), row(b), [](T x, T y) { return x < y || (std::isnan(y) && !std::isnan(x)); });
+  };
+  Integers order(matrix.size(0));
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, precedes);
+  std::vector<Integers> runs;
+  for (const int64_t row : order) {
+    if (runs.empty() || precedes(runs.back()[0], row)) runs.emplace_back();
+    runs.back().push_back(row);
+  }
+  return runs;
+}
+
+Lowering prepare_unique(Attributes& attributes) {
+  const bool flattens = !attributes.has("axis"), sorts = attributes.flag("sorted", true);
+  return [=, given = attributes.integer("axis", 0)](const Call& call) -> Results {
+    const auto shaped = [&](const Tensor& x) { return flattens ? reshape(x, {x.elements()}) : x; };
+    const Tensor x = shaped(call.on_host(0));
+    const int axis = axis_of(x, given);
+    const int64_t count = x.size(axis);
+    Integers order = axes_from(0, x.rank());
+    std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
+    const Tensor matrix =
+        reshape(permute(x, order), {count, x.elements() / std::max<int64_t>(count, 1)});
+    std::vector<Integers> runs =
+        is_floating(x.dtype()) ? equal_rows<double>(matrix) : equal_rows<int64_t>(matrix);
+    if (!sorts) std::ranges::sort(runs);
+    Integers firsts, inverse(count), counts;
+    for (const Integers& run : runs) {
+      for (const int64_t row : run) inverse[row] = std::ssize(firsts);
+      firsts.push_back(run[0]);
+      counts.push_back(std::ssize(run));
+    }
+    const Tensor picked(firsts, {firsts.size()});
+    return {gather(shaped(call[0]), call.placed(picked), axis), picked, Tensor(inverse, {count}),
+            Tensor(counts, {counts.size()})};
+  };
+}
+
 Lowering prepare_reverse_sequence(Attributes& attributes) {
   const int64_t batch = attributes.integer("batch_axis", 1),
                 time = attributes.integer("time_axis", 0);
@@ -186,6 +235,7 @@ Operators indexing_operators() {
       {"ScatterElements", 11, "xxx", prepare_scatter_elements},
       {"ScatterND", 11, "xxx", prepare_scatter_nd},
       {"TopK", 1, "xH", prepare_top_k, 2},
+      {"Unique", 11, "h", prepare_unique, 4},
   };
 }
 

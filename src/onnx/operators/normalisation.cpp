@@ -136,6 +136,8 @@ Operators normalisation_operators() {
       {"LpNormalization", 1, "x", prepare_lp_norm},
       {"MeanVarianceNormalization", 9, "x", prepare_standardise},
       {"RMSNormalization", 23, "xw", prepare_rms_norm},
+      // ONNX Runtime's name for it, which its converters put in the default domain.
+      {"SimplifiedLayerNormalization", 1, "xw", prepare_rms_norm},
   };
 }
 

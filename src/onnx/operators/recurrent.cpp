@@ -2,54 +2,41 @@
 // are f32 or wider, whatever their products are.
 
 #include <algorithm>
-#include <map>
 
 #include "ferry/scan.hpp"
-#include "onnx/lowering.hpp"
+#include "onnx/operators/quantised/codes.hpp"
 
 namespace ferry::onnx {
 namespace {
 
 enum class CellKind { rnn, gru, lstm };
-enum Input { sequence, input_weights, state_weights, biases, lengths, first_h, first_c, peepholes };
+enum Input {
+  sequence,
+  input_weights,
+  state_weights,
+  biases,
+  lengths,
+  first_h,
+  first_c,
+  peepholes,
+  scales
+};
 
 constexpr int64_t longest_sequence = 1 << 20;
 
-/// Those that take an alpha or a beta take the next one in the node's lists.
 std::vector<Activation> activations_of(Attributes& attributes,
                                        const std::vector<std::string_view>& defaults) {
-  std::vector<double> alphas = attributes.reals("activation_alpha");
-  std::vector<double> betas = attributes.reals("activation_beta");
-  std::ranges::reverse(alphas);
-  std::ranges::reverse(betas);
-  const auto next = [](std::vector<double>& list, double otherwise) {
-    const double value = list.empty() ? otherwise : list.back();
-    if (!list.empty()) list.pop_back();
-    return value;
+  const auto list = [&](const char* name) {
+    const std::vector<double> values = attributes.reals(name);
+    return std::deque(values.begin(), values.end());
   };
-  const std::map<std::string_view, Activation> simple = {{"Relu", Activation(relu)},
-                                                         {"Tanh", Activation(tanh)},
-                                                         {"Sigmoid", Activation(sigmoid)},
-                                                         {"Softsign", Activation(softsign)},
-                                                         {"Softplus", Activation(softplus)}};
+  std::deque<double> alphas = list("activation_alpha"), betas = list("activation_beta");
   std::vector<Activation> all;
   const std::vector<std::string_view> given = attributes.texts("activations");
   if (!given.empty() && given.size() < defaults.size())
     attributes.refuse("with too few activations");
-  for (const std::string_view name : given.empty() ? defaults : given) {
-    if (simple.contains(name)) {
-      all.push_back(simple.at(name));
-    } else if (name == "LeakyRelu") {
-      all.emplace_back([a = next(alphas, 0.01F)](const Tensor& x) { return leaky_relu(x, a); });
-    } else if (name == "Elu") {
-      all.emplace_back([a = next(alphas, 1)](const Tensor& x) { return elu(x, a); });
-    } else if (name == "HardSigmoid") {
-      const double a = next(alphas, 0.2F), b = next(betas, 0.5);
-      all.emplace_back([=](const Tensor& x) { return clip(a * x + b, 0, 1); });
-    } else {
-      attributes.refuse(fmt::format("with the activation {}", name));
-    }
-  }
+  for (const std::string_view name : given.empty() ? defaults : given)
+    all.push_back(named_activation(attributes, name, alphas, betas));
   return all;
 }
 
@@ -59,9 +46,24 @@ struct Carried {
   auto ferry_members() { return std::tie(h, c); }
 };
 
-/// The weights of one direction. `bias` is what is added to the state's product.
+/// A dense layer, of whose outputs any range can be taken.
+struct Projection {
+  Tensor weight, bias;
+  Tensor scale = {}, zero = {};  ///< If it is quantised. Its weight is then [inputs, outputs].
+
+  Tensor operator()(const Tensor& x, int64_t first, int64_t count) const {
+    const auto part = [&](const Tensor& all) {
+      return all.has_value() ? slice(all, 0, {first, first + count}) : all;
+    };
+    if (!scale.has_value()) return widened(affine_map(x, part(weight), part(bias)));
+    return plus_bias(quantised_matmul(dynamically_quantised(x), {weight, scale, zero}), bias);
+  }
+};
+
+/// What the steps of one direction share.
 struct Direction {
-  Tensor weight, bias, peepholes;
+  Projection of_state;
+  Tensor peepholes;
   const Activation* activations;
 };
 
@@ -102,23 +104,25 @@ class Recurrence {
   int64_t gates() const { return kind_ == CellKind::lstm ? 4 : kind_ == CellKind::gru ? 3 : 1; }
   Tensor time_first(const Tensor& x) const { return is_batch_first_ ? swap_axes(x, 0, 1) : x; }
 
+  static int64_t hidden_size(const Call& call) {
+    return call[state_weights].size(call.has(scales) ? 1 : -1);
+  }
+
   void check_shapes(const Call& call) const {
     expect(call.shape(sequence).rank() == 3, "a sequence of 3 axes, found {}",
            call.shape(sequence));
     const Shape x = time_first(call[sequence]).shape();
     expect(x[0] >= 1 && x[0] <= longest_sequence, "from 1 to {} steps, found {}", longest_sequence,
            x[0]);
-    const int64_t size = call[state_weights].size(-1), rows = gates() * size, count = directions();
+    const int64_t size = hidden_size(call), rows = gates() * size, count = directions();
+    const auto weights = [&](int64_t inputs) {
+      return call.has(scales) ? Shape{count, inputs, rows} : Shape{count, rows, inputs};
+    };
     const Shape state = is_batch_first_ ? Shape{x[1], count, size} : Shape{count, x[1], size};
-    const Shape wanted[] = {call.shape(sequence),
-                            {count, rows, x[2]},
-                            {count, rows, size},
-                            {count, 2 * rows},
-                            {x[1]},
-                            state,
-                            state,
-                            {count, 3 * size}};
-    for (size_t i = 0; i < call.size(); ++i) {
+    const Shape wanted[] = {
+        call.shape(sequence), weights(x[2]), weights(size), {count, 2 * rows}, {x[1]}, state, state,
+        {count, 3 * size}};
+    for (size_t i = 0; i < scales; ++i) {
       if (!call.has(i)) continue;
       expect(call.shape(i) == wanted[i], "shape {} for input {}, found {}", wanted[i], i,
              call.shape(i));
@@ -127,16 +131,17 @@ class Recurrence {
 
   /// Sets `y` to [time, batch, size].
   Carried run(const Call& call, int64_t which, Tensor& y) const {
-    const auto own = [&](Input i) { return call.has(i) ? select(call[i], 0, which) : Tensor(); };
-    const int64_t size = call[state_weights].size(-1), rows = gates() * size;
+    const auto own = [&](int i) { return call.has(i) ? select(call[i], 0, which) : Tensor(); };
+    const int64_t size = hidden_size(call), rows = gates() * size;
     const Tensor bias = own(biases);
     const auto half = [&](int64_t i) {
       return bias.has_value() ? slice(bias, 0, {i * rows, (i + 1) * rows}) : Tensor();
     };
-    const Direction direction = {own(state_weights), half(1), own(peepholes),
+    const Direction direction = {{own(state_weights), half(1), own(scales + 2), own(scales + 3)},
+                                 own(peepholes),
                                  &activations_[which * (static_cast<int>(kind_) + 1)]};
-    const Tensor inputs =
-        widened(affine_map(time_first(call[sequence]), own(input_weights), half(0)));
+    const Projection of_input = {own(input_weights), half(0), own(scales), own(scales + 1)};
+    const Tensor inputs = of_input(time_first(call[sequence]), 0, rows);
     const auto first = [&](Input i) {
       if (!call.has(i)) return filled(inputs, {inputs.size(1), size}, 0);
       return select(time_first(call[i]), 0, which).to(inputs.dtype());
@@ -163,8 +168,7 @@ class Recurrence {
       return all.has_value() ? slice(all, axis, {i * size, (i + count) * size}) : Tensor();
     };
     const auto from_state = [&](const Tensor& h, int64_t i, int64_t count) {
-      return widened(
-          affine_map(h, gate(direction.weight, 0, i, count), gate(direction.bias, 0, i, count)));
+      return direction.of_state(h, i * size, count * size);
     };
     const auto f = [&](int which, const Tensor& sum) {
       return direction.activations[which](limit_ < infinity ? clip(sum, -limit_, limit_) : sum);
@@ -210,6 +214,7 @@ Operators recurrent_operators() {
       {"GRU", 3, "xwwWXX", prepare<CellKind::gru>, 2},
       {"LSTM", 1, "xwwWXXXW", prepare<CellKind::lstm>, 3},
       {"RNN", 1, "xwwWXX", prepare<CellKind::rnn>, 2},
+      {"com.microsoft.DynamicQuantizeLSTM", 0, "xqqWXXXWsxsx", prepare<CellKind::lstm>, 3},
   };
 }
 

@@ -118,7 +118,9 @@ Tensor resized(const Call& call, const std::vector<Stretch>& stretches, const Me
   const Tensor input = call[0];
   // Gathering in the order of memory spares a copy, and keeps the channels last if they are.
   const Shape order = core::memory_order(layout_of(input));
-  Tensor x = permute(method.mode == "nearest" ? input : widened(input), order);
+  const bool needs_f64 = !is_floating(input.dtype()) && size_of(input.dtype()) >= 4;
+  Tensor x = permute(input, order);
+  if (method.mode != "nearest") x = needs_f64 ? x.to(DType::f64) : widened(x);
   Shape back = order;
   for (int place = x.rank() - 1; place >= 0; --place) {
     const Stretch& stretch = stretches[order[place]];
@@ -126,8 +128,10 @@ Tensor resized(const Call& call, const std::vector<Stretch>& stretches, const Me
     if (stretch.scale() == 1 && stretch.start == 0 && stretch.end == 1) continue;
     x = stretch.out == 0 ? slice(x, place, {0, 0}) : resized(call, x, place, stretch, method);
   }
-  const bool rounds = method.mode != "nearest" && !is_floating(input.dtype());
-  expect(!rounds, "reals to interpolate, found {}", input.dtype());
+  if (method.mode != "nearest" && !is_floating(input.dtype())) {
+    const core::IntegerRange range = core::range_of(input.dtype());
+    x = clip(round_to_even(x), range.lowest, range.highest);
+  }
   return permute(x, back).to(input.dtype());
 }
 
@@ -183,7 +187,8 @@ class Resize {
         policy_(attributes.choice("keep_aspect_ratio_policy",
                                   {"stretch", "not_larger", "not_smaller"})),
         axes_(attributes.integers("axes")),
-        needs_whole_sizes_(attributes.opset() < 18 && method_.transformation == "align_corners") {}
+        needs_whole_sizes_(attributes.opset() < 18 && !attributes.is_from_pytorch() &&
+                           method_.transformation == "align_corners") {}
 
   Results operator()(const Call& call) const {
     const Tensor x = call[0];
@@ -232,7 +237,7 @@ class Resize {
   Method method_;
   std::string policy_;
   Integers axes_;
-  bool needs_whole_sizes_;
+  bool needs_whole_sizes_;  ///< PyTorch is known to mean what the later opsets do.
 };
 
 Lowering prepare_resize(Attributes& attributes) {
@@ -240,10 +245,16 @@ Lowering prepare_resize(Attributes& attributes) {
 }
 
 Lowering prepare_grid_sample(Attributes& attributes) {
-  attributes.choice("mode", {attributes.opset() < 20 ? "bilinear" : "linear"});
-  const bool to_border = attributes.choice("padding_mode", {"zeros", "border"}) == "border";
-  const GridSampleOptions options = {to_border ? PaddingMode::border : PaddingMode::zeros,
-                                     attributes.flag("align_corners")};
+  const std::string mode =
+      attributes.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  const std::string padding = attributes.choice("padding_mode", {"zeros", "border", "reflection"});
+  const GridSampleOptions options = {padding == "zeros"    ? PaddingMode::zeros
+                                     : padding == "border" ? PaddingMode::border
+                                                           : PaddingMode::reflection,
+                                     attributes.flag("align_corners"),
+                                     mode == "nearest"         ? GridSampleMode::nearest
+                                     : mode.ends_with("cubic") ? GridSampleMode::cubic
+                                                               : GridSampleMode::linear};
   return [=](const Call& call) { return grid_sample(call[0], call[1], options).to(call.dtype(0)); };
 }
 

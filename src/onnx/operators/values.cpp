@@ -100,7 +100,11 @@ Lowering prepare_one_hot(Attributes& attributes) {
 Lowering prepare_if(Attributes& attributes) {
   attributes.ignore("then_branch");
   attributes.ignore("else_branch");
-  return [](const Call& call) { return call[call.integer(0) != 0 ? 1 : 2]; };
+  return [](const Call& call) -> Results {
+    const size_t chosen = call.integer(0) != 0 ? 1 : 2;
+    if (call.is_sequence(chosen)) return call.sequence(chosen);
+    return call[chosen];
+  };
 }
 
 }  // namespace

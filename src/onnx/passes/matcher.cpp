@@ -37,7 +37,9 @@ Matches Matcher::matches(const Pattern& pattern, int value, Match match) const {
 
 std::optional<double> Matcher::scalar(int value) const {
   const Tensor& tensor = graph_.values[value].tensor;
-  if (!graph_.values[value].is_fixed || !tensor.has_value() || tensor.rank() > 0) return {};
+  if (!graph_.values[value].is_fixed || graph_.values[value].is_overridable ||
+      !tensor.has_value() || tensor.rank() > 0)
+    return {};
   return tensor.item<double>();
 }
 
@@ -49,7 +51,8 @@ std::optional<int64_t> Matcher::reduced_axis(int value) const {
     return axes && axes->integers.size() == 1 ? std::optional(axes->integers[0]) : std::nullopt;
   }
   const Tensor& axes = graph_.values[node.inputs[1]].tensor;
-  if (!axes.has_value() || axes.elements() != 1) return {};
+  if (!axes.has_value() || axes.elements() != 1 || graph_.values[node.inputs[1]].is_overridable)
+    return {};
   return axes.item<int64_t>();
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <unordered_set>
 
 #include "base/format.hpp"
 #include "onnx/graph.hpp"
@@ -26,6 +27,22 @@ void bypass_identities(Graph& graph) {
 bool gives_any(const Node& node, const std::vector<bool>& is_used) {
   return std::ranges::any_of(node.outputs,
                              [&](int output) { return output != absent && is_used[output]; });
+}
+
+/// A loop's body leaves alone what it did not make, which its next step needs again.
+void mark_last_uses(std::span<Node> nodes, const std::vector<int>& results, const Loop* loop) {
+  std::unordered_set<int> own, needed_later(results.begin(), results.end());
+  for (const Node& node : nodes) own.insert(node.outputs.begin(), node.outputs.end());
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    std::vector<int> values = node->needs();
+    values.insert(values.end(), node->outputs.begin(), node->outputs.end());
+    for (const int value : values) {
+      if (value != absent && (loop == nullptr || own.contains(value)) &&
+          needed_later.insert(value).second) {
+        node->last_uses.push_back(value);
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -106,17 +123,16 @@ void prune(Graph& graph) {
 void drop_unused_inputs(Graph& graph) {
   const std::vector<bool> is_used = used_values(graph);
   std::erase_if(graph.inputs, [&](int input) { return !is_used[input]; });
+  std::erase_if(graph.optional_inputs, [&](int input) { return !is_used[input]; });
 }
 
 void mark_last_uses(Graph& graph) {
-  std::vector<bool> is_needed_later(graph.values.size());
-  for (const int output : graph.outputs) is_needed_later[output] = true;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    for (const int value : node->needs()) {
-      if (!is_needed_later[value]) node->last_uses.push_back(value);
-      is_needed_later[value] = true;
-    }
-  }
+  const auto nodes_of = [&](const Piece& whole) {
+    return std::span(graph.nodes).subspan(whole.first, whole.end - whole.first);
+  };
+  mark_last_uses(nodes_of(graph.pieces[0]), graph.outputs, nullptr);
+  for (const Loop& loop : graph.loops)
+    mark_last_uses(nodes_of(loop.pieces[0]), loop.body_outputs, &loop);
 }
 
 }  // namespace ferry::onnx

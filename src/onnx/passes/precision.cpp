@@ -86,27 +86,53 @@ std::optional<DType> cast_of(const Graph& graph, const std::vector<Tensor>& valu
 
 Kind kind_of(const Node& node) {
   if (node.is_one_of({"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM",
-                      "MatMul", "RNN"})) {
+                      "MatMul", "RNN", "com.microsoft.Attention", "com.microsoft.FusedConv",
+                      "com.microsoft.FusedGemm", "com.microsoft.FusedMatMul",
+                      "com.microsoft.GroupQueryAttention", "com.microsoft.MatMulNBits",
+                      "com.microsoft.MultiHeadAttention"})) {
     return Kind::product;
   }
   if (node.is_one_of({"Concat", "DepthToSpace", "Expand", "Flatten", "Pad", "Reshape",
                       "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"})) {
     return Kind::view;
   }
-  const bool picks = node.is_one_of(
-      {"Cast",     "CastLike",      "Compress", "Dropout", "EyeLike", "Gather", "GatherElements",
-       "GatherND", "GlobalMaxPool", "If",       "MaxPool", "Neg",     "Relu",   "ReverseSequence",
-       "Shape",    "Size",          "Slice",    "TopK",    "Trilu",   "Where"});
-  const bool is_layer = node.is_one_of({"AveragePool", "BatchNormalization", "GlobalAveragePool",
-                                        "GridSample", "GroupNormalization", "InstanceNormalization",
-                                        "LayerNormalization", "Resize", "Upsample"});
+  const bool picks = node.is_one_of({"Cast",
+                                     "CastLike",
+                                     "Compress",
+                                     "Dropout",
+                                     "EyeLike",
+                                     "Gather",
+                                     "GatherElements",
+                                     "GatherND",
+                                     "GlobalMaxPool",
+                                     "If",
+                                     "MaxPool",
+                                     "Neg",
+                                     "Relu",
+                                     "ReverseSequence",
+                                     "Shape",
+                                     "Size",
+                                     "Slice",
+                                     "TopK",
+                                     "Trilu",
+                                     "Where",
+                                     "SequenceConstruct",
+                                     "SequenceInsert",
+                                     "SplitToSequence"});
+  const bool is_layer =
+      node.is_one_of({"AveragePool", "BatchNormalization", "GlobalAveragePool", "GridSample",
+                      "GroupNormalization", "InstanceNormalization", "LayerNormalization", "Resize",
+                      "Upsample", "com.microsoft.EmbedLayerNormalization"});
   return picks || is_layer ? Kind::own : Kind::arithmetic;
 }
 
 bool is_factor(const Node& node, size_t input) {
   if (kind_of(node) != Kind::product || node.inputs[input] == absent) return false;
-  return node.type == "Einsum" ||
-         input < (node.is_one_of({"Attention", "GRU", "LSTM", "RNN"}) ? 3 : 2);
+  return node.type == "Einsum" || input < (node.is_one_of({"Attention", "GRU", "LSTM", "RNN",
+                                                           "com.microsoft.GroupQueryAttention",
+                                                           "com.microsoft.MultiHeadAttention"})
+                                               ? 3
+                                               : 2);
 }
 
 // An angle's sine depends on its last digits, which for a large position a half does not have. Only
@@ -221,6 +247,10 @@ Tensor Precision::kept(const Node& node, size_t output, const Tensor& result,
   declared_[value] = inherits ? declared_half(node) : if_half(result.dtype());
   const bool rounds = half && graph_.values[value].is_rounded && result.dtype() == DType::f32;
   return rounds ? result.to(*half) : result;
+}
+
+void Precision::add_to(core::Key& key) const {
+  key.add(autocast_, cast_.value_or(DType::boolean), half_input_.value_or(DType::boolean));
 }
 
 Tensor Precision::as_output(size_t output, const Tensor& value) const {

@@ -4,6 +4,7 @@
 // nodes of one layer, such as a norm's squares, need not fit a half. So arithmetic is f32 and gives
 // f32. Only a product's factors and the output of a layer with weights are rounded.
 
+#include "base/key.hpp"
 #include "onnx/graph.hpp"
 
 namespace ferry::onnx {
@@ -33,12 +34,14 @@ class Precision {
   Tensor kept(const Node& node, size_t output, const Tensor& result, std::optional<DType> half);
   /// The dtype of a value according to the file, if that is a half.
   std::optional<DType> declared_half(int value) const { return declared_[value]; }
-  /// In place of `kept`, for a value that an earlier run made.
+  /// In place of `kept`, for a value that no node made in this run.
   void restore(int value, DType dtype, std::optional<DType> declared_half) {
     is_real_[value] = is_floating(dtype);
     declared_[value] = declared_half;
   }
   Tensor as_output(size_t output, const Tensor& value) const;
+  /// All that it goes by, but for each value's own dtypes.
+  void add_to(core::Key& key) const;
 
  private:
   std::optional<DType> declared_half(const Node& node) const;

@@ -35,9 +35,11 @@ class Survey {
     for_each_input(node, [&](int input, Role role) {
       uses_[input].in_weight_role |= role == Role::weight;
       uses_[input].as_statistic |= role == Role::statistic;
+      uses_[input].as_codes |= role == Role::quantised;
       uses_[input].on_host |= role == Role::host || (feeds_host && role != Role::outline);
     });
-    if (node.is_one_of({"Conv", "ConvTranspose"})) uses_[node.inputs[1]].as_kernel = true;
+    if (node.is_one_of({"Conv", "ConvTranspose", "com.microsoft.FusedConv"}))
+      uses_[node.inputs[1]].as_kernel = true;
   }
 
   void pass_back(const Node& node) {
@@ -48,7 +50,7 @@ class Survey {
         if (role != Role::data) return;
         for (bool Uses::*use :
              {&Uses::as_number, &Uses::as_weight, &Uses::as_bias, &Uses::as_lone_bias,
-              &Uses::as_table, &Uses::as_epsilon, &Uses::needs_f32}) {
+              &Uses::as_table, &Uses::as_codes, &Uses::as_epsilon, &Uses::needs_f32}) {
           uses_[input].*use |= later.*use;
         }
         must_not_be_zero_[input] = must_not_be_zero_[input] || must_not_be_zero_[output];
@@ -70,6 +72,7 @@ class Survey {
       uses_[input].needs_f32 |= needs_f32;
     });
     if (node.type == "Gather") uses_[node.inputs[0]].as_table = true;
+    if (node.type == "Gather") uses_[node.inputs[0]].as_codes |= uses_[node.outputs[0]].as_codes;
     if (node.is_one_of({"Log", "Pow", "Reciprocal", "Sqrt"}))
       must_not_be_zero_[node.inputs[0]] = true;
     if (node.type == "Div") must_not_be_zero_[node.inputs[1]] = true;
@@ -111,7 +114,7 @@ class Survey {
 
 bool passes_elements_on(const Node& node) {
   return kind_of(node) == Kind::view ||
-         (node.is_one_of({"Cast", "CastLike", "Slice"}) && !casts_to_whole(node));
+         (node.is_one_of({"Cast", "CastLike", "Slice", "Unpack"}) && !casts_to_whole(node));
 }
 
 std::vector<Uses> uses_of(const Graph& graph) { return Survey(graph).run(); }

@@ -12,6 +12,7 @@ struct Uses {
   bool as_bias = false;       ///< Added to the output of a layer with weights.
   bool as_lone_bias = false;  ///< The same, of a layer that may have one output and has no other.
   bool as_table = false;      ///< Its rows are looked up.
+  bool as_codes = false;      ///< It is dequantised, or multiplied as quantised integers.
   bool as_epsilon =
       false;               ///< Added to what is then a divisor, or has its root or logarithm taken.
   bool needs_f32 = false;  ///< As a weight, in a precise product or a norm over channels.

@@ -15,7 +15,7 @@ namespace {
 /// Marks the nodes and values that follow from the fixed values and from sizes.
 void spread_fixedness(Graph& graph) {
   for (Node& node : graph.nodes) {
-    node.is_fixed = true;
+    node.is_fixed = !node.is_never_fixed;
     for_each_input(node, [&](int input, Role role) {
       node.is_fixed = node.is_fixed && (role == Role::outline || graph.values[input].is_fixed);
     });
@@ -92,9 +92,14 @@ void choose_cells(Graph& graph, const Judge& judge, const std::vector<Uses>& all
     Value& value = graph.values[number];
     const Uses& uses = all_uses[number];
     const Tensor& tensor = value.tensor;
-    if (!tensor.has_value() || !is_floating(tensor.dtype()) || uses.on_host ||
-        tensor.elements() == 0)
+    if (!tensor.has_value() || uses.on_host || tensor.elements() == 0) continue;
+    if (value.is_overridable) value.is_fixed = false;
+    if (!is_floating(tensor.dtype())) {
+      if (!uses.as_codes) continue;
+      graph.states.push_back({number, tensor.dtype(), false, Cell::Former::state});
+      value.is_fixed = false;
       continue;
+    }
     const bool is_embedding = uses.as_table && tensor.rank() > 1;
     // Only a layer's weights gain from being halves. Any other table takes part in f32 arithmetic.
     const bool may_be_half =

@@ -49,16 +49,20 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weight, const ConvTranspose
   return conv_transpose_with(x, weight, options, {});
 }
 
-Tensor conv_with(const Tensor& x, const Tensor& weight, const ConvGeometry& options,
-                 const Epilogue& epilogue) {
+core::Convolution forward_convolution(const Tensor& x, const Tensor& weight,
+                                      const ConvGeometry& options) {
   const Shape space = space_of("conv", x, weight.rank() - 2);
   check_channels("conv", x, weight, options.groups, false);
   const Geometry geometry = geometry_of("conv", space, spatial_part(weight.shape()), options.stride,
                                         options.pad, options.dilation);
   const Shape output = joined({x.size(0), weight.size(0)}, window_counts("conv", space, geometry));
-  return convolve({core::Direction::forward, x.shape(), weight.shape(), output, geometry.stride,
-                   geometry.dilation, geometry.pad_begin, options.groups},
-                  x, weight, epilogue);
+  return {core::Direction::forward, x.shape(),         weight.shape(),     output,
+          geometry.stride,          geometry.dilation, geometry.pad_begin, options.groups};
+}
+
+Tensor conv_with(const Tensor& x, const Tensor& weight, const ConvGeometry& options,
+                 const Epilogue& epilogue) {
+  return convolve(forward_convolution(x, weight, options), x, weight, epilogue);
 }
 
 Tensor conv_transpose_with(const Tensor& x, const Tensor& weight,

@@ -4,6 +4,7 @@
 
 #include "ferry/convolution.hpp"
 #include "ferry/tensor.hpp"
+#include "ir/primitive.hpp"
 
 namespace ferry {
 
@@ -23,6 +24,10 @@ Tensor conv_with(const Tensor& x, const Tensor& weight, const ConvGeometry& geom
                  const Epilogue& epilogue);
 Tensor conv_transpose_with(const Tensor& x, const Tensor& weight,
                            const ConvTransposeGeometry& geometry, const Epilogue& epilogue);
+
+/// Throws if the two do not fit each other.
+core::Convolution forward_convolution(const Tensor& x, const Tensor& weight,
+                                      const ConvGeometry& geometry);
 
 /// Does the primitive have to give its accumulator, with factors of this dtype?
 bool needs_accumulator(const Epilogue& epilogue, DType factors);

@@ -1,7 +1,6 @@
 #pragma once
 
-// While gradients are recorded no plan stands for a model's nodes, and each call goes through them
-// again. What follows from constants and sizes alone, such as a mask, is kept from call to call.
+// What follows from constants and sizes alone, such as a mask, is kept from call to call.
 
 #include <map>
 #include <memory>
@@ -14,7 +13,21 @@
 
 namespace ferry::onnx {
 
-/// Those that fixed nodes give to other nodes, and the constants that those read.
+/// What a piece leaves for later nodes besides its plan's results. With that known, a call that is
+/// like an earlier one need not go through its nodes.
+struct PieceSummary {
+  struct Output {
+    Tensor constant;  ///< Holds nothing for a result, and in a branch that was not taken.
+    bool is_result;
+    std::optional<DType> declared_half;
+  };
+
+  uint64_t identity;
+  std::vector<Output> outputs = {};
+};
+
+/// Those that fixed nodes give to other nodes, and the constants that those read. They are for
+/// when gradients are recorded, and no plan stands for the nodes.
 struct FixedValues {
   struct One {
     Tensor on_host;
