@@ -67,7 +67,6 @@ void check_set(const OnnxModel& model, const fs::path& set, const Target& target
   const Tensors expected = tensors_in(set, "output", outputs.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     EXPECT_TRUE(agrees(outputs[i], expected[i], slack)) << "output " << i;
-
     EXPECT_EQ(outputs[i].device().name(), get_device(inputs).name());
   }
 }
@@ -89,12 +88,23 @@ bool is_refusal(const std::string& message) {
          says("runtimes disagree");
 }
 
+/// Its outputs are what NumPy's generator drew. Other tests check ferry's distributions.
+bool is_random(const fs::path& folder) {
+  const std::string name = folder.filename();
+  return name.starts_with("test_bernoulli") ||
+         (name.starts_with("test_training_dropout") && name.find("zero_ratio") == std::string::npos);
+}
+
 /// A case that is not refused must pass, eagerly and compiled. Gives the number that did.
 int passed_among(const std::vector<fs::path>& cases, const Device& device, double slack = 1e-7) {
   const ::testing::TestResult& result =
       *::testing::UnitTest::GetInstance()->current_test_info()->result();
-  int passed = 0, refused = 0;
+  int passed = 0, refused = 0, skipped = 0;
   for (const fs::path& folder : cases) {
+    if (is_random(folder)) {
+      ++skipped;
+      continue;
+    }
     SCOPED_TRACE(folder.filename().string() + " on " + device.name());
     const int failures = result.total_part_count();
     try {
@@ -105,7 +115,7 @@ int passed_among(const std::vector<fs::path>& cases, const Device& device, doubl
       refused += is_refusal(error.what()) ? 1 : 0;
     }
   }
-  std::cout << device.name() << ": " << passed << " passed and " << refused << " were refused, of "
+  std::cout << device.name() << ": " << passed << " passed, " << refused << " were refused and " << skipped << " were skipped as random, of "
             << cases.size() << "\n";
   return passed;
 }

@@ -132,7 +132,8 @@ Operators normalisation_operators() {
       {"GroupNormalization", 21, "xww", prepare_group_norm},
       {"InstanceNormalization", 6, "xww", prepare_instance_norm},
       {"LRN", 1, "x", prepare_local_response},
-      {"LayerNormalization", 17, "xwW", prepare_layer_norm, 3},
+      // ONNX Runtime had it first, and its optimiser writes it in any opset.
+      {"LayerNormalization", 1, "xwW", prepare_layer_norm, 3},
       {"LpNormalization", 1, "x", prepare_lp_norm},
       {"MeanVarianceNormalization", 9, "x", prepare_standardise},
       {"RMSNormalization", 23, "xw", prepare_rms_norm},

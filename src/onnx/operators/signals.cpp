@@ -105,7 +105,8 @@ Lowering prepare_window(Attributes& attributes, double a, double b, double c) {
 
 Lowering prepare_hann(Attributes& attributes) { return prepare_window(attributes, 0.5, 0.5, 0); }
 Lowering prepare_hamming(Attributes& attributes) {
-  return prepare_window(attributes, 25.0 / 46, 21.0 / 46, 0);
+  if (attributes.opset() < 29) return prepare_window(attributes, 25.0 / 46, 21.0 / 46, 0);
+  return prepare_window(attributes, attributes.real("alpha", 0.54F), attributes.real("beta", 0.46F), 0);
 }
 Lowering prepare_blackman(Attributes& attributes) {
   return prepare_window(attributes, 0.42, 0.5, 0.08);

@@ -121,6 +121,20 @@ Rewrite arctangent_rewrite() {
           }};
 }
 
+/// The whole of atan2, which is 0 at the origin, where the quotient is NaN. An exact transform of a
+/// real signal has bins that lie there.
+Rewrite origin_rewrite() {
+  return {"Where",
+          op("Where", {op("Less", {any("x"), number(0)}), any("turned"),
+                       op("Atan", {op("Div", {any("y"), any("x")})}, "angle")}),
+          {"y", "x", "turned", "angle"},
+          [](const Matcher&, const Match&) -> Lowering {
+            return [](const Call& call) {
+              return where(call[1] < 0, call[2], where((call[0] == 0) & (call[1] == 0), 0, call[3]));
+            };
+          }};
+}
+
 /// A dense layer adds its bias before it rounds.
 Rewrite dense_rewrite() {
   return {"MatMul",
@@ -233,7 +247,7 @@ void recognise_patterns(Graph& graph) {
   for (const Rewrite& rewrite :
        {softmax_rewrite(), log_softmax_rewrite(), layer_norm_rewrite(), exact_gelu_rewrite(),
         tanh_gelu_rewrite(), log_sigmoid_rewrite<1>(), log_sigmoid_rewrite<-1>(),
-        arctangent_rewrite(), masked_weights_rewrite(), dense_rewrite()}) {
+        origin_rewrite(), arctangent_rewrite(), masked_weights_rewrite(), dense_rewrite()}) {
     for (Node& node : graph.nodes) try_rewrite(node, rewrite, matcher);
   }
 }

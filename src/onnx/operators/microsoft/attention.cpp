@@ -32,11 +32,12 @@ class MaskedAttention {
         is_causal_(attributes.flag("unidirectional")) {}
 
   Tensor operator()(const Call& call, const Tensor& q, const Tensor& k, const Tensor& v,
-                    const Tensor& mask, Tensor bias) const {
+                    const Tensor& past, const Tensor& mask, Tensor bias) const {
     const Tensor key = call.positions(k.size(2)), nothing = filled(widened(q), {}, 0);
     if (mask.has_value()) bias = plus_bias(where(open_keys(mask, key, q), nothing, filter_), bias);
+    const int64_t earlier = past.has_value() ? past.size(-2) : 0;
     if (is_causal_ && q.size(2) > 1) {
-      const Tensor query = call.positions(q.size(2), 2) + (k.size(2) - q.size(2));
+      const Tensor query = call.positions(q.size(2), 2) + earlier;
       bias = where(key <= query, bias.has_value() ? bias : nothing, -infinity);
     }
     return attended(q, k, v, scale_, 0, bias);
@@ -86,8 +87,7 @@ Lowering prepare_attention(Attributes& attributes) {
                         by_heads(parts[i + 1], attend.heads));
     };
     const Tensor k = with_past(0), v = with_past(1);
-    const Tensor y = attend(call, by_heads(parts[0], attend.heads), k, v,
-                            call[is_quantised ? 5 : 3], is_quantised ? Tensor() : call[5]);
+    const Tensor y = attend(call, by_heads(parts[0], attend.heads), k, v, past, call[is_quantised ? 5 : 3], is_quantised ? Tensor() : call[5]);
     if (call.outputs() == 1 || k.shape() != v.shape()) return y;
     return {y, stack({k, v})};
   };
@@ -116,7 +116,7 @@ Lowering prepare_multi_head(Attributes& attributes) {
     }
     const Tensor k = after_past(call[past_keys], parts[1]),
                  v = after_past(call[past_values], parts[2]);
-    return {attend(call, parts[0], k, v, call[mask], call[score_bias]), k, v};
+    return {attend(call, parts[0], k, v, call[past_keys], call[mask], call[score_bias]), k, v};
   };
 }
 
@@ -170,6 +170,7 @@ class GroupQueryAttention {
 
     const Tensor key = call.positions(total), query = reshape(places, {batch, 1, count, 1});
     Tensor is_open = key <= query;
+    if (batch > 1) is_open = is_open & (query < reshape(lengths, {batch, 1, 1, 1}));
     if (window_ > 0) is_open = is_open & (key > query - window_);
     const Tensor bias =
         call.has(score_bias) ? slice(call[score_bias], 3, {0, total}) : filled(widened(k), {}, 0);
