@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/quantised.hpp"
+
 namespace ferry::core {
 namespace {
 
@@ -91,6 +93,12 @@ Term as_read(FormulaBuilder& builder, const Formula& formula) {
   return builder.expr().as_stored(builder.splice(formula)[0]);
 }
 
+bool multiplies(const Node& node) {
+  const auto* composite = node.as<Composite>();
+  return node.as<Matmul>() != nullptr || node.as<Convolution>() != nullptr ||
+         (composite != nullptr && is_quantised_product(composite->name));
+}
+
 bool gives_accumulator(const Node& node) {
   if (!node.primitive) return false;
   const auto* matmul = std::get_if<Matmul>(&*node.primitive);
@@ -106,7 +114,8 @@ class Inliner {
         is_for_gpu_(is_for_gpu),
         values_(graph.nodes().size()),
         is_stored_(graph.nodes().size()),
-        is_accumulator_(graph.nodes().size()) {}
+        is_accumulator_(graph.nodes().size()),
+        is_in_epilogue_(graph.nodes().size()) {}
 
   std::vector<Group> run() {
     const std::vector<Usage> usage = usage_of(graph_);
@@ -136,6 +145,10 @@ class Inliner {
     const Node& current = node(number);
     const bool reads_accumulator =
         std::ranges::any_of(current.inputs, [&](int input) { return is_accumulator_[input]; });
+    const bool follows_product = std::ranges::any_of(current.inputs, [&](int input) {
+      return is_in_epilogue_[input] &&
+             node(input).result.shape().elements() == current.result.shape().elements();
+    });
     if (!current.primitive) {
       mark_stored(number);
     } else if (is_view(*current.primitive)) {
@@ -144,7 +157,10 @@ class Inliner {
       values_[number] = map_value(*map, number);
       // Stored, the rounding becomes the product's epilogue, and the f32 never reaches memory.
       const bool rounds = reads_accumulator && is_half(current.result.dtype);
-      if (rounds || is_worth_storing(values_[number], current.result, usage, is_for_gpu_))
+      // Stored in the product's place it moves no more bytes, and a CPU has no arithmetic to spare.
+      const bool is_shared = !is_for_gpu_ && follows_product && usage.users > 1;
+      if (rounds || is_shared ||
+          is_worth_storing(values_[number], current.result, usage, is_for_gpu_))
         store(number);
     } else if (const auto* fold = std::get_if<Fold>(&*current.primitive);
                fold != nullptr && fold->gaps_are_ignored) {
@@ -154,6 +170,9 @@ class Inliner {
     }
     is_accumulator_[number] = usage.users == 1 && (gives_accumulator(current) ||
                                                    (reads_accumulator && !is_stored_[number]));
+    is_in_epilogue_[number] = multiplies(current)
+                                  ? usage.users == 1
+                                  : follows_product && !is_stored_[number] && usage.users == 1;
   }
 
   Formula view_value(int number) {
@@ -228,6 +247,7 @@ class Inliner {
   std::vector<bool> is_stored_;
   /// The f32 accumulator of a product of halves, or a formula of it, with one user all the way.
   std::vector<bool> is_accumulator_;
+  std::vector<bool> is_in_epilogue_;  ///< The same, of any product.
   std::vector<Group> groups_;
 };
 

@@ -43,7 +43,9 @@ KernelProfile profile_kernels(const std::function<void()>& work) {
   KernelProfile profile;
   if (steps.empty()) return profile;
   const Step& heaviest = *std::ranges::max_element(steps, {}, &Step::operations);
-  measure_rates(profile, *heaviest.device, heaviest.operations > 0 ? heaviest.dtype : DType::f32);
+  // Quantised products are held to the rate of f32, which they should beat.
+  const bool has_own_rate = heaviest.operations > 0 && is_floating(heaviest.dtype);
+  measure_rates(profile, *heaviest.device, has_own_rate ? heaviest.dtype : DType::f32);
   for (const Step& step : steps) {
     const double floor = std::max(static_cast<double>(step.bytes) / profile.bytes_per_second,
                                   step.operations / profile.operations_per_second);

@@ -70,12 +70,18 @@ class Worker {
     plan_.multiply(scores_.from(0, block.skipped), q_.from(first_row),
                    k_transposed_.from(0, block.skipped), block.queries, padded, problem_.features,
                    false);
+    // Each pass is a long chain for one row, which overlaps the next row's only in a loop of its
+    // own.
+    float factor = 1, tops[query_block];
+    for (int64_t query = 0; query < block.queries; ++query)
+      factor = scorer_.score(block, query, scores_[query]);
+    for (int64_t query = 0; query < block.queries; ++query)
+      tops[query] = plan_.loops.largest(scores_[query] + block.skipped, padded) * factor;
     for (int64_t query = 0; query < block.queries; ++query) {
-      const float factor = scorer_.score(block, query, scores_[query]);
       float* row = scores_[query] + block.skipped;
       float &largest = statistics_[first_row + query][0],
             &total = statistics_[first_row + query][1];
-      const float top = plan_.loops.largest(row, padded) * factor;
+      const float top = tops[query];
       if (top > largest && largest > -INFINITY) {
         const float shrinking = std::exp(largest - top);
         total *= shrinking;

@@ -60,7 +60,15 @@ void HeadRows::move(simd::MoveLoop loop, int64_t head, int64_t first, int64_t co
                     const Rows& rows) const {
   const auto& [shape, strides, offset] = operand_.layout;
   const int64_t start = 0, position = head_position(operand_.layout, batch_, head);
+  // A head's rows are short and far apart, which the processor does not foresee.
+  constexpr int64_t rows_ahead = 8;
+  const int64_t size = size_of(operand_.dtype);
   for (int64_t row = 0; row < count; ++row) {
+    const auto* ahead =
+        static_cast<const std::byte*>(data_) +
+        (position + (first + std::min(row + rows_ahead, count - 1)) * last_of(strides, 2)) * size;
+    for (int64_t at = 0; last_of(strides) == 1 && at < last_of(shape) * size; at += cache_line)
+      __builtin_prefetch(ahead + at);
     loop(rows[row], data_, position + (first + row) * last_of(strides, 2),
          {&start, last_of(shape), last_of(strides)}, last_of(shape));
   }

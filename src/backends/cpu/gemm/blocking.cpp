@@ -4,7 +4,7 @@
 
 namespace ferry::core::cpu {
 
-RowCut::RowCut(int64_t rows, int64_t tile_rows, int64_t columns, int64_t others)
+RowCut::RowCut(int64_t rows, int64_t tile_rows, const Panels& panels, int64_t others)
     : rows_(rows),
       tile_rows_(tile_rows),
       tiles_(ceil_div(rows, tile_rows)),
@@ -15,8 +15,8 @@ RowCut::RowCut(int64_t rows, int64_t tile_rows, int64_t columns, int64_t others)
   // reads all the weights, which with few rows takes longer than the arithmetic.
   constexpr int64_t rows_worth_a_block = 48;
   const int64_t even = std::min(round_up(blocks_, threads), tiles_);
-  const bool panels_share_out = columns % (threads * panel_width) == 0 ||
-                                others * blocks_ * columns >= 4 * threads * panel_width;
+  const bool panels_share_out = panels.columns() % (threads * panels.width()) == 0 ||
+                                others * blocks_ * panels.count() >= 4 * threads;
   if (rows >= even * rows_worth_a_block || !panels_share_out) blocks_ = even;
 }
 

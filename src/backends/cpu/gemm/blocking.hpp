@@ -11,14 +11,34 @@
 
 namespace ferry::core::cpu {
 
-constexpr int64_t panel_width = 64;
 constexpr int64_t most_block_rows = 144;
 /// Of K, in one row of a block.
 constexpr int64_t most_depth_bytes = 2048;
 
-inline Span panel_columns(int64_t panel, int64_t columns) {
-  return {panel * panel_width, std::min(panel_width, columns - panel * panel_width)};
-}
+/// The columns, in panels of one width but for the last.
+class Panels {
+ public:
+  static constexpr int64_t usual_width = 64, most_width = 256;
+
+  Panels(int64_t columns, int64_t width) : columns_(columns), width_(std::min(width, columns)) {}
+  /// A few columns that would leave a narrow panel over are all one, and their results are then
+  /// written in one piece.
+  explicit Panels(int64_t columns)
+      : Panels(columns,
+               columns <= most_width && columns % usual_width != 0 ? columns : usual_width) {}
+
+  int64_t columns() const { return columns_; }
+  int64_t width() const { return width_; }
+  /// With room for whole vectors.
+  int64_t pitch() const { return round_up(width_, cache_line / 4); }
+  int64_t count() const { return ceil_div(columns_, width_); }
+  Span operator[](int64_t panel) const {
+    return {panel * width_, std::min(width_, columns_ - panel * width_)};
+  }
+
+ private:
+  int64_t columns_, width_;
+};
 
 /// An odd number of cache lines, in bytes, so that the lines of a block spread over all the sets.
 inline int64_t odd_pitch(int64_t bytes) { return (ceil_div(bytes, cache_line) | 1) * cache_line; }
@@ -68,7 +88,7 @@ class DepthCut {
 class RowCut {
  public:
   /// `others` is how many such matrices there are.
-  RowCut(int64_t rows, int64_t tile_rows, int64_t columns, int64_t others);
+  RowCut(int64_t rows, int64_t tile_rows, const Panels& panels, int64_t others);
 
   int64_t blocks() const { return blocks_; }
   int64_t largest() const { return std::min(ceil_div(tiles_, blocks_) * tile_rows_, rows_); }

@@ -12,7 +12,7 @@ namespace {
 
 using enum BlockwiseProduct::Input;
 
-static_assert(simd::BlockFormat::panel_width == panel_width);
+constexpr int64_t panel_width = simd::BlockFormat::panel_width;
 
 Contraction contraction_for(Problem problem) {
   const Shape& shape = problem.prologues[x].shape;
@@ -31,25 +31,28 @@ class BlockwiseKernel final : public Runnable {
  public:
   BlockwiseKernel(const Problem& problem, const Contraction& contraction)
       : format_(format_of(problem)),
-        epilogue_(problem, contraction),
+        panels_(problem.epilogue.shape[1], panel_width),
+        epilogue_(problem, contraction, panels_),
         rows_(problem.epilogue.shape[0]),
-        columns_(problem.epilogue.shape[1]),
-        panels_(ceil_div(columns_, panel_width)),
+
         prepacks_(std::all_of(problem.prologues.begin() + codes, problem.prologues.end(),
                               [](const Stage& stage) { return stage.is_invariant; })) {
     for (const Stage& prologue : problem.prologues) inputs_.push_back(prologue.inputs[0]);
   }
 
   int64_t workspace_bytes() const override { return rows_ * format_.row_bytes(); }
-  int64_t prepacked_bytes() const override { return prepacks_ ? panels_ * panel_bytes() : 0; }
+  int64_t prepacked_bytes() const override {
+    return prepacks_ ? panels_.count() * panel_bytes() : 0;
+  }
   std::string prepacked_key() const override { return "ferry:blockwise"; }
 
   void refresh(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
     if (!prepacks_) return;
-    parallel_for(panels_, static_cast<double>(prepacked_bytes()), [&](int64_t first, int64_t last) {
-      for (int64_t panel = first; panel < last; ++panel)
-        pack(prepacked(buffers, panel), buffers, panel);
-    });
+    parallel_for(panels_.count(), static_cast<double>(prepacked_bytes()),
+                 [&](int64_t first, int64_t last) {
+                   for (int64_t panel = first; panel < last; ++panel)
+                     pack(prepacked(buffers, panel), buffers, panel);
+                 });
   }
 
   void run(std::span<const Buffer> buffers, Buffer workspace) const override {
@@ -64,16 +67,16 @@ class BlockwiseKernel final : public Runnable {
       }
     });
     const int64_t tile_rows = epilogue_.tile_rows();
-    const RowCut cut(rows_, tile_rows, columns_, 1);
+    const RowCut cut(rows_, tile_rows, panels_, 1);
     const double cycles =
-        static_cast<double>(workspace_bytes()) * static_cast<double>(columns_) / 32;
-    parallel_for(cut.blocks() * panels_, cycles, [&](int64_t first, int64_t last) {
+        static_cast<double>(workspace_bytes()) * static_cast<double>(panels_.columns()) / 32;
+    parallel_for(cut.blocks() * panels_.count(), cycles, [&](int64_t first, int64_t last) {
       Epilogue::Writer writer(epilogue_, buffers);
       Scratch packed(prepacks_ ? 0 : panel_bytes());
       for (int64_t task = first; task < last; ++task) {
-        const int64_t panel = task % panels_;
+        const int64_t panel = task % panels_.count();
         if (!prepacks_) pack(packed.data(), buffers, panel);
-        const Span rows = cut[task / panels_];
+        const Span rows = cut[task / panels_.count()];
         for (int64_t row = rows.first; row < rows.first + rows.count; row += tile_rows) {
           const int64_t count = std::min(tile_rows, rows_ - row);
           const simd::Sums tile = writer.tile(panel);
@@ -104,7 +107,7 @@ class BlockwiseKernel final : public Runnable {
   }
 
   void pack(std::byte* to, std::span<const Buffer> buffers, int64_t panel) const {
-    const Span columns = panel_columns(panel, columns_);
+    const Span columns = panels_[panel];
     if (columns.count < panel_width) std::memset(to, 0, panel_bytes());
     for (int64_t block = 0; block < format_.blocks; ++block, to += format_.block_bytes()) {
       const auto start = [&](int input) {
@@ -126,9 +129,10 @@ class BlockwiseKernel final : public Runnable {
 
   simd::BlockwiseLoops loops_ = simd::blockwise_loops();
   simd::BlockFormat format_;
+  Panels panels_;
   Epilogue epilogue_;
   std::vector<Operand> inputs_;
-  int64_t rows_, columns_, panels_;
+  int64_t rows_;
   bool prepacks_;
 };
 

@@ -23,10 +23,9 @@ std::optional<Layout> as_matrices(const Contraction& contraction, const Layout& 
 }
 
 /// A multiple of the microkernel's rows that divides a block's.
-int64_t rows_in_tile(int64_t columns) {
-  int64_t rows = 2 * simd::microkernel_rows;
-  while (rows < most_block_rows / 3 && 2 * rows * std::min(columns, panel_width) <= tile_capacity)
-    rows *= 2;
+int64_t rows_in_tile(int64_t width) {
+  int64_t rows = simd::microkernel_rows;
+  while (rows < most_block_rows / 3 && 2 * rows * width <= tile_capacity) rows *= 2;
   return rows;
 }
 
@@ -40,19 +39,20 @@ bool Epilogue::is_possible(const Problem& problem, const Contraction& contractio
                                   std::ranges::all_of(problem.outputs, is_even));
 }
 
-Epilogue::Epilogue(const Problem& problem, const Contraction& contraction)
-    : rows_(contraction.size(Role::row)),
-      columns_(contraction.size(Role::column)),
-      tile_rows_(rows_in_tile(columns_)),
+Epilogue::Epilogue(const Problem& problem, const Contraction& contraction, const Panels& panels)
+    : panels_(panels),
+      rows_(contraction.size(Role::row)),
+
+      tile_rows_(rows_in_tile(panels.width())),
       output_buffer_(problem.first_output()) {
   if (only_stores(problem)) {
     result_.emplace(contraction, contraction.result, problem.outputs[0].layout);
     unpack_ = simd::unpack_loop(problem.outputs[0].dtype);
     return;
   }
-  const int64_t panels = columns_ / panel_width, rest = columns_ % panel_width;
-  if (panels > 0) whole_ = program_for(problem, contraction, 0, panels, panel_width);
-  if (rest > 0) narrow_ = program_for(problem, contraction, columns_ - rest, 1, rest);
+  const int64_t whole = panels.columns() / panels.width(), rest = panels.columns() % panels.width();
+  whole_ = program_for(problem, contraction, 0, whole, panels.width());
+  if (rest > 0) narrow_ = program_for(problem, contraction, panels.columns() - rest, 1, rest);
 }
 
 // Over [batch, panels, rows, width], so that what varies only by column is worked out once a panel.
@@ -66,8 +66,8 @@ Program Epilogue::program_for(const Problem& problem, const Contraction& contrac
       const Layout matrices = as_matrices(contraction, operand.layout).value();
       const int64_t step = matrices.strides[2];
       operand.layout = {stage.shape,
-                        {matrices.strides[0], panels > 1 ? panel_width * step : 0,
-                         matrices.strides[1], width > 1 ? step : 0},
+                        {matrices.strides[0], panels > 1 ? width * step : 0, matrices.strides[1],
+                         width > 1 ? step : 0},
                         matrices.offset + first_column * step};
     }
   }
@@ -82,13 +82,13 @@ Epilogue::Writer::Writer(const Epilogue& epilogue, std::span<const Buffer> buffe
 }
 
 void Epilogue::Writer::finish(int64_t batch, int64_t panel, Span rows) {
-  const Span columns = panel_columns(panel, epilogue_.columns_);
+  const Span columns = epilogue_.panels_[panel];
   if (epilogue_.result_) {
     return epilogue_.unpack_(
         tile_, columns.count, buffers_[epilogue_.output_buffer_].address(),
         epilogue_.result_->block(batch, Role::row, rows, Role::column, columns, tables_));
   }
-  const bool is_whole = columns.count == panel_width;
+  const bool is_whole = columns.count == epilogue_.panels_.width();
   const Shape& grid = (is_whole ? epilogue_.whole_ : epilogue_.narrow_)->tiling.grid;
   const int64_t strip = batch * grid[1] + (is_whole ? panel : 0);
   void* sums = tile_;

@@ -16,7 +16,7 @@ class Epilogue {
   /// is only stored.
   static bool is_possible(const Problem& problem, const Contraction& contraction);
 
-  Epilogue(const Problem& problem, const Contraction& contraction);
+  Epilogue(const Problem& problem, const Contraction& contraction, const Panels& panels);
 
   int64_t tile_rows() const { return tile_rows_; }
 
@@ -26,9 +26,7 @@ class Epilogue {
     Writer(const Epilogue& epilogue, std::span<const Buffer> buffers);
 
     /// Where the sums of a panel's next tile belong.
-    simd::Sums tile(int64_t panel) {
-      return {tile_, panel_columns(panel, epilogue_.columns_).count};
-    }
+    simd::Sums tile(int64_t panel) { return {tile_, epilogue_.panels_[panel].count}; }
     /// `rows` start at a multiple of `tile_rows`, and are as many unless they are the last.
     void finish(int64_t batch, int64_t panel, Span rows);
 
@@ -38,14 +36,16 @@ class Epilogue {
     std::optional<Evaluator> whole_, narrow_;
     BlockTables tables_;
     /// With room for a vector that starts at the last element.
-    alignas(cache_line) std::byte tile_[tile_capacity * sizeof(double) + cache_line];
+    alignas(cache_line)
+        std::byte tile_[simd::microkernel_rows * Panels::most_width * sizeof(double) + cache_line];
   };
 
  private:
   Program program_for(const Problem& problem, const Contraction& contraction, int64_t first_column,
                       int64_t panels, int64_t width) const;
 
-  int64_t rows_, columns_, tile_rows_;
+  Panels panels_;
+  int64_t rows_, tile_rows_;
   int output_buffer_;
   // For a result that is only stored.
   std::optional<MatrixView> result_;

@@ -59,7 +59,8 @@ class ProductKernel final : public Runnable {
       }
     }
     prepacked_bytes_ += gemm.right().prepacked_bytes();
-    parts_.emplace_back(std::move(gemm), Epilogue(problem, contraction));
+    Epilogue epilogue(problem, contraction, gemm.right().panels());
+    parts_.emplace_back(std::move(gemm), std::move(epilogue));
     return true;
   }
 

@@ -15,8 +15,7 @@ RightFactor::RightFactor(const Problem& problem, const Contraction& contraction,
               microkernel.group),
       depth_(depth),
       batches_(contraction.size(Role::batch)),
-      columns_(contraction.size(Role::column)),
-      panels_(ceil_div(columns_, panel_width)),
+      panels_(contraction.size(Role::column)),
       offset_(offset) {
   const Stage& stage = problem.prologues[factor_.buffer];
   bool is_invariant = stage.is_invariant;
@@ -54,12 +53,12 @@ std::byte* RightFactor::prepacked(std::span<const Buffer> buffers, int64_t batch
 
 void RightFactor::prepack(std::span<const Buffer> buffers) const {
   if (prepacked_bytes_ == 0) return;
-  const int64_t blocks = depth_.blocks();
-  parallel_for(batches_ * panels_ * blocks, static_cast<double>(prepacked_bytes_),
+  const int64_t blocks = depth_.blocks(), panels = panels_.count();
+  parallel_for(batches_ * panels * blocks, static_cast<double>(prepacked_bytes_),
                [&](int64_t first, int64_t last) {
                  Reader reader(*this, buffers);
                  for (int64_t slab = first; slab < last; ++slab) {
-                   const int64_t batch = slab / blocks / panels_, panel = slab / blocks % panels_;
+                   const int64_t batch = slab / blocks / panels, panel = slab / blocks % panels;
                    reader.pack(prepacked(buffers, batch, panel, slab % blocks), batch, panel,
                                slab % blocks);
                  }
@@ -88,25 +87,25 @@ void RightFactor::Reader::pack(std::byte* to, int64_t batch, int64_t panel, int6
   const Span depth = right_.depth_[block].flat;
   if (depth.count == 0) return;
   packer_.panel(to + right_.header_bytes(), right_.pitch(panel), batch, depth, Role::column,
-                panel_columns(panel, right_.columns_));
+                right_.panels_[panel]);
   if (right_.zeros_) sum_columns(to, batch, panel, ceil_div(depth.count, right_.factor_.group));
 }
 
 void RightFactor::Reader::sum_columns(std::byte* slab, int64_t batch, int64_t panel,
                                       int64_t words) {
-  const int64_t columns = panel_columns(panel, right_.columns_).count, pitch = right_.pitch(panel);
+  const int64_t columns = right_.panels_[panel].count, pitch = right_.pitch(panel);
   auto* sums = reinterpret_cast<int32_t*>(slab);
-  int32_t* lines = sums + panel_width;
+  int32_t* lines = sums + right_.panels_.pitch();
   if (right_.factor_.packed == DType::i8) {
     const std::vector<uint8_t> ones(4 * words, 1);
     const void* row = ones.data();
     simd::Factors factors{&row, 1, 1, words, 0, 4, lines, pitch, slab};
-    return right_.microkernel_.multiply(factors, {}, {sums, panel_width}, 1, columns);
+    return right_.microkernel_.multiply(factors, {}, {sums, right_.panels_.pitch()}, 1, columns);
   }
   // Widened weights have room for the difference from their zero points.
-  int32_t zeros[panel_width];
+  int32_t zeros[Panels::most_width];
   read_zero_points(zeros, batch, panel);
-  std::fill_n(sums, panel_width, 0);
+  std::fill_n(sums, right_.panels_.pitch(), 0);
   for (int64_t word = 0; word < words; ++word, lines += pitch) {
     for (int64_t i = 0; i < columns; ++i) sums[i] += lines[i] -= zeros[i];
   }
@@ -115,17 +114,16 @@ void RightFactor::Reader::sum_columns(std::byte* slab, int64_t batch, int64_t pa
 void RightFactor::Reader::read_zero_points(int32_t* to, int64_t batch, int64_t panel) {
   simd::pack_loop(DType::i32, DType::i32)(
       to, 0, buffers_[IntegerProduct::right_zero].address(),
-      right_.zeros_->block(batch, Role::row, {0, 1}, Role::column,
-                           panel_columns(panel, right_.columns_), tables_),
+      right_.zeros_->block(batch, Role::row, {0, 1}, Role::column, right_.panels_[panel], tables_),
       0);
 }
 
 void RightFactor::Reader::zero_points(int32_t* to, int64_t batch, int64_t panel) {
-  std::fill_n(to, panel_width, 0);
+  std::fill_n(to, right_.panels_.pitch(), 0);
   if (right_.factor_.packed != DType::i8) return;
   read_zero_points(to, batch, panel);
   if (right_.factor_.stored != DType::u8) return;
-  for (int64_t i = 0; i < panel_columns(panel, right_.columns_).count; ++i) to[i] -= 128;
+  for (int64_t i = 0; i < right_.panels_[panel].count; ++i) to[i] -= 128;
 }
 
 }  // namespace ferry::core::cpu

@@ -15,6 +15,7 @@ class RightFactor {
   RightFactor(const Problem& problem, const Contraction& contraction,
               const simd::Microkernel& microkernel, const DepthCut& depth, int64_t offset);
 
+  const Panels& panels() const { return panels_; }
   int64_t prepacked_bytes() const { return prepacked_bytes_; }
   const std::string& prepacked_key() const { return prepacked_key_; }
   void prepack(std::span<const Buffer> buffers) const;
@@ -51,16 +52,15 @@ class RightFactor {
   };
 
  private:
-  int64_t pitch(int64_t panel) const {
-    return round_up(panel_columns(panel, columns_).count, microkernel_.lanes);
-  }
-  int64_t header_bytes() const { return zeros_ ? panel_width * sizeof(int32_t) : 0; }
+  int64_t pitch(int64_t panel) const { return round_up(panels_[panel].count, microkernel_.lanes); }
+  int64_t header_bytes() const { return zeros_ ? panels_.pitch() * sizeof(int32_t) : 0; }
   int64_t slab_bytes(int64_t panel) const {
     const int64_t words = ceil_div(depth_.largest(), microkernel_.group);
     return header_bytes() + words * pitch(panel) * microkernel_.word_size();
   }
   int64_t matrix_bytes() const {
-    return ((panels_ - 1) * slab_bytes(0) + slab_bytes(panels_ - 1)) * depth_.blocks();
+    return ((panels_.count() - 1) * slab_bytes(0) + slab_bytes(panels_.count() - 1)) *
+           depth_.blocks();
   }
   std::byte* prepacked(std::span<const Buffer> buffers, int64_t batch, int64_t panel,
                        int64_t block) const;
@@ -69,7 +69,8 @@ class RightFactor {
   Factor factor_;
   std::optional<MatrixView> zeros_;
   DepthCut depth_;
-  int64_t batches_, columns_, panels_;
+  int64_t batches_;
+  Panels panels_;
   int64_t offset_, prepacked_bytes_ = 0;
   std::string prepacked_key_;
 };

@@ -91,7 +91,12 @@ class Lines final : public Runnable {
 
   void gather(const Cube<const Stored>& values, const Cube<const int64_t>& positions,
               const Cube<Stored>& results) const {
+    const bool copies_rows = shape_[2] > 1 && operands_[1].layout.strides[2] == 0 &&
+                             operands_[0].layout.strides[2] == 1 &&
+                             operands_.back().layout.strides[2] == 1;
     for_each(work_.length, [&](int64_t outer, int64_t along) {
+      if (const int64_t at = positions(outer, along, 0); copies_rows && at >= 0 && at < shape_[1])
+        return void(std::copy_n(&values(outer, at, 0), shape_[2], &results(outer, along, 0)));
       for (int64_t inner = 0; inner < shape_[2]; ++inner) {
         const int64_t at = positions(outer, along, inner);
         results(outer, along, inner) = at >= 0 && at < shape_[1] ? values(outer, at, inner) : 0;

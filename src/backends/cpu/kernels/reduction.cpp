@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "backends/cpu/evaluator.hpp"
 #include "backends/cpu/kernels/kernels.hpp"
@@ -15,6 +16,8 @@ namespace {
 constexpr int64_t longest_chain = 32;
 /// A reduction with fewer tiles of results than this is also split along its reduced axes.
 constexpr int64_t enough_tasks = 64;
+/// In tiles.
+constexpr int64_t shortest_part = 16;
 
 /// Partial results for some lanes: a plane of values and one of details for each accumulator.
 struct Partials {
@@ -136,6 +139,14 @@ class Worker {
   /// Empties `rows` into `total` by folding it in half again and again.
   void collapse(Partials& total, Partials& rows, int64_t lanes) {
     const int64_t columns = plan_.epilogue.tiling.lanes;
+    if (columns == 1 && lanes > 0 &&
+        std::ranges::all_of(plan_.accumulators,
+                            [](const Accumulator& one) { return one.collapse != nullptr; })) {
+      for (size_t i = 0; i < plan_.accumulators.size(); ++i)
+        plan_.accumulators[i].collapse(rows.planes[2 * i], rows.planes[2 * i + 1], lanes,
+                                       rows.weight);
+      rows.weight *= std::exchange(lanes, 1);
+    }
     for (int64_t count = lanes / columns; count > 0; count /= 2) {
       if (count % 2 == 1) merge_partials(plan_, total, rows, (count - 1) * columns, columns);
       const int64_t half = count / 2 * columns;
@@ -156,7 +167,7 @@ class ReductionKernel final : public Runnable {
       : plan_(std::move(plan)),
         groups_(plan_.epilogue.tiling.tiles),
         stretch_(plan_.prologue.tiling.tiles / groups_),
-        parts_(std::clamp<int64_t>(stretch_ / longest_chain, 1, ceil_div(enough_tasks, groups_))),
+        parts_(std::clamp<int64_t>(stretch_ / shortest_part, 1, ceil_div(enough_tasks, groups_))),
         cycles_(plan_.prologue.tiling.tiles * plan_.prologue.cycles()) {}
 
   void run(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {

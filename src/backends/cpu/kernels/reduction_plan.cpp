@@ -65,8 +65,8 @@ class Rewriter {
       int detail_size = reducer == Reducer::variance ? size_of(type) : 0;
       if (gives_position(reducer)) detail_size = size_of(position_type_);
       all.push_back({simd::merge_loop(reducer, type, position_type_, false),
-                     simd::merge_loop(reducer, type, position_type_, true), size_of(type),
-                     detail_size});
+                     simd::merge_loop(reducer, type, position_type_, true),
+                     simd::collapse_loop(reducer, type), size_of(type), detail_size});
     }
     return all;
   }

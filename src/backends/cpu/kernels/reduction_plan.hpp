@@ -12,7 +12,8 @@ namespace ferry::core::cpu {
 /// that an element gives accumulator i, and the store program's fusion roots are numbered likewise.
 struct Accumulator {
   simd::MergeLoop merge, merge_later;  ///< The second is for elements that follow those it has.
-  int value_size, detail_size;         ///< In bytes; the second is zero if there is no detail.
+  simd::CollapseLoop collapse;
+  int value_size, detail_size;  ///< In bytes; the second is zero if there is no detail.
 };
 
 struct ReductionPlan {

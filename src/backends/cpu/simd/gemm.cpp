@@ -168,12 +168,13 @@ HWY_INLINE void run_fitting(const Tile& tile, int64_t wanted_rows, int64_t wante
 template <class Kernel>
 void multiply(Factors& factors, Sums from, Sums to, int64_t rows, int64_t columns) {
   constexpr int64_t lanes = hn::MaxLanes(hn::ScalableTag<typename Kernel::T>());
-  constexpr int64_t width = most_vectors * lanes;
+  const int64_t vectors = ceil_div(columns, lanes), strips = ceil_div(vectors, most_vectors);
+  const int64_t each = ceil_div(vectors, strips);
   for (int64_t row = 0; row < rows; row += microkernel_rows) {
     // From the last, whose spare lanes may land on the start of the next row.
-    for (int64_t column = (columns - 1) / width * width; column >= 0; column -= width) {
-      run_fitting<Kernel>({factors, from, to, row, column, columns - column}, rows - row,
-                          ceil_div(columns - column, lanes));
+    for (int64_t first = (strips - 1) * each; first >= 0; first -= each) {
+      run_fitting<Kernel>({factors, from, to, row, first * lanes, columns - first * lanes},
+                          rows - row, std::min(each, vectors - first));
     }
     factors.upcoming += factors.segments * factors.words * factors.upcoming_step;
   }

@@ -1,3 +1,5 @@
+#include <functional>
+
 #include "ir/primitive.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -76,6 +78,77 @@ MergeLoop position_merge(DType position_type, bool is_ordered) {
                     : merge_positions<T, int32_t, largest, false>;
 }
 
+/// Combines `term(i)` for each i, a block's lanes side by side and then as a tree.
+template <class T, class Term, class Combine>
+HWY_INLINE T folded(int64_t count, T nothing, const Term& term, const Combine& combine) {
+  T lanes[block];
+#pragma omp simd
+  for (int64_t i = 0; i < block; ++i) lanes[i] = nothing;
+  int64_t first = 0;
+  for (; first + block <= count; first += block) {
+#pragma omp simd
+    for (int64_t i = 0; i < block; ++i) lanes[i] = combine(lanes[i], term(first + i));
+  }
+  for (int64_t i = 0; first + i < count; ++i) lanes[i] = combine(lanes[i], term(first + i));
+#pragma GCC unroll 5
+  for (int64_t half = block / 2; half > 0; half /= 2) {
+#pragma omp simd
+    for (int64_t i = 0; i < half; ++i) lanes[i] = combine(lanes[i], lanes[i + half]);
+  }
+  return lanes[0];
+}
+
+template <class T>
+[[gnu::flatten]] void collapse_sums(void* values, void* /*details*/, int64_t count,
+                                    int64_t /*weight*/) {
+  T* x = static_cast<T*>(values);
+  // Adding -0 changes nothing, not even another -0.
+  x[0] = folded(
+      count, static_cast<T>(-0.0), [=](int64_t i) { return x[i]; }, std::plus<T>());
+}
+
+template <class T, bool largest>
+[[gnu::flatten]] void collapse_extremes(void* values, void* /*details*/, int64_t count,
+                                        int64_t /*weight*/) {
+  T* x = static_cast<T*>(values);
+  x[0] = folded(
+      count, x[0], [=](int64_t i) { return x[i]; },
+      [](T a, T b) { return extreme<largest>(a, b); });
+}
+
+/// The mean is taken about the first, so that equal values give just that value.
+template <class T>
+[[gnu::flatten]] void collapse_moments(void* values, void* details, int64_t count, int64_t weight) {
+  T *means = static_cast<T*>(values), *squares = static_cast<T*>(details);
+  const T first = means[0], share = 1 / static_cast<T>(count), each = static_cast<T>(weight);
+  const T shift = folded(
+      count, T{0}, [=](int64_t i) { return (means[i] - first) * share; }, std::plus<T>());
+  const T rough = first + shift;
+  // A first value that is far from the rest costs that mean digits, which a second pass regains.
+  const T mean = rough + folded(
+                             count, T{0}, [=](int64_t i) { return (means[i] - rough) * share; },
+                             std::plus<T>());
+  squares[0] = folded(
+      count, T{0},
+      [=](int64_t i) { return squares[i] + (means[i] - mean) * (means[i] - mean) * each; },
+      std::plus<T>());
+  means[0] = mean;
+}
+
+CollapseLoop find_collapse(Reducer reducer, DType type) {
+  return with_type(type, [&](auto value) -> CollapseLoop {
+    using T = decltype(value);
+    switch (reducer) {
+      case Reducer::max: return collapse_extremes<T, true>;
+      case Reducer::min: return collapse_extremes<T, false>;
+      case Reducer::argmax:
+      case Reducer::argmin: return nullptr;
+      case Reducer::variance: return collapse_moments<hwy::MakeFloat<T>>;
+      default: return collapse_sums<Wrapping<T>>;
+    }
+  });
+}
+
 MergeLoop find_merge(Reducer reducer, DType type, DType position_type, bool is_ordered) {
   return with_type(type, [&](auto value) -> MergeLoop {
     using T = decltype(value);
@@ -98,6 +171,11 @@ HWY_AFTER_NAMESPACE();
 namespace ferry::core::cpu::simd {
 
 HWY_EXPORT(find_merge);
+HWY_EXPORT(find_collapse);
+
+CollapseLoop collapse_loop(Reducer reducer, DType type) {
+  return HWY_DYNAMIC_DISPATCH(find_collapse)(reducer, type);
+}
 
 MergeLoop merge_loop(Reducer reducer, DType type, DType position_type, bool is_ordered) {
   return HWY_DYNAMIC_DISPATCH(find_merge)(reducer, type, position_type, is_ordered);

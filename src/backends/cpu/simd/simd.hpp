@@ -68,4 +68,10 @@ using MergeLoop = void (*)(void* values, void* details, const Lanes* from, int64
 /// `is_ordered` promises that the added positions come after those had, which is cheaper.
 MergeLoop merge_loop(Reducer reducer, DType type, DType position_type, bool is_ordered);
 
+/// Merges `count` partials, of `weight` elements each, into the first.
+using CollapseLoop = void (*)(void* values, void* details, int64_t count, int64_t weight);
+
+/// Null for a reducer that gives a position.
+CollapseLoop collapse_loop(Reducer reducer, DType type);
+
 }  // namespace ferry::core::cpu::simd
