@@ -68,9 +68,12 @@ int64_t Evaluator::evaluate(int64_t tile, void* const* roots) {
       case Step::Kind::borrow: data = address(program_.transfers[step.source], step.type); break;
       case Step::Kind::load: move(program_.transfers[step.source], data, count); break;
       case Step::Kind::map: {
-        simd::Lanes arguments[4];
-        for (int i = 0; i < step.arity; ++i) arguments[i] = lanes_of(step.arguments[i]);
-        step.loop(const_cast<void*>(data), arguments, count);
+        for (int i = 0; i < step.arity; ++i) arguments_[i] = lanes_of(step.arguments[i]);
+        if (step.loop != nullptr) {
+          step.loop(const_cast<void*>(data), arguments_, count);
+        } else {
+          program_.chain(const_cast<void*>(data), arguments_, count, step.links);
+        }
       }
     }
     values_[number] = data;

@@ -30,6 +30,7 @@ class Evaluator {
   std::span<const Buffer> buffers_;
   Scratch scratch_;
   const void** values_;  ///< One for each step.
+  simd::Lanes arguments_[Step::most_arguments];
   int64_t tile_ = -1;
   Shape index_;
 };

@@ -8,6 +8,7 @@ namespace ferry::core::cpu {
 namespace {
 
 using Kind = Step::Kind;
+using simd::Link;
 
 /// Turns each instruction into steps. Some of them turn out not to be needed.
 class Lowering {
@@ -26,6 +27,13 @@ class Lowering {
 
   int step_of(int instruction) const { return values_[instruction].step; }
 
+  /// The same, for a result that is only stored.
+  int step_to_store(int instruction, DType dtype) const {
+    const Value& value = values_[instruction];
+    const bool is_alike = stage_.expr.code[instruction].dtype == dtype;
+    return value.wide_step >= 0 && is_alike ? value.wide_step : value.step;
+  }
+
   /// A step that holds every lane of another in scratch.
   int copy(int step) {
     const int copied = map(simd::conversion_loop(type(step), type(step)), type(step), {step});
@@ -38,8 +46,8 @@ class Lowering {
     int step;
     /// An i64 that is known to fit also has an i32 step, which is cheaper to compare and convert.
     int narrow_step = -1;
-    /// For f32 arithmetic: what the step does to its first argument with each of the others.
-    std::vector<simd::Link> chain = {};
+    /// For a cast to 8 or 16 bits, the step before it rounds or wraps, which storing does anyway.
+    int wide_step = -1;
 
     int narrowest() const { return narrow_step >= 0 ? narrow_step : step; }
   };
@@ -104,16 +112,46 @@ class Lowering {
     return {load(slot, compute_type(operand.dtype)), fits ? load(slot, DType::i32) : -1};
   }
 
-  Value cast(const Value& value, DType dtype) {
-    const int from = value.narrowest();
+  Value cast(int instruction, DType dtype) {
+    const int from = values_[instruction].narrowest();
     if (dtype == DType::boolean) {
       const int zero = constant_of(type(from), 0, 0).step;
       return {map(simd::operation_loop(ScalarOp::not_equal, type(from)), DType::i32, {from, zero})};
     }
     const DType to = compute_type(dtype);
-    int step = type(from) == to ? from : map(simd::conversion_loop(type(from), to), to, {from});
-    if (dtype != to) step = map(simd::narrowing_loop(dtype), to, {step});
+    if (type(from) == DType::i32 && dtype == DType::f32)
+      return {linked(from, false, Link::from_integer, {})};
+    const int step =
+        type(from) == to ? from : map(simd::conversion_loop(type(from), to), to, {from});
+    if (dtype == DType::bf16)
+      return {linked(step, can_join(instruction, {}), Link::round_to_bf16, {}), -1, step};
+    if (dtype != to) return {map(simd::narrowing_loop(dtype), to, {step}), -1, step};
     return {step, to == DType::i64 && type(from) == DType::i32 ? from : -1};
+  }
+
+  /// Can the chain that makes this value go on, with these other steps? Nothing else may need the
+  /// value, and it has to change as often as they do.
+  bool can_join(int instruction, const std::vector<int>& others, int uses = 1) const {
+    const Step& chain = program_.steps[step_of(instruction)];
+    return !chain.links.empty() && uses_[instruction] == uses &&
+           chain.arity + std::ssize(others) <= Step::most_arguments &&
+           std::ranges::all_of(others, [&](int other) {
+             return chain.level >= program_.steps[other].level &&
+                    chain.period >= program_.steps[other].period;
+           });
+  }
+
+  /// A chain that starts from a step, or else is that step with one more link.
+  int linked(int start, bool joins, Link link, const std::vector<int>& others) {
+    const Step earlier = program_.steps[start];
+    std::vector<int> arguments = {start};
+    if (joins)
+      arguments.assign(earlier.arguments.begin(), earlier.arguments.begin() + earlier.arity);
+    arguments.insert(arguments.end(), others.begin(), others.end());
+    const int step = map(nullptr, DType::f32, arguments);
+    if (joins) program_.steps[step].links = earlier.links;
+    program_.steps[step].links.push_back(link);
+    return step;
   }
 
   std::array<int, 2> compared(const Instruction& comparison) const {
@@ -129,6 +167,8 @@ class Lowering {
     const Instruction& test = stage_.expr.code[instruction.args[0]];
     if (is_comparison(test.op)) {
       const auto [a, b] = compared(test);
+      if (type(a) == DType::f32 && type(yes) == DType::f32 && test.op <= ScalarOp::less_equal)
+        return linked_choice(instruction, test);
       if (size_of(type(a)) == size_of(type(yes))) {
         return map(simd::compare_and_select_loop(test.op, type(a)), type(yes), {a, b, yes, no});
       }
@@ -137,33 +177,35 @@ class Lowering {
                {step_of(instruction.args[0]), yes, no});
   }
 
-  /// A sum, difference or product in f32. It joins the loop that makes one of its arguments, if
-  /// nothing else needs that argument and it changes as often.
-  Value arithmetic(const Instruction& instruction) {
-    const auto link_from = [&](int side) {
-      if (instruction.op == ScalarOp::add) return simd::Link::add;
-      if (instruction.op == ScalarOp::multiply) return simd::Link::multiply;
-      return side == 0 ? simd::Link::subtract : simd::Link::subtract_from;
+  int linked_choice(const Instruction& choice, const Instruction& test) {
+    const auto twin = [&](Link strict) {
+      return static_cast<Link>(static_cast<int>(strict) + (test.op == ScalarOp::less_equal));
     };
+    const int yes = choice.args[1], no = choice.args[2];
     for (const int side : {0, 1}) {
-      std::vector<simd::Link> chain = values_[instruction.args[side]].chain;
-      const Step& inner = program_.steps[step_of(instruction.args[side])];
-      const int other = step_of(instruction.args[1 - side]);
-      if (chain.empty() || uses_[instruction.args[side]] > 1 ||
-          inner.level < program_.steps[other].level ||
-          inner.period < program_.steps[other].period) {
-        continue;
-      }
-      chain.push_back(link_from(side));
-      std::vector arguments(inner.arguments.begin(), inner.arguments.begin() + inner.arity);
-      arguments.push_back(other);
-      if (const simd::MapLoop loop = simd::chain_loop(chain)) {
-        return {.step = map(loop, DType::f32, arguments), .chain = chain};
-      }
+      if (test.args[side] != no) continue;
+      const std::vector others = {step_of(test.args[1 - side]), step_of(yes)};
+      return linked(step_of(no), uses_[choice.args[0]] == 1 && can_join(no, others, 2),
+                    twin(side == 0 ? Link::replace_if_below : Link::replace_if_above), others);
     }
-    return {.step = map(simd::operation_loop(instruction.op, DType::f32), DType::f32,
-                        {step_of(instruction.args[0]), step_of(instruction.args[1])}),
-            .chain = {link_from(0)}};
+    std::vector others = {step_of(test.args[0]), step_of(test.args[1]), step_of(no)};
+    if (can_join(yes, others)) return linked(step_of(yes), true, twin(Link::keep_if_less), others);
+    others.back() = step_of(yes);
+    return linked(step_of(no), can_join(no, others), twin(Link::replace_if_less), others);
+  }
+
+  /// For f32.
+  int arithmetic(const Instruction& instruction) {
+    const auto [op, dtype, args, payload] = instruction;
+    const bool is_turned = op <= ScalarOp::multiply && !can_join(args[0], {step_of(args[1])}) &&
+                           can_join(args[1], {step_of(args[0])});
+    Link link = op == ScalarOp::maximum ? Link::maximum : Link::minimum;
+    if (op == ScalarOp::add) link = Link::add;
+    if (op == ScalarOp::subtract) link = is_turned ? Link::subtract_from : Link::subtract;
+    if (op == ScalarOp::multiply) link = Link::multiply;
+    if (op == ScalarOp::divide) link = Link::divide;
+    const int start = args[is_turned ? 1 : 0], other = step_of(args[is_turned ? 0 : 1]);
+    return linked(step_of(start), can_join(start, {other}), link, {other});
   }
 
   Value lower(const Instruction& instruction) {
@@ -172,7 +214,7 @@ class Lowering {
     switch (op) {
       case ScalarOp::input: return input(static_cast<int>(payload));
       case ScalarOp::constant: return constant_of(result, instruction.real(), payload);
-      case ScalarOp::cast: return cast(values_[args[0]], dtype);
+      case ScalarOp::cast: return cast(args[0], dtype);
       case ScalarOp::select: return {select(instruction)};
       case ScalarOp::root:
         return {add({.kind = Kind::root,
@@ -186,8 +228,9 @@ class Lowering {
       const auto [a, b] = compared(instruction);
       return {map(simd::operation_loop(op, type(a)), result, {a, b})};
     }
-    if (result == DType::f32 && op >= ScalarOp::add && op <= ScalarOp::multiply) {
-      return arithmetic(instruction);
+    if (result == DType::f32 && op >= ScalarOp::add && op <= ScalarOp::minimum &&
+        op != ScalarOp::power) {
+      return {arithmetic(instruction)};
     }
     const simd::MapLoop loop = simd::operation_loop(op, result);
     if (arity(op) == 1) return {map(loop, result, {step_of(args[0])})};
@@ -275,6 +318,7 @@ Program compile_stage(const Stage& stage, std::span<const Operand> outputs, cons
     program.outputs.push_back(
         {buffer, Access(outputs[i].layout, tiling), simd::store_loop(outputs[i].dtype)});
     int& result = program.results[i];
+    result = lowering.step_to_store(stage.expr.results[i], outputs[i].dtype);
     // Storing another output could overwrite what a borrowed result points at.
     const bool is_exposed = program.steps[result].kind == Kind::borrow && outputs.size() > 1;
     if (is_exposed || program.steps[result].period < tiling.lanes) result = lowering.copy(result);

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/prefetch.hpp"
 #include "backends/cpu/scratch.hpp"
+#include "backends/cpu/simd/chain.hpp"
 #include "backends/cpu/tiling.hpp"
 #include "ir/problem.hpp"
 
@@ -18,19 +19,22 @@ struct Step {
     root,      ///< Points at the fusion root's result number `source`.
     borrow,    ///< Points into the buffer of `transfers[source]`.
     load,      ///< Copies from there.
-    map,       ///< Applies `loop` to its arguments.
+    map,       ///< Applies `loop` to its arguments, or else follows its `links`.
   };
+
+  static constexpr int most_arguments = 16;
 
   Kind kind;
   DType type;
   int source = 0;
   simd::MapLoop loop = nullptr;
   int arity = 0;
-  std::array<int, 4> arguments = {};  ///< Earlier steps.
-  int level = 0;                      ///< As in Access. The value is kept until it changes.
-  int64_t period = 0;                 ///< As in Access.
-  int64_t mask = -1;                  ///< As in simd::Lanes.
-  int64_t place = 0;                  ///< Where a load or a map writes, in bytes of scratch.
+  std::array<int, most_arguments> arguments = {};  ///< Earlier steps.
+  int level = 0;       ///< As in Access. The value is kept until it changes.
+  int64_t period = 0;  ///< As in Access.
+  int64_t mask = -1;   ///< As in simd::Lanes.
+  int64_t place = 0;   ///< Where a load or a map writes, in bytes of scratch.
+  std::vector<simd::Link> links = {};
 
   bool has_loop() const { return kind >= Kind::load; }
 };
@@ -50,7 +54,11 @@ struct Program {
   explicit Program(const Tiling& tiling) : tiling(tiling) {}
 
   /// About how long one tile takes.
-  double cycles() const { return static_cast<double>(steps.size() + 2) * (8 + tiling.lanes / 6.0); }
+  double cycles() const {
+    size_t passes = 2;
+    for (const Step& step : steps) passes += 1 + step.links.size() / 2;
+    return static_cast<double>(passes) * (8 + tiling.lanes / 6.0);
+  }
 
   Tiling tiling;
   std::vector<Step> steps;  ///< By level, so that those to be redone for a tile are the last ones.
@@ -62,6 +70,7 @@ struct Program {
   bool writes_directly = false;   ///< The last step writes into the only output.
   std::vector<Stream> streams;
   int64_t scratch_bytes = 0;
+  simd::ChainLoop chain = simd::chain_loop();
 };
 
 /// The stage's inputs are the buffers from `first_buffer` on, and any outputs follow them.

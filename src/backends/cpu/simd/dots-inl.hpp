@@ -17,9 +17,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace ferry::core::cpu::simd::HWY_NAMESPACE {
 
-/// x86 has only 16 vector registers before AVX-512.
-constexpr bool has_32_registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
-
 template <class T>
 using VectorOf = hn::Vec<hn::ScalableTag<T>>;
 

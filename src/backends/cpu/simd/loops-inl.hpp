@@ -20,6 +20,9 @@ namespace ferry::core::cpu::simd::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+/// x86 has only 16 vector registers before AVX-512.
+constexpr bool has_32_registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
+
 /// Calls `visit(first, i)` for each element first + i below `count`, where the elements that share
 /// a `first` lie in one block. The compiler turns the inner loops into vector instructions.
 template <class Visit>

@@ -133,46 +133,6 @@ MapLoop find_compare_and_select(ScalarOp comparison, DType type) {
   });
 }
 
-template <Link link>
-HWY_INLINE float follow(float value, float next) {
-  if (link == Link::add) return value + next;
-  if (link == Link::multiply) return value * next;
-  return link == Link::subtract ? value - next : next - value;
-}
-
-template <Link first, Link second>
-MapLoop pair_loop() {
-  return loop_of<float, float, float>(
-      [](float a, float b, float c) { return follow<second>(follow<first>(a, b), c); });
-}
-
-template <Link first>
-MapLoop pair_loop(Link second) {
-  switch (second) {
-    case Link::add: return pair_loop<first, Link::add>();
-    case Link::subtract: return pair_loop<first, Link::subtract>();
-    case Link::multiply: return pair_loop<first, Link::multiply>();
-    default: return pair_loop<first, Link::subtract_from>();
-  }
-}
-
-/// There is a loop for every pair, and for the three operations that normalise a value.
-MapLoop find_chain(std::span<const Link> chain) {
-  constexpr Link normalising[] = {Link::subtract, Link::multiply, Link::add};
-  if (std::equal(chain.begin(), chain.end(), std::begin(normalising), std::end(normalising))) {
-    return loop_of<float, float, float, float>([](float x, float centre, float scale, float shift) {
-      return (x - centre) * scale + shift;
-    });
-  }
-  if (chain.size() != 2) return nullptr;
-  switch (chain[0]) {
-    case Link::add: return pair_loop<Link::add>(chain[1]);
-    case Link::subtract: return pair_loop<Link::subtract>(chain[1]);
-    case Link::multiply: return pair_loop<Link::multiply>(chain[1]);
-    default: return nullptr;
-  }
-}
-
 template <class From, class To>
 MapLoop conversion() {
   return loop_of<From>([](From x) { return convert<To>(x); });
@@ -207,7 +167,6 @@ namespace ferry::core::cpu::simd {
 
 HWY_EXPORT(find_operation);
 HWY_EXPORT(find_compare_and_select);
-HWY_EXPORT(find_chain);
 HWY_EXPORT(find_conversion);
 HWY_EXPORT(find_narrowing);
 HWY_EXPORT(find_target_name);
@@ -219,8 +178,6 @@ MapLoop operation_loop(ScalarOp op, DType type) {
 MapLoop compare_and_select_loop(ScalarOp comparison, DType type) {
   return HWY_DYNAMIC_DISPATCH(find_compare_and_select)(comparison, type);
 }
-
-MapLoop chain_loop(std::span<const Link> chain) { return HWY_DYNAMIC_DISPATCH(find_chain)(chain); }
 
 MapLoop conversion_loop(DType from, DType to) {
   return HWY_DYNAMIC_DISPATCH(find_conversion)(from, to);

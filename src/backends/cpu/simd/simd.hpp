@@ -34,11 +34,6 @@ using MapLoop = void (*)(void* to, const Lanes* arguments, int64_t count);
 MapLoop operation_loop(ScalarOp op, DType type);
 /// select(comparison(a, b), c, d), where all four have the width of `type`, which is a's and b's.
 MapLoop compare_and_select_loop(ScalarOp comparison, DType type);
-/// An operation on the value so far and the next argument.
-enum class Link : uint8_t { add, subtract, multiply, subtract_from };
-
-/// Several f32 operations in one pass, each rounded as if alone. Null if there is no such loop.
-MapLoop chain_loop(std::span<const Link> chain);
 /// Between any two types, equal ones included.
 MapLoop conversion_loop(DType from, DType to);
 /// Rounds or wraps values to what a dtype of 8 or 16 bits holds.
