@@ -8,7 +8,8 @@ Evaluator::Evaluator(const Program& program, std::span<const Buffer> buffers)
     : program_(program),
       buffers_(buffers),
       scratch_(program.scratch_bytes + std::ssize(program.steps) * sizeof(void*)),
-      values_(reinterpret_cast<const void**>(scratch_.data() + program.scratch_bytes)) {}
+      values_(reinterpret_cast<const void**>(scratch_.data() + program.scratch_bytes)),
+      masks_(program.masks.data()) {}
 
 /// Returns the lowest level whose values are now out of date.
 int Evaluator::move_to(int64_t tile) {
@@ -48,10 +49,10 @@ int64_t Evaluator::evaluate(int64_t tile, void* const* roots) {
   const int steps = static_cast<int>(program_.steps.size());
   Prefetcher prefetcher;
   if (!program_.streams.empty()) {
-    // A lone loop overlaps its own loads and stores well enough.
     const int loops = std::count_if(program_.steps.begin() + first_step, program_.steps.end(),
                                     [](const Step& step) { return step.has_loop(); });
-    if (loops > 1) prefetcher.aim(program_.streams, buffers_, tiling.grid, index_, loops);
+    if (loops >= program_.fewest_loops_to_prefetch)
+      prefetcher.aim(program_.streams, buffers_, tiling.grid, index_, loops);
   }
   for (int number = first_step; number < steps; ++number) {
     const Step& step = program_.steps[number];

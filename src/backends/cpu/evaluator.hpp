@@ -21,7 +21,7 @@ class Evaluator {
   simd::Lanes result(size_t number) const { return lanes_of(program_.results[number]); }
 
  private:
-  simd::Lanes lanes_of(int step) const { return {values_[step], program_.steps[step].mask}; }
+  simd::Lanes lanes_of(int step) const { return {values_[step], masks_[step]}; }
   int move_to(int64_t tile);
   std::byte* address(const Transfer& transfer, DType dtype) const;
   void move(const Transfer& transfer, const void* lanes, int64_t count) const;
@@ -29,7 +29,9 @@ class Evaluator {
   const Program& program_;
   std::span<const Buffer> buffers_;
   Scratch scratch_;
-  const void** values_;  ///< One for each step.
+  // One of each for each step.
+  const void** values_;
+  const int64_t* masks_;
   simd::Lanes arguments_[Step::most_arguments];
   int64_t tile_ = -1;
   Shape index_;

@@ -1,6 +1,7 @@
 #include "backends/cpu/program.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <map>
 
@@ -121,8 +122,13 @@ class Lowering {
     const DType to = compute_type(dtype);
     if (type(from) == DType::i32 && dtype == DType::f32)
       return {linked(from, false, Link::from_integer, {})};
-    const int step =
-        type(from) == to ? from : map(simd::conversion_loop(type(from), to), to, {from});
+    int step = from;
+    if (type(from) == DType::f32 && to == DType::i32) {
+      step = linked(from, can_join(instruction, {}), Link::to_integer, {});
+      program_.steps[step].type = to;
+    } else if (type(from) != to) {
+      step = map(simd::conversion_loop(type(from), to), to, {from});
+    }
     if (dtype == DType::bf16)
       return {linked(step, can_join(instruction, {}), Link::round_to_bf16, {}), -1, step};
     if (dtype != to) return {map(simd::narrowing_loop(dtype), to, {step}), -1, step};
@@ -200,6 +206,9 @@ class Lowering {
     const bool is_turned = op <= ScalarOp::multiply && !can_join(args[0], {step_of(args[1])}) &&
                            can_join(args[1], {step_of(args[0])});
     Link link = op == ScalarOp::maximum ? Link::maximum : Link::minimum;
+    if (const Instruction& bound = stage_.expr.code[args[1]];
+        bound.op == ScalarOp::constant && !std::isnan(bound.real()))
+      link = op == ScalarOp::maximum ? Link::at_least : Link::at_most;
     if (op == ScalarOp::add) link = Link::add;
     if (op == ScalarOp::subtract) link = is_turned ? Link::subtract_from : Link::subtract;
     if (op == ScalarOp::multiply) link = Link::multiply;
@@ -262,7 +271,7 @@ void schedule(Program& program) {
       renumbered[index] = static_cast<int>(program.steps.size());
       Step& step = program.steps.emplace_back(steps[index]);
       for (int i = 0; i < step.arity; ++i) step.arguments[i] = renumbered[step.arguments[i]];
-      if (step.period < program.tiling.lanes) step.mask = step.period - 1;
+      program.masks.push_back(step.period < program.tiling.lanes ? step.period - 1 : -1);
     }
   }
   for (int& result : program.results) result = renumbered[result];

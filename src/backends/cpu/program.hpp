@@ -32,7 +32,6 @@ struct Step {
   std::array<int, most_arguments> arguments = {};  ///< Earlier steps.
   int level = 0;       ///< As in Access. The value is kept until it changes.
   int64_t period = 0;  ///< As in Access.
-  int64_t mask = -1;   ///< As in simd::Lanes.
   int64_t place = 0;   ///< Where a load or a map writes, in bytes of scratch.
   std::vector<simd::Link> links = {};
 
@@ -63,12 +62,15 @@ struct Program {
   Tiling tiling;
   std::vector<Step> steps;  ///< By level, so that those to be redone for a tile are the last ones.
   std::array<int, Shape::max_rank + 2> first_step_of_level = {};
+  std::vector<int64_t> masks;  ///< For each step, as in simd::Lanes.
   std::vector<Constant> constants;
   std::vector<Transfer> transfers;
   std::vector<int> results;       ///< Steps.
   std::vector<Transfer> outputs;  ///< One for each result, or none.
   bool writes_directly = false;   ///< The last step writes into the only output.
   std::vector<Stream> streams;
+  /// A lone loop overlaps its own loads and stores well enough, unless other work comes between.
+  int fewest_loops_to_prefetch = 2;
   int64_t scratch_bytes = 0;
   simd::ChainLoop chain = simd::chain_loop();
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/simd/packing.hpp"
+
 namespace ferry::core::cpu {
 namespace {
 
@@ -43,14 +45,9 @@ Rows::Rows(int64_t rows, int64_t columns)
 void Rows::clear(int64_t rows) const { std::fill_n(data_, rows * pitch_, 0); }
 
 void Rows::fill_transposed(const Rows& other, int64_t count) const {
-  for (int64_t first = 0; first < count; first += simd::block) {
-    const int64_t present = std::min(simd::block, count - first);
-    for (int64_t row = 0; row < rows_; ++row) {
-      float* to = (*this)[row] + first;
-      for (int64_t i = 0; i < present; ++i) to[i] = other[first + i][row];
-      std::fill(to + present, to + simd::block, 0);
-    }
-  }
+  simd::packing_loops().transpose(data_, pitch_, other.data_, other.pitch_, count, rows_);
+  for (int64_t row = 0; row < rows_; ++row)
+    std::fill((*this)[row] + count, (*this)[row] + round_up(count, simd::block), 0);
 }
 
 HeadRows::HeadRows(const Operand& operand, Buffer buffer, const Shape& batch)

@@ -21,11 +21,15 @@ class Panels {
   static constexpr int64_t usual_width = 64, most_width = 256;
 
   Panels(int64_t columns, int64_t width) : columns_(columns), width_(std::min(width, columns)) {}
-  /// A few columns that would leave a narrow panel over are all one, and their results are then
-  /// written in one piece.
-  explicit Panels(int64_t columns)
-      : Panels(columns,
-               columns <= most_width && columns % usual_width != 0 ? columns : usual_width) {}
+  /// With a short K, writing the results takes much of the time. A few columns that would leave a
+  /// narrow panel over are then all one, and are written in one piece.
+  static Panels of(const Contraction& contraction) {
+    constexpr int64_t short_depth = 256;
+    const int64_t columns = contraction.size(Role::column);
+    const bool are_one = columns <= most_width && columns % usual_width != 0 &&
+                         contraction.size(Role::k) <= short_depth;
+    return {columns, are_one ? columns : usual_width};
+  }
 
   int64_t columns() const { return columns_; }
   int64_t width() const { return width_; }

@@ -71,8 +71,11 @@ Program Epilogue::program_for(const Problem& problem, const Contraction& contrac
                         matrices.offset + first_column * step};
     }
   }
-  return compile_stage(stage, outputs, {stage.shape, {1, 1, std::min(tile_rows_, rows_), width}},
-                       problem.first_buffer(problem.prologues.size()));
+  Program program =
+      compile_stage(stage, outputs, {stage.shape, {1, 1, std::min(tile_rows_, rows_), width}},
+                    problem.first_buffer(problem.prologues.size()));
+  program.fewest_loops_to_prefetch = 1;
+  return program;
 }
 
 Epilogue::Writer::Writer(const Epilogue& epilogue, std::span<const Buffer> buffers)

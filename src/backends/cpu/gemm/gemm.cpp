@@ -89,8 +89,14 @@ class Gemm::Worker {
       const int64_t count = std::min(tile_rows_, rows.count - row);
       const simd::Sums kept = {partial + row * row_bytes(), panels_.pitch()};
       const simd::Sums to = finishes ? writer_.tile(panel) : kept;
-      microkernel_.multiply(factors, adds ? kept : simd::Sums(), to, count, columns);
-      if (microkernel_.sum == DType::i32) {
+      // Terms that are the same for all rows can be the sums' start.
+      const bool has_terms = microkernel_.sum == DType::i32;
+      const bool starts_with_terms = has_terms && !adds && !has_right_zeros_;
+      const simd::Sums start = adds                ? kept
+                               : starts_with_terms ? simd::Sums{column_terms_, 0}
+                                                   : simd::Sums();
+      microkernel_.multiply(factors, start, to, count, columns);
+      if (has_terms && !starts_with_terms) {
         add_offsets_(to, count, columns, column_terms_, right_zeros_,
                      has_right_zeros_ ? row_terms_ + row : nullptr);
       }

@@ -1,6 +1,7 @@
 #include "backends/cpu/gemm/left_factor.hpp"
 
 #include <cstring>
+#include <utility>
 
 namespace ferry::core::cpu {
 
@@ -62,20 +63,22 @@ simd::Factors LeftFactor::Reader::block(int64_t batch, Span rows, const DepthCut
                         .segments = depth.segments.count,
                         .words = ceil_div(depth.within.count, factor.group),
                         .left_step = word_size};
-  if (depth.flat.count == 0) return factors;
+  if (left_.way_ == Way::in_place) factors.left_offset = depth.within.first * size;
+  if (left_.way_ == Way::by_words) factors.left_step = pitch_;
+  const std::array wanted = {batch, rows.first,
+                             left_.way_ == Way::in_place ? depth.segments.first : depth.flat.first};
+  if (depth.flat.count == 0 || std::exchange(found_, wanted) == wanted) return factors;
   if (left_.way_ == Way::in_place) {
     simd::packing_loops().locate(
         table, table_pitch_, source_, size,
         left_.starts_.block(batch, Role::k, depth.segments, Role::row, rows, tables_),
         lines_.data());
-    factors.left_offset = depth.within.first * size;
     return factors;
   }
   if (left_.way_ == Way::by_rows) {
     packer_.lines(lines_.data(), pitch_, batch, depth.flat, Role::row, rows);
   } else {
     packer_.panel(lines_.data(), pitch_ / word_size, batch, depth.flat, Role::row, rows);
-    factors.left_step = pitch_;
   }
   const int64_t row_step = left_.way_ == Way::by_rows ? pitch_ : word_size;
   for (int64_t row = 0; row < rows.count; ++row) table[row] = lines_.data() + row * row_step;

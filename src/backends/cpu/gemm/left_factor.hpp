@@ -36,6 +36,7 @@ class LeftFactor {
     Scratch table_;
     Scratch lines_;  ///< The packed block, or else a segment that is outside.
     BlockTables tables_;
+    std::array<int64_t, 3> found_ = {-1};  ///< The block that the table is for.
   };
 
  private:

@@ -15,7 +15,7 @@ RightFactor::RightFactor(const Problem& problem, const Contraction& contraction,
               microkernel.group),
       depth_(depth),
       batches_(contraction.size(Role::batch)),
-      panels_(contraction.size(Role::column)),
+      panels_(Panels::of(contraction)),
       offset_(offset) {
   const Stage& stage = problem.prologues[factor_.buffer];
   bool is_invariant = stage.is_invariant;

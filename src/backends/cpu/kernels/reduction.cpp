@@ -48,10 +48,10 @@ class Shelf {
 
 void copy_lanes(void* to, simd::Lanes from, int64_t count, int size) {
   const int64_t period = from.mask < 0 ? count : from.mask + 1;
-  for (int64_t done = 0; done < count && size > 0; done += period) {
-    std::memcpy(static_cast<std::byte*>(to) + done * size, from.data,
-                std::min(period, count - done) * size);
-  }
+  auto* bytes = static_cast<std::byte*>(to);
+  if (size > 0) std::memcpy(bytes, from.data, std::min(period, count) * size);
+  for (int64_t done = period; done < count && size > 0; done *= 2)
+    std::memcpy(bytes + done * size, bytes, std::min(done, count - done) * size);
 }
 
 /// Merges into the first `count` lanes of `into`. `plane(i, size)` gives the other side's planes.

@@ -10,6 +10,8 @@ HWY_BEFORE_NAMESPACE();
 namespace ferry::core::cpu::simd::HWY_NAMESPACE {
 namespace {
 
+constexpr bool is_x86 = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2;
+
 /// A power of two of elements, which start at a multiple of that.
 template <class Tag, int vectors>
 class Stretch {
@@ -27,6 +29,9 @@ class Stretch {
     switch (link) {
       case from_integer: return each<from_integer, 0>();
       case round_to_bf16: return each<round_to_bf16, 0>();
+      case to_integer: return each<to_integer, 0>();
+      case at_least: return each<at_least, 1>();
+      case at_most: return each<at_most, 1>();
       case add: return each<add, 1>();
       case subtract: return each<subtract, 1>();
       case subtract_from: return each<subtract_from, 1>();
@@ -99,6 +104,12 @@ class Stretch {
     switch (link) {
       case from_integer: return hn::ConvertTo(Tag(), hn::BitCast(hn::RebindToSigned<Tag>(), x));
       case round_to_bf16: return rounded_to_bf16(x);
+      case to_integer:
+        return hn::BitCast(
+            Tag(), hn::ConvertTo(hn::RebindToSigned<Tag>(), hn::IfThenElseZero(hn::Eq(x, x), x)));
+      // x86 gives the second argument if the two are equal or unordered.
+      case at_least: return is_x86 ? hn::Max(a, x) : hn::IfThenElse(hn::Lt(x, a), a, x);
+      case at_most: return is_x86 ? hn::Min(a, x) : hn::IfThenElse(hn::Lt(a, x), a, x);
       case add: return hn::Add(x, a);
       case subtract: return hn::Sub(x, a);
       case subtract_from: return hn::Sub(a, x);

@@ -13,6 +13,7 @@ namespace ferry::core::cpu::simd {
 enum class Link : uint8_t {
   // With none.
   from_integer,  ///< x held an i32.
+  to_integer,    ///< As a cast does it. It ends the chain.
   round_to_bf16,
   // With one.
   add,
@@ -22,6 +23,8 @@ enum class Link : uint8_t {
   divide,
   maximum,
   minimum,
+  at_least,  ///< These two are quicker, for a bound that is not NaN.
+  at_most,
   // Each of the rest is followed by its twin that has <= for <.
   replace_if_below,  ///< x < a ? b : x
   replace_if_not_above,

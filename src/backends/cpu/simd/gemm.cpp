@@ -15,10 +15,13 @@ namespace {
 /// With six rows, the sums and one word of the factors fill the registers.
 constexpr int most_vectors = has_32_registers ? 4 : 2;
 
-struct Tile {
-  const Factors& factors;
+/// A few vectors of columns, and some groups of rows.
+struct Strip {
+  Factors& factors;
   Sums from, to;
-  int64_t row, column, columns;  ///< Where it starts, and how many columns there are from there.
+  int64_t column, columns;  ///< Where it starts, and how many columns there are from there.
+  int64_t first_row, end_row;
+  int64_t upcoming_step;
 };
 
 template <class T, int rows, int vectors>
@@ -31,21 +34,21 @@ struct Accumulators {
     for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = hn::Zero(tag);
   }
 
-  HWY_INLINE void store(const Tile& tile) {
+  HWY_INLINE void store(const Strip& strip, int64_t first_row) {
     const auto start = [&](Sums all) {
-      return static_cast<T*>(all.data) + tile.row * all.pitch + tile.column;
+      return static_cast<T*>(all.data) + first_row * all.pitch + strip.column;
     };
-    if (tile.from.data != nullptr) {
-      const T* from = start(tile.from);
+    if (strip.from.data != nullptr) {
+      const T* from = start(strip.from);
 #pragma GCC unroll 24
       for (int i = 0; i < rows * vectors; ++i) {
         auto& sum = sums[i / vectors][i % vectors];
         sum = hn::Add(sum,
-                      hn::LoadU(tag, from + i / vectors * tile.from.pitch + i % vectors * lanes));
+                      hn::LoadU(tag, from + i / vectors * strip.from.pitch + i % vectors * lanes));
       }
     }
-    T* to = start(tile.to);
-    const int64_t pitch = tile.to.pitch;
+    T* to = start(strip.to);
+    const int64_t pitch = strip.to.pitch;
 #pragma GCC unroll 24
     for (int i = 0; i < rows * vectors; ++i)
       hn::StoreU(sums[i / vectors][i % vectors], tag,
@@ -60,16 +63,16 @@ struct Dense {
   using T = typename Dot::Word;
 
   template <int rows, int vectors>
-  static HWY_NOINLINE void run(const Tile& tile) {
+  static HWY_INLINE void run(const Strip& strip, int64_t first_row) {
     Accumulators<T, rows, vectors> all;
     all.clear();
-    const Factors& factors = tile.factors;
-    const T* right = static_cast<const T*>(factors.right) + tile.column;
+    const Factors& factors = strip.factors;
+    const T* right = static_cast<const T*>(factors.right) + strip.column;
     const std::byte* upcoming = factors.upcoming;
     const int64_t step = factors.left_step, end = factors.left_offset + factors.words * step;
-    const int64_t right_pitch = factors.right_pitch, upcoming_step = factors.upcoming_step;
+    const int64_t right_pitch = factors.right_pitch, upcoming_step = strip.upcoming_step;
     for (int64_t segment = 0; segment < factors.segments; ++segment) {
-      const void* const* table = factors.left + segment * factors.table_pitch + tile.row;
+      const void* const* table = factors.left + segment * factors.table_pitch + first_row;
       const std::byte* left[rows];
 #pragma GCC unroll 6
       for (int row = 0; row < rows; ++row) left[row] = static_cast<const std::byte*>(table[row]);
@@ -90,7 +93,8 @@ struct Dense {
         upcoming += upcoming_step;
       } while ((at += step) != end);
     }
-    all.store(tile);
+    strip.factors.upcoming = upcoming;
+    all.store(strip, first_row);
   }
 };
 
@@ -125,15 +129,15 @@ struct Depthwise {
   }
 
   template <int rows, int vectors>
-  static HWY_NOINLINE void run(const Tile& tile) {
+  static HWY_INLINE void run(const Strip& strip, int64_t first_row) {
     Accumulators<T, rows, vectors> all;
     all.clear();
-    const Factors& factors = tile.factors;
-    const T* right = static_cast<const T*>(factors.right) + tile.column;
-    const int64_t first = factors.left_offset / sizeof(Stored) + tile.column;
-    const int64_t last_lanes = std::min(tile.columns - (vectors - 1) * all.lanes, all.lanes);
+    const Factors& factors = strip.factors;
+    const T* right = static_cast<const T*>(factors.right) + strip.column;
+    const int64_t first = factors.left_offset / sizeof(Stored) + strip.column;
+    const int64_t last_lanes = std::min(strip.columns - (vectors - 1) * all.lanes, all.lanes);
     for (int64_t tap = 0; tap < factors.segments; ++tap, right += factors.right_pitch) {
-      const void* const* table = factors.left + tap * factors.table_pitch + tile.row;
+      const void* const* table = factors.left + tap * factors.table_pitch + first_row;
       VectorOf<T> weights[vectors];
 #pragma GCC unroll 4
       for (int i = 0; i < vectors; ++i) weights[i] = hn::LoadU(tag, right + i * all.lanes);
@@ -148,35 +152,48 @@ struct Depthwise {
         }
       }
     }
-    all.store(tile);
+    all.store(strip, first_row);
   }
 };
 
+template <class Kernel, int rows, int vectors>
+HWY_NOINLINE void run_strip(const Strip& given) {
+  const Strip strip = given;
+  for (int64_t row = strip.first_row; row < strip.end_row; row += rows)
+    Kernel::template run<rows, vectors>(strip, row);
+}
+
 /// Runs the kernel that has just so many rows, and just enough vectors.
 template <class Kernel, int rows = microkernel_rows, int vectors = most_vectors>
-HWY_INLINE void run_fitting(const Tile& tile, int64_t wanted_rows, int64_t wanted_vectors) {
+HWY_INLINE void run_fitting(const Strip& strip, int64_t wanted_rows, int64_t wanted_vectors) {
   if constexpr (rows > 1 && vectors == most_vectors) {
-    if (wanted_rows < rows) return run_fitting<Kernel, rows - 1>(tile, wanted_rows, wanted_vectors);
+    if (wanted_rows < rows)
+      return run_fitting<Kernel, rows - 1>(strip, wanted_rows, wanted_vectors);
   }
   if constexpr (vectors > 1) {
     if (wanted_vectors < vectors)
-      return run_fitting<Kernel, rows, vectors - 1>(tile, wanted_rows, wanted_vectors);
+      return run_fitting<Kernel, rows, vectors - 1>(strip, wanted_rows, wanted_vectors);
   }
-  Kernel::template run<rows, vectors>(tile);
+  run_strip<Kernel, rows, vectors>(strip);
 }
 
 template <class Kernel>
 void multiply(Factors& factors, Sums from, Sums to, int64_t rows, int64_t columns) {
   constexpr int64_t lanes = hn::MaxLanes(hn::ScalableTag<typename Kernel::T>());
-  const int64_t vectors = ceil_div(columns, lanes), strips = ceil_div(vectors, most_vectors);
-  const int64_t each = ceil_div(vectors, strips);
-  for (int64_t row = 0; row < rows; row += microkernel_rows) {
-    // From the last, whose spare lanes may land on the start of the next row.
-    for (int64_t first = (strips - 1) * each; first >= 0; first -= each) {
-      run_fitting<Kernel>({factors, from, to, row, first * lanes, columns - first * lanes},
-                          rows - row, std::min(each, vectors - first));
+  const auto vectors = static_cast<uint32_t>(ceil_div(columns, lanes));
+  const uint32_t strips = (vectors + most_vectors - 1) / most_vectors;
+  const int64_t each = (vectors + strips - 1) / strips, rest = rows % microkernel_rows;
+  const int64_t step = (static_cast<uint32_t>(factors.upcoming_step) + strips - 1) / strips;
+  // From the last, whose spare lanes may land on the start of the next row.
+  for (int64_t first = (strips - 1) * each; first >= 0; first -= each) {
+    const int64_t column = first * lanes, count = std::min(each, vectors - first);
+    if (rows > rest) {
+      run_fitting<Kernel>({factors, from, to, column, columns - column, 0, rows - rest, step},
+                          microkernel_rows, count);
     }
-    factors.upcoming += factors.segments * factors.words * factors.upcoming_step;
+    if (rest > 0)
+      run_fitting<Kernel>({factors, from, to, column, columns - column, rows - rest, rows, step},
+                          rest, count);
   }
 }
 
@@ -223,18 +240,17 @@ std::optional<Microkernel> find_depthwise(DType left) {
 
 void multiply_matrices(Matrix product, Matrix left, Matrix right, int64_t rows, int64_t columns,
                        int64_t depth, bool adds) {
-  const void* table[microkernel_rows];
-  Factors factors{table,
-                  0,
-                  depth > 0,
-                  depth,
-                  0,
-                  left.column_stride * static_cast<int64_t>(sizeof(float)),
-                  right.data,
-                  right.row_stride,
-                  static_cast<const std::byte*>(right.data)};
-  for (int64_t row = 0; row < rows; row += microkernel_rows) {
-    const int64_t count = std::min(microkernel_rows, rows - row);
+  constexpr int64_t rows_at_once = 4 * microkernel_rows;
+  const void* table[rows_at_once];
+  Factors factors{.left = table,
+                  .segments = depth > 0 ? 1 : 0,
+                  .words = depth,
+                  .left_step = left.column_stride * static_cast<int64_t>(sizeof(float)),
+                  .right = right.data,
+                  .right_pitch = right.row_stride,
+                  .upcoming = static_cast<const std::byte*>(right.data)};
+  for (int64_t row = 0; row < rows; row += rows_at_once) {
+    const int64_t count = std::min(rows_at_once, rows - row);
     for (int64_t i = 0; i < count; ++i)
       table[i] = static_cast<const float*>(left.data) + (row + i) * left.row_stride;
     const Sums sums{static_cast<float*>(product.data) + row * product.row_stride,

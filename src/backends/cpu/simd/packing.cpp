@@ -123,13 +123,41 @@ template <class Format>
   });
 }
 
-void transpose(void* to, int64_t to_pitch, const void* from, int64_t from_pitch, int64_t lines,
-               int64_t length) {
-  for (int64_t i = 0; i < length; ++i) {
-    uint32_t* line = static_cast<uint32_t*>(to) + i * to_pitch;
-    const uint32_t* column = static_cast<const uint32_t*>(from) + i;
-#pragma GCC unroll 8
-    for (int64_t j = 0; j < lines; ++j) line[j] = column[j * from_pitch];
+void transpose(void* result, int64_t to_pitch, const void* source, int64_t from_pitch,
+               int64_t lines, int64_t length) {
+  auto* to = static_cast<uint32_t*>(result);
+  const auto* from = static_cast<const uint32_t*>(source);
+  int64_t whole_lines = 0, whole_length = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::Full128<uint32_t> words;
+  const hn::Full128<uint64_t> pairs;
+  whole_lines = lines / 4 * 4;
+  whole_length = length / 4 * 4;
+  for (int64_t i = 0; i < whole_length; i += 4) {
+    for (int64_t j = 0; j < whole_lines; j += 4) {
+      const uint32_t* square = from + j * from_pitch + i;
+      const auto a = hn::LoadU(words, square), b = hn::LoadU(words, square + from_pitch);
+      const auto c = hn::LoadU(words, square + 2 * from_pitch);
+      const auto d = hn::LoadU(words, square + 3 * from_pitch);
+      const hn::Vec<decltype(pairs)> halves[] = {
+          hn::BitCast(pairs, hn::InterleaveLower(words, a, b)),
+          hn::BitCast(pairs, hn::InterleaveLower(words, c, d)),
+          hn::BitCast(pairs, hn::InterleaveUpper(words, a, b)),
+          hn::BitCast(pairs, hn::InterleaveUpper(words, c, d))};
+#pragma GCC unroll 2
+      for (int k = 0; k < 4; k += 2) {
+        uint32_t* line = to + (i + k) * to_pitch + j;
+        hn::StoreU(hn::BitCast(words, hn::InterleaveLower(pairs, halves[k], halves[k + 1])), words,
+                   line);
+        hn::StoreU(hn::BitCast(words, hn::InterleaveUpper(pairs, halves[k], halves[k + 1])), words,
+                   line + to_pitch);
+      }
+    }
+  }
+#endif
+  for (int64_t i = whole_lines == lines ? whole_length : 0; i < length; ++i) {
+    for (int64_t j = i < whole_length ? whole_lines : 0; j < lines; ++j)
+      to[i * to_pitch + j] = from[j * from_pitch + i];
   }
 }
 
