@@ -16,8 +16,6 @@ void suggest_thread_count(int threads);
 /// are already one of many.
 void work_without_a_team();
 
-constexpr double cycles_worth_sharing = 20000;
-
 namespace detail {
 using RangeFunction = void (*)(const void* body, int64_t first, int64_t last);
 void share_among_threads(int64_t tasks, RangeFunction function, const void* body);
@@ -27,6 +25,7 @@ void share_among_threads(int64_t tasks, RangeFunction function, const void* body
 /// thread. `cycles` is a rough cost of them all: small jobs stay on this thread.
 template <class Body>
 void parallel_for(int64_t tasks, double cycles, const Body& body) {
+  constexpr double cycles_worth_sharing = 20000;
   if (tasks < 2 || cycles < cycles_worth_sharing) return body(int64_t{0}, tasks);
   const auto call = [](const void* erased, int64_t first, int64_t last) {
     (*static_cast<const Body*>(erased))(first, last);

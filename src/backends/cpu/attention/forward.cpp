@@ -4,7 +4,7 @@
 
 #include "backends/cpu/attention/attention.hpp"
 #include "backends/cpu/attention/heads.hpp"
-#include "base/work_stealing.hpp"
+#include "base/parallel.hpp"
 
 namespace ferry::core::cpu {
 namespace {
@@ -121,18 +121,17 @@ class ForwardKernel final : public Runnable {
     const AttentionProblem& problem = plan_.problem;
     const int64_t count = std::min(queries_in_task(problem), problem.queries);
     const int64_t parts = ceil_div(problem.queries, count);
-    parallel_claims(
-        problem.batch.elements() * parts, operations_of(plan_.whole) / 16,
-        [&](SharedTasks::Claim& claim) {
-          Worker worker(plan_, buffers, count);
-          while (claim.first < claim.last || claim.next()) {
-            const int64_t task = claim.first++;
-            // From both ends in turn, which evens out a causal mask's work.
-            const int64_t turn = task % parts;
-            const int64_t query = (turn % 2 == 0 ? turn / 2 : parts - 1 - turn / 2) * count;
-            worker.attend(task / parts, query, std::min(count, problem.queries - query));
-          }
-        });
+    parallel_for(problem.batch.elements() * parts, operations_of(plan_.whole) / 16,
+                 [&](int64_t first, int64_t last) {
+                   Worker worker(plan_, buffers, count);
+                   for (int64_t task = first; task < last; ++task) {
+                     // From both ends in turn, which evens out a causal mask's work.
+                     const int64_t turn = task % parts;
+                     const int64_t query =
+                         (turn % 2 == 0 ? turn / 2 : parts - 1 - turn / 2) * count;
+                     worker.attend(task / parts, query, std::min(count, problem.queries - query));
+                   }
+                 });
   }
 
  private:

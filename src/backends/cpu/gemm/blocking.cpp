@@ -4,8 +4,7 @@
 
 namespace ferry::core::cpu {
 
-RowCut::RowCut(int64_t rows, int64_t tile_rows, const Panels& panels, int64_t others,
-               int64_t column_bytes)
+RowCut::RowCut(int64_t rows, int64_t tile_rows, const Panels& panels, int64_t others)
     : rows_(rows),
       tile_rows_(tile_rows),
       tiles_(ceil_div(rows, tile_rows)),
@@ -19,11 +18,6 @@ RowCut::RowCut(int64_t rows, int64_t tile_rows, const Panels& panels, int64_t ot
   const bool panels_share_out = panels.columns() % (threads * panels.width()) == 0 ||
                                 others * blocks_ * panels.count() >= 4 * threads;
   if (rows >= even * rows_worth_a_block || !panels_share_out) blocks_ = even;
-  // Weights that stay in L2 cost nothing to read again, and smaller tasks share out better.
-  constexpr int64_t cached_bytes = 256 << 10, tasks_for_each = 6;
-  if (threads == 1 || blocks_ < threads || panels.columns() * column_bytes > cached_bytes) return;
-  const int64_t wanted = ceil_div(tasks_for_each, others * panels.count()) * threads;
-  blocks_ = std::max(blocks_, std::min(wanted, tiles_));
 }
 
 }  // namespace ferry::core::cpu

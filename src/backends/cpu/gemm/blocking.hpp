@@ -91,10 +91,8 @@ class DepthCut {
 /// Blocks of whole tiles of rows, as many as keep this thread's team evenly busy.
 class RowCut {
  public:
-  /// `others` is how many such matrices there are, and `column_bytes` the size of the right
-  /// factor's columns.
-  RowCut(int64_t rows, int64_t tile_rows, const Panels& panels, int64_t others,
-         int64_t column_bytes);
+  /// `others` is how many such matrices there are.
+  RowCut(int64_t rows, int64_t tile_rows, const Panels& panels, int64_t others);
 
   int64_t blocks() const { return blocks_; }
   int64_t largest() const { return std::min(ceil_div(tiles_, blocks_) * tile_rows_, rows_); }

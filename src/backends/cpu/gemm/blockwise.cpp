@@ -4,7 +4,7 @@
 
 #include "backends/cpu/gemm/epilogue.hpp"
 #include "backends/cpu/gemm/products.hpp"
-#include "base/work_stealing.hpp"
+#include "base/parallel.hpp"
 #include "ir/quantised.hpp"
 
 namespace ferry::core::cpu {
@@ -67,14 +67,13 @@ class BlockwiseKernel final : public Runnable {
       }
     });
     const int64_t tile_rows = epilogue_.tile_rows();
-    const RowCut cut(rows_, tile_rows, panels_, 1, panel_bytes() / panel_width);
+    const RowCut cut(rows_, tile_rows, panels_, 1);
     const double cycles =
         static_cast<double>(workspace_bytes()) * static_cast<double>(panels_.columns()) / 32;
-    parallel_claims(cut.blocks() * panels_.count(), cycles, [&](SharedTasks::Claim& claim) {
+    parallel_for(cut.blocks() * panels_.count(), cycles, [&](int64_t first, int64_t last) {
       Epilogue::Writer writer(epilogue_, buffers);
       Scratch packed(prepacks_ ? 0 : panel_bytes());
-      while (claim.first < claim.last || claim.next()) {
-        const int64_t task = claim.first++;
+      for (int64_t task = first; task < last; ++task) {
         const int64_t panel = task % panels_.count();
         if (!prepacks_) pack(packed.data(), buffers, panel);
         const Span rows = cut[task / panels_.count()];

@@ -1,6 +1,6 @@
 #include "backends/cpu/gemm/gemm.hpp"
 
-#include "base/work_stealing.hpp"
+#include "base/parallel.hpp"
 #include "ir/quantised.hpp"
 
 namespace ferry::core::cpu {
@@ -145,8 +145,7 @@ Gemm::Gemm(const Problem& problem, const Contraction& contraction,
       left_(problem, contraction, microkernel, is_depthwise),
       right_(problem, contraction, microkernel, left_.depth(), offset),
       batches_(contraction.size(Role::batch)),
-      rows_(contraction.size(Role::row)),
-      depth_bytes_(contraction.size(Role::k) * size_of(microkernel.right)) {
+      rows_(contraction.size(Role::row)) {
   const int64_t panel_count = right_.panels().count(), all_columns = right_.panels().columns();
   if (microkernel.sum == DType::i32)
     left_zero_offset_ = problem.prologues[IntegerProduct::left_zero].inputs[0].layout.offset;
@@ -169,7 +168,7 @@ Gemm::Gemm(const Problem& problem, const Contraction& contraction,
 void Gemm::run(std::span<const Buffer> buffers, const Epilogue& epilogue) const {
   const int64_t across = right_.panels().count(), pitch = right_.panels().pitch();
   const int64_t row_bytes = pitch * microkernel_.word_size();
-  const RowCut rows(rows_, epilogue.tile_rows(), right_.panels(), batches_ * splits_, depth_bytes_);
+  const RowCut rows(rows_, epilogue.tile_rows(), right_.panels(), batches_ * splits_);
   const int64_t strips = batches_ * rows.blocks(), blocks = left_.depth().blocks();
   const int64_t panel_bytes = rows.largest() * row_bytes;
   // A task is one panel of one block of rows, for one split of K.
@@ -179,14 +178,13 @@ void Gemm::run(std::span<const Buffer> buffers, const Epilogue& epilogue) const 
     const int64_t count = rows[task / across % rows.blocks()].count, panel = task % across;
     return split_sums.data() + (task - panel) * panel_bytes + panel * count * row_bytes;
   };
-  parallel_claims(splits_ * tasks, cycles_, [&](SharedTasks::Claim& claim) {
+  parallel_for(splits_ * tasks, cycles_, [&](int64_t task, int64_t end) {
     Worker worker(*this, epilogue, buffers, rows.largest());
     Scratch partial(blocks > 1 && splits_ == 1 ? std::min(across, panels_at_once) * panel_bytes
                                                : 0);
-    for (Span panels; claim.first < claim.last || claim.next(); claim.first += panels.count) {
-      const int64_t task = claim.first;
+    for (Span panels; task < end; task += panels.count) {
       const int64_t split = task / tasks, strip = task % tasks / across;
-      panels = {task % across, std::min(across - task % across, claim.last - task)};
+      panels = {task % across, std::min(across - task % across, end - task)};
       if (blocks > 1) panels.count = std::min(panels.count, panels_at_once);
       const int64_t first = split * blocks / splits_;
       worker.multiply(strip / rows.blocks(), rows[strip % rows.blocks()], panels,

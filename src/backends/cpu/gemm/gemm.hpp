@@ -26,7 +26,7 @@ class Gemm {
   bool is_depthwise_;
   LeftFactor left_;
   RightFactor right_;
-  int64_t batches_, rows_, depth_bytes_;
+  int64_t batches_, rows_;
   int64_t splits_ = 1;  ///< Of K, among tasks.
   int64_t left_zero_offset_ = 0;
   double cycles_;

@@ -56,22 +56,26 @@ simd::Place MatrixView::place(Role role, int64_t index, simd::Place origin) cons
   return origin;
 }
 
-void MatrixView::list_runs(Role role, Span span, const simd::Place& origin,
-                           std::vector<simd::Run>& runs) const {
-  const int64_t longest = strides(role)[0].size;
-  const int64_t end = span.first + span.count;
-  runs.clear();
-  for (int64_t index = span.first; index < end; index += runs.back().length) {
-    runs.push_back({place(role, index, origin), std::min(longest - index % longest, end - index)});
+void MatrixView::list_runs(Role role, Span span, int64_t batch, BlockTables::List& list) const {
+  if (list.batch == batch && list.role == role && list.span == span) return;
+  list.batch = batch;
+  list.role = role;
+  list.span = span;
+  list.runs.clear();
+  const simd::Place origin = batch >= 0 ? place(Role::batch, batch, origin_) : simd::Place();
+  const int64_t longest = strides(role)[0].size, end = span.first + span.count;
+  for (int64_t index = span.first; index < end; index += list.runs.back().length) {
+    list.runs.push_back(
+        {place(role, index, origin), std::min(longest - index % longest, end - index)});
   }
 }
 
 simd::Block MatrixView::block(int64_t batch, Role line_role, Span lines, Role run_role,
                               Span elements, BlockTables& tables) const {
-  list_runs(line_role, lines, place(Role::batch, batch, origin_), tables.lines);
-  list_runs(run_role, elements, {}, tables.runs);
-  return {tables.lines, strides(line_role)[0].step, tables.runs, strides(run_role)[0].step,
-          bounds_};
+  list_runs(line_role, lines, batch, tables.lines);
+  list_runs(run_role, elements, -1, tables.runs);
+  return {tables.lines.runs, strides(line_role)[0].step, tables.runs.runs,
+          strides(run_role)[0].step, bounds_};
 }
 
 double MatrixView::copy_cycles(Role run_role) const {

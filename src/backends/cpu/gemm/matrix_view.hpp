@@ -15,9 +15,15 @@ struct Span {
   bool operator==(const Span&) const = default;
 };
 
-/// The lists behind a simd::Block, kept from one block to the next to save allocations.
+/// The lists behind one view's simd::Blocks. Either is often the same from one block to the next.
 struct BlockTables {
-  std::vector<simd::Run> lines, runs;
+  struct List {
+    std::vector<simd::Run> runs;
+    int64_t batch = -1;
+    Role role = Role::batch;
+    Span span;
+  };
+  List lines, runs;
 };
 
 class MatrixView {
@@ -48,8 +54,8 @@ class MatrixView {
 
   const Strides& strides(Role role) const { return strides_[static_cast<int>(role)]; }
   simd::Place place(Role role, int64_t index, simd::Place origin) const;
-  void list_runs(Role role, Span span, const simd::Place& origin,
-                 std::vector<simd::Run>& runs) const;
+  /// For a batch of -1 they start from nothing, and not from the view's origin.
+  void list_runs(Role role, Span span, int64_t batch, BlockTables::List& list) const;
 
   simd::Place origin_;
   std::vector<int64_t> bounds_;

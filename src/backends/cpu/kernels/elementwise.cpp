@@ -2,7 +2,7 @@
 
 #include "backends/cpu/evaluator.hpp"
 #include "backends/cpu/kernels/kernels.hpp"
-#include "base/work_stealing.hpp"
+#include "base/parallel.hpp"
 
 namespace ferry::core::cpu {
 namespace {
@@ -13,11 +13,9 @@ class ElementwiseKernel final : public Runnable {
 
   void run(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
     const int64_t tiles = program_.tiling.tiles;
-    parallel_claims(tiles, tiles * program_.cycles(), [&](SharedTasks::Claim& claim) {
+    parallel_for(tiles, tiles * program_.cycles(), [&](int64_t first, int64_t last) {
       Evaluator evaluator(program_, buffers);
-      while (claim.next()) {
-        for (int64_t tile = claim.first; tile < claim.last; ++tile) evaluator.evaluate(tile);
-      }
+      for (int64_t tile = first; tile < last; ++tile) evaluator.evaluate(tile);
     });
   }
 

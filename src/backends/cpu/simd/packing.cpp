@@ -73,6 +73,18 @@ HWY_INLINE void for_each_run(const Block& block, int64_t pitch, const Visit& vis
   }
 }
 
+/// Each is the low half of a pair, which the compiler can load whole vectors of.
+template <class Format, class Stored = typename Format::Stored>
+HWY_INLINE void pack_every_other(typename Format::Value* to, const Stored* from, int64_t count) {
+  using Bits = hwy::UnsignedFromSize<sizeof(Stored)>;
+  using Pair [[gnu::aligned(1)]] = hwy::UnsignedFromSize<2 * sizeof(Stored)>;
+  const auto* pairs = reinterpret_cast<const Pair*>(from);
+  for_each_index(count - 1, [=](int64_t i) {
+    to[i] = Format::read(std::bit_cast<Stored>(static_cast<Bits>(pairs[i])));
+  });
+  to[count - 1] = Format::read(from[2 * count - 2]);
+}
+
 template <class Format>
 [[gnu::flatten]] void pack(void* lines, int64_t pitch, const void* buffer, const Block& block,
                            int32_t outside) {
@@ -81,15 +93,17 @@ template <class Format>
   for_each_run(block, pitch, [&](int64_t first, int64_t position, int64_t length, Range inside) {
     auto* to = static_cast<typename Format::Value*>(lines) + first;
     const int64_t count = inside.last - inside.first;
-    if (count < length) for_each_index(length, [=](int64_t i) { to[i] = padding; });
-    if (count <= 0) return;
+    if (count <= 0) return for_each_index(length, [=](int64_t i) { to[i] = padding; });
+    std::fill(to, to + inside.first, padding);
+    std::fill(to + inside.last, to + length, padding);
     to += inside.first;
     const auto* from =
         static_cast<const typename Format::Stored*>(buffer) + (position + inside.first * stride);
     if (stride == 1)
       return for_each_index(count, [=](int64_t i) { to[i] = Format::read(from[i]); });
-    if (stride == 2)
-      return for_each_index(count, [=](int64_t i) { to[i] = Format::read(from[2 * i]); });
+    if constexpr (sizeof *from <= 4) {
+      if (stride == 2) return pack_every_other<Format>(to, from, count);
+    }
 #pragma GCC unroll 4
     for (int64_t i = 0; i < count; ++i) to[i] = Format::read(from[i * stride]);
   });
