@@ -58,7 +58,9 @@ Prepared prepare(const Problem& problem, const Demands& demands) {
   }
   Prepared prepared = prepare_kernel(problem);
   const auto* kernel = std::get_if<RunnablePtr>(&prepared);
-  if (kernel == nullptr || (demands.recurs && !demands.sizes_vary)) return prepared;
+  // With prepacked weights ferry's kernel is too fast for im2col to be worth a trial.
+  const bool is_tried = demands.recurs && !demands.sizes_vary && !problem.prologues[1].is_invariant;
+  if (kernel == nullptr || is_tried) return prepared;
   // More than a copy of each operand is im2col, which ferry's implicit GEMM does without.
   int64_t copies = 16 << 20;
   for (const Operand& operand : problem.operands()) copies += operand.distinct_bytes();

@@ -90,8 +90,9 @@ Tensor hard_sigmoid(const Tensor& input) {
 }
 
 Tensor hard_swish(const Tensor& input) {
-  static const Pointwise f(
-      [](const Tensor& x) { return where(x <= -3, 0, where(x >= 3, x, x * (x + 3.0) / 6)); });
+  static const Pointwise f([](const Tensor& x) {
+    return where(x <= -3, 0, where(x >= 3, x, x * (x + 3.0) * (1.0 / 6)));
+  });
   return f(input);
 }
 

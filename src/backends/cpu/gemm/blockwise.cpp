@@ -79,10 +79,10 @@ class BlockwiseKernel final : public Runnable {
         const Span rows = cut[task / panels_.count()];
         for (int64_t row = rows.first; row < rows.first + rows.count; row += tile_rows) {
           const int64_t count = std::min(tile_rows, rows_ - row);
-          const simd::Sums tile = writer.tile(panel);
+          const simd::Sums tile = writer.tile(0, panel, row);
           loops_.multiply(format_, left + row * format_.row_bytes(),
                           prepacks_ ? prepacked(buffers, panel) : packed.data(), tile, count,
-                          tile.pitch);
+                          panels_[panel].count);
           writer.finish(0, panel, {row, count});
         }
       }

@@ -44,8 +44,16 @@ Epilogue::Epilogue(const Problem& problem, const Contraction& contraction, const
       rows_(contraction.size(Role::row)),
 
       tile_rows_(rows_in_tile(panels.width())),
-      output_buffer_(problem.first_output()) {
+      output_buffer_(problem.first_output()),
+      sum_size_(size_of(compute_type(problem.root_dtype()))) {
   if (only_stores(problem)) {
+    const Operand& result = problem.outputs[0];
+    direct_ = as_matrices(contraction, result.layout);
+    if (direct_ && direct_->strides[2] == 1 && result.dtype == compute_type(result.dtype) &&
+        panels.columns() * sum_size_ % cache_line == 0) {
+      return;
+    }
+    direct_.reset();
     result_.emplace(contraction, contraction.result, problem.outputs[0].layout);
     unpack_ = simd::unpack_loop(problem.outputs[0].dtype);
     return;
@@ -84,7 +92,17 @@ Epilogue::Writer::Writer(const Epilogue& epilogue, std::span<const Buffer> buffe
   if (epilogue.narrow_) narrow_.emplace(*epilogue.narrow_, buffers);
 }
 
+simd::Sums Epilogue::Writer::tile(int64_t batch, int64_t panel, int64_t row) {
+  const Span columns = epilogue_.panels_[panel];
+  if (!epilogue_.direct_) return {tile_, columns.count};
+  const auto& [shape, strides, offset] = *epilogue_.direct_;
+  const int64_t position = offset + batch * strides[0] + row * strides[1] + columns.first;
+  return {(buffers_[epilogue_.output_buffer_] + position * epilogue_.sum_size_).address(),
+          strides[1]};
+}
+
 void Epilogue::Writer::finish(int64_t batch, int64_t panel, Span rows) {
+  if (epilogue_.direct_) return;
   const Span columns = epilogue_.panels_[panel];
   if (epilogue_.result_) {
     return epilogue_.unpack_(

@@ -25,8 +25,8 @@ class Epilogue {
    public:
     Writer(const Epilogue& epilogue, std::span<const Buffer> buffers);
 
-    /// Where the sums of a panel's next tile belong.
-    simd::Sums tile(int64_t panel) { return {tile_, epilogue_.panels_[panel].count}; }
+    /// Where the sums of the tile that starts at this row belong.
+    simd::Sums tile(int64_t batch, int64_t panel, int64_t row);
     /// `rows` start at a multiple of `tile_rows`, and are as many unless they are the last.
     void finish(int64_t batch, int64_t panel, Span rows);
 
@@ -47,7 +47,10 @@ class Epilogue {
   Panels panels_;
   int64_t rows_, tile_rows_;
   int output_buffer_;
-  // For a result that is only stored.
+  /// Of a result that is the sums as they are, in whole vectors: they are written straight there.
+  std::optional<Layout> direct_;
+  int64_t sum_size_;
+  // For any other that is only stored.
   std::optional<MatrixView> result_;
   simd::UnpackLoop unpack_ = nullptr;
   /// Otherwise, for the whole panels and for a last one that is narrower.

@@ -65,9 +65,9 @@ class Gemm::Worker {
     simd::Factors none{};
     for (int64_t row = 0; row < rows.count; row += tile_rows_) {
       const int64_t count = std::min(tile_rows_, rows.count - row);
-      const simd::Sums tile = writer_.tile(panel);
+      const simd::Sums tile = writer_.tile(batch, panel, rows.first + row);
       microkernel_.multiply(none, {sums + row * row_bytes(), panels_.pitch()}, tile, count,
-                            tile.pitch);
+                            panels_[panel].count);
       writer_.finish(batch, panel, {rows.first + row, count});
     }
   }
@@ -88,7 +88,7 @@ class Gemm::Worker {
     for (int64_t row = 0; row < rows.count; row += tile_rows_, factors.left += tile_rows_) {
       const int64_t count = std::min(tile_rows_, rows.count - row);
       const simd::Sums kept = {partial + row * row_bytes(), panels_.pitch()};
-      const simd::Sums to = finishes ? writer_.tile(panel) : kept;
+      const simd::Sums to = finishes ? writer_.tile(batch, panel, rows.first + row) : kept;
       // Terms that are the same for all rows can be the sums' start.
       const bool has_terms = microkernel_.sum == DType::i32;
       const bool starts_with_terms = has_terms && !adds && !has_right_zeros_;

@@ -1,6 +1,7 @@
 #include "backends/cpu/gemm/matrix_view.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace ferry::core::cpu {
 namespace {
@@ -47,13 +48,15 @@ MatrixView::MatrixView(const Contraction& contraction, const std::vector<Coordin
   }
 }
 
-simd::Place MatrixView::place(Role role, int64_t index, simd::Place origin) const {
+void MatrixView::move(simd::Place& origin, Role role, int64_t index) const {
   for (const Stride& stride : strides(role)) {
-    if (index == 0) break;
+    if (index < stride.size) {
+      advance(origin, stride.step, index);
+      break;
+    }
     advance(origin, stride.step, index % stride.size);
     index /= stride.size;
   }
-  return origin;
 }
 
 void MatrixView::list_runs(Role role, Span span, int64_t batch, BlockTables::List& list) const {
@@ -62,11 +65,14 @@ void MatrixView::list_runs(Role role, Span span, int64_t batch, BlockTables::Lis
   list.role = role;
   list.span = span;
   list.runs.clear();
-  const simd::Place origin = batch >= 0 ? place(Role::batch, batch, origin_) : simd::Place();
   const int64_t longest = strides(role)[0].size, end = span.first + span.count;
-  for (int64_t index = span.first; index < end; index += list.runs.back().length) {
-    list.runs.push_back(
-        {place(role, index, origin), std::min(longest - index % longest, end - index)});
+  int64_t room = longest - (span.first < longest ? span.first : span.first % longest);
+  for (int64_t index = span.first; index < end; index += std::exchange(room, longest)) {
+    simd::Run& run = list.runs.emplace_back();
+    if (batch >= 0) run.start = origin_;
+    run.length = std::min(room, end - index);
+    if (batch > 0) move(run.start, Role::batch, batch);
+    move(run.start, role, index);
   }
 }
 

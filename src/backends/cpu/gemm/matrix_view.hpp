@@ -53,7 +53,7 @@ class MatrixView {
   using Strides = std::vector<Stride>;
 
   const Strides& strides(Role role) const { return strides_[static_cast<int>(role)]; }
-  simd::Place place(Role role, int64_t index, simd::Place origin) const;
+  void move(simd::Place& origin, Role role, int64_t index) const;
   /// For a batch of -1 they start from nothing, and not from the view's origin.
   void list_runs(Role role, Span span, int64_t batch, BlockTables::List& list) const;
 

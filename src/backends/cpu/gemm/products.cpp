@@ -111,6 +111,14 @@ Candidate product_candidate() { return {"ferry:gemm", prepare_product, true}; }
 
 bool suits_own_kernel(const Problem& problem) {
   if (!problem.multiplies() || !problem.prologues[1].is_invariant) return false;
+  const auto* convolution = std::get_if<Convolution>(&problem.root);
+  // A group of a few channels fills little of a vector.
+  constexpr int64_t fewest_channels = 16;
+  if (convolution != nullptr && convolution->groups > 1 &&
+      convolution->weight[0] / convolution->groups < fewest_channels &&
+      !is_depthwise(problem, contractions_of(problem)[0])) {
+    return false;
+  }
   return problem.prologues[1].expr.dtype() != DType::bf16 || !instruction_sets().amx;
 }
 

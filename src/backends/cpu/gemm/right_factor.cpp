@@ -16,6 +16,8 @@ RightFactor::RightFactor(const Problem& problem, const Contraction& contraction,
       depth_(depth),
       batches_(contraction.size(Role::batch)),
       panels_(Panels::of(contraction)),
+      last_panel_(panels_.count() - 1),
+      blocks_(depth.blocks()),
       offset_(offset) {
   const Stage& stage = problem.prologues[factor_.buffer];
   bool is_invariant = stage.is_invariant;
@@ -24,10 +26,13 @@ RightFactor::RightFactor(const Problem& problem, const Contraction& contraction,
     zeros_.emplace(contraction, contraction.result, zeros.inputs[0].layout);
     is_invariant = is_invariant && (zeros.is_invariant || microkernel.right != DType::i32);
   }
+  whole_ = slab_size(panels_.width());
+  last_ = slab_size(panels_[last_panel_].count);
+  matrix_bytes_ = (last_panel_ * whole_.bytes + last_.bytes) * blocks_;
   // Windows that overlap, or a matrix that a batch shares, would be many times their own size.
   constexpr int64_t negligible_bytes = 1 << 16;
   const Layout& layout = stage.inputs[0].layout;
-  const int64_t bytes = round_up(batches_ * matrix_bytes(), cache_line);
+  const int64_t bytes = round_up(batches_ * matrix_bytes_, cache_line);
   if (!is_invariant || factor_.view.has_bounds() ||
       bytes > 2 * distinct_elements(layout) * size_of(factor_.packed) + negligible_bytes) {
     return;
@@ -45,10 +50,16 @@ RightFactor::RightFactor(const Problem& problem, const Contraction& contraction,
   prepacked_key_ = key.bytes();
 }
 
+RightFactor::SlabSize RightFactor::slab_size(int64_t columns) const {
+  const int64_t pitch = round_up(columns, microkernel_.lanes);
+  const int64_t words = ceil_div(depth_.largest(), microkernel_.group);
+  return {pitch, header_bytes() + words * pitch * microkernel_.word_size()};
+}
+
 std::byte* RightFactor::prepacked(std::span<const Buffer> buffers, int64_t batch, int64_t panel,
                                   int64_t block) const {
-  return static_cast<std::byte*>(buffers.back().address()) + offset_ + batch * matrix_bytes() +
-         panel * depth_.blocks() * slab_bytes(0) + block * slab_bytes(panel);
+  return static_cast<std::byte*>(buffers.back().address()) + offset_ + batch * matrix_bytes_ +
+         panel * blocks_ * size_of_slab(0).bytes + block * size_of_slab(panel).bytes;
 }
 
 void RightFactor::prepack(std::span<const Buffer> buffers) const {
@@ -69,7 +80,7 @@ RightFactor::Reader::Reader(const RightFactor& right, std::span<const Buffer> bu
     : right_(right),
       buffers_(buffers),
       packer_(right.factor_, buffers),
-      slab_(right.prepacked_bytes_ > 0 ? 0 : right.slab_bytes(0)) {}
+      slab_(right.prepacked_bytes_ > 0 ? 0 : right.size_of_slab(0).bytes) {}
 
 RightFactor::Slab RightFactor::Reader::slab(int64_t batch, int64_t panel, int64_t block) {
   std::byte* start = slab_.data();
@@ -80,20 +91,21 @@ RightFactor::Slab RightFactor::Reader::slab(int64_t batch, int64_t panel, int64_
     pack(start, batch, panel, block);
   }
   return {reinterpret_cast<const int32_t*>(start), start + right_.header_bytes(),
-          right_.pitch(panel), right_.slab_bytes(panel) - right_.header_bytes()};
+          right_.size_of_slab(panel).pitch,
+          right_.size_of_slab(panel).bytes - right_.header_bytes()};
 }
 
 void RightFactor::Reader::pack(std::byte* to, int64_t batch, int64_t panel, int64_t block) {
   const Span depth = right_.depth_[block].flat;
   if (depth.count == 0) return;
-  packer_.panel(to + right_.header_bytes(), right_.pitch(panel), batch, depth, Role::column,
-                right_.panels_[panel]);
+  packer_.panel(to + right_.header_bytes(), right_.size_of_slab(panel).pitch, batch, depth,
+                Role::column, right_.panels_[panel]);
   if (right_.zeros_) sum_columns(to, batch, panel, ceil_div(depth.count, right_.factor_.group));
 }
 
 void RightFactor::Reader::sum_columns(std::byte* slab, int64_t batch, int64_t panel,
                                       int64_t words) {
-  const int64_t columns = right_.panels_[panel].count, pitch = right_.pitch(panel);
+  const int64_t columns = right_.panels_[panel].count, pitch = right_.size_of_slab(panel).pitch;
   auto* sums = reinterpret_cast<int32_t*>(slab);
   int32_t* lines = sums + right_.panels_.pitch();
   if (right_.factor_.packed == DType::i8) {

@@ -52,15 +52,15 @@ class RightFactor {
   };
 
  private:
-  int64_t pitch(int64_t panel) const { return round_up(panels_[panel].count, microkernel_.lanes); }
+  /// In words, and in bytes, with its header.
+  struct SlabSize {
+    int64_t pitch, bytes;
+  };
+
   int64_t header_bytes() const { return zeros_ ? panels_.pitch() * sizeof(int32_t) : 0; }
-  int64_t slab_bytes(int64_t panel) const {
-    const int64_t words = ceil_div(depth_.largest(), microkernel_.group);
-    return header_bytes() + words * pitch(panel) * microkernel_.word_size();
-  }
-  int64_t matrix_bytes() const {
-    return ((panels_.count() - 1) * slab_bytes(0) + slab_bytes(panels_.count() - 1)) *
-           depth_.blocks();
+  SlabSize slab_size(int64_t columns) const;
+  const SlabSize& size_of_slab(int64_t panel) const {
+    return panel == last_panel_ ? last_ : whole_;
   }
   std::byte* prepacked(std::span<const Buffer> buffers, int64_t batch, int64_t panel,
                        int64_t block) const;
@@ -71,7 +71,9 @@ class RightFactor {
   DepthCut depth_;
   int64_t batches_;
   Panels panels_;
-  int64_t offset_, prepacked_bytes_ = 0;
+  int64_t last_panel_, blocks_;
+  SlabSize whole_ = {}, last_ = {};
+  int64_t matrix_bytes_ = 0, offset_, prepacked_bytes_ = 0;
   std::string prepacked_key_;
 };
 
