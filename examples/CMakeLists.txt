@@ -18,6 +18,9 @@ add_test(NAME examples_fine_tune COMMAND fine_tune ${CMAKE_CURRENT_SOURCE_DIR}/f
 set_tests_properties(examples_fine_tune PROPERTIES
   ENVIRONMENT FERRY_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/cache)
 
+add_executable(speak speak.cpp)
+target_link_libraries(speak PRIVATE ferry::ferry nlohmann_json::nlohmann_json)
+
 function(ferry_has_numpy result python)
   execute_process(COMMAND ${python} -c "from numpy import from_dlpack" RESULT_VARIABLE failed ERROR_QUIET)
   if(failed)

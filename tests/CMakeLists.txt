@@ -47,7 +47,7 @@ add_dependencies(cli_tests ferry_cli)
 ferry_add_tests(application ferry ZLIB::ZLIB nlohmann_json::nlohmann_json dlpack::dlpack
   OpenMP::OpenMP_CXX)
 add_dependencies(application_tests ferry_cli)
-ferry_add_tests(onnx ferry_parts ZLIB::ZLIB nlohmann_json::nlohmann_json)
+ferry_add_tests(onnx ferry_parts hwy::hwy ZLIB::ZLIB nlohmann_json::nlohmann_json)
 add_dependencies(onnx_tests ferry_cli)
 
 # The manual's pages are the only copy of their code. All else in them is blanked, line for line.

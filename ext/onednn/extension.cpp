@@ -56,11 +56,16 @@ Prepared prepare(const Problem& problem, const Demands& demands) {
   if (!demands.recurs && operations_of(problem) < fewest_operations) {
     return Refusal{"the problem is too small to repay generating code for it"};
   }
+  // Version 2.6 takes a tenth of a second and 100 MB to plan for a few seconds of sound.
+  constexpr int64_t longest_row = 4096;
+  const auto* convolution = std::get_if<Convolution>(&problem.root);
+  if (convolution != nullptr && problem.prologues[1].is_invariant &&
+      convolution->input[convolution->input.rank() - 1] > longest_row) {
+    return Refusal{"its tables grow with the length of a row, and these are too long"};
+  }
   Prepared prepared = prepare_kernel(problem);
   const auto* kernel = std::get_if<RunnablePtr>(&prepared);
-  // With prepacked weights ferry's kernel is too fast for im2col to be worth a trial.
-  const bool is_tried = demands.recurs && !demands.sizes_vary && !problem.prologues[1].is_invariant;
-  if (kernel == nullptr || is_tried) return prepared;
+  if (kernel == nullptr || (demands.recurs && !demands.sizes_vary)) return prepared;
   // More than a copy of each operand is im2col, which ferry's implicit GEMM does without.
   int64_t copies = 16 << 20;
   for (const Operand& operand : problem.operands()) copies += operand.distinct_bytes();

@@ -60,6 +60,70 @@ void expect_failure(ferry_status found, ferry_status expected, const std::string
   EXPECT_THAT(ferry_error_message(), HasSubstr(message));
 }
 
+TEST_F(CApi, TakesInputsAndGivesOutputsByName) {
+  const std::string path = sum_and_difference();
+  const Model model = load(path);
+  const std::array lent = {to_dlpack(ones({2})), to_dlpack(full({1, 2}, 5))};
+  const auto run_named = [&](const Model& which, std::vector<const char*> inputs,
+                             const char* output, Tensor& y) {
+    DLManagedTensor* result = nullptr;
+    const ferry_status status = ferry_model_run_named(which.get(), inputs.data(), lent.data(),
+                                                      inputs.size(), &output, &result, 1);
+    if (result != nullptr) y = from_dlpack(result);
+    return status;
+  };
+  Tensor y;
+  ASSERT_EQ(run_named(model, {"b", "a"}, "difference", y), FERRY_OK);
+  EXPECT_TRUE(holds(y, {4, 4}));
+  expect_failure(run_named(model, {"b", "a"}, "product", y), FERRY_SHAPE_ERROR, "sum, difference");
+  expect_failure(run_named(model, {"b", "c"}, "sum", y), FERRY_SHAPE_ERROR, "no input c");
+  expect_failure(run_named(model, {"b", "b"}, "sum", y), FERRY_SHAPE_ERROR, "twice");
+  expect_failure(run_named(model, {"b"}, "sum", y), FERRY_SHAPE_ERROR, "a is missing");
+
+  const char* only = "difference";
+  ferry_model* part = nullptr;
+  ASSERT_EQ(ferry_model_load_outputs(path.c_str(), "cpu", &only, 1, &part), FERRY_OK);
+  EXPECT_EQ(ferry_model_output_count(Model(part, ferry_model_free).get()), 1);
+
+  GraphWriter graph = GraphWriter()
+                          .input("a", {"n", "2"})
+                          .input("b", {"2"})
+                          .stored(tensor_header("b", onnx_float, {2}).real(4, 2).real(4, 2));
+  const Model with_default =
+      load(scratch.write("d.onnx", graph.node("Mul", {"a", "b"}, "y").output("y").file()));
+  EXPECT_EQ(description(with_default)["optional_inputs"][0]["name"], "b");
+  EXPECT_TRUE(holds(run(with_default, {ones({1, 2})})[0], {2, 2}));
+  ASSERT_EQ(run_named(with_default, {"b", "a"}, "y", y), FERRY_OK);
+  EXPECT_TRUE(holds(y, {5, 5}));
+  for (DLManagedTensor* x : lent) x->deleter(x);
+}
+
+TEST_F(CApi, FeedsACacheBackAndKeepsEachOutputItsOwn) {
+  GraphWriter graph =
+      GraphWriter().input("past", {"1", "2", "n", "2"}).input("key", {"1", "2", "1", "2"});
+  graph.node("Concat", {"past", "key"}, "present", {integer_attribute("axis", 2)});
+  const Model model = load(scratch.write("cache.onnx", graph.outputs({"present", "key"}).file()));
+  Tensors caches = {zeros({1, 2, 0, 2})};
+  for (int step = 1; step <= 4; ++step)
+    caches.push_back(run(model, {caches.back(), full({1, 2, 1, 2}, step)})[0]);
+  for (int step = 1; step <= 4; ++step)
+    EXPECT_TRUE(holds(sum(caches[step]), {2.0 * step * (step + 1)}));
+}
+
+TEST_F(CApi, InterruptsALoopThatNeverEnds) {
+  const GraphWriter body =
+      GraphWriter().formals({"i", "go", "s"}).node("Neg", {"s"}, "t").outputs({"go", "t"});
+  GraphWriter graph = GraphWriter().input("x", {"1"});
+  graph.node("Loop", {"", "", "x"}, "y", {body.as_attribute("body")});
+  const Model model = load(scratch.write("endless.onnx", graph.output("y").file()));
+  const std::jthread impatient([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(5)))
+      ferry_model_interrupt(model.get());
+  });
+  Tensors outputs;
+  expect_failure(run(model, {ones({1})}, outputs), FERRY_ERROR, "interrupted");
+}
+
 TEST_F(CApi, ListsTheDevicesAndGivesTheDoctorsReport) {
   size_t count = 0;
   const char* text = "";

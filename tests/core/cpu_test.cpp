@@ -147,7 +147,8 @@ TEST(Cpu, NarrowerInstructionSetsAreRightToo) {
     const std::string before = cpu::backend().description();
     hwy::DisableTargets(2 * widest - 1);
     EXPECT_NE(cpu::backend().description(), before);
-    for (const auto family : {scalar_op_cases, layout_cases, reduction_cases, matmul_cases}) {
+    for (const auto family :
+         {scalar_op_cases, layout_cases, reduction_cases, matmul_cases, convolution_cases}) {
       for (const Case& test : family()) {
         if (!test.is_large) {
           EXPECT_THAT(faults_of(cpu::backend(), test, {}), IsEmpty());

@@ -1,5 +1,6 @@
 #include <sys/wait.h>
 
+#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "support/scratch.hpp"
@@ -55,6 +56,45 @@ TEST_F(RunCommand, DescribesAModelThatIsGivenNoInputs) {
   EXPECT_EQ(description["inputs"][0], Json::parse(R"({"name":"x","dtype":"f32","shape":["N",2]})"));
   EXPECT_EQ(description["outputs"][1]["name"], "best");
   EXPECT_EQ(description["parameters"], 2);
+}
+
+TEST_F(RunCommand, GivesChosenValuesInAChosenPrecision) {
+  ASSERT_EQ(run("m.onnx --input x=x.data --output a --dtype f16 --device cpu --out y.npz"), 0)
+      << err;
+  const NpzMembers arrays = read_npz(scratch.path("y.npz"));
+  ASSERT_EQ(arrays.size(), 1);
+  EXPECT_EQ(arrays[0].first, "a");
+  EXPECT_TRUE(holds(arrays[0].second, {2, 3, 5, 4}));
+  EXPECT_EQ(run("m.onnx --output b"), 1);
+  EXPECT_NE(err.find("\"b\""), std::string::npos) << err;
+  EXPECT_EQ(run("m.onnx --dtype i8"), 2);
+}
+
+TEST(SpeakExample, WritesTheVoicesSamplesAsAWavFile) {
+  const Scratch scratch;
+  GraphWriter voice = GraphWriter().input("input", {"1", "n"}, onnx_int64);
+  voice.input("input_lengths", {"1"}, onnx_int64)
+      .input("scales", {"3"})
+      .stored("by", full({}, 0.125));
+  voice.node("Cast", {"input"}, "ids", {integer_attribute("to", onnx_float)});
+  scratch.write("v.onnx", voice.node("Mul", {"ids", "by"}, "output").output("output").file());
+  scratch.write("v.onnx.json", R"({"audio": {"sample_rate": 16000},
+      "inference": {"noise_scale": 0, "length_scale": 1, "noise_w": 0},
+      "phoneme_id_map": {"_": [0], "^": [1], "$": [2], "\u0259": [4], "k": [99]}})");
+  const auto speak = [&](const std::string& phonemes) {
+    const std::string line = "cd '" + scratch.folder() + "' && '" +
+                             beside_program("../examples/speak") + "' v.onnx " + phonemes +
+                             " out.wav >log 2>&1";
+    return std::system(line.c_str());
+  };
+  ASSERT_EQ(speak("\u0259k"), 0) << contents_of(scratch.path("log"));
+  const std::string wav = contents_of(scratch.path("out.wav"));
+  std::vector<int16_t> samples(7);
+  ASSERT_EQ(wav.size(), 44 + 2 * samples.size());
+  EXPECT_EQ(wav.substr(8, 8), "WAVEfmt ");
+  std::memcpy(samples.data(), &wav[44], 2 * samples.size());
+  EXPECT_EQ(samples, std::vector<int16_t>({4096, 0, 16384, 0, 32767, 0, 8192}));
+  EXPECT_NE(speak("z"), 0);
 }
 
 TEST_F(RunCommand, WritesEachOutputUnderItsName) {

@@ -153,9 +153,48 @@ TEST(Model, KeepsAMasksHugeConstantFiniteInHalfPrecision) {
   EXPECT_TRUE(holds(f16(model)(ones({2}, DType::f16)), {1, 0}));
 }
 
+TEST(Model, TakesAnInputInPlaceOfItsDefault) {
+  GraphWriter graph = GraphWriter().input("x", {"2"}).input("by", {}).input("w", {"2"});
+  graph.input("shape", {"2"}, onnx_int64).stored("by", full({}, 2)).stored("w", zeros({2}));
+  graph.stored("shape", integers({1, 2}))
+      .node("Mul", {"x", "by"}, "a")
+      .node("Add", {"a", "w"}, "b");
+  const OnnxModel model = graph.node("Reshape", {"b", "shape"}, "y").output("y").load();
+  ASSERT_EQ(model.inputs().size(), 1);
+  EXPECT_EQ(model.optional_inputs().size(), 3);
+  const Tensor x = Tensor({1.F, 2.F}, {2});
+  const auto y = [&](const NamedTensors& inputs) { return model.run_named(inputs).at("y"); };
+  const auto compiled = compile(y);
+  for (const double by : {3, 4, 3}) {
+    EXPECT_TRUE(holds(model(x), {2, 4}));
+    EXPECT_TRUE(holds(y({{"x", x}, {"by", full({}, by)}}), {by, 2 * by}));
+    EXPECT_TRUE(holds(compiled(NamedTensors{{"x", x}, {"by", full({}, by)}}), {by, 2 * by}));
+    EXPECT_TRUE(holds(y({{"x", x}, {"w", full({2}, by)}}), {2 + by, 4 + by}));
+    EXPECT_EQ(y({{"x", x}, {"shape", integers({2, 1})}}).shape(), Shape({2, 1}));
+    EXPECT_EQ(model(x).shape(), Shape({1, 2}));
+  }
+  EXPECT_THROW(y({{"x", x}, {"w", ones({3})}}), ShapeError);
+}
+
+TEST(Model, InPiecesFollowsItsInputsAndWeightsFromCallToCall) {
+  GraphWriter graph = GraphWriter().input("x", {"4"}).input("n", {"1"}, onnx_int64);
+  graph.stored("w", ones({4})).stored("zero", integers({0})).node("Add", {"x", "w"}, "a");
+  graph.node("Abs", {"n"}, "end")
+      .node("Slice", {"a", "zero", "end"}, "y")
+      .node("Shape", {"y"}, "size");
+  const OnnxModel model = graph.outputs({"y", "size"}).load();
+  for (int call = 0; call < 12; ++call) {
+    const int64_t n = 1 + call / 2 % 3;
+    model.param("w").set(full({4}, call / 3));
+    const Tensors y = model.run({full({4}, call), integers({-n})});
+    EXPECT_TRUE(holds(y[0], std::vector<double>(n, call + call / 3)));
+    EXPECT_TRUE(holds(y[1], {static_cast<double>(n)}));
+  }
+}
+
 TEST(Model, CanStopAtAnInnerValue) {
   GraphWriter graph = dense().input("threshold", {});
-  graph.node("NonMaxSuppression", {"y", "threshold"}, "boxes").output("boxes");
+  graph.node("Frobnicate", {"y", "threshold"}, "boxes").output("boxes");
   EXPECT_THROW(graph.load(), FileError);
   const OnnxModel trunk = graph.load(17, {.outputs = {"features"}});
   EXPECT_EQ(paths_of(trunk), Words({"fc.weight"}));

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numbers>
 
 #include "onnx/loading.hpp"
 #include "support/scratch.hpp"
@@ -44,6 +45,104 @@ TEST(Operators, MeanWhatTheModelsOpsetSays) {
   EXPECT_TRUE(holds(applied("ReduceSum", {x}, {list_attribute("axes", {0})}, 12), {4, 6}));
   EXPECT_THROW(applied("ReduceSum", {x}, {list_attribute("axes", {0})}, 13), FileError);
   EXPECT_THROW(applied("ReduceSum", {x, integers({0})}, {}, 12), FileError);
+}
+
+TEST(Operators, AreAsLenientAsOnnxRuntime) {
+  const Tensor square = reshape(arange(4).to(DType::f32), {1, 1, 2, 2});
+  const auto pooled = [&](const char* type, int64_t stride) {
+    return applied(
+        type, {square},
+        {list_attribute("kernel_shape", {3, 2}), list_attribute("strides", {stride, 2})});
+  };
+  EXPECT_TRUE(holds(pooled("AveragePool", 3), {1.5}));
+  EXPECT_TRUE(holds(pooled("MaxPool", 2), {3}));
+  EXPECT_THROW(pooled("MaxPool", 1), ShapeError);
+
+  const Tensor no = zeros({}, DType::boolean);
+  EXPECT_TRUE(holds(
+      applied("Dropout", {ones({2}), full({}, 0.5), no}, {integer_attribute("seed", 1)}), {1, 1}));
+  Message names = Message().text(1, "activations").number(20, 8);
+  for (const char* name : {"sigmoid", "tanh", "TANH"}) names.text(9, name);
+  EXPECT_TRUE(holds(applied("LSTM", {ones({1, 1, 1}), ones({1, 4, 1}), ones({1, 4, 1})}, {names}),
+                    {0.36960635}, 1e-6));
+}
+
+TEST(Operators, ShiftBitsOutOfEitherEnd) {
+  const auto shifted = [](DType dtype, const std::vector<int64_t>& x, const char* direction) {
+    return applied("BitShift", {integers(x).to(dtype), integers({2, 1, 7, 8}).to(dtype)},
+                   {text_attribute("direction", direction)});
+  };
+  EXPECT_TRUE(holds(shifted(DType::u8, {3, 200, 3, 1}, "LEFT"), {12, 144, 128, 0}));
+  EXPECT_TRUE(holds(shifted(DType::u8, {12, 200, 255, 255}, "RIGHT"), {3, 100, 1, 0}));
+  EXPECT_TRUE(holds(shifted(DType::i8, {-12, -1, 127, -5}, "RIGHT"), {-3, -1, 0, -1}));
+}
+
+TEST(Operators, TransformSignalsOfAnyLength) {
+  seed(3);
+  // One product; two factors; a prime; and a prime times two.
+  for (const int64_t n : {1, 20, 400, 131, 262}) {
+    SCOPED_TRACE(n);
+    const Tensor x = randn({2, n, 2}), exact = x.to(DType::f64), k = arange(n).to(DType::f64);
+    const Tensor angles = unsqueeze(k, 1) * k * (2 * std::numbers::pi / n);
+    const Tensor a = select(exact, 2, 0), b = select(exact, 2, 1);
+    const Tensor wanted = stack({matmul(a, cos(angles)) + matmul(b, sin(angles)),
+                                 matmul(b, cos(angles)) - matmul(a, sin(angles))},
+                                2);
+    const Tensor y = applied("DFT", {x});
+    EXPECT_TRUE(is_close(y, wanted, 1e-6));
+    EXPECT_TRUE(is_close(applied("DFT", {y}, {integer_attribute("inverse", 1)}), x, 1e-6));
+  }
+  EXPECT_TRUE(fails_with<ShapeError>(
+      [] {
+        applied("DFT", {ones({1, 4, 1}), integers({int64_t{1} << 40})});
+      },
+      {"a length from 1 to"}));
+}
+
+TEST(Operators, DrawFromTheirDistributionsAtEveryCall) {
+  GraphWriter graph =
+      GraphWriter().input("p", {"40000"}).stored("logits", log(Tensor({1.F, 3.F}, {1, 2})));
+  graph
+      .node("RandomNormalLike", {"p"}, "normal",
+            {real_attribute("mean", 2), real_attribute("scale", 3)})
+      .node(
+          "RandomUniform", {}, "uniform",
+          {list_attribute("shape", {40000}), real_attribute("low", -1), real_attribute("high", 5)})
+      .node("Bernoulli", {"p"}, "coin")
+      .node("Multinomial", {"logits"}, "class", {integer_attribute("sample_size", 40000)});
+  const OnnxModel model = graph.outputs({"normal", "uniform", "coin", "class"}).load();
+  const Tensor p = full({40000}, 0.2);
+  seed(1);
+  const Tensors first = model.run({p}), second = model.run({p});
+  const std::pair<double, double> moments[] = {{2, 9}, {2, 3}, {0.2, 0.16}, {0.75, 0.1875}};
+  for (size_t i = 0; i < first.size(); ++i) {
+    const auto [centre, variance] = moments[i];
+    EXPECT_NEAR(mean(second[i].to(DType::f32)).item<double>(), centre, 0.02 * std::sqrt(variance));
+    EXPECT_NEAR(var(second[i].to(DType::f32)).item<double>(), variance, 0.04 * variance);
+    EXPECT_NE(values_of(first[i]), values_of(second[i]));
+  }
+  seed(1);
+  EXPECT_EQ(values_of(model(p)), values_of(first[0]));
+}
+
+TEST(Operators, RefuseRegionsOfAbsurdSizes) {
+  for (const float side : {1e6F, 1e30F, NAN}) {
+    EXPECT_THROW(applied("RoiAlign", {ones({1, 1, 2, 2}), Tensor({0.F, 0.F, side, side}, {1, 4}),
+                                      integers({0})}),
+                 ShapeError);
+  }
+}
+
+TEST(Operators, GiveAnExportedAtan2ZeroAtTheOrigin) {
+  GraphWriter graph = GraphWriter().input("y", {"3"}).input("x", {"3"});
+  graph.stored("zero", zeros({})).stored("pi", full({}, std::numbers::pi));
+  graph.node("Div", {"y", "x"}, "ratio")
+      .node("Atan", {"ratio"}, "angle")
+      .node("Add", {"angle", "pi"}, "turned");
+  graph.node("Less", {"x", "zero"}, "left").node("Where", {"left", "turned", "angle"}, "phase");
+  EXPECT_TRUE(holds(
+      graph.output("phase").load()(Tensor({0.F, 1.F, 1.F}, {3}), Tensor({0.F, 1.F, -1.F}, {3})),
+      {0, std::numbers::pi / 4, 3 * std::numbers::pi / 4}, 1e-6));
 }
 
 TEST(Operators, DivideIntegersExactly) {
@@ -246,13 +345,19 @@ TEST(Patterns, ComputeAttentionOfOtherShapesNodeByNode) {
 
 TEST(Manual, ListsTheOperatorsOfTheTable) {
   const std::string page = contents_of(beside_program("fixtures/onnx.md"));
-  std::string listed = page.substr(page.find("\nAbs,") + 1), wanted;
-  listed.resize(listed.find('.'));
-  std::replace(listed.begin(), listed.end(), '\n', ' ');
+  const auto list_from = [&](const char* first) {
+    std::string listed = page.substr(page.find(first) + 1);
+    listed.resize(listed.find('.'));
+    std::replace(listed.begin(), listed.end(), '\n', ' ');
+    return listed;
+  };
+  Words standard, microsoft;
   for (const onnx::Operator& row : onnx::operators()) {
-    wanted += fmt::format("{}{}", wanted.empty() ? "" : ", ", row.name);
+    (row.name.starts_with("com.microsoft.") ? microsoft : standard)
+        .emplace_back(row.name.substr(row.name.rfind('.') + 1));
   }
-  EXPECT_EQ(listed, wanted);
+  EXPECT_EQ(list_from("\nAbs,"), fmt::format("{}", fmt::join(standard, ", ")));
+  EXPECT_EQ(list_from("\nAttention, BiasAdd"), fmt::format("{}", fmt::join(microsoft, ", ")));
   EXPECT_NE(page.find(fmt::format("opsets 6 to {}", onnx::newest_opset)), std::string::npos);
 }
 

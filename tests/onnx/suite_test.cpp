@@ -91,8 +91,8 @@ bool is_refusal(const std::string& message) {
 /// Its outputs are what NumPy's generator drew. Other tests check ferry's distributions.
 bool is_random(const fs::path& folder) {
   const std::string name = folder.filename();
-  return name.starts_with("test_bernoulli") ||
-         (name.starts_with("test_training_dropout") && name.find("zero_ratio") == std::string::npos);
+  return name.starts_with("test_bernoulli") || (name.starts_with("test_training_dropout") &&
+                                                name.find("zero_ratio") == std::string::npos);
 }
 
 /// A case that is not refused must pass, eagerly and compiled. Gives the number that did.
@@ -115,8 +115,8 @@ int passed_among(const std::vector<fs::path>& cases, const Device& device, doubl
       refused += is_refusal(error.what()) ? 1 : 0;
     }
   }
-  std::cout << device.name() << ": " << passed << " passed, " << refused << " were refused and " << skipped << " were skipped as random, of "
-            << cases.size() << "\n";
+  std::cout << device.name() << ": " << passed << " passed, " << refused << " were refused and "
+            << skipped << " were skipped as random, of " << cases.size() << "\n";
   return passed;
 }
 
@@ -137,7 +137,7 @@ class Suite : public ::testing::Test {
 };
 
 TEST_F(Suite, NodeCasesPassOrAreRefused) {
-  EXPECT_GE(passed_among(folders_in(suite() / "node"), Device()), 785);
+  EXPECT_GE(passed_among(folders_in(suite() / "node"), Device()), 841);
 }
 
 TEST_F(Suite, ModelsFromPyTorchAllPass) {

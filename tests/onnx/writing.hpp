@@ -55,6 +55,10 @@ inline Message integer_attribute(const std::string& name, int64_t value) {
   return Message().text(1, name).number(3, value).number(20, 2);
 }
 
+inline Message real_attribute(const std::string& name, float value) {
+  return Message().text(1, name).real(2, value).number(20, 1);
+}
+
 inline Message text_attribute(const std::string& name, const std::string& value) {
   return Message().text(1, name).text(4, value).number(20, 3);
 }
@@ -63,6 +67,16 @@ inline Message list_attribute(const std::string& name, const std::vector<int64_t
   Message attribute = Message().text(1, name).number(20, 7);
   for (const int64_t value : values) attribute.number(8, value);
   return attribute;
+}
+
+inline Message node_message(const std::string& domain, const std::string& type, const Words& inputs,
+                            const Words& outputs, const std::vector<Message>& attributes = {}) {
+  Message node;
+  for (const std::string& name : inputs) node.text(1, name);
+  for (const Message& attribute : attributes) node.part(5, attribute);
+  for (const std::string& name : outputs) node.text(2, name);
+  if (!domain.empty()) node.text(7, domain);
+  return node.text(4, type);
 }
 
 class GraphWriter {
@@ -91,10 +105,22 @@ class GraphWriter {
   }
   GraphWriter& node(const std::string& type, const Words& inputs, const std::string& output,
                     const std::vector<Message>& attributes = {}) {
-    Message node;
-    for (const std::string& name : inputs) node.text(1, name);
-    for (const Message& attribute : attributes) node.part(5, attribute);
-    graph_.part(1, node.text(2, output).text(4, type));
+    return node_of("", type, inputs, {output}, attributes);
+  }
+
+  /// One with several outputs, or of another domain.
+  GraphWriter& node_of(const std::string& domain, const std::string& type, const Words& inputs,
+                       const Words& outputs, const std::vector<Message>& attributes = {}) {
+    graph_.part(1, node_message(domain, type, inputs, outputs, attributes));
+    return *this;
+  }
+  /// One of no declared type, as a loop's body may have.
+  GraphWriter& formals(const Words& names) {
+    for (const std::string& name : names) graph_.part(11, Message().text(1, name));
+    return *this;
+  }
+  GraphWriter& outputs(const Words& names) {
+    for (const std::string& name : names) output(name);
     return *this;
   }
 

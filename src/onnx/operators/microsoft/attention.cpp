@@ -37,6 +37,10 @@ class MaskedAttention {
     if (mask.has_value()) bias = plus_bias(where(open_keys(mask, key, q), nothing, filter_), bias);
     const int64_t earlier = past.has_value() ? past.size(-2) : 0;
     if (is_causal_ && q.size(2) > 1) {
+      expect(k.size(2) == earlier + q.size(2),
+             "a new key for each of {} queries, found {}. Which keys a unidirectional query would "
+             "see is not defined",
+             q.size(2), k.size(2) - earlier);
       const Tensor query = call.positions(q.size(2), 2) + earlier;
       bias = where(key <= query, bias.has_value() ? bias : nothing, -infinity);
     }
@@ -87,7 +91,8 @@ Lowering prepare_attention(Attributes& attributes) {
                         by_heads(parts[i + 1], attend.heads));
     };
     const Tensor k = with_past(0), v = with_past(1);
-    const Tensor y = attend(call, by_heads(parts[0], attend.heads), k, v, past, call[is_quantised ? 5 : 3], is_quantised ? Tensor() : call[5]);
+    const Tensor y = attend(call, by_heads(parts[0], attend.heads), k, v, past,
+                            call[is_quantised ? 5 : 3], is_quantised ? Tensor() : call[5]);
     if (call.outputs() == 1 || k.shape() != v.shape()) return y;
     return {y, stack({k, v})};
   };
@@ -170,7 +175,7 @@ class GroupQueryAttention {
 
     const Tensor key = call.positions(total), query = reshape(places, {batch, 1, count, 1});
     Tensor is_open = key <= query;
-    if (batch > 1) is_open = is_open & (query < reshape(lengths, {batch, 1, 1, 1}));
+    if (batch > 1) is_open = is_open & (key < reshape(lengths, {batch, 1, 1, 1}));
     if (window_ > 0) is_open = is_open & (key > query - window_);
     const Tensor bias =
         call.has(score_bias) ? slice(call[score_bias], 3, {0, total}) : filled(widened(k), {}, 0);
