@@ -48,11 +48,12 @@ TEST(Loops, AreTracedOnceWhateverTheirLength) {
 TEST(Loops, HaveGradients) {
   const OnnxModel counted = recurrence(3).load(), stepped = recurrence({}).load();
   // The last state is x w^3 + w + 2.
-  EXPECT_TRUE(
-      holds(gradient([&] { return sum(counted(ones({2}))); })[counted.param("w")], {13, 1.75}));
-  EXPECT_TRUE(
-      holds(gradient([&] { return sum(stepped(ones({2}), count_of(3))); })[stepped.param("w")],
-            {13, 1.75}));
+  EXPECT_TRUE(holds(
+      with_gradient([&] { return sum(counted(ones({2}))); }, counted).gradients[counted.param("w")],
+      {13, 1.75}));
+  EXPECT_TRUE(holds(with_gradient([&] { return sum(stepped(ones({2}), count_of(3))); }, stepped)
+                        .gradients[stepped.param("w")],
+                    {13, 1.75}));
 }
 
 TEST(Loops, EndByTheirConditionWithStatesThatGrow) {

@@ -175,6 +175,22 @@ TEST(QuantisedFiles, MayHoldFourBitWeights) {
   EXPECT_TRUE(fails_with<FileError>([&] { other.load(21); }, {"under 8 bits"}));
 }
 
+TEST(QuantisedFiles, DequantiseOnlyTheRowsThatAreLookedUpAndSeeThroughATranspose) {
+  for (const int64_t axis : {0, 1}) {
+    GraphWriter graph =
+        GraphWriter().input("ids", {"1", "2"}, onnx_int64).stored("w", codes({20, 20}, DType::u8));
+    graph.stored("scales", rand({20}) / 100).stored("zeros", codes({20}, DType::u8));
+    graph.node("DequantizeLinear", {"w", "scales", "zeros"}, "table",
+               {integer_attribute("axis", axis)});
+    graph.node("Gather", {"table", "ids"}, "rows").node("Transpose", {"table"}, "turned");
+    const OnnxModel model = graph.node("MatMul", {"rows", "turned"}, "y").output("y").load();
+    const Tensor ids = Tensor({int64_t{7}, int64_t{-1}}, {1, 2});
+    const Tensor table = graph.load(17, {.outputs = {"table"}}).run({})[0];
+    EXPECT_TRUE(is_close(model(ids), matmul(gather(table, ids), transpose(table)), 1e-5));
+    EXPECT_EQ(compile(model).graph(ids).find("f32 [20, 20]") == std::string::npos, axis == 0);
+  }
+}
+
 TEST(QuantisedFiles, AreNeverKeptAsReals) {
   GraphWriter graph = GraphWriter().input("x", {"1", "512", "1"}).stored("scale", full({}, 0.01));
   graph.stored("w", codes({512, 512, 1}, DType::i8))

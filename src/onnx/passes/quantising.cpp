@@ -18,6 +18,12 @@ constexpr int narrow_types[] = {21, 22, 25, 26};
 struct Factor {
   Granularity granularity;
   int64_t bits;
+  bool is_transposed = false;  ///< By a node between.
+
+  Tensor dequantised(const Quantised& x) const {
+    const Tensor reals = granularity.dequantised(x);
+    return is_transposed ? transpose(reals) : reals;
+  }
 };
 
 bool is_bytes(const Tensor& x) { return x.dtype() == DType::u8 || x.dtype() == DType::i8; }
@@ -73,7 +79,7 @@ class FoldedProduct {
       : own_(node.lowering),
         input_(input),
         weight_(weight),
-        turns_weight_(attributes.flag("transB")) {
+        turns_weight_(attributes.flag("transB") != weight.is_transposed) {
     if (node.type == "Conv") geometry_ = conv_geometry(attributes);
   }
 
@@ -82,14 +88,16 @@ class FoldedProduct {
     const Quantised x = input_ ? Quantised::from(call, 0) : Quantised{call[0], {}};
     if (const Tensor y = with_integers(x, weight); y.has_value())
       return plus_bias(y, geometry_ && call.has(6) ? along_axis(call[6], y, 1) : call[6]);
-    return own_(call.with({input_ ? input_->granularity.dequantised(x) : x.values,
-                           weight_.granularity.dequantised(weight), call[6]}));
+    return own_(call.with(
+        {input_ ? input_->dequantised(x) : x.values, weight_.dequantised(weight), call[6]}));
   }
 
  private:
   Tensor with_integers(const Quantised& x, Quantised weight) const {
     const int rank = weight.values.rank();
-    if (!is_bytes(weight.values) || rank < 2 || weight.values.elements() == 0) return {};
+    if (!is_bytes(weight.values) || rank < 2 || weight.values.elements() == 0 ||
+        (turns_weight_ && rank != 2))
+      return {};
     if (!input_) {
       const auto blocks =
           rank == 2 ? in_blocks(weight, weight_, turns_weight_ ? 1 : 0) : std::nullopt;
@@ -129,8 +137,51 @@ class Folder {
         node.roles = "x*";
       }
     }
-    if (!node.is_one_of({"Conv", "Gemm", "MatMul"})) return;
-    const Node *input = dequantiser(node.inputs[0]), *weight = dequantiser(node.inputs[1]);
+    if (node.type == "Gather") fold_lookup(node);
+    if (node.is_one_of({"Conv", "Gemm", "MatMul"})) fold_product(node);
+  }
+
+ private:
+  /// Only the rows that are looked up are dequantised.
+  void fold_lookup(Node& node) {
+    const Node* table = dequantiser(node.inputs[0]);
+    if (table == nullptr || Attributes(*node.proto, model_, source_).integer("axis", 0) != 0)
+      return;
+    node.lowering = [granularity = factor(*table).granularity](const Call& call) {
+      Quantised rows = Quantised::from(call, 0);
+      const bool is_shared = has_one_scale(rows);
+      if (!is_shared && (granularity.block_size > 0 || rows.scale.rank() != 1))
+        return gather(granularity.dequantised(rows), call[3]);
+      const int axis = is_shared ? 0 : axis_of(rows.values, granularity.axis);
+      for (Tensor* part : {&rows.scale, &rows.zero}) {
+        if (!part->has_value() || part->elements() == 1) continue;
+        *part = along_axis(reshape(*part, {rows.values.size(axis)}), rows.values, axis);
+        if (axis == 0) *part = gather(*part, call[3]);
+      }
+      rows.values = gather(rows.values, call[3]);
+      return rows.dequantised();
+    };
+    const int indices = node.inputs[1];
+    node.inputs = table->inputs;
+    node.inputs.resize(3, absent);
+    node.inputs.push_back(indices);
+    node.type = "QuantisedGather";
+    node.roles = "x*";
+  }
+
+  /// PyTorch's exporter transposes a dense layer's weight after it is dequantised.
+  const Node* transposition(const Node& product) const {
+    const Node* found =
+        product.type == "Conv" ? nullptr : producer(product.inputs[1], {"Transpose"});
+    if (found == nullptr) return nullptr;
+    const Integers order = Attributes(*found->proto, model_, source_).integers("perm");
+    return order.empty() || order == Integers{1, 0} ? found : nullptr;
+  }
+
+  void fold_product(Node& node) {
+    const Node* turn = transposition(node);
+    const Node* input = dequantiser(node.inputs[0]);
+    const Node* weight = dequantiser(turn != nullptr ? turn->inputs[0] : node.inputs[1]);
     Attributes attributes(*node.proto, model_, source_);
     if (weight == nullptr || attributes.flag("transA") || attributes.real("alpha", 1) != 1 ||
         attributes.real("beta", 1) != 1 ||
@@ -140,7 +191,7 @@ class Folder {
     }
     node.lowering = FoldedProduct(node, attributes,
                                   input != nullptr ? std::optional(factor(*input)) : std::nullopt,
-                                  factor(*weight));
+                                  factor(*weight, turn != nullptr));
     std::vector<int> inputs = input != nullptr ? input->inputs : std::vector{node.inputs[0]};
     inputs.resize(3, absent);
     core::extend(inputs, weight->inputs);
@@ -151,19 +202,20 @@ class Folder {
     node.roles = "x*";
   }
 
- private:
   const Node* producer(int value, std::initializer_list<std::string_view> types) const {
     const int place = producers_[value];
     return place != absent && graph_.nodes[place].is_one_of(types) ? &graph_.nodes[place] : nullptr;
   }
   const Node* dequantiser(int value) const {
-    return producer(value, {"DequantizeLinear", "com.microsoft.DequantizeLinear"});
+    const Node* found = producer(value, {"DequantizeLinear", "com.microsoft.DequantizeLinear"});
+    // That attribute would round what the next node is given.
+    return found != nullptr && found->proto->attribute("output_dtype") == nullptr ? found : nullptr;
   }
 
-  Factor factor(const Node& dequantiser) const {
+  Factor factor(const Node& dequantiser, bool is_transposed = false) const {
     Attributes attributes(*dequantiser.proto, model_, source_);
-    return {Granularity(attributes),
-            producer(dequantiser.inputs[0], {"Unpack"}) != nullptr ? 4 : 8};
+    return {Granularity(attributes), producer(dequantiser.inputs[0], {"Unpack"}) != nullptr ? 4 : 8,
+            is_transposed};
   }
 
   const Graph& graph_;
