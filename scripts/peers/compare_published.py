@@ -9,8 +9,8 @@ turn is a new process, and the figures are medians over the rounds.
 - differs: the norm of the outputs' difference, over that of the peer's. For ONNX Runtime it is
   followed by the same between that with and without its optimiser.
 - ms: by the method of `ferry run --time`.
-- first: for ferry, the whole process with empty caches; for the peer, only loading and one run,
-  without starting Python or importing the library.
+- first: seconds from starting the process to the first answer, ferry's with empty caches. They are
+  followed by the part of the peer's that comes after starting Python and importing the library.
 - MB: the peak of ferry's process while it is timed. That needs GNU time.
 """
 
@@ -54,12 +54,13 @@ def openvino_in_bf16(model: Path, inputs: Arrays, threads: int) -> Run:
     return lambda: list(request.infer(inputs, share_inputs=True, share_outputs=True).values())
 
 
-def peers_turn(model: Path, inputs: Arrays, threads: int, bf16: bool) -> tuple[float, float, list]:
+def peers_turn(model: Path, inputs: Arrays, threads: int, bf16: bool, started: float) -> tuple:
+    """The time, that to the first answer, the outputs, and that to it from the end of importing."""
     __import__("openvino" if bf16 else "onnxruntime")
-    start = time.perf_counter()
-    run = (openvino_in_bf16 if bf16 else runtime)(model, inputs, threads)
+    imported = time.monotonic()
+    run = openvino_in_bf16(model, inputs, threads) if bf16 else runtime(model, inputs, threads)
     outputs = [np.array(y) for y in run()]
-    first = time.perf_counter() - start
+    answered = time.monotonic()
 
     def seconds_per_run(runs: int) -> float:
         start = time.perf_counter()
@@ -69,7 +70,8 @@ def peers_turn(model: Path, inputs: Arrays, threads: int, bf16: bool) -> tuple[f
 
     seconds_per_run(4)
     runs = max(3, int(0.3 / seconds_per_run(3)))
-    return 1e3 * median(seconds_per_run(runs) for _ in range(5)), first, outputs
+    ms = 1e3 * median(seconds_per_run(runs) for _ in range(5))
+    return ms, answered - started, outputs, answered - imported
 
 
 def ferrys_turn(options: argparse.Namespace, model: Path, inputs: Arrays) -> tuple:
@@ -93,7 +95,9 @@ def ferrys_turn(options: argparse.Namespace, model: Path, inputs: Arrays) -> tup
 def difference(found: list[np.ndarray], expected: list[np.ndarray]) -> float:
     """The largest among the outputs."""
     return max(
-        float(np.linalg.norm(a - b.astype("d")) / np.linalg.norm(b)) if a.shape == b.shape else np.inf
+        float(np.linalg.norm(a - b.astype("d")) / np.linalg.norm(b))
+        if a.shape == b.shape
+        else np.inf
         for a, b in zip(found, expected, strict=True)
     )
 
@@ -104,14 +108,18 @@ def compare(options: argparse.Namespace, case: str) -> float:
     ours, theirs = [], []
     for _ in range(options.rounds):
         ours.append(ferrys_turn(options, model, inputs))
+        turn = (model, inputs, options.threads, options.bf16, time.monotonic())
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            theirs.append(pool.apply(peers_turn, (model, inputs, options.threads, options.bf16)))
+            theirs.append(pool.apply(peers_turn, turn))
     ratio = median(a[0] / b[0] for a, b in zip(ours, theirs, strict=True))
     line = f"{case:17} differs {difference(ours[0][2], theirs[0][2]):.1e}"
     if not options.bf16:
-        line += f" ({difference(runtime(model, inputs, options.threads, False)(), theirs[0][2]):.1e})"
+        line += (
+            f" ({difference(runtime(model, inputs, options.threads, False)(), theirs[0][2]):.1e})"
+        )
     ms, first = ([median(turn[i] for turn in side) for side in (ours, theirs)] for i in (0, 1))
     line += f"  ms {ms[0]:7.2f} {ms[1]:7.2f} {ratio:.2f}  first {first[0]:.3f} {first[1]:.3f}"
+    line += f" ({median(turn[3] for turn in theirs):.3f})"
     print(f"{line}  MB {max(turn[3] for turn in ours):.0f}", flush=True)
     return ratio
 

@@ -23,6 +23,14 @@ std::vector<T> list_in(const Call& call, size_t i) {
   return call.on_host(i).to_vector<T>();
 }
 
+template <class T>
+T number_in(const Call& call, size_t i) {
+  const Tensor input = call.on_host(i);
+  if (input.elements() == 1) return input.item<T>();
+  throw ShapeError(
+      fmt::format("expected one number as input {}, found shape {}.", i, input.shape()));
+}
+
 }  // namespace
 
 Call Call::with(const std::vector<Tensor>& inputs) const {
@@ -96,6 +104,8 @@ Tensor Call::on_host(size_t i) const {
   return cpu(stop_gradient(inputs_[i].tensor));
 }
 
+int64_t Call::integer(size_t i) const { return number_in<int64_t>(*this, i); }
+double Call::real(size_t i) const { return number_in<double>(*this, i); }
 Integers Call::integers(size_t i) const { return list_in<int64_t>(*this, i); }
 std::vector<double> Call::reals(size_t i) const { return list_in<double>(*this, i); }
 

@@ -60,7 +60,8 @@ class Call {
   Tensor on_host(size_t i) const;
   Integers integers(size_t i) const;
   std::vector<double> reals(size_t i) const;
-  int64_t integer(size_t i) const { return on_host(i).item<int64_t>(); }
+  int64_t integer(size_t i) const;
+  double real(size_t i) const;
 
   /// Moves what a lowering worked out on the host to the node's device.
   Tensor placed(const Tensor& x) const { return x.to(device_); }

@@ -95,9 +95,14 @@ TEST(Checking, SamplesTheCornersHoweverLittleItMaySpend) {
 }
 
 TEST(Unfusing, PutsTheRootsResultInAnOutputUnlessAnInputMayBeThere) {
-  const auto workspace = [](const Problem& problem) {
+  const auto bare_products = [](const Problem& problem) {
+    std::vector<Candidate> all = cpu::candidates(problem);
+    if (!std::holds_alternative<Elementwise>(problem.root)) all[0].fuses = false;
+    return all;
+  };
+  const auto workspace = [&](const Problem& problem) {
     expect_all_right(problem);
-    return core::select(problem, {}, cpu::candidates)->workspace_bytes();
+    return core::select(problem, {}, bare_products)->workspace_bytes();
   };
   const Problem bare = three_directions(DType::f32)[0];
   Problem negated =

@@ -123,7 +123,7 @@ Lowering prepare_dropout(Attributes& attributes) {
     const Tensor x = call[0];
     Tensor y = x, kept = filled(x, x.shape(), 1);
     if (call.has(2) && call.integer(2) != 0) {
-      kept = dropout(kept, call.has(1) ? call.on_host(1).item<double>() : 0.5);
+      kept = dropout(kept, call.has(1) ? call.real(1) : 0.5);
       y = x * kept;
     }
     if (call.outputs() == 1) return y;

@@ -41,8 +41,7 @@ Lowering prepare_suppression(Attributes& attributes) {
            "boxes [batch, count, 4] and scores [batch, classes, count], found {} and {}",
            call.shape(0), shape);
     const auto setting = [&](size_t i, double otherwise) {
-      return call.has(i) && call.shape(i).elements() > 0 ? call.on_host(i).item<double>()
-                                                         : otherwise;
+      return call.has(i) && call.shape(i).elements() > 0 ? call.real(i) : otherwise;
     };
     const double most = setting(2, 0), threshold = setting(3, 0), least = setting(4, NAN);
     expect(threshold >= 0 && threshold <= 1, "an iou_threshold from 0 to 1, found {}", threshold);

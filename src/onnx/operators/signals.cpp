@@ -106,7 +106,8 @@ Lowering prepare_window(Attributes& attributes, double a, double b, double c) {
 Lowering prepare_hann(Attributes& attributes) { return prepare_window(attributes, 0.5, 0.5, 0); }
 Lowering prepare_hamming(Attributes& attributes) {
   if (attributes.opset() < 29) return prepare_window(attributes, 25.0 / 46, 21.0 / 46, 0);
-  return prepare_window(attributes, attributes.real("alpha", 0.54F), attributes.real("beta", 0.46F), 0);
+  return prepare_window(attributes, attributes.real("alpha", 0.54F), attributes.real("beta", 0.46F),
+                        0);
 }
 Lowering prepare_blackman(Attributes& attributes) {
   return prepare_window(attributes, 0.42, 0.5, 0.08);
@@ -117,9 +118,8 @@ Lowering prepare_mel_weights(Attributes& attributes) {
   return [dtype = attributes.dtype("output_datatype").value_or(DType::f32)](const Call& call) {
     const int64_t filters = checked_length(call.integer(0), "a number of bins");
     const int64_t length = checked_length(call.integer(1), "a length");
-    const auto mel = [&](size_t i) { return std::log10(1 + call.on_host(i).item<double>() / 700); };
-    const double low = mel(3), step = (mel(4) - low) / (filters + 2),
-                 rate = call.on_host(2).item<double>();
+    const auto mel = [&](size_t i) { return std::log10(1 + call.real(i) / 700); };
+    const double low = mel(3), step = (mel(4) - low) / (filters + 2), rate = call.real(2);
     std::vector<double> places;
     for (int64_t i = 0; i < filters + 2; ++i) {
       places.push_back(std::floor((length + 1) * 700 * (std::pow(10, low + i * step) - 1) / rate));

@@ -130,7 +130,8 @@ Rewrite origin_rewrite() {
           {"y", "x", "turned", "angle"},
           [](const Matcher&, const Match&) -> Lowering {
             return [](const Call& call) {
-              return where(call[1] < 0, call[2], where((call[0] == 0) & (call[1] == 0), 0, call[3]));
+              return where(call[1] < 0, call[2],
+                           where((call[0] == 0) & (call[1] == 0), 0, call[3]));
             };
           }};
 }
@@ -246,8 +247,8 @@ void recognise_patterns(Graph& graph) {
   }
   for (const Rewrite& rewrite :
        {softmax_rewrite(), log_softmax_rewrite(), layer_norm_rewrite(), exact_gelu_rewrite(),
-        tanh_gelu_rewrite(), log_sigmoid_rewrite<1>(), log_sigmoid_rewrite<-1>(),
-        origin_rewrite(), arctangent_rewrite(), masked_weights_rewrite(), dense_rewrite()}) {
+        tanh_gelu_rewrite(), log_sigmoid_rewrite<1>(), log_sigmoid_rewrite<-1>(), origin_rewrite(),
+        arctangent_rewrite(), masked_weights_rewrite(), dense_rewrite()}) {
     for (Node& node : graph.nodes) try_rewrite(node, rewrite, matcher);
   }
 }
