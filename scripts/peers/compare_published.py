@@ -132,7 +132,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--ferry", default=Path(__file__).parents[2] / "build/bin/ferry")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     cases = options.cases or sorted(path.stem for path in options.folder.glob("*.npz"))
     print(f"geometric mean {geometric_mean([compare(options, case) for case in cases]):.2f}")
 

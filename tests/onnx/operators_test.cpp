@@ -133,16 +133,24 @@ TEST(Operators, RefuseRegionsOfAbsurdSizes) {
   }
 }
 
-TEST(Operators, GiveAnExportedAtan2ZeroAtTheOrigin) {
-  GraphWriter graph = GraphWriter().input("y", {"3"}).input("x", {"3"});
+TEST(Operators, GiveAnExportedAtan2ItsValuesOnTheAxes) {
+  GraphWriter graph = GraphWriter().input("y", {"n"}).input("x", {"n"});
   graph.stored("zero", zeros({})).stored("pi", full({}, std::numbers::pi));
-  graph.node("Div", {"y", "x"}, "ratio")
-      .node("Atan", {"ratio"}, "angle")
-      .node("Add", {"angle", "pi"}, "turned");
+  graph.node("Div", {"y", "x"}, "ratio").node("Atan", {"ratio"}, "angle");
+  graph.node("Add", {"angle", "pi"}, "second").node("Sub", {"angle", "pi"}, "third");
+  graph.node("Greater", {"y", "zero"}, "up").node("Where", {"up", "second", "third"}, "turned");
   graph.node("Less", {"x", "zero"}, "left").node("Where", {"left", "turned", "angle"}, "phase");
-  EXPECT_TRUE(holds(
-      graph.output("phase").load()(Tensor({0.F, 1.F, 1.F}, {3}), Tensor({0.F, 1.F, -1.F}, {3})),
-      {0, std::numbers::pi / 4, 3 * std::numbers::pi / 4}, 1e-6));
+  std::vector<float> ys, xs;
+  std::vector<double> expected;
+  for (const float y : {-2.F, -0.F, 0.F, 3.F}) {
+    for (const float x : {-1.F, 0.F, 1.F}) {
+      ys.push_back(y);
+      xs.push_back(x);
+      expected.push_back(std::atan2(y, x));
+    }
+  }
+  EXPECT_TRUE(
+      holds(graph.output("phase").load()(Tensor(ys, {12}), Tensor(xs, {12})), expected, 1e-6));
 }
 
 TEST(Operators, DivideIntegersExactly) {

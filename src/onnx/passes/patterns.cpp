@@ -121,17 +121,22 @@ Rewrite arctangent_rewrite() {
           }};
 }
 
-/// The whole of atan2, which is 0 at the origin, where the quotient is NaN. An exact transform of a
-/// real signal has bins that lie there.
-Rewrite origin_rewrite() {
+/// The whole of atan2. As PyTorch spells it out, it is NaN at the origin and -pi to the left of it,
+/// where atan2 is 0 and pi. An exact transform of a real signal has bins in both places.
+Rewrite quadrants_rewrite() {
+  using std::numbers::pi;
+  const Pattern angle = op("Atan", {op("Div", {any("y"), any("x")})}, "angle");
+  const Pattern turned = op("Where", {op("Greater", {any("y"), number(0)}), plus(angle, number(pi)),
+                                      op("Sub", {angle, number(pi)})});
   return {"Where",
-          op("Where", {op("Less", {any("x"), number(0)}), any("turned"),
-                       op("Atan", {op("Div", {any("y"), any("x")})}, "angle")}),
-          {"y", "x", "turned", "angle"},
+          op("Where", {op("Less", {any("x"), number(0)}), turned, angle}),
+          {"y", "x", "angle"},
           [](const Matcher&, const Match&) -> Lowering {
             return [](const Call& call) {
-              return where(call[1] < 0, call[2],
-                           where((call[0] == 0) & (call[1] == 0), 0, call[3]));
+              const Tensor y = call[0], x = call[1], angle = call[2];
+              const Tensor is_above = (y > 0) | (1 / y > 0);  // The reciprocal has a zero's sign.
+              return where(x < 0, where(is_above, angle + pi, angle - pi),
+                           where((y == 0) & (x == 0), 0, angle));
             };
           }};
 }
@@ -247,8 +252,8 @@ void recognise_patterns(Graph& graph) {
   }
   for (const Rewrite& rewrite :
        {softmax_rewrite(), log_softmax_rewrite(), layer_norm_rewrite(), exact_gelu_rewrite(),
-        tanh_gelu_rewrite(), log_sigmoid_rewrite<1>(), log_sigmoid_rewrite<-1>(), origin_rewrite(),
-        arctangent_rewrite(), masked_weights_rewrite(), dense_rewrite()}) {
+        tanh_gelu_rewrite(), log_sigmoid_rewrite<1>(), log_sigmoid_rewrite<-1>(),
+        quadrants_rewrite(), arctangent_rewrite(), masked_weights_rewrite(), dense_rewrite()}) {
     for (Node& node : graph.nodes) try_rewrite(node, rewrite, matcher);
   }
 }
