@@ -153,6 +153,26 @@ TEST(Operators, GiveAnExportedAtan2ItsValuesOnTheAxes) {
       holds(graph.output("phase").load()(Tensor(ys, {12}), Tensor(xs, {12})), expected, 1e-6));
 }
 
+TEST(Operators, ScatterAlikeWhetherIndicesAreExpandedOrStored) {
+  const Tensor x = randn({2, 400, 3, 2}), updates = randn({2, 4, 3, 2});
+  const Tensor few(std::vector<int64_t>{399, 0, -1, 256, 255, 7, 7, 1}, {2, 4, 1, 1});
+  for (const char* reduction : {"none", "add", "max"}) {
+    GraphWriter graph = GraphWriter().input("x", {"2", "400", "3", "2"});
+    graph.stored("updates", updates).stored("few", few);
+    graph.stored("shape", Tensor(std::vector<int64_t>{2, 4, 3, 2}, {4}));
+    graph.stored("all", Tensor(broadcast_to(few, {2, 4, 3, 2}).to_vector<int64_t>(), {2, 4, 3, 2}));
+    graph.node("Expand", {"few", "shape"}, "expanded");
+    for (const std::string indices : {"expanded", "all"}) {
+      graph.node("ScatterElements", {"x", indices, "updates"}, "by " + indices,
+                 {integer_attribute("axis", 1), text_attribute("reduction", reduction)});
+      graph.output("by " + indices);
+    }
+    const std::vector<Tensor> both = graph.load().run({x});
+    EXPECT_EQ(both[0].to_vector<float>(), both[1].to_vector<float>()) << reduction;
+    EXPECT_NE(both[0].to_vector<float>(), x.to_vector<float>()) << reduction;
+  }
+}
+
 TEST(Operators, DivideIntegersExactly) {
   const std::vector<int64_t> edges = {
       1,        2, 3, 7, 1000003, (int64_t{1} << 53) + 1, (int64_t{1} << 62) + 12345, INT64_MAX - 1,

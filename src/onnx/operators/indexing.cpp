@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "onnx/lowering.hpp"
+#include "tensor/data.hpp"
 
 namespace ferry::onnx {
 namespace {
@@ -105,27 +106,42 @@ Lowering prepare_scatter_nd(Attributes& attributes) {
   };
 }
 
+/// Exporters move whole rows by expanding their indices. So the last axes, while the indices only
+/// repeat along them, count as one row.
 Lowering prepare_scatter_elements(Attributes& attributes) {
   const int64_t given = attributes.integer("axis", 0);
   return [=, reduction = reduction_of(attributes)](const Call& call) {
-    const Tensor x = call[0], indices = call[1];
+    const Tensor x = call[0];
+    Tensor indices = call[1];
     expect(indices.rank() == x.rank(), "indices of rank {}, found shape {}", x.rank(),
            indices.shape());
-    std::vector<Tensor> coordinates;
-    coordinates.reserve(x.rank());
-    for (int axis = 0; axis < x.rank(); ++axis) {
-      coordinates.push_back(call.positions(indices.size(axis), x.rank() - axis));
+    const int along = axis_of(x, given);
+    for (int last = x.rank() - 1; last > along && indices.size(last) == x.size(last); --last) {
+      if (x.size(last) == 0 || (x.size(last) > 1 && layout_of(indices).strides[last] != 0)) break;
+      indices = select(indices, last, 0);
     }
-    coordinates[axis_of(x, given)] = indices;
-    const Tensor places = flat_positions(coordinates, x.shape());
-    return reshape(updated(reshape(x, {x.elements()}), places, call[2], reduction), x.shape());
+    const int rank = indices.rank();
+    std::vector<Tensor> coordinates;
+    coordinates.reserve(rank);
+    for (int axis = 0; axis < rank; ++axis)
+      coordinates.push_back(call.positions(indices.size(axis), rank - axis));
+    coordinates[along] = indices;
+    const Shape leading = subshape(x.shape(), 0, rank);
+    const Tensor rows =
+        reshape(x, joined({leading.elements()}, subshape(x.shape(), rank, x.rank())));
+    return reshape(updated(rows, flat_positions(coordinates, leading), call[2], reduction),
+                   x.shape());
   };
 }
 
 /// The row-major positions of the elements that are not zero, on the host.
 Tensor nonzero_positions(const Tensor& x) {
-  const Tensor is_set = reshape(x, {x.elements()}).to(DType::boolean).to(DType::i32);
-  return slice(argsort(is_set, {.descending = true}), 0, {0, sum(is_set).item<int64_t>()});
+  const std::vector<uint8_t> is_set = x.to(DType::boolean).to_vector<uint8_t>();
+  std::vector<int64_t> found;
+  for (int64_t i = 0; i < std::ssize(is_set); ++i) {
+    if (is_set[i] != 0) found.push_back(i);
+  }
+  return Tensor(found, {std::ssize(found)});
 }
 
 Results nonzero(const Call& call) {

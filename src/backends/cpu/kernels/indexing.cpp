@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backends/cpu/kernels/kernels.hpp"
+#include "base/arithmetic.hpp"
 #include "base/half.hpp"
 #include "base/parallel.hpp"
 
@@ -39,11 +40,12 @@ class Cube {
 
 template <class Wide>
 void sort_line(std::vector<std::pair<Wide, int64_t>>& line, bool descending) {
-  std::stable_sort(line.begin(), line.end(), [&](const auto& first, const auto& second) {
+  const auto precedes = [&](const auto& first, const auto& second) {
     const Wide low = descending ? second.first : first.first;
     const Wide high = descending ? first.first : second.first;
     return low < high || (std::isnan(high) && !std::isnan(low));
-  });
+  };
+  if (!std::ranges::is_sorted(line, precedes)) std::ranges::stable_sort(line, precedes);
 }
 
 template <class Wide>
@@ -104,29 +106,33 @@ class Lines final : public Runnable {
     });
   }
 
+  /// A task searches once for its first place, and walks on from there.
   void reduce_segments(const Cube<const Stored>& values, const Cube<const int64_t>& positions,
                        const Cube<Stored>& results) const {
-    const bool lines_share_positions = operands_[1].layout.strides[2] == 0;
-    for_each(work_.length, [&](int64_t outer, int64_t place) {
-      int64_t first = 0;
-      for (int64_t inner = 0; inner < shape_[2]; ++inner) {
-        if (inner == 0 || !lines_share_positions) {
-          first = 0;
-          for (int64_t last = shape_[1]; first < last;) {
-            const int64_t middle = std::midpoint(first, last);
-            if (positions(outer, middle, inner) < place) {
-              first = middle + 1;
-            } else {
-              last = middle;
-            }
+    const int64_t sharing = operands_[1].layout.strides[2] == 0 ? shape_[2] : 1;
+    const int64_t places = std::max<int64_t>(256 / std::max<int64_t>(shape_[2], 1), 1);
+    for_each(ceil_div(work_.length, places), [&](int64_t outer, int64_t task) {
+      const int64_t begin = task * places, end = std::min(begin + places, work_.length);
+      for (int64_t line = 0; line < shape_[2]; line += sharing) {
+        int64_t last = 0;
+        for (int64_t above = shape_[1]; last < above;) {
+          const int64_t middle = std::midpoint(last, above);
+          if (positions(outer, middle, line) < begin) {
+            last = middle + 1;
+          } else {
+            above = middle;
           }
         }
-        Wide total = 0;
-        for (int64_t at = first; at < shape_[1] && positions(outer, at, inner) == place; ++at) {
-          const Wide next = Format::widen(values(outer, at, inner));
-          total = at == first ? next : combined(work_.reducer, total, next);
+        for (int64_t place = begin; place < end; ++place) {
+          const int64_t first = last;
+          while (last < shape_[1] && positions(outer, last, line) == place) ++last;
+          for (int64_t inner = line; inner < line + sharing; ++inner) {
+            Wide total = first < last ? Format::widen(values(outer, first, inner)) : 0;
+            for (int64_t at = first + 1; at < last; ++at)
+              total = combined(work_.reducer, total, Format::widen(values(outer, at, inner)));
+            results(outer, place, inner) = Format::narrow(total);
+          }
         }
-        results(outer, place, inner) = Format::narrow(total);
       }
     });
   }
