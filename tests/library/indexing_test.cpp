@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <sstream>
 
 #include "support/comparing.hpp"
@@ -80,6 +81,22 @@ TEST(Indexing, SortsStablyWithNanLargest) {
         EXPECT_TRUE(holds(on.prepare([](T y) { return sort(y); })(many.to(on.device)), expected));
       },
       OpenCl::run);
+}
+
+TEST(Indexing, SortsLongLinesStablyEitherWay) {
+  const std::vector<double> kinds = {nan, -inf, inf, -0.0, 0, 1e-300, -1e-300, 1, 1 + 1e-15, -3};
+  std::vector<double> numbers(999);
+  for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = kinds[(i * i / 7) % kinds.size()];
+  for (const bool descending : {false, true}) {
+    std::vector<int64_t> expected(numbers.size());
+    std::iota(expected.begin(), expected.end(), 0);
+    std::ranges::stable_sort(expected, [&](int64_t a, int64_t b) {
+      const double low = numbers[descending ? b : a], high = numbers[descending ? a : b];
+      return low < high || (std::isnan(high) && !std::isnan(low));
+    });
+    EXPECT_EQ(argsort(Tensor(numbers, {999}), {.descending = descending}).to_vector<int64_t>(),
+              expected);
+  }
 }
 
 TEST(Indexing, SortsWhateverTheWorkspaceLimit) {

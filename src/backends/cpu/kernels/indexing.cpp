@@ -1,6 +1,8 @@
 // Indexing on plain buffers.
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -38,14 +40,34 @@ class Cube {
   Strides strides_;
 };
 
-template <class Wide>
-void sort_line(std::vector<std::pair<Wide, int64_t>>& line, bool descending) {
-  const auto precedes = [&](const auto& first, const auto& second) {
-    const Wide low = descending ? second.first : first.first;
-    const Wide high = descending ? first.first : second.first;
-    return low < high || (std::isnan(high) && !std::isnan(low));
-  };
-  if (!std::ranges::is_sorted(line, precedes)) std::ranges::stable_sort(line, precedes);
+constexpr uint64_t sign_bit = uint64_t{1} << 63;
+
+/// Keys are in the order of their numbers. The two zeros are equal, and NaN is the largest.
+uint64_t key_of(int64_t x) { return static_cast<uint64_t>(x) ^ sign_bit; }
+uint64_t key_of(double x) {
+  if (std::isnan(x)) return UINT64_MAX;
+  const auto size = std::bit_cast<uint64_t>(std::abs(x));
+  return x < 0 ? sign_bit - size : sign_bit + size;
+}
+
+/// A key and its position.
+using Keyed = std::pair<uint64_t, int64_t>;
+
+/// A long line gets a radix sort, by those bytes in which its keys differ.
+void sort_line(std::vector<Keyed>& line) {
+  if (line.size() < 256) return std::sort(line.begin(), line.end());
+  if (std::ranges::is_sorted(line)) return;
+  uint64_t differing = 0;
+  for (const Keyed& each : line) differing |= each.first ^ line[0].first;
+  std::vector<Keyed> moved(line.size());
+  for (int shift = std::countr_zero(differing); shift < 64; shift += 8) {
+    if ((differing >> shift & 255) == 0) continue;
+    std::array<int64_t, 256> next = {};
+    for (const Keyed& each : line) ++next[each.first >> shift & 255];
+    std::exclusive_scan(next.begin(), next.end(), next.begin(), int64_t{0});
+    for (const Keyed& each : line) moved[next[each.first >> shift & 255]++] = each;
+    line.swap(moved);
+  }
 }
 
 template <class Wide>
@@ -149,10 +171,11 @@ class Lines final : public Runnable {
 
   void sort(const Cube<const Stored>& values, const Cube<int64_t>& results) const {
     for_each(shape_[2], [&](int64_t outer, int64_t inner) {
-      std::vector<std::pair<Wide, int64_t>> line(shape_[1]);
+      const uint64_t flip = work_.descending ? UINT64_MAX : 0;
+      std::vector<Keyed> line(shape_[1]);
       for (int64_t at = 0; at < shape_[1]; ++at)
-        line[at] = {Format::widen(values(outer, at, inner)), at};
-      sort_line(line, work_.descending);
+        line[at] = {key_of(Format::widen(values(outer, at, inner))) ^ flip, at};
+      sort_line(line);
       for (int64_t at = 0; at < shape_[1]; ++at) results(outer, at, inner) = line[at].second;
     });
   }

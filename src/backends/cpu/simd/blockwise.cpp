@@ -29,6 +29,8 @@ HWY_INLINE void order_by_field(int8_t* to, const int8_t* from, int64_t count) {
 }
 
 void quantise(const BlockFormat& format, std::byte* to, float* x) {
+  constexpr hn::Rebind<int8_t, decltype(integers)> bytes;
+  constexpr int64_t part = 16;
   const int64_t size = format.block_size;
   for (int64_t block = 0; block < format.blocks; ++block, x += size) {
     // By their bits, so that a NaN is the largest.
@@ -39,25 +41,23 @@ void quantise(const BlockFormat& format, std::byte* to, float* x) {
     float scale = std::bit_cast<float>(largest) / 127;
     for (int64_t digit = 0; digit < format.digits; ++digit, scale /= 254) {
       const bool is_usable = scale >= 0x1p-126F && std::isfinite(scale);
-      const float inverse = is_usable ? 1 / scale : 0;
       auto* codes = reinterpret_cast<int8_t*>(to + 2 * sizeof(float));
-      int32_t total = 0;
-      constexpr int64_t part = 16;
+      auto total = hn::Zero(reals);
       for (int64_t first = 0; first < size; first += part) {
-        int8_t plain[part];
-#pragma omp simd reduction(+ : total)
-        for (int64_t i = 0; i < part; ++i) {
-          const float steps = is_usable ? x[first + i] * inverse : 0;
-          const float code = std::nearbyint(std::min(std::max(steps, -127.F), 127.F));
-          x[first + i] -= code * scale;
-          plain[i] = static_cast<int8_t>(static_cast<int32_t>(code));
-          total += static_cast<int32_t>(code);
+        int8_t plain[part] = {};
+        for (int64_t i = 0; is_usable && i < part; i += lanes) {
+          const auto rest = hn::LoadU(reals, x + first + i);
+          const auto code = hn::Clamp(hn::Round(hn::Mul(rest, hn::Set(reals, 1 / scale))),
+                                      hn::Set(reals, -127), hn::Set(reals, 127));
+          hn::StoreU(hn::NegMulAdd(code, hn::Set(reals, scale), rest), reals, x + first + i);
+          hn::StoreU(hn::DemoteTo(bytes, hn::ConvertTo(integers, code)), bytes, plain + i);
+          total = hn::Add(total, code);
         }
         if (format.bits == 8) order_by_field<1>(codes + first, plain, part);
         if (format.bits == 4) order_by_field<2>(codes + first, plain, part);
         if (format.bits == 2) order_by_field<4>(codes + first, plain, part);
       }
-      const float header[] = {scale, static_cast<float>(total)};
+      const float header[] = {scale, hn::GetLane(hn::SumOfLanes(reals, total))};
       std::memcpy(to, header, sizeof header);
       to += format.digit_bytes();
     }
