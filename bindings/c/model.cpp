@@ -106,8 +106,8 @@ std::vector<std::string> names_in(const char* const* names, size_t count, const 
 size_t place_of(const std::string& name, const std::vector<OnnxPort>& ports, const char* kind) {
   const auto found = std::ranges::find(ports, name, &OnnxPort::name);
   if (found != ports.end()) return found - ports.begin();
-  std::vector<std::string> names;
-  for (const OnnxPort& port : ports) names.push_back(port.name);
+  std::vector<std::string> names(ports.size());
+  std::ranges::transform(ports, names.begin(), &OnnxPort::name);
   throw ShapeError(
       fmt::format("The model has no {} {}. It has: {}.", kind, name, fmt::join(names, ", ")));
 }

@@ -74,7 +74,10 @@ def with_statistics(network: torch.nn.Module) -> torch.nn.Module:
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
     with torch.no_grad():
-        getattr(network, "backbone", network).train()(torch.randn(4, 3, 224, 224))
+        if hasattr(network, "transform"):
+            network.backbone.train()(network.transform(torch.randn(4, 3, 300, 400))[0].tensors)
+        else:
+            network.train()(torch.randn(4, 3, 224, 224))
     return network
 
 

@@ -184,10 +184,10 @@ TEST(Model, InPiecesFollowsItsInputsAndWeightsFromCallToCall) {
       .node("Shape", {"y"}, "size");
   const OnnxModel model = graph.outputs({"y", "size"}).load();
   for (int call = 0; call < 12; ++call) {
-    const int64_t n = 1 + call / 2 % 3;
-    model.param("w").set(full({4}, call / 3));
+    const int n = 1 + call / 2 % 3, weight = call / 3;
+    model.param("w").set(full({4}, weight));
     const Tensors y = model.run({full({4}, call), integers({-n})});
-    EXPECT_TRUE(holds(y[0], std::vector<double>(n, call + call / 3)));
+    EXPECT_TRUE(holds(y[0], std::vector<double>(n, call + weight)));
     EXPECT_TRUE(holds(y[1], {static_cast<double>(n)}));
   }
 }

@@ -82,7 +82,7 @@ Tensor Granularity::spread(const Quantised& given,
          scale.shape());
   const auto shaped = [&](const Tensor& x) {
     if (!x.has_value() || x.elements() == 1) return x;
-    return block_size > 0 ? unsqueeze(x, along + 1) : along_axis(x, values, along);
+    return block_size > 0 ? unsqueeze(x, along + 1) : along_axis(x, given.values, along);
   };
   if (block_size == 0) return f({values, shaped(scale), shaped(zero)});
   const int64_t each = std::min(block_size, size), spare = wanted[along] * each - size;
