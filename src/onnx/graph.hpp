@@ -90,6 +90,7 @@ struct Loop {
   static constexpr int64_t most_counted_steps = 1 << 20;
 
   size_t states = 0;
+  Shape counter_shape = {};
   std::vector<Axis> scanned = {}, stacked = {};
   std::vector<OnnxPort> stacked_slices = {};  ///< As declared, for when there are no steps.
 

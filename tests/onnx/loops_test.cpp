@@ -101,6 +101,21 @@ TEST(Loops, NestAndGatherSequences) {
                                     {"Relu of a sequence"}));
 }
 
+TEST(Loops, CountWithAListOfOneIfTheBodyDeclaresIt) {
+  const GraphWriter body =
+      GraphWriter().input("i", {"1"}, onnx_int64).formals({"go"}).outputs({"go", "i"});
+  GraphWriter graph = GraphWriter().input("n", {}, onnx_int64);
+  graph.node("Loop", {"n", ""}, "y", {body.as_attribute("body")});
+  EXPECT_EQ(graph.output("y").load()(count_of(3)).shape(), Shape({3, 1}));
+}
+
+TEST(Sequences, DropTheAxisAsPyTorchsUnbindAsks) {
+  GraphWriter graph = GraphWriter().input("x", {"3", "4"}).stored("one", count_of(1));
+  graph.node("SplitToSequence", {"x", "one"}, "rows", {integer_attribute("keepdims", 0)});
+  graph.node("SequenceAt", {"rows", "one"}, "y");
+  EXPECT_EQ(graph.output("y").load()(ones({3, 4})).shape(), Shape({4}));
+}
+
 TEST(Loops, ScanAlongAnyAxisInEitherDirection) {
   GraphWriter body =
       GraphWriter().formals({"s", "slice"}).node("Add", {"s", "slice"}, "t").outputs({"t", "t"});

@@ -72,6 +72,15 @@ TEST_F(QuantisedProducts, OfMatricesAreExact) {
   });
 }
 
+TEST_F(QuantisedProducts, OfDequantisedTensorsDoNotWrapAround) {
+  constexpr int64_t depth = 40000;
+  GraphWriter graph = GraphWriter().input("x", {"1", "depth"}).stored("scale", full({}, 1.0 / 255));
+  graph.stored("codes", full({depth, 1}, 255, DType::u8));
+  graph.node("QuantizeLinear", {"x", "scale"}, "q").node("DequantizeLinear", {"q", "scale"}, "a");
+  graph.node("DequantizeLinear", {"codes", "scale"}, "b").node("MatMul", {"a", "b"}, "y");
+  EXPECT_TRUE(holds(graph.output("y").load()(ones({1, depth})) / depth, {1}, 1e-5));
+}
+
 TEST_F(QuantisedProducts, ThatConvolveAreExact) {
   everywhere(18, [&](const Device& device) {
     const int64_t groups = one_of({1, 1, 3, 21}), size = one_of({1, 3});

@@ -57,7 +57,8 @@ Lowering prepare_split(Attributes& attributes) {
     expect(each > 0 && x.size(axis) / each <= most_parts,
            "at most {} parts of an axis of size {}, found parts of size {}", most_parts,
            x.size(axis), each);
-    if (!call.has(1) && !keeps_axis) return Sequence(unstack(x, axis));
+    // By the specification a given size overrides keepdims, but PyTorch writes unbind with both.
+    if (each == 1 && !keeps_axis) return Sequence(unstack(x, axis));
     Integers sizes(x.size(axis) / each, each);
     if (x.size(axis) % each > 0) sizes.push_back(x.size(axis) % each);
     return Sequence(split(x, sizes, axis));

@@ -267,9 +267,15 @@ class Flattener {
     if (is_scan) inputs.push_back(unnamed_value());
     for (const ValueInfoProto& input : body.inputs) inputs.push_back(define(input.name, scope));
     if (!is_scan) {
+      const auto is_list = [&](int i) {
+        return body.inputs[i].shape && body.inputs[i].shape->size() == 1;
+      };
+      if (is_list(0)) graph_.loops[scope.loop].counter_shape = {1};
       // A step runs only if its condition holds.
-      graph_.values[inputs[1]].stored = &graph_.made_tensors.emplace_back(
+      TensorProto& condition = graph_.made_tensors.emplace_back(
           TensorProto{.name = body.inputs[1].name, .type = 9, .bytes = {"\1"}});
+      if (is_list(1)) condition.sizes = {1};
+      graph_.values[inputs[1]].stored = &condition;
       inputs.erase(inputs.begin() + 1);
     }
     const auto add_end = [&](const char* type, std::string_view roles, std::vector<int> from,

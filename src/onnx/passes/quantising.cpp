@@ -106,9 +106,12 @@ class FoldedProduct {
         return {};
       return blockwise_matmul(x.values, *blocks, false);
     }
-    if (!is_bytes(x.values) || !has_one_scale(x) ||
-        !varies_only_along(weight, weight_.granularity,
-                           geometry_ || turns_weight_ ? 0 : rank - 1)) {
+    const int channels = geometry_ || turns_weight_ ? 0 : rank - 1;
+    // The file asks for a product of reals, which does not wrap around as a sum in 32 bits would.
+    const int64_t depth =
+        channels == 0 ? weight.values.elements() / weight.values.size(0) : weight.values.size(-2);
+    if (!is_bytes(x.values) || !has_one_scale(x) || depth > INT32_MAX / (255 * 255) ||
+        !varies_only_along(weight, weight_.granularity, channels)) {
       return {};
     }
     if (geometry_)

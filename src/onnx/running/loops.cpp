@@ -107,7 +107,7 @@ class Execution::LoopRun {
 
   Step step(const Tensor& counter, const std::vector<Call::Input>& states, const Tensors& slices) {
     auto formal = loop_.body_inputs.begin();
-    run_.assign(*formal++, {counter, false});
+    run_.assign(*formal++, {reshape(counter, loop_.counter_shape), false});
     for (const Call::Input& state : states) run_.assign(*formal++, state);
     for (size_t i = 0; i < slices.size(); ++i)
       run_.assign(*formal++, {slices[i], false, scanned_[i].declared_half});
