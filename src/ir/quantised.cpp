@@ -38,14 +38,13 @@ Problem IntegerProduct::as_product(Problem problem) {
 
 Composite BlockwiseProduct::composite(int64_t rows, int64_t columns, int64_t depth) const {
   return {.name = name,
-          .attributes = {static_cast<double>(bits), static_cast<double>(digits)},
+          .attributes = {static_cast<double>(bits), may_round ? 1.0 : 0.0},
           .result = {DType::f32, row_major_layout({rows, columns})},
           .operations = 2.0 * static_cast<double>(rows * columns) * static_cast<double>(depth)};
 }
 
 BlockwiseProduct BlockwiseProduct::of(const Composite& composite) {
-  return {static_cast<int64_t>(composite.attributes[0]),
-          static_cast<int64_t>(composite.attributes[1])};
+  return {static_cast<int64_t>(composite.attributes[0]), composite.attributes[1] != 0};
 }
 
 }  // namespace ferry::core

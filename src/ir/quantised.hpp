@@ -28,9 +28,8 @@ struct BlockwiseProduct {
   enum Input { x, codes, scales, zeros };
 
   int64_t bits;  ///< 2, 4 or 8.
-  /// A kernel may round x to so many signed bytes, on a scale for each block. Three are as good as
-  /// an f32.
-  int64_t digits;
+  /// A kernel may round x to signed bytes, on a scale for each block.
+  bool may_round;
 
   Composite composite(int64_t rows, int64_t columns, int64_t depth) const;
   static BlockwiseProduct of(const Composite& composite);

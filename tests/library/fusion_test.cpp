@@ -3,6 +3,8 @@
 
 #include "compile/passes/fusion.hpp"
 
+#include <random>
+
 #include "compile/profile.hpp"
 #include "support/comparing.hpp"
 #include "support/fusing.hpp"
@@ -230,6 +232,46 @@ TEST(Fusion, WhatIsMadeOfWeightsFollowsEveryChangeToThem) {
     weight.set(9 * ones_like(weight.value()));
     EXPECT_EQ(largest(), 3 + 9);
     EXPECT_EQ(steps_of([&] { apply(x); }), 2) << "the square root is taken in every call";
+  }
+}
+
+/// Its numbers are small multiples of a power of two, so no order of rounding changes them.
+Tensor random_expression(std::vector<Tensor> values, unsigned number) {
+  using enum DType;
+  constexpr DType types[] = {f32, f32, f32, f64, f16, bf16, bf16, i64, i32, i32, i16, i8};
+  std::mt19937 random(number);
+  const std::vector<Tensor> inputs = values;
+  const auto recent = [&] { return values[values.size() - 1 - random() % 4 * (random() % 2)]; };
+  for (int step = 0; step < 9; ++step) {
+    const Tensor a = recent(), b = recent(), c = recent(), given = inputs[random() % inputs.size()];
+    const DType type = types[random() % std::size(types)];
+    const std::function<Tensor()> choices[] = {
+        [&] { return a + b; },
+        [&] { return given - a; },
+        [&] { return step % 3 == 0 ? a * given : -a; },
+        [&] { return maximum(a, b); },
+        [&] { return minimum(maximum(a, -2), 3); },
+        [&] { return where(a < b, c, a); },
+        [&] { return where(given <= a, b, c); },
+        [&] { return abs(a); },
+        [&] { return minimum(maximum(a, -99), 99).to(type); },
+        [&] { return (a > 1).to(type); },
+        [&] { return a.to(i32).to(type); }};
+    values.push_back(choices[random() % std::size(choices)]());
+  }
+  return values.back().to(f32) + recent();
+}
+
+TEST(Fusion, ChangesNoRandomExpression) {
+  seed(5);
+  const auto quarters = [](const Shape& shape) { return floor(rand(shape) * 17) / 4 - 2; };
+  const Tensor x = quarters({5, 67}), row = quarters({67}), column = quarters({5, 1}),
+               one = quarters({});
+  for (unsigned number = 0; number < 2000; ++number) {
+    const auto f = [&](const Tensor& y) {
+      return random_expression({one, column, row, y}, number);
+    };
+    ASSERT_EQ(values_of(compile(f)(x)), values_of(f(x))) << number;
   }
 }
 

@@ -81,6 +81,20 @@ TEST_F(QuantisedProducts, OfDequantisedTensorsDoNotWrapAround) {
   EXPECT_TRUE(holds(graph.output("y").load()(ones({1, depth})) / depth, {1}, 1e-5));
 }
 
+TEST_F(QuantisedProducts, ByBlocksLoseNothingToAnOutlier) {
+  // The first column ignores the first input, and both count the others once.
+  std::vector<uint8_t> fields(32, 129);
+  fields[0] = 128;
+  const BlockwiseWeights weights = {Tensor(fields, {2, 1, 16}), ones({2, 1}), {}, 8};
+  for (const float outlier : {1e30F, INFINITY}) {
+    std::vector<float> x(16, 0.25F);
+    x[0] = outlier;
+    const auto y = blockwise_matmul(Tensor(x, {1, 16}), weights, false).to_vector<float>();
+    EXPECT_TRUE(std::isinf(outlier) ? std::isnan(y[0]) : y[0] == 3.75F) << y[0];
+    EXPECT_EQ(y[1], outlier);
+  }
+}
+
 TEST_F(QuantisedProducts, ThatConvolveAreExact) {
   everywhere(18, [&](const Device& device) {
     const int64_t groups = one_of({1, 1, 3, 21}), size = one_of({1, 3});

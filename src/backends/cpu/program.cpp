@@ -129,8 +129,10 @@ class Lowering {
     } else if (type(from) != to) {
       step = map(simd::conversion_loop(type(from), to), to, {from});
     }
-    if (dtype == DType::bf16)
-      return {linked(step, can_join(instruction, {}), Link::round_to_bf16, {}), -1, step};
+    if (dtype == DType::bf16) {
+      const bool joins = step == step_of(instruction) && can_join(instruction, {});
+      return {linked(step, joins, Link::round_to_bf16, {}), -1, step};
+    }
     if (dtype != to) return {map(simd::narrowing_loop(dtype), to, {step}), -1, step};
     return {step, to == DType::i64 && type(from) == DType::i32 ? from : -1};
   }

@@ -178,7 +178,7 @@ Tensor blockwise_matmul(const Tensor& x, const BlockwiseWeights& weights, bool m
   const Shape leading = subshape(x.shape(), 0, x.rank() - 1);
   const Tensor rows = reshape(x, {leading.elements(), x.size(-1)});
   CompositeCall call{
-      core::BlockwiseProduct{bits, may_round ? 1 : 3}.composite(rows.size(0), columns, x.size(-1)),
+      core::BlockwiseProduct{bits, may_round}.composite(rows.size(0), columns, x.size(-1)),
       {rows, in_order(codes, {0, 1, 2}), scales.to(DType::f32), zeros},
       [bits = bits](const std::vector<Tensor>& inputs) {
         return blockwise_decomposition(inputs, bits);

@@ -22,9 +22,9 @@ Contraction contraction_for(Problem problem) {
 }
 
 simd::BlockFormat format_of(const Problem& problem) {
-  const auto [bits, digits] = BlockwiseProduct::of(std::get<Composite>(problem.root));
+  const auto [bits, may_round] = BlockwiseProduct::of(std::get<Composite>(problem.root));
   const Shape& shape = problem.prologues[codes].shape;
-  return {shape[2] * 8 / bits, shape[1], bits, digits, problem.prologues.size() > zeros};
+  return {shape[2] * 8 / bits, shape[1], bits, may_round, problem.prologues.size() > zeros};
 }
 
 class BlockwiseKernel final : public Runnable {
@@ -34,7 +34,6 @@ class BlockwiseKernel final : public Runnable {
         panels_(problem.epilogue.shape[1], panel_width),
         epilogue_(problem, contraction, panels_),
         rows_(problem.epilogue.shape[0]),
-
         prepacks_(std::all_of(problem.prologues.begin() + codes, problem.prologues.end(),
                               [](const Stage& stage) { return stage.is_invariant; })) {
     for (const Stage& prologue : problem.prologues) inputs_.push_back(prologue.inputs[0]);
@@ -63,7 +62,7 @@ class BlockwiseKernel final : public Runnable {
         const int64_t depth = inputs_[x].shape()[1];
         read(line.data(), buffers, x, row * inputs_[x].layout.strides[0], 1, depth);
         std::fill(line.begin() + depth, line.end(), 0);
-        loops_.quantise(format_, left + row * format_.row_bytes(), line.data());
+        loops_.prepare(format_, left + row * format_.row_bytes(), line.data());
       }
     });
     const int64_t tile_rows = epilogue_.tile_rows();
@@ -127,8 +126,8 @@ class BlockwiseKernel final : public Runnable {
     }
   }
 
-  simd::BlockwiseLoops loops_ = simd::blockwise_loops();
   simd::BlockFormat format_;
+  simd::BlockwiseLoops loops_ = simd::blockwise_loops(format_);
   Panels panels_;
   Epilogue epilogue_;
   std::vector<Operand> inputs_;

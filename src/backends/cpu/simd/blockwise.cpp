@@ -13,7 +13,8 @@ HWY_BEFORE_NAMESPACE();
 namespace ferry::core::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-constexpr int most_rows = has_32_registers ? 6 : 2, vectors = 2;
+constexpr int most_rows = has_32_registers ? 6 : 2;
+constexpr int64_t pitch = BlockFormat::panel_width;
 constexpr hn::ScalableTag<float> reals;
 constexpr hn::ScalableTag<int32_t> integers;
 constexpr int64_t lanes = hn::MaxLanes(reals);
@@ -28,7 +29,7 @@ HWY_INLINE void order_by_field(int8_t* to, const int8_t* from, int64_t count) {
   }
 }
 
-void quantise(const BlockFormat& format, std::byte* to, float* x) {
+void quantise(const BlockFormat& format, std::byte* to, const float* x) {
   constexpr hn::Rebind<int8_t, decltype(integers)> bytes;
   constexpr int64_t part = 16;
   const int64_t size = format.block_size;
@@ -38,82 +39,138 @@ void quantise(const BlockFormat& format, std::byte* to, float* x) {
 #pragma omp simd reduction(max : largest)
     for (int64_t i = 0; i < size; ++i)
       largest = std::max(largest, std::bit_cast<int32_t>(x[i]) & INT32_MAX);
-    float scale = std::bit_cast<float>(largest) / 127;
-    for (int64_t digit = 0; digit < format.digits; ++digit, scale /= 254) {
-      const bool is_usable = scale >= 0x1p-126F && std::isfinite(scale);
-      auto* codes = reinterpret_cast<int8_t*>(to + 2 * sizeof(float));
-      auto total = hn::Zero(reals);
-      for (int64_t first = 0; first < size; first += part) {
-        int8_t plain[part] = {};
-        for (int64_t i = 0; is_usable && i < part; i += lanes) {
-          const auto rest = hn::LoadU(reals, x + first + i);
-          const auto code = hn::Clamp(hn::Round(hn::Mul(rest, hn::Set(reals, 1 / scale))),
-                                      hn::Set(reals, -127), hn::Set(reals, 127));
-          hn::StoreU(hn::NegMulAdd(code, hn::Set(reals, scale), rest), reals, x + first + i);
-          hn::StoreU(hn::DemoteTo(bytes, hn::ConvertTo(integers, code)), bytes, plain + i);
-          total = hn::Add(total, code);
-        }
-        if (format.bits == 8) order_by_field<1>(codes + first, plain, part);
-        if (format.bits == 4) order_by_field<2>(codes + first, plain, part);
-        if (format.bits == 2) order_by_field<4>(codes + first, plain, part);
+    const float scale = std::bit_cast<float>(largest) / 127;
+    const bool is_usable = scale >= 0x1p-126F && std::isfinite(scale);
+    auto* codes = reinterpret_cast<int8_t*>(to + 2 * sizeof(float));
+    auto total = hn::Zero(reals);
+    for (int64_t first = 0; first < size; first += part) {
+      int8_t plain[part] = {};
+      for (int64_t i = 0; is_usable && i < part; i += lanes) {
+        const auto code =
+            hn::Round(hn::Mul(hn::LoadU(reals, x + first + i), hn::Set(reals, 1 / scale)));
+        hn::StoreU(hn::DemoteTo(bytes, hn::ConvertTo(integers, code)), bytes, plain + i);
+        total = hn::Add(total, code);
       }
-      const float header[] = {scale, hn::GetLane(hn::SumOfLanes(reals, total))};
-      std::memcpy(to, header, sizeof header);
-      to += format.digit_bytes();
+      if (format.bits == 8) order_by_field<1>(codes + first, plain, part);
+      if (format.bits == 4) order_by_field<2>(codes + first, plain, part);
+      if (format.bits == 2) order_by_field<4>(codes + first, plain, part);
     }
+    const float header[] = {scale, hn::GetLane(hn::SumOfLanes(reals, total))};
+    std::memcpy(to, header, sizeof header);
+    to += format.input_block_bytes();
   }
 }
 
-template <class Dot, int rows>
-HWY_NOINLINE void multiply_tile(const BlockFormat& format, const std::byte* left,
-                                const float* panel, Sums to, int64_t columns) {
-  constexpr int64_t pitch = BlockFormat::panel_width;
-  const int64_t row_bytes = format.row_bytes(), words = format.words();
-  const int bits = static_cast<int>(format.bits);
-  const auto field = hn::Set(integers, static_cast<int32_t>(0x01010101U * ((1U << bits) - 1)));
-  VectorOf<float> sums[rows][vectors];
+void copy_row(const BlockFormat& format, std::byte* to, const float* x) {
+  std::memcpy(to, x, format.row_bytes());
+}
+
+/// One block of some rows, and of some vectors of columns.
+struct Block {
+  const BlockFormat& format;
+  const std::byte* left;
+  int64_t row_bytes;
+  const float* panel;
+
+  HWY_INLINE VectorOf<float> scales(int i) const { return hn::LoadU(reals, panel + i * lanes); }
+  HWY_INLINE VectorOf<float> zeros(int i) const {
+    return format.has_zeros ? hn::LoadU(reals, panel + pitch + i * lanes)
+                            : hn::Set(reals, static_cast<float>(1 << (format.bits - 1)));
+  }
+  HWY_INLINE VectorOf<int32_t> codes(int64_t word, int i) const {
+    const float* line = panel + (1 + format.has_zeros + word) * pitch;
+    return hn::LoadU(integers, reinterpret_cast<const int32_t*>(line) + i * lanes);
+  }
+};
+
+template <class Dot>
+struct ByBytes {
+  template <int rows, int vectors>
+  static HWY_INLINE void add(VectorOf<float> (&sums)[rows][vectors], const Block& block) {
+    const int bits = static_cast<int>(block.format.bits);
+    const auto field = hn::Set(integers, static_cast<int32_t>(0x01010101U * ((1U << bits) - 1)));
+    VectorOf<int32_t> dots[rows][vectors];
 #pragma GCC unroll 12
-  for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = hn::Zero(reals);
-  for (int64_t block = 0; block < format.blocks; ++block) {
-    const auto* codes = reinterpret_cast<const int32_t*>(panel + (1 + format.has_zeros) * pitch);
-    for (int64_t digit = 0; digit < format.digits; ++digit, left += format.digit_bytes()) {
-      VectorOf<int32_t> dots[rows][vectors];
-#pragma GCC unroll 12
-      for (int i = 0; i < rows * vectors; ++i) dots[i / vectors][i % vectors] = hn::Zero(integers);
-      const std::byte* x = left + 2 * sizeof(float);
-      for (int64_t word = 0; word < words; ++word) {
-        for (int shift = 0; shift < 8; shift += bits, x += sizeof(int32_t)) {
-          VectorOf<int32_t> weights[vectors];
-#pragma GCC unroll 2
-          for (int i = 0; i < vectors; ++i) {
-            const auto packed = hn::LoadU(integers, codes + word * pitch + i * lanes);
-            weights[i] = hn::And(hn::ShiftRightSame(packed, shift), field);
-          }
+    for (int i = 0; i < rows * vectors; ++i) dots[i / vectors][i % vectors] = hn::Zero(integers);
+    const std::byte* x = block.left + 2 * sizeof(float);
+    for (int64_t word = 0, words = block.format.words(); word < words; ++word) {
+      for (int shift = 0; shift < 8; shift += bits, x += sizeof(int32_t)) {
+#pragma GCC unroll 4
+        for (int i = 0; i < vectors; ++i) {
+          const auto weights = hn::And(hn::ShiftRightSame(block.codes(word, i), shift), field);
 #pragma GCC unroll 6
           for (int row = 0; row < rows; ++row) {
-            const auto four = broadcast_word<int32_t>(x + row * row_bytes);
-#pragma GCC unroll 2
-            for (int i = 0; i < vectors; ++i)
-              dots[row][i] = Dot::add(dots[row][i], weights[i], four);
+            dots[row][i] =
+                Dot::add(dots[row][i], weights, broadcast_word<int32_t>(x + row * block.row_bytes));
           }
-        }
-      }
-#pragma GCC unroll 2
-      for (int i = 0; i < vectors; ++i) {
-        const auto scales = hn::LoadU(reals, panel + i * lanes);
-        const auto zeros = format.has_zeros ? hn::LoadU(reals, panel + pitch + i * lanes)
-                                            : hn::Set(reals, static_cast<float>(1 << (bits - 1)));
-#pragma GCC unroll 6
-        for (int row = 0; row < rows; ++row) {
-          const std::byte* header = left + row * row_bytes;
-          const auto centred = hn::NegMulAdd(zeros, broadcast_word<float>(header + sizeof(float)),
-                                             hn::ConvertTo(reals, dots[row][i]));
-          sums[row][i] =
-              hn::MulAdd(hn::Mul(centred, scales), broadcast_word<float>(header), sums[row][i]);
         }
       }
     }
-    panel += format.block_bytes() / sizeof(float);
+#pragma GCC unroll 12
+    for (int at = 0; at < rows * vectors; ++at) {
+      const int row = at / vectors, i = at % vectors;
+      const std::byte* header = block.left + row * block.row_bytes;
+      const auto centred =
+          hn::NegMulAdd(block.zeros(i), broadcast_word<float>(header + sizeof(float)),
+                        hn::ConvertTo(reals, dots[row][i]));
+      sums[row][i] = hn::MulAdd(hn::Mul(centred, block.scales(i)), broadcast_word<float>(header),
+                                sums[row][i]);
+    }
+  }
+};
+
+template <int bits>
+struct ByReals {
+  /// A field at the top of the fraction of 2^bits makes that number plus its own.
+  static HWY_INLINE VectorOf<float> raised(VectorOf<int32_t> word, int field) {
+    constexpr int place = 23 - bits;
+    const int left = place - field * bits;
+    const auto moved = left >= 0 ? hn::ShiftLeftSame(word, left) : hn::ShiftRightSame(word, -left);
+    return hn::BitCast(reals, hn::OrAnd(hn::BitCast(integers, hn::Set(reals, 1 << bits)), moved,
+                                        hn::Set(integers, ((1 << bits) - 1) << place)));
+  }
+
+  template <int rows, int vectors>
+  static HWY_INLINE void add(VectorOf<float> (&sums)[rows][vectors], const Block& block) {
+    VectorOf<float> dots[rows][vectors], zeros[vectors];
+#pragma GCC unroll 12
+    for (int i = 0; i < rows * vectors; ++i) dots[i / vectors][i % vectors] = hn::Zero(reals);
+#pragma GCC unroll 4
+    for (int i = 0; i < vectors; ++i) zeros[i] = hn::Add(block.zeros(i), hn::Set(reals, 1 << bits));
+    const std::byte* x = block.left;
+    for (int64_t word = 0, words = block.format.words(); word < words; ++word) {
+#pragma GCC unroll 16
+      for (int field = 0; field < 32 / bits; ++field, x += sizeof(float)) {
+#pragma GCC unroll 4
+        for (int i = 0; i < vectors; ++i) {
+          const auto weights = hn::Sub(raised(block.codes(word, i), field), zeros[i]);
+#pragma GCC unroll 6
+          for (int row = 0; row < rows; ++row) {
+            dots[row][i] =
+                hn::MulAdd(weights, broadcast_word<float>(x + row * block.row_bytes), dots[row][i]);
+          }
+        }
+      }
+    }
+#pragma GCC unroll 12
+    for (int at = 0; at < rows * vectors; ++at) {
+      const int row = at / vectors, i = at % vectors;
+      sums[row][i] = hn::MulAdd(dots[row][i], block.scales(i), sums[row][i]);
+    }
+  }
+};
+
+template <class Method, int rows, int vectors>
+HWY_NOINLINE void multiply_tile(const BlockFormat& format, const std::byte* left,
+                                const float* panel, Sums to, int64_t columns) {
+  VectorOf<float> sums[rows][vectors];
+#pragma GCC unroll 12
+  for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = hn::Zero(reals);
+  Block block = {format, left, format.row_bytes(), panel};
+  for (int64_t done = 0; done < format.blocks; ++done) {
+    Method::add(sums, block);
+    block.left += format.input_block_bytes();
+    block.panel += format.block_bytes() / sizeof(float);
   }
 #pragma GCC unroll 12
   for (int i = 0; i < rows * vectors; ++i) {
@@ -123,25 +180,35 @@ HWY_NOINLINE void multiply_tile(const BlockFormat& format, const std::byte* left
   }
 }
 
-template <class Dot, int rows = most_rows>
+template <class Method, int rows = most_rows>
 void multiply(const BlockFormat& format, const std::byte* left, const std::byte* panel, Sums to,
               int64_t count, int64_t columns) {
+  // A lone row needs more sums at once, to hide their latency.
+  constexpr int vectors = rows == 1 ? 4 : 2;
   constexpr int64_t width = vectors * lanes;
   auto* line = static_cast<float*>(to.data);
   for (; count >= rows; count -= rows, left += rows * format.row_bytes(), line += rows * to.pitch) {
     // From the last, whose spare lanes may land on the start of the next row.
     for (int64_t column = (columns - 1) / width * width; column >= 0; column -= width) {
-      multiply_tile<Dot, rows>(format, left, reinterpret_cast<const float*>(panel) + column,
-                               {line + column, to.pitch}, columns - column);
+      multiply_tile<Method, rows, vectors>(format, left,
+                                           reinterpret_cast<const float*>(panel) + column,
+                                           {line + column, to.pitch}, columns - column);
     }
   }
   if constexpr (rows > 1) {
-    if (count > 0) multiply<Dot, rows - 1>(format, left, panel, {line, to.pitch}, count, columns);
+    if (count > 0)
+      multiply<Method, rows / 2>(format, left, panel, {line, to.pitch}, count, columns);
   }
 }
 
-BlockwiseLoops find_blockwise() {
-  return with_byte_dot([](auto dot) { return BlockwiseLoops{quantise, multiply<decltype(dot)>}; });
+BlockwiseLoops find_blockwise(const BlockFormat& format) {
+  if (format.rounds) {
+    return with_byte_dot([](auto dot) {
+      return BlockwiseLoops{quantise, multiply<ByBytes<decltype(dot)>>};
+    });
+  }
+  if (format.bits == 2) return {copy_row, multiply<ByReals<2>>};
+  return {copy_row, format.bits == 4 ? multiply<ByReals<4>> : multiply<ByReals<8>>};
 }
 
 }  // namespace
@@ -153,7 +220,9 @@ namespace ferry::core::cpu::simd {
 
 HWY_EXPORT(find_blockwise);
 
-BlockwiseLoops blockwise_loops() { return HWY_DYNAMIC_DISPATCH(find_blockwise)(); }
+BlockwiseLoops blockwise_loops(const BlockFormat& format) {
+  return HWY_DYNAMIC_DISPATCH(find_blockwise)(format);
+}
 
 }  // namespace ferry::core::cpu::simd
 #endif
