@@ -243,7 +243,8 @@ Tensor random_expression(std::vector<Tensor> values, unsigned number) {
   const std::vector<Tensor> inputs = values;
   const auto recent = [&] { return values[values.size() - 1 - random() % 4 * (random() % 2)]; };
   for (int step = 0; step < 9; ++step) {
-    const Tensor a = recent(), b = recent(), c = recent(), given = inputs[random() % inputs.size()];
+    const Tensor a = recent(), b = recent(), c = recent();
+    const Tensor& given = inputs[random() % inputs.size()];
     const DType type = types[random() % std::size(types)];
     const std::function<Tensor()> choices[] = {
         [&] { return a + b; },
