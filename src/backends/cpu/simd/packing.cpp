@@ -1,5 +1,7 @@
 #include "backends/cpu/simd/packing.hpp"
 
+#include <cstring>
+
 #include "base/arithmetic.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -77,10 +79,10 @@ HWY_INLINE void for_each_run(const Block& block, int64_t pitch, const Visit& vis
 template <class Format, class Stored = typename Format::Stored>
 HWY_INLINE void pack_every_other(typename Format::Value* to, const Stored* from, int64_t count) {
   using Bits = hwy::UnsignedFromSize<sizeof(Stored)>;
-  using Pair [[gnu::aligned(1)]] = hwy::UnsignedFromSize<2 * sizeof(Stored)>;
-  const auto* pairs = reinterpret_cast<const Pair*>(from);
   for_each_index(count - 1, [=](int64_t i) {
-    to[i] = Format::read(std::bit_cast<Stored>(static_cast<Bits>(pairs[i])));
+    hwy::UnsignedFromSize<2 * sizeof(Stored)> pair = 0;
+    std::memcpy(&pair, from + 2 * i, sizeof pair);
+    to[i] = Format::read(std::bit_cast<Stored>(static_cast<Bits>(pair)));
   });
   to[count - 1] = Format::read(from[2 * count - 2]);
 }
