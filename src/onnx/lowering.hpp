@@ -82,6 +82,9 @@ inline Lowering lowering_of(std::string_view name, Attributes& attributes) {
   return find_operator(name)->prepare(attributes);
 }
 
+/// A norm's epsilon, which must not be negative.
+double epsilon_of(Attributes& attributes, double otherwise = 1e-5F);
+
 /// A Conv's attributes, as a function of the shapes of its input and weight.
 std::function<ConvGeometry(const Shape&, const Shape&)> conv_geometry(Attributes& attributes);
 

@@ -7,12 +7,6 @@
 namespace ferry::onnx {
 namespace {
 
-double epsilon_of(Attributes& attributes) {
-  const double eps = attributes.real("epsilon", 1e-5F);
-  if (!(eps >= 0)) attributes.refuse(fmt::format("with epsilon = {}", eps));
-  return eps;
-}
-
 Tensor per_channel(const Tensor& values, const Tensor& x) {
   expect(values.shape() == Shape{x.size(1)}, "one value for each channel of {}, found shape {}",
          x.shape(), values.shape());
@@ -124,6 +118,12 @@ Lowering prepare_local_response(Attributes& attributes) {
 }
 
 }  // namespace
+
+double epsilon_of(Attributes& attributes, double otherwise) {
+  const double eps = attributes.real("epsilon", otherwise);
+  if (!(eps >= 0)) attributes.refuse(fmt::format("with epsilon = {}", eps));
+  return eps;
+}
 
 Operators normalisation_operators() {
   return {

@@ -6,11 +6,7 @@
 namespace ferry::onnx {
 namespace {
 
-double epsilon_of(Attributes& attributes) {
-  const double eps = attributes.real("epsilon", 1e-12F);
-  if (!(eps >= 0)) attributes.refuse(fmt::format("with epsilon = {}", eps));
-  return eps;
-}
+constexpr double usual_epsilon = 1e-12F;
 
 Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& shift, double eps) {
   return plus_bias(LayerNorm(x.size(-1), {.affine = false, .eps = eps})(x) * scale, shift);
@@ -39,7 +35,7 @@ template <bool is_centred>
 Lowering prepare_skip_norm(Attributes& attributes) {
   if (attributes.has_output(1) || attributes.has_output(2))
     attributes.refuse("with its statistics as outputs");
-  return [eps = epsilon_of(attributes)](const Call& call) -> Results {
+  return [eps = epsilon_of(attributes, usual_epsilon)](const Call& call) -> Results {
     const Tensor x = plus_bias(call[0], call[is_centred ? 4 : 3]) + call[1];
     const Tensor y = is_centred ? layer_norm(x, call[2], call[3], eps)
                                 : RMSNorm(x.size(-1), {.affine = false, .eps = eps})(x) * call[2];
@@ -62,7 +58,7 @@ Lowering prepare_embedding(Attributes& attributes) {
     places
   };
   attributes.ignore("mask_index_type");
-  return [eps = epsilon_of(attributes)](const Call& call) -> Results {
+  return [eps = epsilon_of(attributes, usual_epsilon)](const Call& call) -> Results {
     const auto real = [&](const Tensor& x, int input) {
       return is_quantised ? Quantised{x, call[input + 6], call[input + 11]}.dequantised()
                           : widened(x);

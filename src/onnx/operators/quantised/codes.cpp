@@ -12,15 +12,15 @@ Tensor rounded(const Tensor& x) {
   return x + shift - shift;
 }
 
-Tensor by_row(const Tensor& given) {
-  const Tensor x = scalar_if_single(given);
-  return x.has_value() && x.rank() == 1 ? unsqueeze(x, 1) : x;
-}
-
 }  // namespace
 
 Tensor scalar_if_single(const Tensor& x) {
   return x.has_value() && x.elements() == 1 ? reshape(x, {}) : x;
+}
+
+Tensor by_row(const Tensor& given) {
+  const Tensor x = scalar_if_single(given);
+  return x.has_value() && x.rank() == 1 ? unsqueeze(x, 1) : x;
 }
 
 Tensor Quantised::dequantised() const {

@@ -21,6 +21,8 @@ struct Quantised {
 
 /// Without axes, if it has one element.
 Tensor scalar_if_single(const Tensor& x);
+/// The same, and a vector as a column: one value for each row of a matrix.
+Tensor by_row(const Tensor& given);
 
 /// The nearest that the dtype holds, with halves going to the even one.
 Tensor quantised(const Tensor& x, const Tensor& scale, const Tensor& zero, DType dtype);

@@ -5,9 +5,7 @@ namespace ferry::onnx {
 namespace {
 
 Results integer_product(const Call& call) {
-  Tensor zero = scalar_if_single(call[2]);
-  if (zero.has_value() && zero.rank() == 1) zero = unsqueeze(zero, 1);
-  return integer_matmul({call[0], zero}, {call[1], call[3]}, DType::i32);
+  return integer_matmul({call[0], by_row(call[2])}, {call[1], call[3]}, DType::i32);
 }
 
 Lowering prepare_integer_conv(Attributes& attributes) {
