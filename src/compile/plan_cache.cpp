@@ -265,8 +265,8 @@ std::shared_ptr<PlanCache::Ready> PlanCache::new_plan(const Variant& variant, co
   bool was_fused = is_hot;
   std::shared_ptr<Ready> ready;
   if (is_hot) {
-    const Structure structure(graph, changed, target_of(variant.device));
-    ready = std::make_shared<Ready>(variant, structure, structure.groups_for(graph).value(), true);
+    const Structure structure(graph, changed, target_of(variant.device), Structure::Sizes::traced);
+    ready = std::make_shared<Ready>(variant, structure, structure.groups(), true);
   } else {
     ready = plan_for_any_size(*family, variant, changed, was_fused);
   }
@@ -302,14 +302,15 @@ std::shared_ptr<PlanCache::Ready> PlanCache::plan_for_any_size(Family& family,
       return std::make_shared<Ready>(variant, *structure, *groups, false);
   }
   was_fused = true;
-  const auto structure = std::make_shared<Structure>(graph, changed, target_of(variant.device));
+  const auto structure =
+      std::make_shared<Structure>(graph, changed, target_of(variant.device), Structure::Sizes::any);
   {
     const Lock lock(family.mutex);
     if (family.structures.size() == structures_kept) family.structures.pop_back();
     // Another thread may have lifted more in the meantime.
     if (!changed.add(family.lifted)) family.structures.insert(family.structures.begin(), structure);
   }
-  return std::make_shared<Ready>(variant, *structure, structure->groups_for(graph).value(), false);
+  return std::make_shared<Ready>(variant, *structure, structure->groups(), false);
 }
 
 void PlanCache::evict(const Variant& kept, std::vector<std::shared_ptr<const void>>& dropped) {

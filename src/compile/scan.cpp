@@ -20,8 +20,9 @@ Schedule body_schedule(Backend& device, const Problem& problem, Demands demands)
     body.node(body.sources()[input]).result = problem.prologues[input].inputs[0];
   demands.sizes_vary = demands.sizes_vary || (!demands.recurs && !demands.deterministic);
   demands.recurs = true;
-  const Structure structure(body, {}, target_of(device));
-  return {device, structure, structure.groups_for(body).value(), demands};
+  const Structure structure(body, {}, target_of(device),
+                            demands.sizes_vary ? Structure::Sizes::any : Structure::Sizes::traced);
+  return {device, structure, structure.groups(), demands};
 }
 
 class ScanRunnable final : public Runnable {

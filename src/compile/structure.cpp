@@ -5,7 +5,9 @@
 #include "compile/passes/fusion.hpp"
 #include "compile/passes/horizontal_fusion.hpp"
 #include "compile/passes/inlining.hpp"
+#include "compile/passes/layouts.hpp"
 #include "compile/passes/overlap.hpp"
+#include "device/sequence.hpp"
 
 namespace ferry::core {
 namespace {
@@ -28,11 +30,15 @@ void for_each_formula(Group& whole, const Visit& visit) {
 
 }  // namespace
 
-Structure::Structure(const Graph& traced, Lifted lifted, const GpuTarget* target)
+Structure::Structure(const Graph& traced, Lifted lifted, const GpuTarget* target, Sizes sizes)
     : lifted_(std::move(lifted)) {
   SimplifiedGraph simplified(traced, lifted_);
+  if (sizes == Sizes::traced) assign_layouts(simplified);
   const Graph& graph = simplified.graph;
-  recipes_ = std::make_unique<Recipes>(traced, simplified.origins);
+  recipes_ = sizes == Sizes::any
+                 ? std::make_unique<Recipes>(traced, simplified.origins)
+                 : std::make_unique<Recipes>(
+                       graph, consecutive(0, static_cast<int>(graph.nodes().size())));
   twins_ = std::move(simplified.twins);
   groups_ = with_collectives_early(fuse(graph, *recipes_, target));
   std::stable_partition(groups_.begin(), groups_.end(),

@@ -17,12 +17,16 @@ class Structure {
     bool is_overwritten = false;
   };
 
-  /// `target` is null for the CPU.
-  Structure(const Graph& traced, Lifted lifted, const GpuTarget* target);
+  enum class Sizes : uint8_t { any, traced };
 
-  /// The kernels, in order and with the loop-invariant ones first, for a trace of the same
-  /// structure whose constants, unless they are lifted, are the same too. Nothing if an assumption
-  /// fails. A group's `node` is a traced one.
+  /// `target` is null for the CPU. For the traced sizes alone, layouts are chosen anew.
+  Structure(const Graph& traced, Lifted lifted, const GpuTarget* target, Sizes sizes);
+
+  /// The kernels, in order and with the loop-invariant ones first. A group's `node` is a traced
+  /// one.
+  const std::vector<Group>& groups() const { return groups_; }
+  /// Those of a structure for any sizes, for a trace of it whose constants, unless they are lifted,
+  /// are the same. Nothing if an assumption fails.
   std::optional<std::vector<Group>> groups_for(const Graph& traced) const;
 
   const Lifted& lifted() const { return lifted_; }

@@ -44,6 +44,12 @@ AxisList channels_last_order(int rank) {
   return joined(joined({0}, subshape(row_major_order(rank), 2, rank)), {1});
 }
 
+AxisList inverse_order(const AxisList& axes) {
+  AxisList inverse = axes;
+  for (int axis = 0; axis < axes.rank(); ++axis) inverse[axes[axis]] = axis;
+  return inverse;
+}
+
 AxisList memory_order(const Layout& layout) {
   AxisList order = row_major_order(layout.rank());
   const auto stride = [&](int place) { return std::abs(layout.strides[order[place]]); };

@@ -40,6 +40,8 @@ Shape picked(const Shape& shape, const AxisList& axes);
 AxisList row_major_order(int rank);
 /// Batch, space, channels.
 AxisList channels_last_order(int rank);
+/// The permutation that undoes this one.
+AxisList inverse_order(const AxisList& axes);
 /// The axes from the largest stride to the smallest. Those with none keep their place.
 AxisList memory_order(const Layout& layout);
 

@@ -12,7 +12,7 @@ inline std::vector<core::Group> groups_of(const std::function<Tensor(Trace&)>& f
   Trace trace;
   const Tensor result = f(trace);
   const core::Graph graph = trace.finish().value();
-  return core::Structure(graph, {}, target).groups_for(graph).value();
+  return core::Structure(graph, {}, target, core::Structure::Sizes::traced).groups();
 }
 
 inline const core::GpuTarget hopper = core::cuda_target(90, true);

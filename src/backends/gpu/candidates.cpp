@@ -13,10 +13,12 @@
 #include "backends/gpu/elementwise/streaming.hpp"
 #include "backends/gpu/gemm/methods.hpp"
 #include "backends/gpu/indexing/indexing.hpp"
+#include "backends/gpu/indexing/resampling.hpp"
 #include "backends/gpu/reduce/row_wise.hpp"
 #include "base/bounded_cache.hpp"
 #include "device/slice_update.hpp"
 #include "ir/attention.hpp"
+#include "ir/resampling.hpp"
 
 namespace ferry::core::gpu {
 namespace {
@@ -37,12 +39,14 @@ struct CompositeKernel {
   void (*add)(Assembly&, const Problem&);
 };
 
+bool takes_any(const GpuTarget& /*target*/, const Problem& /*problem*/) { return true; }
+
 constexpr CompositeKernel composite_kernels[] = {
     {Attention::forward, "flash-attention", takes_attention, add_attention},
     {Attention::backward, "flash-attention", takes_attention, add_attention_gradients},
     {Attention::bias_backward, "flash-attention", takes_attention, add_attention_bias_gradient},
-    {Attention::survey, "spans", [](const GpuTarget&, const Problem&) { return true; },
-     add_attention_spans}};
+    {Attention::survey, "spans", takes_any, add_attention_spans},
+    {Resampling::name, "resampling", takes_any, add_resampling}};
 
 Candidate candidate(GpuBackend& device, const std::string& name, const AddKernels& add) {
   const auto prepare = [&device, add](const Problem& problem, const Demands& demands) -> Prepared {

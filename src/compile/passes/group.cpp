@@ -65,8 +65,9 @@ std::optional<Access> derived_access(Recipes::Kind kind, Access access, Recipe l
 }
 
 std::optional<Formula> derived_formula(Recipes::Kind kind, Formula formula, Recipe like) {
-  formula.shape = like.shape();
-  formula.recipe = like;
+  const bool permutes = kind == Recipes::Kind::sorted || kind == Recipes::Kind::unsorted;
+  formula.recipe = permutes ? Recipes::derived(kind, formula.recipe, like).value() : like;
+  formula.shape = formula.recipe.shape();
   for (Access& read : formula.reads) {
     const std::optional<Access> derived = derived_access(kind, read, like);
     if (!derived) return std::nullopt;

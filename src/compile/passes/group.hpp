@@ -41,7 +41,7 @@ struct Formula {
 /// The formula that reads one access.
 Formula plain_formula(const Access& access);
 
-/// The access as it is `viewed`, `spread` or `reshaped`; nothing if it cannot be.
+/// The access as it is `viewed`, `spread`, `reshaped` and so on; nothing if it cannot be.
 std::optional<Access> derived_access(Recipes::Kind kind, Access access, Recipe like);
 /// The same for all of a formula's reads.
 std::optional<Formula> derived_formula(Recipes::Kind kind, Formula formula, Recipe like);

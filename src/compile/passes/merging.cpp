@@ -18,19 +18,43 @@ constexpr int64_t most_summed_columns = 4096;
 /// For a side reduction to add to a GEMM's reads, as a multiple of the result's bytes.
 constexpr int64_t too_many_reads = 4;
 
-/// The group with its epilogue over another shape of as many elements.
-std::optional<Group> reshaped(const Group& given, Recipe shape) {
-  if (given.epilogue.shape.elements() != shape.shape().elements()) return std::nullopt;
-  std::optional<Formula> epilogue = derived_formula(Recipes::Kind::reshaped, given.epilogue, shape);
+using Kind = Recipes::Kind;
+
+/// The group with its epilogue's axes permuted or reshaped.
+std::optional<Group> derived_group(Kind kind, const Group& given, Recipe like) {
+  std::optional<Formula> epilogue = derived_formula(kind, given.epilogue, like);
   if (!epilogue) return std::nullopt;
   Group group = given;
   group.epilogue = std::move(*epilogue);
   for (Access& write : group.writes) {
-    const std::optional<Access> derived = derived_access(Recipes::Kind::reshaped, write, shape);
+    const std::optional<Access> derived = derived_access(kind, write, like);
     if (!derived) return std::nullopt;
     write = *derived;
   }
   return group;
+}
+
+/// The group with its epilogue over another shape of as many elements.
+std::optional<Group> reshaped(const Group& given, Recipe shape) {
+  if (given.epilogue.shape.elements() != shape.shape().elements()) return std::nullopt;
+  return derived_group(Kind::reshaped, given, shape);
+}
+
+/// An elementwise group over the indices of another, whose result it reads under a permutation. It
+/// has to write in that result's memory order, or an epilogue's stores would be scattered.
+std::optional<Group> permuted_after(const Group& first, const Group& second) {
+  for (const Access& read : second.epilogue.reads) {
+    const auto write = std::ranges::find(first.writes, read.buffer, &Access::buffer);
+    const auto lies_alike = [&](const Access& own) {
+      return own.operand.layout.strides == read.operand.layout.strides;
+    };
+    if (write == first.writes.end() || !std::ranges::all_of(second.writes, lies_alike)) continue;
+    const std::optional<Group> flat =
+        reshaped(*derived_group(Kind::sorted, second, read.recipe),
+                 *Recipes::derived(Kind::sorted, write->recipe, write->recipe));
+    if (flat) return derived_group(Kind::unsorted, *flat, write->recipe);
+  }
+  return std::nullopt;
 }
 
 bool have_one_shape(const Formula& a, const Formula& b) {
@@ -100,10 +124,8 @@ void reshape_column_sums(Group& group, Recipe like) {
       reduction->axes != row_major_order(own.rank() - 1))
     return;
   // Reshaping the results is what holds the two last axes to one size.
-  const std::optional<Formula> prologue =
-      derived_formula(Recipes::Kind::reshaped, group.prologues[0], like);
-  std::optional<Group> result =
-      reshaped(group, *Recipes::derived(Recipes::Kind::columns, like, like));
+  const std::optional<Formula> prologue = derived_formula(Kind::reshaped, group.prologues[0], like);
+  std::optional<Group> result = reshaped(group, *Recipes::derived(Kind::columns, like, like));
   if (!prologue || !result || !assume(have_as_many_elements, group.prologues[0].recipe, like))
     return;
   result->prologues = {*prologue};
@@ -182,6 +204,10 @@ std::optional<Group> merged(const Group& first, const Group& second) {
     both = with_both_reductions(first, second);
   } else if (const std::optional<Group> aligned = reshaped(second, first.epilogue.recipe)) {
     both = with_both_epilogues(first, *aligned, 0);
+  }
+  if (second.prologues.empty() && (!both || clobbers_its_input(*both))) {
+    if (const std::optional<Group> aligned = permuted_after(first, second))
+      both = with_both_epilogues(first, *aligned, 0);
   }
   if (!both || clobbers_its_input(*both)) return std::nullopt;
   if (both->reads().size() + both->writes.size() > most_buffers) return std::nullopt;

@@ -39,6 +39,9 @@ std::optional<Layout> Recipes::evaluated(const Step& step, const Graph& traced,
       if (at(step.from).shape.elements() != shape.elements()) return std::nullopt;
       return reshaped_layout(at(step.from), shape);
     }
+    case Kind::sorted: return permuted_layout(at(step.from), memory_order(at(step.like)));
+    case Kind::unsorted:
+      return permuted_layout(at(step.from), inverse_order(memory_order(at(step.like))));
     case Kind::columns: {
       const Shape& shape = at(step.like).shape;
       return row_major_layout(joined(repeated(shape.rank() - 1, 1), {shape[shape.rank() - 1]}));

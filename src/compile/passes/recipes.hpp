@@ -44,6 +44,8 @@ class Recipes {
     viewed,    ///< `from`, seen through the view that is the node `like`.
     spread,    ///< `from`, broadcast to the shape of `like`.
     reshaped,  ///< `from`, in the shape of `like`.
+    sorted,    ///< `from`, with its axes in the order in which those of `like` lie in memory.
+    unsorted,  ///< The reverse.
     columns,   ///< The shape of `like`, with ones for all but the last axis.
   };
 

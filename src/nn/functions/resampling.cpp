@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ferry/elementwise.hpp"
-#include "ferry/indexing.hpp"
 #include "ferry/views.hpp"
 #include "ir/layout.hpp"
 #include "nn/layer_support.hpp"
 #include "nn/precision.hpp"
+#include "tensor/ops/resampling.hpp"
 
 namespace ferry {
 namespace {
@@ -29,7 +28,7 @@ Shape output_space(const char* function, const Shape& space, const UpsampleOptio
   for (int axis = 0; axis < space.rank(); ++axis) {
     const double size =
         has_size ? options.size[axis] : std::floor(space[axis] * scale[axis % given]);
-    if (space[axis] < 1 || !(size >= 1 && size <= largest)) {
+    if (space[axis] < 1 || space[axis] > largest || !(size >= 1 && size <= largest)) {
       refuse(function, fmt::format("sizes from 1 to {} along axis {}, found {} in and {} out",
                                    largest, axis + 2, space[axis], size));
     }
@@ -50,37 +49,18 @@ Tensor interleaved(const Tensor& parts) {
                  joined({0, last}, axes_from(1, last)));
 }
 
-/// Whole factors need no indices, and their gradient is a plain sum.
-Tensor repeated_pixels(const Tensor& x, const Shape& space) {
-  Shape single = {x.size(0)}, repeated = single;
-  for (int axis = 0; axis < space.rank(); ++axis) {
-    const int64_t in = x.size(axis + 2);
-    single = joined(single, {in, 1});
-    repeated = joined(repeated, {in, space[axis] / in});
-  }
-  const Tensor pixels = permute(x, core::channels_last_order(x.rank()));
-  return interleaved(
-      broadcast_to(reshape(pixels, joined(single, {x.size(1)})), joined(repeated, {x.size(1)})));
-}
-
-Tensor picked(const Tensor& x, int axis, const std::vector<int64_t>& indices) {
-  return gather(x, Tensor(indices, {indices.size()}).to(x.device()), axis);
-}
-
-Tensor interpolated_along(const Tensor& x, int axis, int64_t out, bool align_corners) {
-  const int64_t in = x.size(axis);
-  if (in == out) return x;
-  std::vector<int64_t> below, above;
-  std::vector<double> shares;
+AxisTaps linear_taps(int axis, int64_t in, int64_t out, bool align_corners) {
+  AxisTaps along{axis, 2, {}};
   for (int64_t i = 0; i < out; ++i) {
     const double place = align_corners ? i * (in - 1.0) / std::max<int64_t>(out - 1, 1)
                                        : std::max((i + 0.5) * in / out - 0.5, 0.0);
-    below.push_back(std::min(static_cast<int64_t>(place), in - 1));
-    above.push_back(std::min(below.back() + 1, in - 1));
-    shares.push_back(place - below.back());
+    const int64_t below = std::min(static_cast<int64_t>(place), in - 1);
+    along.positions.push_back(static_cast<int32_t>(below));
+    along.positions.push_back(static_cast<int32_t>(std::min(below + 1, in - 1)));
+    along.weights.push_back(1 - (place - below));
+    along.weights.push_back(place - below);
   }
-  const Tensor share = along_axis(Tensor(shares, {out}).to(x.dtype()).to(x.device()), x, axis);
-  return picked(x, axis, below) * (1 - share) + picked(x, axis, above) * share;
+  return along;
 }
 
 Tensor interpolated(const char* function, int rank, const Tensor& x,
@@ -90,11 +70,12 @@ Tensor interpolated(const char* function, int rank, const Tensor& x,
            fmt::format("[batch, channels] and {} spatial axes, found shape {}", rank, x.shape()));
   }
   const Shape space = output_space(function, spatial_sizes(function, x), options);
-  Tensor y = widened(x);
-  for (int axis = 0; axis < rank; ++axis) {
-    y = interpolated_along(y, axis + 2, space[axis], options.align_corners);
+  std::vector<AxisTaps> axes;
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    if (space[axis - 2] != x.size(axis))
+      axes.push_back(linear_taps(axis, x.size(axis), space[axis - 2], options.align_corners));
   }
-  return rounded_like(y, x);
+  return resampled(is_floating(x.dtype()) ? x : widened(x), axes);
 }
 
 }  // namespace
@@ -102,15 +83,13 @@ Tensor interpolated(const char* function, int rank, const Tensor& x,
 Tensor upsample_nearest(const Tensor& x, const UpsampleOptions& options) {
   constexpr const char* function = "upsample_nearest";
   const Shape in = spatial_sizes(function, x), out = output_space(function, in, options);
-  const auto divides = [](int64_t a, int64_t b) { return b % a == 0; };
-  if (std::equal(in.begin(), in.end(), out.begin(), divides)) return repeated_pixels(x, out);
-  Tensor y = x;
+  std::vector<AxisTaps> axes;
   for (int axis = 0; axis < in.rank(); ++axis) {
-    std::vector<int64_t> indices;
-    for (int64_t i = 0; i < out[axis]; ++i) indices.push_back(i * in[axis] / out[axis]);
-    y = picked(y, axis + 2, indices);
+    AxisTaps& along = axes.emplace_back(AxisTaps{axis + 2, 1, {}});
+    for (int64_t i = 0; i < out[axis]; ++i)
+      along.positions.push_back(static_cast<int32_t>(i * in[axis] / out[axis]));
   }
-  return y;
+  return resampled(x, axes);
 }
 
 Tensor upsample_linear(const Tensor& x, const UpsampleOptions& options) {

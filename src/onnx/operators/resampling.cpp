@@ -1,12 +1,13 @@
-// Resize works along one axis at a time. Which inputs each output takes, and with what weights, is
-// worked out on the host.
+// Which inputs each output of a Resize takes, and with what weights, is worked out on the host.
 
 #include "ferry/resampling.hpp"
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "onnx/lowering.hpp"
+#include "tensor/ops/resampling.hpp"
 
 namespace ferry::onnx {
 namespace {
@@ -69,70 +70,67 @@ struct Method {
   }
 };
 
-/// [taps, outputs]
-struct Taps {
-  Tensor indices, weights;
-};
-
-Taps taps_for(const Method& method, const Stretch& axis, const std::vector<double>& sources) {
-  const double narrowing = method.antialiases ? std::min(axis.scale(), 1.0) : 1;
-  const bool is_nearest = method.mode == "nearest";
-  const double reach = std::ceil((method.mode == "cubic" ? 2 : 1) / narrowing);
-  const int64_t count = is_nearest ? 1 : 2 * static_cast<int64_t>(reach);
-  const auto last = static_cast<double>(axis.in - 1);
-  Integers indices;
-  std::vector<double> weights;
-  for (const double source : sources) {
-    const double first = is_nearest ? method.nearest(axis, source) : std::floor(source) - reach + 1;
-    for (int64_t tap = 0; tap < count; ++tap) {
-      const double place = first + static_cast<double>(tap), inside = std::clamp(place, 0.0, last);
-      const bool is_excluded = method.excludes_outside && place != inside;
-      indices.push_back(static_cast<int64_t>(inside));
-      weights.push_back(is_excluded ? 0 : method.weight((place - source) * narrowing));
-    }
-  }
-  const Tensor shares = transpose(Tensor(weights, {axis.out, count}));
-  return {transpose(Tensor(indices, {axis.out, count})), shares / sum(shares, {.axis = 0})};
-}
-
-Tensor resized(const Call& call, const Tensor& x, int axis, const Stretch& stretch,
-               const Method& method) {
+std::vector<double> sources_of(const Method& method, const Stretch& stretch) {
   std::vector<double> sources;
   for (int64_t i = 0; i < stretch.out; ++i) sources.push_back(method.source(stretch, i));
-  const Taps taps = taps_for(method, stretch, sources);
-  const auto tap = [&](int64_t i) {
-    return gather(x, call.placed(select(taps.indices, 0, i)), axis);
-  };
-  const auto weight = [&](int64_t i) {
-    return along_axis(call.placed(select(taps.weights, 0, i).to(x.dtype())), x, axis);
-  };
-  Tensor y = method.mode == "nearest" ? tap(0) : tap(0) * weight(0);
-  for (int64_t i = 1; i < taps.indices.size(0); ++i) y += tap(i) * weight(i);
-  if (method.transformation != "tf_crop_and_resize") return y;
-  const Tensor places = Tensor(sources, {stretch.out});
-  const Tensor is_inside = call.placed((places >= 0) & (places <= stretch.in - 1));
-  return where(along_axis(is_inside, x, axis), y, filled(y, {}, method.outside_value));
+  return sources;
+}
+
+AxisTaps taps_for(const Method& method, int axis, const Stretch& stretch) {
+  const double narrowing = method.antialiases ? std::min(stretch.scale(), 1.0) : 1;
+  const bool is_nearest = method.mode == "nearest";
+  const double reach = std::ceil((method.mode == "cubic" ? 2 : 1) / narrowing);
+  const auto last = static_cast<double>(stretch.in - 1);
+  AxisTaps along{axis, is_nearest ? 1 : 2 * static_cast<int64_t>(reach), {}};
+  for (const double source : sources_of(method, stretch)) {
+    const double first =
+        is_nearest ? method.nearest(stretch, source) : std::floor(source) - reach + 1;
+    for (int64_t tap = 0; tap < along.taps; ++tap) {
+      const double place = first + static_cast<double>(tap), inside = std::clamp(place, 0.0, last);
+      const bool is_excluded = method.excludes_outside && place != inside;
+      along.positions.push_back(static_cast<int32_t>(inside));
+      if (!is_nearest)
+        along.weights.push_back(is_excluded ? 0 : method.weight((place - source) * narrowing));
+    }
+    if (is_nearest) continue;
+    const std::span own = std::span(along.weights).last(along.taps);
+    const double total = std::accumulate(own.begin(), own.end(), 0.0);
+    for (double& weight : own) weight /= total;
+  }
+  return along;
 }
 
 Tensor resized(const Call& call, const std::vector<Stretch>& stretches, const Method& method) {
-  const Tensor input = call[0];
-  // Gathering in the order of memory spares a copy, and keeps the channels last if they are.
-  const Shape order = core::memory_order(layout_of(input));
-  const bool needs_f64 = !is_floating(input.dtype()) && size_of(input.dtype()) >= 4;
-  Tensor x = permute(input, order);
-  if (method.mode != "nearest") x = needs_f64 ? x.to(DType::f64) : widened(x);
-  Shape back = order;
-  for (int place = x.rank() - 1; place >= 0; --place) {
-    const Stretch& stretch = stretches[order[place]];
-    back[static_cast<int>(order[place])] = place;
-    if (stretch.scale() == 1 && stretch.start == 0 && stretch.end == 1) continue;
-    x = stretch.out == 0 ? slice(x, place, {0, 0}) : resized(call, x, place, stretch, method);
+  Tensor x = call[0];
+  const DType dtype = x.dtype();
+  const bool rounds = method.mode != "nearest" && !is_floating(dtype);
+  if (rounds) x = x.to(size_of(dtype) >= 4 ? DType::f64 : DType::f32);
+  std::vector<AxisTaps> axes;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Stretch& stretch = stretches[axis];
+    if (stretch.in == 0 || (stretch.scale() == 1 && stretch.start == 0 && stretch.end == 1))
+      continue;
+    expect(stretch.in <= INT32_MAX, "at most {} positions along axis {}, found {}", INT32_MAX, axis,
+           stretch.in);
+    if (stretch.out == 0) {
+      x = slice(x, axis, {0, 0});
+    } else {
+      axes.push_back(taps_for(method, axis, stretch));
+    }
   }
-  if (method.mode != "nearest" && !is_floating(input.dtype())) {
-    const core::IntegerRange range = core::range_of(input.dtype());
+  x = resampled(x, axes);
+  for (const AxisTaps& along : axes) {
+    if (method.transformation != "tf_crop_and_resize") break;
+    const Stretch& stretch = stretches[along.axis];
+    const Tensor places(sources_of(method, stretch), {stretch.out});
+    const Tensor is_inside = call.placed((places >= 0) & (places <= stretch.in - 1));
+    x = where(along_axis(is_inside, x, along.axis), x, filled(x, {}, method.outside_value));
+  }
+  if (rounds) {
+    const core::IntegerRange range = core::range_of(dtype);
     x = clip(round_to_even(x), range.lowest, range.highest);
   }
-  return permute(x, back).to(input.dtype());
+  return x.to(dtype);
 }
 
 Stretch stretch_to(int64_t in, double length, double rounded) {

@@ -82,9 +82,7 @@ struct Rules {
   }
 
   Pullback operator()(const Permute& op) const {
-    AxisList inverse = op.axes;
-    for (int axis = 0; axis < inverse.rank(); ++axis) inverse[op.axes[axis]] = axis;
-    return [inverse](const Tensor& g) { return permute(g, inverse); };
+    return [inverse = inverse_order(op.axes)](const Tensor& g) { return permute(g, inverse); };
   }
 
   Pullback operator()(const Broadcast& /*op*/) const {

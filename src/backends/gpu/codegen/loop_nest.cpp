@@ -80,6 +80,11 @@ int64_t Mapping::pace(int loop) const {
                                                          : INT64_MAX;
 }
 
+std::vector<int> Mapping::in_memory_order(std::vector<int> loops) const {
+  std::stable_sort(loops.begin(), loops.end(), [&](int a, int b) { return pace(a) > pace(b); });
+  return loops;
+}
+
 int Mapping::natural_width(int loop, int64_t loop_size) const {
   if (operands.empty() || limits_move_with(loop)) return 1;
   const Affine& address = *dominant();

@@ -48,6 +48,8 @@ struct Mapping {
   const Affine* dominant() const;
   /// How far that address moves with the loop; as far as can be if it does not move at all.
   int64_t pace(int loop) const;
+  /// The loops from the one that moves it furthest to the one that moves it least.
+  std::vector<int> in_memory_order(std::vector<int> loops) const;
   /// Lanes along such a loop would not all be inside or all outside.
   bool limits_move_with(int loop) const;
   /// The most lanes along the loop that the largest operand's accesses gain from.

@@ -12,13 +12,6 @@ namespace {
 
 std::vector<int64_t> listed(const Shape& shape) { return {shape.begin(), shape.end()}; }
 
-/// The loops in the order in which the results lie in memory.
-std::vector<int> in_memory_order(std::vector<int> loops, const Mapping& epilogue) {
-  std::stable_sort(loops.begin(), loops.end(),
-                   [&](int a, int b) { return epilogue.pace(a) > epilogue.pace(b); });
-  return loops;
-}
-
 Lanes lanes_along(const Mapping& mapping, int loop, const std::vector<int64_t>& sizes) {
   return {loop, mapping.natural_width(loop, sizes[loop])};
 }
@@ -120,6 +113,9 @@ void add_reduction(Assembly& assembly, const Problem& problem, bool may_split) {
                   .epilogue = &epilogue,
                   .may_split = may_split};
   job.lanes = lanes_for(source, job);
+  const int64_t run = job.sizes[job.reduced.back()];
+  job.results_interleave =
+      job.reduced.size() > 1 && source.pace(job.kept.back()) == run && run <= 4 * job.lanes.width;
   for (const Reducer reducer : reduction.reducers) {
     job.parts.push_back({reducer, type_for(stage.expr.dtype(static_cast<int>(job.parts.size())))});
   }
@@ -135,7 +131,7 @@ void add_fold(Assembly& assembly, const Problem& problem) {
   // The loops are the result's axes, then the candidate taps along each spatial one.
   ReducingJob job{.name = "fold",
                   .sizes = listed(problem.epilogue.shape),
-                  .kept = in_memory_order(consecutive(0, axes + 2), epilogue),
+                  .kept = epilogue.in_memory_order(consecutive(0, axes + 2)),
                   .reduced = consecutive(axes + 2, 2 * axes + 2),
                   .parts = {{Reducer::sum, type_for(problem.prologues[0].expr.dtype())}},
                   .epilogue = &epilogue,
@@ -174,7 +170,7 @@ void add_direct_gemm(Assembly& assembly, const Gemm& gemm, bool may_split) {
   };
   const Mapping* heaviest = weight(gemm.left) > weight(gemm.right) ? &gemm.left : &gemm.right;
   if (weight(gemm.epilogue) > weight(*heaviest)) heaviest = &gemm.epilogue;
-  job.kept = in_memory_order(in_memory_order(job.kept, gemm.epilogue), *heaviest);
+  job.kept = heaviest->in_memory_order(gemm.epilogue.in_memory_order(job.kept));
   job.lanes = lanes_for(*heaviest, job);
   if (gemm.left.limits_move_with(job.lanes.loop) || gemm.right.limits_move_with(job.lanes.loop)) {
     job.lanes.width = 1;

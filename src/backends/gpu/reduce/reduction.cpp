@@ -185,8 +185,8 @@ class ReducingKernels {
   void add() {
     const int width = job_.lanes.width;
     Sharing sharing = share_out(assembly_, gemm(job_.kept) / (lanes_are_kept_ ? width : 1),
-                                gemm(job_.reduced) / (lanes_are_kept_ ? 1 : width), lanes_are_kept_,
-                                job_.may_split);
+                                gemm(job_.reduced) / (lanes_are_kept_ ? 1 : width),
+                                lanes_are_kept_ || job_.results_interleave, job_.may_split);
     sharing.serves_any_count = job_.serves_any_count;
     const Values like = per_result_.empty();
     const int64_t states = sharing.results * sharing.splits;

@@ -18,6 +18,9 @@ struct ReducingJob {
   std::vector<int> kept, reduced;
   /// Along the last kept loop or the last reduced one: whichever neighbouring threads should share.
   Lanes lanes;
+  /// Each result reads short runs, which lie between those of its neighbours, as the groups of a
+  /// norm do when the channels are last. Neighbouring threads then take neighbouring results.
+  bool results_interleave = false;
   std::vector<Accumulator::Part> parts;
   /// Called inside the kernel, with lanes that may be fewer than were asked for.
   std::function<Reader(Lanes)> make_reader;
