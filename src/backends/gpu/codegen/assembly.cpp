@@ -34,7 +34,7 @@ class Launch final : public Runnable {
 
 std::shared_ptr<const GpuProgram> program_for(GpuBackend& device, const Kernel& kernel) {
   static auto& built = *new BoundedCache<std::shared_ptr<const GpuProgram>>(512);
-  const std::string key = kernel.key().append(Key().add(static_cast<void*>(&device)).bytes());
+  const std::string key = kernel.key(Key().add(static_cast<void*>(&device)));
   std::shared_ptr<const GpuProgram> program = built.find(key);
   if (!program) {
     program = device.build(kernel.source());

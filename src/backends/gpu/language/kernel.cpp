@@ -61,8 +61,7 @@ KernelSource Kernel::source() const {
           program.shared_bytes, program.starts_early, is_whole_program_};
 }
 
-std::string Kernel::key() const {
-  Key key;
+std::string Kernel::key(Key key) const {
   key.add(target_.language, program_.block_threads, program_.buffers, program_.maps,
           program_.shared_bytes, program_.starts_early, program_.takes_all_registers,
           is_whole_program_, program_.name.size(), program_.scalars.size());

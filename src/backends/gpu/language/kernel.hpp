@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "backends/gpu/language/statement_log.hpp"
+#include "base/key.hpp"
 #include "device/backend.hpp"
 
 namespace ferry::core::gpu {
@@ -38,8 +39,8 @@ class Kernel {
   int64_t shared_bytes() const { return program_.shared_bytes; }
   /// In the language of the device.
   KernelSource source() const;
-  /// Equal for two kernels only if their sources are, and far quicker to make.
-  std::string key() const;
+  /// Equal for two kernels only if their sources are, and far quicker to make. It follows `key`.
+  std::string key(Key key) const;
   /// What the scalar parameters are to be.
   const std::vector<int64_t>& scalar_arguments() const { return scalar_arguments_; }
 
