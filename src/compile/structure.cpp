@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compile/passes/concatenating.hpp"
 #include "compile/passes/fusion.hpp"
 #include "compile/passes/horizontal_fusion.hpp"
 #include "compile/passes/inlining.hpp"
@@ -43,6 +44,7 @@ Structure::Structure(const Graph& traced, Lifted lifted, const GpuTarget* target
   groups_ = with_collectives_early(fuse(graph, *recipes_, target));
   std::stable_partition(groups_.begin(), groups_.end(),
                         [](const Group& group) { return group.is_invariant; });
+  groups_ = with_parts_in_place(std::move(groups_), graph, *recipes_, target);
   if (target != nullptr) groups_ = fused_horizontally(std::move(groups_), *target);
 
   std::vector<int> wanted;

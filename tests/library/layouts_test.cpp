@@ -49,6 +49,16 @@ TEST(Layouts, ConvolutionsFindTheirChannelsLastAfterFewKernels) {
          return mixed(tanh(upsample_nearest(coarse, {.scale = 2}) + x));
        },
        3},
+      {"branches that are concatenated",
+       [](T x) {
+         return mixed(tanh(concatenate({relu(mixed(x)), mixed(mixed(x))}, 1)));
+       },
+       4},
+      {"a branch and its input",
+       [](T x) {
+         return mixed(concatenate({x, relu(mixed(x)), 2 * x}, 1));
+       },
+       3},
       {"a pool's gradient and its sum",
        [](T x) {
          const auto loss = [](T y) { return sum(square(max_pool(y, {2, 2}))); };
@@ -75,7 +85,7 @@ Tensor step(std::mt19937& random, T x, T earlier) {
   const auto pick = [&](const std::vector<int64_t>& all) { return all[random() % all.size()]; };
   const Shape& shape = x.shape();
   const int64_t factor = pick({2, 3, 4, 6});
-  switch (random() % 13) {
+  switch (random() % 14) {
     case 0: return mixed(x);
     case 1: return group_norm(x + earlier, factor);
     case 2: return shuffled(x, factor);
@@ -101,6 +111,11 @@ Tensor step(std::mt19937& random, T x, T earlier) {
       const Tensor rows = reshape(x, {factor, -1, pick({2, 4})});
       const Tensor places = argmax(rows, {.axis = 1, .keep_axes = true});
       return reshape(rows + 0.01 * places, shape);
+    }
+    case 12: {
+      const Tensor parts = concatenate({tanh(mixed(x)), earlier, mixed(earlier) + x}, 1);
+      const Tensor more = concatenate({sin(parts) * mean(earlier), mixed(2 * x)}, 1);
+      return sum(reshape(more, {2, 4, 12, 4, 6}), {.axis = 1});
     }
     default:
       return x * broadcast_to(mean(earlier, {.axis = pick({0, 1, 3}), .keep_axes = true}), shape) +

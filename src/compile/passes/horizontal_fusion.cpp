@@ -58,7 +58,7 @@ void hoist_tiny_groups(std::vector<Group>& groups, size_t most_buffers) {
     const bool is_free = std::ranges::none_of(group.epilogue.reads, is_written);
     for (const Access& write : group.all_writes()) written.insert(write.buffer);
     if (!std::holds_alternative<Elementwise>(group.root) || !group.overwritten.empty() ||
-        group.epilogue.shape.elements() > tiny_elements) {
+        !group.fused_groups.empty() || group.epilogue.shape.elements() > tiny_elements) {
       continue;
     }
     if (first == nullptr) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/quantised.hpp"
+#include "ir/resampling.hpp"
 
 namespace ferry::core {
 namespace {
@@ -30,8 +31,10 @@ struct Usage {
 
 Need need_of(const Node& user, size_t place, const Operand& input) {
   const Primitive& primitive = *user.primitive;
-  if (const auto* composite = std::get_if<Composite>(&primitive))
-    return place < composite->plain_inputs ? Need::memory : Need::nothing;
+  if (const auto* composite = std::get_if<Composite>(&primitive)) {
+    if (place < composite->plain_inputs) return Need::memory;
+    return composite->name == Resampling::name ? Need::once : Need::nothing;
+  }
   if (std::holds_alternative<SliceUpdate>(primitive))
     return place == 1 ? Need::nothing : Need::memory;
   if (std::holds_alternative<Matmul>(primitive) || std::holds_alternative<Convolution>(primitive) ||
@@ -45,20 +48,29 @@ Need need_of(const Node& user, size_t place, const Operand& input) {
   return repeats && !spreads ? Need::once : Need::nothing;
 }
 
-/// A view's users count as users of what it views.
+bool only_widens(const Node& node) {
+  const Map* map = node.as<Map>();
+  return map != nullptr && map->expr->code.size() == 2 && map->expr->code[1].op == ScalarOp::cast &&
+         is_half(map->expr->code[0].dtype) && node.result.dtype == DType::f32;
+}
+
+/// A view's users count as users of what it views. So do those of a widened half that is read many
+/// times, which is better stored as it was.
 std::vector<Usage> usage_of(const Graph& graph) {
   const std::vector<Node>& nodes = graph.nodes();
   std::vector<Usage> usage(nodes.size());
   for (const GraphOutput& output : graph.outputs()) ++usage[output.node].users;
   for (size_t user = nodes.size(); user-- > 0;) {
     if (usage[user].users == 0) continue;
+    const bool widens = usage[user].need == Need::once && only_widens(nodes[user]);
     for (size_t place = 0; place < nodes[user].inputs.size(); ++place) {
       const int input = nodes[user].inputs[place];
-      const Usage passed_on = is_view(*nodes[user].primitive) ? usage[user] : Usage{1};
+      const Usage passed_on = widens || is_view(*nodes[user].primitive) ? usage[user] : Usage{1};
       usage[input].users += passed_on.users;
       usage[input].need = std::max(
           {usage[input].need, passed_on.need, need_of(nodes[user], place, nodes[input].result)});
     }
+    if (widens) usage[user].need = Need::nothing;
   }
   return usage;
 }

@@ -1,5 +1,7 @@
 #include "compile/passes/recipes.hpp"
 
+#include <algorithm>
+
 namespace ferry::core {
 
 const Layout& Recipe::layout() const { return book->layouts_[number]; }
@@ -30,6 +32,21 @@ std::optional<Layout> Recipes::evaluated(const Step& step, const Graph& traced,
       const Windows& windows = node.as<Fold>()->windows;
       return reshaped_layout(*viewed_layout(Unfold{windows}, node.result.layout),
                              joined(subshape(node.result.shape(), 0, 2), windows.count));
+    }
+    case Kind::span: {
+      const Node& node = traced.nodes()[step.from];
+      const int axis = node.as<Concatenate>()->axis;
+      const Shape& shape = traced.nodes()[node.inputs[step.like]].result.shape();
+      Layout span{shape, repeated(shape.rank(), 0)};
+      span.strides[axis] = 1;
+      for (const int before : std::span(node.inputs).first(step.like))
+        span.offset += traced.nodes()[before].result.shape()[axis];
+      return span;
+    }
+    case Kind::part: {
+      const Layout& span = at(step.like);
+      const auto axis = static_cast<int>(std::ranges::find(span.strides, 1) - span.strides.begin());
+      return viewed_layout(Slice{axis, span.offset, span.shape[axis], 1}, at(step.from));
     }
     case Kind::viewed:
       return viewed_layout(*traced.nodes()[steps_[step.like].from].primitive, at(step.from));

@@ -41,11 +41,13 @@ class Recipes {
     node,      ///< A node's result.
     output,    ///< An output's layout.
     taps,      ///< Of the result of a Fold of single taps: the positions that they lie on.
+    span,      ///< One input of a Concatenate: its shape, its start, and a stride along the axis.
     viewed,    ///< `from`, seen through the view that is the node `like`.
     spread,    ///< `from`, broadcast to the shape of `like`.
     reshaped,  ///< `from`, in the shape of `like`.
     sorted,    ///< `from`, with its axes in the order in which those of `like` lie in memory.
     unsorted,  ///< The reverse.
+    part,      ///< The slice of `from` that the span `like` covers.
     columns,   ///< The shape of `like`, with ones for all but the last axis.
   };
 
@@ -57,6 +59,7 @@ class Recipes {
   Recipes& operator=(const Recipes&) = delete;
 
   Recipe of(Kind kind, int node_or_output);
+  Recipe span_of(int node, int input) { return add({Kind::span, origins_[node], input}).value(); }
   /// Nothing if the layout cannot be seen in that way.
   static std::optional<Recipe> derived(Kind kind, Recipe from, Recipe like);
 
@@ -82,7 +85,7 @@ class Recipes {
 
   struct Step {
     Kind kind;
-    int from, like;  ///< Steps; but for the first three kinds `from` is a traced node or an output.
+    int from, like;  ///< Steps; but before `viewed`, `from` is a traced node or an output.
     // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied 0 for a pointer.
     auto operator<=>(const Step&) const = default;
   };

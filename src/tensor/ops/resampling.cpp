@@ -133,7 +133,8 @@ Tensor run_whole(const Tensor& x, const AllTaps& axes, const core::AxisList& ord
     return {};
   core::Composite op{core::Resampling::name,
                      {},
-                     {x.dtype(), core::dense_layout(result_shape(x.shape(), axes), order)}};
+                     {x.dtype(), core::dense_layout(result_shape(x.shape(), axes), order)},
+                     0};
   std::vector inputs = {x};
   AllTaps adjoint;
   for (const AxisTaps& along : axes) {
