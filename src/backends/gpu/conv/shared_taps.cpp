@@ -1,5 +1,7 @@
 #include "backends/gpu/conv/shared_taps.hpp"
 
+#include "base/arithmetic.hpp"
+
 namespace ferry::core::gpu {
 
 std::optional<SharedTaps> SharedTaps::of(const Gemm& gemm, int k) {
@@ -14,9 +16,9 @@ std::optional<SharedTaps> SharedTaps::of(const Gemm& gemm, int k) {
   if (rows.empty() || k_indices.size() < 2) return {};
   const std::vector<int64_t>& steps = gemm.left.coordinates.back().steps;
   const SharedTaps taps{rows[0], loops[k_indices[1]].size, steps[k_indices[1]],
-                        loops[k_indices[0]].size};
+                        round_up(loops[k_indices[0]].size, k)};
   const int64_t width = loops[rows[0]].size;
-  if (steps[rows[0]] != 1 || taps.step == 0 || steps[k_indices[0]] != 0 || taps.channels % k != 0 ||
+  if (steps[rows[0]] != 1 || taps.step == 0 || steps[k_indices[0]] != 0 ||
       2 * taps.reach() > width || gemm.loops[gemm.loops_of(Role::row).back()].size != width) {
     return {};
   }

@@ -8,7 +8,7 @@ namespace ferry::core::gpu {
 /// each a few further on, so one tile of the image can serve them all. For that its rows have to be
 /// as long as the padded image's, and the results in the margin are thrown away.
 struct SharedTaps {
-  /// Nothing unless the left operand is such an image, with channels that fill whole steps of `k`.
+  /// Nothing unless the left operand is such an image.
   static std::optional<SharedTaps> of(const Gemm& gemm, int k);
 
   /// The GEMM over rows with margins.
@@ -18,8 +18,8 @@ struct SharedTaps {
 
   int pixel_loop;  ///< Among the unjoined loops.
   int64_t count;
-  int64_t step;  ///< In pixels, from one tap to the next.
-  int64_t channels;
+  int64_t step;      ///< In pixels, from one tap to the next.
+  int64_t channels;  ///< Rounded up to whole steps of `k`.
 };
 
 }  // namespace ferry::core::gpu

@@ -10,6 +10,7 @@
 #include "backends/gpu/gemm/mma_gemm.hpp"
 #include "backends/gpu/gemm/simt_gemm.hpp"
 #include "backends/gpu/gemm/tma_gemm.hpp"
+#include "backends/gpu/gemm/tma_operand.hpp"
 #include "base/arithmetic.hpp"
 #include "base/format.hpp"
 
@@ -58,7 +59,9 @@ constexpr TmaShape tma_shapes[] = {
     {{64,  192, 64},  1, 2},
     {{64,  128, 64},  1, 3},
     {{128, 64,  64},  1, 3},
+    {{256, 32,  64},  1, 3},
     {{128, 32,  64},  1, 3},
+    {{256, 16,  64},  1, 3},
     {{64,  64,  64},  1, 1},
     {{64,  32,  64},  1, 1},
 };
@@ -77,6 +80,8 @@ constexpr double memory_bytes = 13;
 /// together.
 constexpr double lone_cache_bytes = 17, cache_bytes = 55;
 constexpr double instructions = 128;
+/// To start a step's copies and wait for them.
+constexpr double least_step_cycles = 150;
 
 /// What one block of a tiled kernel costs.
 struct BlockCost {
@@ -128,11 +133,7 @@ class Lister {
     for (const SimtShape& shape : simt_shapes) offer(shape);
     if (gemm_.dtype == DType::f64) return methods_;
     if (gemm_.dtype != DType::f32 && !is_f16_or_bf16(gemm_.dtype)) return with_side_passes();
-    for (const TmaShape& shape : tma_shapes) {
-      for (const bool shares_taps : {false, true}) {
-        if (target_.has_tma) offer(shape, shares_taps);
-      }
-    }
+    if (target_.has_tma) offer_tma_shapes();
     for (const MmaShape& shape : mma_shapes) {
       const bool exists =
           shape.cores == warp ? target_.has_mma : target_.has_wgmma && is_f16_or_bf16(gemm_.dtype);
@@ -167,12 +168,25 @@ class Lister {
          .gathers_side = gemm_.side_role == Role::batch && gemm_.size(Role::column) == 1});
   }
 
+  /// A step stays within one tap, so few channels are better off with short steps.
+  void offer_tma_shapes() {
+    const int64_t channels = channels_under_taps(gemm_);
+    for (const int k : {64, 32, 16}) {
+      if (k < 64 && round_up(channels, k) == round_up(channels, 2 * k)) continue;
+      for (TmaShape shape : tma_shapes) {
+        shape.tile.k = k;
+        for (const bool shares_taps : {false, true}) offer(shape, shares_taps);
+      }
+    }
+  }
+
   void offer(const TmaShape& shape, bool shares_taps) {
     const std::optional<TmaPlan> plan = TmaPlan::of(gemm_, shape, shares_taps, target_);
     if (!plan) return;
     const Tile& tile = shape.tile;
     // Narrow tiles wait for shared memory rather than for the tensor cores.
-    const double step = tile.rows * (std::max(tile.columns, 64) + 32.0) * tile.k / 1900;
+    const double width = tile.columns < 64 ? 48 + tile.columns / 2.0 : tile.columns;
+    const double step = std::max(tile.rows * (width + 32) * tile.k / 1900, least_step_cycles);
     offer({.name = fmt::format("tma-{}x{}x{}{}", tile.rows, tile.columns, tile.k,
                                shares_taps ? "-shared" : ""),
            .family = "tma",

@@ -11,7 +11,8 @@
 namespace ferry::core::gpu {
 namespace {
 
-constexpr int most_slots = 10;
+/// The ring holds no more of K than this.
+constexpr int deepest_ring = 640;
 constexpr int swizzle_period = 1024;
 constexpr int signal_bytes = 1024;
 constexpr int warps_in_group = warpgroup_threads / warp_threads;
@@ -47,7 +48,7 @@ struct Rings {
         right_bytes(2 * plan.shape.tile.columns * plan.shape.tile.k),
         steps_per_left(plan.taps ? static_cast<int>(plan.taps->count) : 1) {
     const int64_t room = target.shared_bytes - staging_bytes(plan) - signal_bytes;
-    for (slots = most_slots; slots > 0; --slots) {
+    for (slots = deepest_ring / plan.shape.tile.k; slots > 0; --slots) {
       // When a slot is free again, so must be the left tile that its step will replace.
       lefts = static_cast<int>(ceil_div(slots - 1, steps_per_left)) + 1;
       rights = plan.keeps_columns ? ceil_div(plan.gemm.size(Role::k), plan.shape.tile.k) : slots;
@@ -326,7 +327,7 @@ std::optional<TmaPlan> TmaPlan::of(const Gemm& gemm, const TmaShape& shape, bool
   const std::optional<SharedTaps> taps =
       shares_taps ? SharedTaps::of(gemm, shape.tile.k) : std::nullopt;
   if (shares_taps && !taps) return {};
-  TmaPlan plan{taps ? taps->with_margins(gemm) : gemm, shape, taps};
+  TmaPlan plan{with_whole_steps(taps ? taps->with_margins(gemm) : gemm, shape.tile.k), shape, taps};
   if (!TmaOperand::of(plan.gemm, Role::row, shape.tile, extra_lines(plan)) ||
       !TmaOperand::of(plan.gemm, Role::column, shape.tile)) {
     return {};

@@ -22,7 +22,7 @@ struct TmaPlan {
   static std::optional<TmaPlan> of(const Gemm& gemm, const TmaShape& shape, bool shares_taps,
                                    const GpuTarget& target);
 
-  Gemm gemm;  ///< With margins, if taps are shared.
+  Gemm gemm;  ///< With whole steps, and with margins if taps are shared.
   TmaShape shape;
   std::optional<SharedTaps> taps;
   /// A block reads its columns of the right operand once, and keeps them for all its tiles.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/gpu/gemm/swizzled_operand.hpp"
+#include "base/arithmetic.hpp"
 
 namespace ferry::core::gpu {
 namespace {
@@ -18,7 +19,7 @@ constexpr int most_pixels = 1024;
 constexpr int window_bits[] = {16, 8, 5};
 
 constexpr int element_bytes = 2;
-constexpr int longest_line = 64;
+constexpr int shortest_line = 16, longest_line = 64;
 
 }  // namespace
 
@@ -29,6 +30,24 @@ bool is_aligned(const TensorMap& map) {
   return map.offset % alignment == 0 && map.strides[0] == element_bytes &&
          std::all_of(map.strides.begin() + 1, map.strides.end(), fits) &&
          *std::max_element(map.sizes.begin(), map.sizes.end()) < 1 << 30;
+}
+
+int64_t channels_under_taps(const Gemm& gemm) {
+  std::vector<int64_t> sizes;
+  for (const auto& [role, size] : gemm.unjoined_loops) {
+    if (role == Role::k && size > 1) sizes.push_back(size);
+  }
+  const bool is_read_along =
+      OperandOrder(gemm, Role::row, 1).is_k_major || OperandOrder(gemm, Role::column, 1).is_k_major;
+  return sizes.size() > 1 && is_read_along ? sizes.back() : 0;
+}
+
+Gemm with_whole_steps(Gemm gemm, int k) {
+  if (const int64_t channels = channels_under_taps(gemm)) {
+    int64_t& size = gemm.loops[gemm.loops_of(Role::k).back()].size;
+    size = size / channels * round_up(channels, k);
+  }
+  return gemm;
 }
 
 TmaOperand::TmaOperand(const Gemm& gemm, Role role, const Tile& tile)
@@ -45,12 +64,29 @@ TmaOperand::TmaOperand(const Gemm& gemm, Role role, const Tile& tile)
     }
   }
   strides_ = loop_strides(coordinates_, mapping_->operands[0].layout);
+  int64_t padded = gemm.size(Role::k);
+  const auto of_role = [&](Role wanted) {
+    std::vector<size_t> numbers;
+    for (size_t loop = 0; loop < loops_.size(); ++loop) {
+      if (loops_[loop].role == wanted) numbers.push_back(loop);
+    }
+    return numbers;
+  };
+  for (const Loop& loop : loops_) counts_.push_back(loop.size);
+  const std::vector<size_t> k_loops = of_role(Role::k), own_loops = of_role(role);
+  for (const size_t loop : k_loops) {
+    if (loop == k_loops.back()) counts_[loop] = padded;
+    padded /= counts_[loop];
+  }
   const bool is_k_major = OperandOrder(gemm, role, 1).is_k_major;
   const int outers = role == Role::row ? tile.rows : tile.columns;
   along_ = is_k_major ? Role::k : role;
   across_ = is_k_major ? role : Role::k;
   lines_ = is_k_major ? outers : tile.k;
   line_elements_ = is_k_major ? tile.k : std::gcd(outers, longest_line);
+  // A line must not pass from one tap's channels to the next's.
+  if (!is_k_major && own_loops.size() > 1 && counts_[own_loops.back()] % shortest_line == 0)
+    line_elements_ = static_cast<int>(std::gcd(counts_[own_loops.back()], line_elements_));
   panels_ = is_k_major ? 1 : outers / line_elements_;
 }
 
@@ -74,10 +110,12 @@ bool TmaOperand::map_loops() {
   map_ = {mapping_->first_buffer, mapping_->forms[0].start * element_bytes};
   for (const Role role : {along_, across_, Role::batch}) {
     const size_t first = map_.sizes.size();
+    int64_t padding = 0;
     for (size_t loop = loops_.size(); loop-- > 0;) {
       if (loops_[loop].role != role || (role == Role::batch && strides_[loop] == 0)) continue;
       const int64_t stride = strides_[loop] * element_bytes;
-      if (map_.sizes.size() == first || stride != map_.strides.back() * map_.sizes.back()) {
+      if (map_.sizes.size() == first || stride != map_.strides.back() * map_.sizes.back() ||
+          (padding > 0 && map_.sizes.size() == first + 1)) {
         const bool is_boxed = map_.sizes.size() == first && role != Role::batch;
         map_.box.push_back(is_boxed ? (role == along_ ? line_elements_ : lines_) : 1);
         map_.sizes.push_back(1);
@@ -86,10 +124,12 @@ bool TmaOperand::map_loops() {
       }
       corner_.back().steps[loop] = map_.sizes.back();
       map_.sizes.back() *= loops_[loop].size;
+      padding += counts_[loop] - loops_[loop].size;
     }
     if (role == Role::batch) break;
     const size_t axes = map_.sizes.size() - first;
-    if (axes == 0 || (axes > 1 && map_.sizes[first] % map_.box[first] != 0)) return false;
+    if (axes == 0 || (axes > 1 && (map_.sizes[first] + padding) % map_.box[first] != 0))
+      return false;
   }
   return map_.sizes.size() <= most_axes;
 }
@@ -99,7 +139,7 @@ bool TmaOperand::map_windows() {
   if (lines_ > most_pixels || layout.rank() < 3 || layout.rank() > most_axes) return false;
   // TMA counts pixels in the order of the axes, and a line has to stay among the channels.
   int last_axis = -1;
-  int64_t length = 1, channels = 0;
+  int64_t length = 1, channels = 0, counted = 0;
   for (size_t loop = 0; loop < loops_.size(); ++loop) {
     const auto moves = [&](const Coordinate& coordinate) { return coordinate.steps[loop] != 0; };
     if (std::count_if(coordinates_.begin(), coordinates_.end(), moves) != 1) return false;
@@ -109,13 +149,15 @@ bool TmaOperand::map_windows() {
     if (role == across_ ? axis == 1 || axis <= std::exchange(last_axis, axis) : axis == 0)
       return false;
     if (role == Role::batch && axis != 1) return false;
+    if (role == across_ && counts_[loop] != size) return false;
     if (role != along_) continue;
     length *= size;
     channels = axis == 1 && strides_[loop] == 1 ? size : 0;
+    counted = counts_[loop];
   }
-  const bool has_tail = channels % line_elements_ != 0;
-  if (channels == 0 || (has_tail && (length != channels || channels != layout.shape[1])))
-    return false;
+  const bool has_tail = channels % line_elements_ != 0 || counted != channels;
+  const bool meets_next_tap = length != channels && counted % line_elements_ != 0;
+  if (channels == 0 || meets_next_tap || (has_tail && channels != layout.shape[1])) return false;
 
   map_ = {mapping_->first_buffer, layout.offset * element_bytes, {}, {}, {line_elements_, lines_}};
   const auto add_axis = [&](int axis) {
@@ -176,7 +218,7 @@ void TmaOperand::copy(const Block& block, Value k, int map, const Place& to, con
       for (size_t loop = 0; loop < loops_.size(); ++loop) {
         if (loops_[loop].role != role) continue;
         numbers.push_back(loop);
-        loop_sizes.push_back(size(loops_[loop].size));
+        loop_sizes.push_back(size(counts_[loop]));
       }
       const Values own = unravel(index, loop_sizes);
       for (size_t i = 0; i < numbers.size(); ++i) indices[numbers[i]] = own[i];

@@ -8,6 +8,12 @@ namespace ferry::core::gpu {
 /// Does it keep to the alignments and sizes that TMA asks for?
 bool is_aligned(const TensorMap& map);
 
+/// The channels of a convolution with several taps: the size of K's innermost loop, if K has more
+/// and an operand lies along it. Otherwise 0.
+int64_t channels_under_taps(const Gemm& gemm);
+/// The GEMM with those counted in whole steps of `k`. TMA reads zeros past the last, on both sides.
+Gemm with_whole_steps(Gemm gemm, int k);
+
 /// One operand as Hopper's TMA brings it in: in the layout of a SwizzledOperand, with no
 /// thread working out an address.
 ///
@@ -50,7 +56,8 @@ class TmaOperand {
   std::vector<Loop> loops_;
   std::vector<Coordinate> coordinates_;
   std::vector<int64_t> strides_;
-  Role role_, along_, across_;  ///< Its own; that of a line; that which counts the lines.
+  std::vector<int64_t> counts_;  ///< The loops' sizes as the GEMM counts them, with any padding.
+  Role role_, along_, across_;   ///< Its own; that of a line; that which counts the lines.
   int lines_, line_elements_, panels_;
   bool shares_taps_ = false;
   TensorMap map_;
