@@ -18,6 +18,7 @@ dependencies:
   - dlpack
   - fmt
   - giflib
+  - libcurl>=7.85
   - libexif
   - libhwy
   - libjpeg-turbo
@@ -26,5 +27,6 @@ dependencies:
   - libutf8proc
   - libwebp-base
   - nlohmann_json
+  - openssl
   - zlib
   - onednn=3.*=omp_*

@@ -30,8 +30,8 @@ set_target_properties(ferry_core PROPERTIES
   SOVERSION ${ferry_soversion})
 
 # libferry's code, for the tests that reach what libferry does not export.
-ferry_sources(library_sources tensor io nn optim saving data distributed onnx descriptions models
-  train doctor)
+ferry_sources(library_sources tensor io hub nn optim saving data distributed onnx descriptions
+  models train doctor)
 add_library(ferry_parts STATIC ${library_sources})
 target_compile_options(ferry_parts PRIVATE -fno-semantic-interposition -fopenmp-simd)
 target_link_libraries(ferry_parts

@@ -28,7 +28,8 @@ constexpr KnownExtension known_extensions[] = {{"onednn", "libdnnl-dev"},
                                                {.name = "opencl", .is_device_kind = true},
                                                {"nccl"},
                                                {"mpi", "libopenmpi-dev"},
-                                               {"tiff", "libtiff-dev"}};
+                                               {"tiff", "libtiff-dev"},
+                                               {"curl", "libcurl4-openssl-dev with libssl-dev"}};
 
 /// Stands in for an extension whose module cannot be used.
 class Absent final : public Extension {
