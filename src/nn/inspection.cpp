@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/format.hpp"
+#include "ferry/arrays.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/reductions.hpp"
 #include "tensor/apply.hpp"
@@ -57,12 +58,12 @@ struct Tally {
   }
 
   void examine(const Tensor& value, bool is_trained) {
-    const auto any = [](const Tensor& flags) { return sum(flags).item<int64_t>() > 0; };
+    const auto any = [](const Tensor& flags) { return any_of(flags).item<bool>(); };
     const Tensor x = value.to(Device());
     has_nonzero = has_nonzero || (is_trained && any(x != 0));
     if (!is_floating(x.dtype()) || !any(!isfinite(x))) return;
     has_nan = has_nan || any(isnan(x));
-    has_infinity = has_infinity || any(!(isfinite(x) | isnan(x)));
+    has_infinity = has_infinity || any(isinf(x));
   }
 
   std::string remarks() const {

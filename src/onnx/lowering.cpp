@@ -28,37 +28,6 @@ Tensor extreme(DType dtype, bool lowest) {
   return Tensor({lowest ? range.lowest : range.highest}, {}).to(dtype);
 }
 
-// No primitive divides integers. f64 gives the first 53 bits, and dividing what is left the rest.
-Tensor quotient(const Tensor& a, const Tensor& b) {
-  static const Pointwise f([](const Tensor& top, const Tensor& bottom) {
-    const auto estimate = [&](const Tensor& x) {
-      return (x.to(DType::f64) / bottom.to(DType::f64)).to(DType::i64);
-    };
-    const Tensor rough = estimate(top);
-    const Tensor near = rough + estimate(top - rough * bottom);
-    const Tensor rest = top - near * bottom;
-    const Tensor overshot = (rest != 0) & ((rest < 0) != (top < 0));
-    return where(bottom == 0, 0, where(overshot, near - sign(near), near));
-  });
-  return f(a.to(DType::i64), b.to(DType::i64)).to(a.dtype());
-}
-
-Tensor root_of_powers(const Tensor& x, double degree) {
-  static const Pointwise square_root([](const Tensor& y) { return where(y == 0, 0, sqrt(y)); });
-  static const Pointwise any_root(
-      [](const Tensor& y, const Tensor& power) { return where(y == 0, 0, pow(y, power)); });
-  return degree == 2 ? square_root(x) : any_root(x, 1 / degree);
-}
-
-Tensor round_to_even(const Tensor& input) {
-  static const Pointwise f([](const Tensor& x) {
-    const Tensor below = floor(x), rest = x - below;
-    const Tensor is_odd = below != 2 * floor(below / 2);
-    return where((rest > 0.5) | ((rest == 0.5) & is_odd), below + 1, below);
-  });
-  return f(input);
-}
-
 Tensor product(const Tensor& a, const Tensor& b, const Epilogue& epilogue) {
   if (is_floating(b.dtype())) {
     return matmul_with(core::is_half(b.dtype()) ? a : a.to(b.dtype()), b, epilogue);

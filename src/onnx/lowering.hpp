@@ -5,12 +5,14 @@
 #include <deque>
 #include <limits>
 
+#include "ferry/arrays.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/indexing.hpp"
 #include "ferry/views.hpp"
 #include "nn/layer_support.hpp"
 #include "nn/precision.hpp"
 #include "onnx/operator.hpp"
+#include "tensor/arrays/elementary.hpp"
 #include "tensor/data.hpp"
 #include "tensor/ops/products.hpp"
 
@@ -67,12 +69,6 @@ inline Shape checked_shape(const Shape& shape) {
 
 /// The lowest value of the dtype, or else the highest; for reals, an infinity.
 Tensor extreme(DType dtype, bool lowest);
-/// The exact quotient of integers, rounded towards zero.
-Tensor quotient(const Tensor& a, const Tensor& b);
-/// The `degree`-th root of a sum of powers. Its slope at 0 is 0, as a norm's is.
-Tensor root_of_powers(const Tensor& x, double degree);
-/// Halves go to the even neighbour.
-Tensor round_to_even(const Tensor& x);
 /// `matmul`, for integers too. Like a layer, it takes the dtype of `b`, where weights are, unless
 /// that is a half and `a` is not.
 Tensor product(const Tensor& a, const Tensor& b, const Epilogue& epilogue = {});

@@ -63,6 +63,7 @@ class Call {
   int64_t integer(size_t i) const;
   double real(size_t i) const;
 
+  const Device& device() const { return device_; }
   /// Moves what a lowering worked out on the host to the node's device.
   Tensor placed(const Tensor& x) const { return x.to(device_); }
   /// 0, 1, ... along the first of `rank` axes, on that device.

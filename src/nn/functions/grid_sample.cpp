@@ -1,3 +1,4 @@
+#include "ferry/arrays.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/gradient.hpp"
 #include "ferry/indexing.hpp"
@@ -56,8 +57,7 @@ std::vector<Corner> neighbours(const Tensor& coordinate, int64_t size,
   }
   if (options.mode == GridSampleMode::linear)
     return {corner(below, below + 1 - place), corner(below + 1, rest)};
-  const Tensor goes_up = (rest > 0.5) | ((rest == 0.5) & (below != 2 * floor(below / 2)));
-  return {corner(where(goes_up, below + 1, below), 1 + 0 * rest)};
+  return {corner(round(stop_gradient(place)), 1 + 0 * rest)};
 }
 
 }  // namespace

@@ -115,45 +115,10 @@ Lowering prepare_power(Attributes& attributes) {
   };
 }
 
-/// The leading 26 bits of a positive f64, by Veltkamp's method, on a scale where none overflows.
-Tensor leading_half(In y) {
-  const Tensor scale = where(y > 1, ones_like(y) * 0x1p-28, 1), small = y * scale;
-  const Tensor spread = small * 0x1p27 + small;
-  return (spread - (spread - small)) / scale;
-}
-
-/// C's `fmod`, by long division in digits of 26 bits, whose products with each half of the divisor
-/// are exact in f64. One pass has enough digits for any f32s.
-Tensor real_remainder(In a, In b) {
-  constexpr int digits = 11, bits = 26;
-  static const Pointwise f([](In x, In y) {
-    const Tensor divisor = abs(y), high = leading_half(divisor), low = divisor - high;
-    Tensor rest = where((divisor > 0) & isfinite(x), abs(x), NAN);
-    for (int place = digits - 1; place >= 0; --place) {
-      const double shift = std::ldexp(1.0, place * bits);
-      const Tensor unit = divisor * shift, times = floor(rest / unit) * shift;
-      const Tensor left = rest - times * high - times * low;
-      rest = where(rest < unit, rest, where(left < 0, left + unit, left));
-    }
-    return where(x < 0, -rest, rest);
-  });
-  // A quotient of f64s has up to 2,098 bits. Dividing by a multiple of the divisor takes off the
-  // first.
-  const Tensor divisor = b.to(DType::f64);
-  Tensor rest = a.to(DType::f64);
-  for (int pass = a.dtype() == DType::f64 || b.dtype() == DType::f64 ? 7 : 0; pass > 0; --pass) {
-    const double root_of_multiple = std::ldexp(1.0, pass * digits * bits / 2);
-    rest = f(rest, divisor * root_of_multiple * root_of_multiple);
-  }
-  return f(rest, divisor).to(a.dtype());
-}
-
 Lowering prepare_remainder(Attributes& attributes) {
   return [has_sign_of_dividend = attributes.flag("fmod")](const Call& call) {
     const Tensor a = call[0], b = call[1];
-    Tensor rest = is_floating(a.dtype()) ? real_remainder(a, b) : a - quotient(a, b) * b;
-    if (has_sign_of_dividend) return rest;
-    return where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest);
+    return (has_sign_of_dividend ? fmod(a, b) : remainder(a, b)).to(a.dtype());
   };
 }
 
@@ -162,6 +127,7 @@ Lowering prepare_is_infinite(Attributes& attributes) {
   const bool above = attributes.flag("detect_positive", true);
   return [=](const Call& call) {
     const Tensor x = call[0];
+    if (below && above) return isinf(x);
     return (x == (below ? -infinity : NAN)) | (x == (above ? infinity : NAN));
   };
 }
@@ -194,17 +160,6 @@ Lowering prepare_shift(Attributes& attributes) {
       };
 }
 
-/// The angle of a point with x >= 0. Each step adds the tangent of what is missing, which triples
-/// the digits that are right.
-Tensor angle(In y, In x) {
-  Tensor guess = std::numbers::pi / 2 * y / (abs(y) + x);
-  for (int step = 0; step < 3; ++step) {
-    const Tensor sine = sin(guess), cosine = cos(guess);
-    guess += (y * cosine - x * sine) / (x * cosine + y * sine);
-  }
-  return guess;
-}
-
 /// As one kernel.
 template <Tensor (*f)(In)>
 Tensor fused(In x) {
@@ -213,9 +168,11 @@ Tensor fused(In x) {
 }
 
 Tensor tangent(In x) { return sin(x) / cos(x); }
-Tensor arcsine(In x) { return angle(x, sqrt((1 - x) * (1 + x))); }
-Tensor arccosine(In x) { return 2 * angle(sqrt(1 - x), sqrt(1 + x)); }
-Tensor arctangent(In x) { return angle(clip(x, -1, 1), 1 / where(abs(x) < 1, 1, abs(x))); }
+Tensor arcsine(In x) { return right_half_angle(x, sqrt((1 - x) * (1 + x))); }
+Tensor arccosine(In x) { return 2 * right_half_angle(sqrt(1 - x), sqrt(1 + x)); }
+Tensor arctangent(In x) {
+  return right_half_angle(clip(x, -1, 1), 1 / where(abs(x) < 1, 1, abs(x)));
+}
 
 // From half the argument, so that they overflow only where their results do.
 Tensor hyperbolic_sine(In x) {
@@ -287,7 +244,7 @@ Operators arithmetic_operators() {
       {"Or", 1, "xx", binary<bit_or>},
       {"Pow", 1, "xx", prepare_power},
       {"Reciprocal", 6, "x", unary<reciprocal>},
-      {"Round", 11, "x", unary<round_to_even>},
+      {"Round", 11, "x", unary<round>},
       {"Sign", 9, "x", unary<sign>},
       {"Sin", 7, "x", unary<sin>},
       {"Sinh", 9, "x", unary<fused<hyperbolic_sine>>},

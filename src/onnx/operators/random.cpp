@@ -38,16 +38,16 @@ Lowering prepare_bernoulli(Attributes& attributes) {
   };
 }
 
-/// The class whose logit is largest once Gumbel noise is added has just the right probability.
 Lowering prepare_multinomial(Attributes& attributes) {
   attributes.ignore("seed");
   const int64_t samples = attributes.has("sample_size") ? attributes.count("sample_size") : 1;
   return [=, dtype = attributes.dtype("dtype").value_or(DType::i32)](const Call& call) {
     const Shape& shape = call.shape(0);
     expect(shape.rank() == 2, "logits [batch, classes], found shape {}", shape);
-    const Tensor draws = rand_like(model_for(call, {shape[0], samples, shape[1]}, call.dtype(0)));
-    return argmax(unsqueeze(call[0], 1) - log(-log(maximum(draws, 0x1p-30))), {.axis = 2})
-        .to(dtype);
+    const Tensor logits = widened(call[0]), top = max(logits, {.axis = 1, .keep_axes = true});
+    // Comparing first gives an infinite logit a weight too.
+    const Tensor weights = where(logits == top, 1, exp(logits - top));
+    return multinomial(weights, samples, {.replacement = true}).to(dtype);
   };
 }
 

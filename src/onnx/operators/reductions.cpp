@@ -16,6 +16,7 @@ Tensor wide(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::i
 Tensor real(const Tensor& x) { return is_floating(x.dtype()) ? x : x.to(DType::f64); }
 
 Tensor total(const Tensor& x, const Integers& axes) { return sum(x, over(axes)); }
+Tensor multiplied(const Tensor& x, const Integers& axes) { return prod(x, over(axes)); }
 Tensor l1(const Tensor& x, const Integers& axes) { return total(abs(x), axes); }
 Tensor squares(const Tensor& x, const Integers& axes) { return total(square(wide(x)), axes); }
 Tensor l2(const Tensor& x, const Integers& axes) {
@@ -44,20 +45,6 @@ Tensor shared_extremes(const Tensor& x, const Integers& axes) {
     const Tensor is_extreme = (x == y) | isnan(x);
     return std::vector{where(is_extreme, g / total(is_extreme, axes), 0)};
   });
-}
-
-/// No primitive multiplies along an axis, so its two halves are multiplied until one is left.
-Tensor multiplied(const Tensor& input, const Integers& axes) {
-  if (input.elements() == 0) return ones_like(total(input, axes));
-  Tensor x = wide(input);
-  for (const int axis : axes) {
-    while (x.size(axis) > 1) {
-      const int64_t half = x.size(axis) / 2;
-      const std::vector<Tensor> parts = split(x, {half, half, x.size(axis) % 2}, axis);
-      x = concatenate({parts[0] * parts[1], parts[2]}, axis);
-    }
-  }
-  return x;
 }
 
 template <Reduction f, int axes_as_input_since = 18>

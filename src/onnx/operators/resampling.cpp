@@ -128,7 +128,7 @@ Tensor resized(const Call& call, const std::vector<Stretch>& stretches, const Me
   }
   if (rounds) {
     const core::IntegerRange range = core::range_of(dtype);
-    x = clip(round_to_even(x), range.lowest, range.highest);
+    x = clip(round(x), range.lowest, range.highest);
   }
   return x.to(dtype);
 }

@@ -66,17 +66,10 @@ Results expand(const Call& call) {
 }
 
 Results tile(const Call& call) {
-  Tensor x = call[0];
+  const Tensor x = call[0];
   const Shape repeats = checked_shape(call.integers(1));
   expect(repeats.rank() == x.rank(), "a count for each axis of {}, found {}", x.shape(), repeats);
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    Shape shape = x.shape(), copies = unsqueeze(x, axis).shape();
-    copies[axis] = repeats[axis];
-    const Tensor all = broadcast_to(unsqueeze(x, axis), checked_shape(copies));
-    shape[axis] *= repeats[axis];
-    x = reshape(all, shape);
-  }
-  return x;
+  return repeat(x, repeats);
 }
 
 Lowering prepare_concat(Attributes& attributes) {
@@ -212,10 +205,8 @@ Lowering prepare_space_to_depth(Attributes& attributes) {
 
 Lowering prepare_triangle(Attributes& attributes) {
   return [is_upper = attributes.flag("upper", true)](const Call& call) {
-    const Tensor x = call[0];
-    const Tensor diagonals = call.positions(x.size(-1)) - call.positions(x.size(-2), 2);
-    const Tensor k = call.has(1) ? reshape(call[1], {}) : filled(diagonals, {}, 0);
-    return where(is_upper ? diagonals >= k : diagonals <= k, x, filled(x, {}, 0));
+    const TensorOrNumber k = call.has(1) ? TensorOrNumber(call[1]) : 0;
+    return is_upper ? triu(call[0], k) : tril(call[0], k);
   };
 }
 

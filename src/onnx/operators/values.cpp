@@ -80,8 +80,7 @@ Lowering prepare_eye_like(Attributes& attributes) {
   return [dtype = attributes.dtype("dtype"), k = attributes.integer("k", 0)](const Call& call) {
     const Shape& shape = call.shape(0);
     expect(shape.rank() == 2, "a matrix, found shape {}", shape);
-    const Tensor is_one = call.positions(shape[1]) - call.positions(shape[0], 2) == k;
-    return is_one.to(dtype.value_or(call.dtype(0)));
+    return eye(shape[0], {shape[1], k, dtype.value_or(call.dtype(0)), call.device()});
   };
 }
 

@@ -71,6 +71,7 @@ class Sampler {
   Term uniform(DType dtype) { return b_.cast(fraction(mixed(state()), dtype), dtype); }
 
   Term bits(DType dtype) {
+    if (dtype == DType::i64) return mixed(state());
     const Term high = with(ScalarOp::shift_right, mixed(state()), 32);
     return b_.cast(with(ScalarOp::add, high, INT32_MIN), dtype);
   }
@@ -186,6 +187,10 @@ Tensor rand_for_dropout(const Tensor& like) {
 Tensor bits_for_dropout(core::Backend& device, const Shape& shape) {
   return draw(&Sampler::bits, device, core::row_major_layout(shape), DType::i32,
               offset_for_dropout());
+}
+
+Tensor random_bits(core::Backend& device, const Shape& shape) {
+  return draw(&Sampler::bits, device, core::row_major_layout(shape), DType::i64);
 }
 
 Tensor rand(const Shape& shape) { return rand(shape, DType::f32); }

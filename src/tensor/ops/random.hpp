@@ -14,6 +14,9 @@ int64_t take_random_numbers(const core::Backend& device, int64_t count);
 Tensor first_random_position(core::Backend& device, int64_t count);
 Tensor position_after(const Tensor& position, int64_t count);
 
+/// Any i64, each as likely as another.
+Tensor random_bits(core::Backend& device, const Shape& shape);
+
 /// `rand_like`, but from a stretch of the stream that is this rank's own. The ranks of a job start
 /// from one seed or one checkpoint, and would otherwise all drop the same units.
 Tensor rand_for_dropout(const Tensor& like);
