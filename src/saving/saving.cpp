@@ -4,8 +4,9 @@
 #include <unordered_map>
 
 #include "base/format.hpp"
-#include "ferry/elementwise.hpp"
-#include "ferry/reductions.hpp"
+#include "base/printable.hpp"
+#include "ferry/arrays.hpp"
+#include "ferry/partial_loading.hpp"
 #include "optim/soundness.hpp"
 #include "saving/migration.hpp"
 #include "saving/optimiser_files.hpp"
@@ -66,7 +67,7 @@ bool same_bits(const Tensor& a, const Tensor& b) {
   return std::ranges::equal(HostBytes(a).bytes(), HostBytes(b).bytes());
 }
 
-bool any_holds(const Tensor& flags) { return flags.elements() > 0 && max(flags).item<bool>(); }
+bool any_holds(const Tensor& flags) { return any_of(flags).item<bool>(); }
 
 const char* fault_in(const Tensor& values) { return any_holds(isnan(values)) ? "NaN" : "infinity"; }
 
@@ -242,6 +243,43 @@ std::optional<NewHead> load_pretrained(const Fields& fields, const std::string& 
   }
   load_values(fields, std::move(given), path);
   return kept;
+}
+
+LoadedPart load_part(const Fields& fields, const std::string& path,
+                     const LoadPartOptions& options) {
+  const std::vector<Slot> slots = slots_of("load_part", fields);
+  const NamedTensors own = named_values(fields, slots);
+  LoadedPart part;
+  NamedTensors given;
+  std::map<std::string, std::string> names_in_file;
+  for (const auto& [name, tensor] : read_safetensors(path)) {
+    std::string wanted = name.starts_with(options.prefix) ? name.substr(options.prefix.size()) : "";
+    if (!wanted.empty() && options.rename) wanted = options.rename(wanted);
+    // A model that is one Param has the empty name.
+    if (!own.contains(wanted) || (wanted.empty() && name != options.prefix)) {
+      part.unused.push_back(name);
+    } else if (const auto [first, is_new] = names_in_file.emplace(wanted, name); is_new) {
+      given[wanted] = tensor;
+    } else {
+      throw FileError(
+          mismatch(path, {fmt::format("{} and {} both become {}", core::printable(first->second),
+                                      core::printable(name), wanted)}));
+    }
+  }
+  if (given.empty()) {
+    const std::string first = part.unused.empty() ? "nothing" : core::printable(part.unused[0]);
+    throw FileError(
+        mismatch(path, {fmt::format("no name fits: the model's first is {}, and the file's is {}",
+                                    own.begin()->first, first)}));
+  }
+  for (const Slot& slot : slots) {
+    const auto is_given = [&](const std::string& name) { return given.contains(name); };
+    if (!options.allow_missing || std::ranges::any_of(slot.names, is_given)) continue;
+    part.missing.push_back(slot.names[0]);
+    given[slot.names[0]] = slot.value();
+  }
+  load_values(fields, std::move(given), path);
+  return part;
 }
 
 void load_model(const Fields& fields, const NamedTensors& values) {
