@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ferry/activations.hpp"
+#include "ferry/arrays.hpp"
 #include "ferry/attention.hpp"
 #include "ferry/autocast.hpp"
 #include "ferry/branching.hpp"
@@ -18,10 +19,12 @@
 #include "ferry/dlpack.hpp"
 #include "ferry/dropout.hpp"
 #include "ferry/dtype.hpp"
+#include "ferry/einsum.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/embedding.hpp"
 #include "ferry/error.hpp"
 #include "ferry/gradient.hpp"
+#include "ferry/hub.hpp"
 #include "ferry/images.hpp"
 #include "ferry/indexing.hpp"
 #include "ferry/initialisers.hpp"
@@ -39,6 +42,7 @@
 #include "ferry/optimiser.hpp"
 #include "ferry/padding.hpp"
 #include "ferry/parameters.hpp"
+#include "ferry/partial_loading.hpp"
 #include "ferry/pooling.hpp"
 #include "ferry/predictor.hpp"
 #include "ferry/profiling.hpp"
