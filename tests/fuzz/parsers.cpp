@@ -92,9 +92,9 @@ void picture(std::string_view bytes) {
   const PictureSize size = inspect_picture("input", bytes);
   // Larger ones are valid, but only slow.
   if (size.height * size.width > 1 << 20) return;
-  const DecodeOptions options = {.shrink = static_cast<double>(bytes.size() % 5),
-                                 .as_labels = bytes.size() % 7 == 0,
-                                 .ignore_alpha = bytes.size() % 3 == 0};
+  const PictureOptions options = {.shrink = static_cast<double>(bytes.size() % 5),
+                                  .as_labels = bytes.size() % 7 == 0,
+                                  .ignore_alpha = bytes.size() % 3 == 0};
   const Picture decoded = decode_picture("input", bytes, options);
   const Preprocessing look = {.shape = {bytes.size() % 2 == 0 ? 1 : 3, 5, 7}};
   (void)render(decoded, choose_window(decoded.height, decoded.width, {5, 7}, 0.9, {}), look);

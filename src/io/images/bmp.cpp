@@ -85,7 +85,7 @@ class BmpDecoder final : public PictureDecoder {
     return pixels_start_ + (has_runs_ ? 2 : size_.height * row_bytes());
   }
 
-  Picture decode(const DecodeOptions& /*options*/) override {
+  Picture decode(const PictureOptions& /*options*/) override {
     if (has_runs_) {
       const Bytes indices = make_bytes(source_, size_.height * size_.width,
                                        [&](std::span<char> result) { unpack_runs(result); });

@@ -50,7 +50,7 @@ class GifDecoder final : public PictureDecoder {
     return int64_t{frame().Height} * frame().Width / best_lzw_ratio;
   }
 
-  Picture decode(const DecodeOptions& /*options*/) override {
+  Picture decode(const PictureOptions& /*options*/) override {
     const PictureSize canvas = size();
     const bool has_alpha = transparent_ != NO_TRANSPARENT_COLOR;
     const int64_t step = has_alpha ? 4 : 3, count = canvas.height * canvas.width;

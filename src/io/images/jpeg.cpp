@@ -98,7 +98,7 @@ class JpegDecoder final : public PictureDecoder {
     return orientation_in(exif, xmp);
   }
 
-  Picture decode(const DecodeOptions& options) override {
+  Picture decode(const PictureOptions& options) override {
     const int channels = size().channels;
     const bool has_inks = state_.num_components == 4;
     state_.out_color_space = has_inks ? JCS_CMYK : channels == 1 ? JCS_GRAYSCALE : JCS_RGB;

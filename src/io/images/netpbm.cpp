@@ -48,7 +48,7 @@ class NetpbmDecoder final : public PictureDecoder {
 
   int64_t least_file_bytes() const override { return header_bytes_ + height_ * row_bytes(); }
 
-  Picture decode(const DecodeOptions& /*options*/) override {
+  Picture decode(const PictureOptions& /*options*/) override {
     // Levels that do not divide 255 keep their proportions better in 16 bits.
     const bool is_deep = UINT8_MAX % white_ != 0;
     return {size(), is_deep ? 2 : 1, is_deep ? samples<uint16_t>() : samples<uint8_t>(),

@@ -103,7 +103,7 @@ PictureSize inspect_picture(const std::string& source, std::string_view file) {
 }
 
 Picture decode_picture(const std::string& source, std::string_view file,
-                       const DecodeOptions& options) {
+                       const PictureOptions& options) {
   const auto decoder = open(source, file);
   if (options.as_labels && !file.starts_with(png_mark)) {
     throw FileError(source + " is not a PNG file, as a mask has to be.");

@@ -28,7 +28,7 @@ struct Picture : PictureSize {
   Alpha alpha = Alpha::none;  ///< Only a format's own decoder gives any.
 };
 
-struct DecodeOptions {
+struct PictureOptions {
   /// A format that can decode at a fraction of the size may shrink each side by up to this factor.
   double shrink = 1;
   /// Gives palette indices and grey levels as they are stored.
@@ -43,7 +43,7 @@ bool is_picture(std::string_view start);
 PictureSize inspect_picture(const std::string& source, std::string_view file);
 /// Upright and opaque. Of an animation or several pages, the first.
 Picture decode_picture(const std::string& source, std::string_view file,
-                       const DecodeOptions& options = {});
+                       const PictureOptions& options = {});
 /// The file's contents, unless its start or its size rules out a picture.
 Bytes read_picture_file(const std::string& path);
 

@@ -24,7 +24,7 @@ class PictureDecoder {
   virtual int64_t least_file_bytes() const = 0;
   /// EXIF's code.
   virtual int orientation() const { return 1; }
-  virtual Picture decode(const DecodeOptions& options) = 0;
+  virtual Picture decode(const PictureOptions& options) = 0;
 };
 
 std::unique_ptr<PictureDecoder> jpeg_decoder(const std::string& source, std::string_view file);

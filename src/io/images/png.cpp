@@ -52,7 +52,7 @@ class PngDecoder final : public PictureDecoder {
 
   int orientation() const override { return chunks_.orientation(); }
 
-  Picture decode(const DecodeOptions& options) override {
+  Picture decode(const PictureOptions& options) override {
     png_structp png = state_.png;
     if (!options.as_labels) {
       png_set_expand(png);

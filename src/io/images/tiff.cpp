@@ -25,7 +25,7 @@ class TiffDecoder final : public PictureDecoder {
     return header_.orientation != 0 ? header_.orientation : orientation_in({}, header_.xmp);
   }
 
-  Picture decode(const DecodeOptions& /*options*/) override {
+  Picture decode(const PictureOptions& /*options*/) override {
     return {size(), header_.sample_bytes,
             make_bytes(source_, header_.height * header_.width * header_.pixel_bytes(),
                        [&](std::span<char> pixels) { file_->read(pixels); }),

@@ -37,7 +37,7 @@ class WebpDecoder final : public PictureDecoder {
 
   int orientation() const override { return orientation_in(chunk("EXIF"), chunk("XMP ")); }
 
-  Picture decode(const DecodeOptions& /*options*/) override {
+  Picture decode(const PictureOptions& /*options*/) override {
     const PictureSize canvas = size();
     const bool leaves_gaps = frame_.width != canvas.width || frame_.height != canvas.height;
     const bool has_alpha = frame_.has_alpha != 0 || leaves_gaps;
