@@ -28,5 +28,6 @@ dependencies:
   - libwebp-base
   - nlohmann_json
   - openssl
+  - pcre2>=10.40
   - zlib
   - onednn=3.*=omp_*

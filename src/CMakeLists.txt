@@ -30,14 +30,14 @@ set_target_properties(ferry_core PROPERTIES
   SOVERSION ${ferry_soversion})
 
 # libferry's code, for the tests that reach what libferry does not export.
-ferry_sources(library_sources tensor io hub nn optim saving data distributed onnx descriptions
-  models train doctor)
+ferry_sources(library_sources tensor io hub text nn optim saving data distributed onnx
+  descriptions models train doctor)
 add_library(ferry_parts STATIC ${library_sources})
 target_compile_options(ferry_parts PRIVATE -fno-semantic-interposition -fopenmp-simd)
 target_link_libraries(ferry_parts
   PUBLIC ferry_core dlpack::dlpack nlohmann_json::nlohmann_json
   PRIVATE GIF::GIF JPEG::JPEG PNG::PNG ZLIB::ZLIB ${FERRY_EXIF_LIBRARY} ${FERRY_WEBP_LIBRARY}
-    ${FERRY_WEBPDEMUX_LIBRARY} ${FERRY_UTF8PROC_LIBRARY})
+    ${FERRY_WEBPDEMUX_LIBRARY} ${FERRY_PCRE2_LIBRARY} ${FERRY_UTF8PROC_LIBRARY})
 # For tensor/wrapped_calls.cpp.
 foreach(symbol _Znwm __cxa_guard_acquire __cxa_guard_release __cxa_guard_abort)
   target_link_options(ferry_parts INTERFACE LINKER:--wrap=${symbol})

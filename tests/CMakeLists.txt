@@ -46,6 +46,7 @@ if(TARGET ferry_curl)
   ferry_add_tests(hub ferry ZLIB::ZLIB)
   add_dependencies(hub_tests ferry_cli)
 endif()
+ferry_add_tests(text ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
 ferry_add_tests(cli ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
 add_dependencies(cli_tests ferry_cli)
 ferry_add_tests(application ferry ZLIB::ZLIB nlohmann_json::nlohmann_json dlpack::dlpack
@@ -69,12 +70,13 @@ configure_file(${PROJECT_SOURCE_DIR}/examples/five_garments.onnx fixtures/five_g
 
 # Programs that scripts build. scripts/fuzz compiles its own copy of the parsers, with Clang.
 add_library(fuzz_parsers OBJECT fuzz/parsers.cpp)
-target_link_libraries(fuzz_parsers PRIVATE ferry_core)
-foreach(program run_precisions time_changes time_loader)
+target_link_libraries(fuzz_parsers PRIVATE ferry_core nlohmann_json::nlohmann_json)
+foreach(program run_precisions run_tokenizer time_changes time_loader)
   add_executable(${program} benchmarks/${program}.cpp)
   target_link_libraries(${program} PRIVATE ferry)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 endforeach()
+target_link_libraries(run_tokenizer PRIVATE nlohmann_json::nlohmann_json)
 
 add_subdirectory(fakes)
 ferry_add_tests(extensions ferry nlohmann_json::nlohmann_json)

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "text/template/syntax.hpp"
+
+namespace ferry::text::jinja {
+
+/// Runs a template. Throws a Fault with its line, or a Raised.
+MarkedText render(const Body& body, Variables globals, Budget budget);
+
+}  // namespace ferry::text::jinja
