@@ -86,8 +86,9 @@ class TextStream {
  public:
   explicit TextStream(Tokenizer tokenizer, const std::vector<int64_t>& context = {},
                       const DecodeOptions& options = {});
+  TextStream(const TextStream& other);
   TextStream(TextStream&&) noexcept;
-  TextStream& operator=(TextStream&&) noexcept;
+  TextStream& operator=(TextStream other) noexcept;
   ~TextStream();
 
   /// The text that this token completes, which may be none.

@@ -118,8 +118,14 @@ TextStream::TextStream(Tokenizer tokenizer, const std::vector<int64_t>& context,
   text::Decoder(state_->decoder).finish(state_->owed);
 }
 
+TextStream::TextStream(const TextStream& other) : state_(std::make_unique<State>(*other.state_)) {}
 TextStream::TextStream(TextStream&&) noexcept = default;
-TextStream& TextStream::operator=(TextStream&&) noexcept = default;
+
+TextStream& TextStream::operator=(TextStream other) noexcept {
+  state_ = std::move(other.state_);
+  return *this;
+}
+
 TextStream::~TextStream() = default;
 
 std::string TextStream::push(int64_t id) {

@@ -98,6 +98,14 @@ TEST(TextStream, ContinuesItsContext) {
   EXPECT_EQ(streamed(bytes, {'b'}, {'a', 0xc3}), (Strings{"b", ""}));
 }
 
+TEST(TextStream, GoesOnApartFromItsCopy) {
+  TextStream stream(load(byte_level_json()));
+  stream.push(0xc3);
+  TextStream copy = stream;
+  EXPECT_EQ(stream.push(0xa9), "é");
+  EXPECT_EQ(copy.push(0xa8), "è");
+}
+
 TEST(TextStream, AddsUpToTheTextOfAnyIds) {
   std::mt19937 random(0);
   for (const Tokenizer& tokenizer :

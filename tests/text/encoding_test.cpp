@@ -48,7 +48,7 @@ TEST(Bpe, LongWordsMergeAsByDefinition) {
     for (size_t rank = 0; rank < merges.size();) {
       const auto pair = std::ranges::adjacent_find(
           tokens, [&](const std::string& left, const std::string& right) {
-            return left + " " + right == merges[rank];
+            return (left + " ").append(right) == merges[rank];
           });
       rank = pair == tokens.end() ? rank + 1 : 0;
       if (pair == tokens.end()) continue;

@@ -186,16 +186,16 @@ class Renderer {
     }
   }
 
-  static Arguments arguments_of(const Expression& call, const std::vector<Value>& values,
-                                size_t first) {
+  static CallArguments arguments_of(const Expression& call, const std::vector<Value>& values,
+                                    size_t first) {
     auto named = values.end() - std::ssize(call.keywords);
-    Arguments arguments = {call.name, {values.begin() + first, named}};
+    CallArguments arguments = {call.name, {values.begin() + first, named}};
     for (const std::string& keyword : call.keywords)
       arguments.named.emplace_back(keyword, *named++);
     return arguments;
   }
 
-  Value call(const Arguments& arguments, const Scope& scope) {
+  Value call(const CallArguments& arguments, const Scope& scope) {
     if (const Value* callee = scope.find(arguments.callee)) {
       const auto* macro = callee->as<const Statement*>();
       if (macro == nullptr || *macro == nullptr)
@@ -211,7 +211,7 @@ class Renderer {
     return &space;
   }
 
-  Value call_macro(const Statement& macro, const Arguments& arguments) {
+  Value call_macro(const Statement& macro, const CallArguments& arguments) {
     const std::vector<std::string_view> parameters(macro.names.begin() + 1, macro.names.end());
     budget_.spend(parameters.size(), arguments.named.size());
     const std::vector<Value> values = arguments.bind(parameters);

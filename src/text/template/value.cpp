@@ -85,7 +85,7 @@ Fault expected(std::string_view what, const Value& found) {
   return Fault(fmt::format("expected {}, found {}", what, found.description()));
 }
 
-std::vector<Value> Arguments::bind(std::span<const std::string_view> parameters) const {
+std::vector<Value> CallArguments::bind(std::span<const std::string_view> parameters) const {
   if (positional.size() > parameters.size()) {
     throw Fault(fmt::format("\"{}\" is given {} arguments, but takes at most {}", callee,
                             positional.size(), parameters.size()));

@@ -111,7 +111,7 @@ inline Value own_string(std::string_view text) { return MarkedText(text, false);
 Fault expected(std::string_view what, const Value& found);
 
 /// What a filter, a method or a function is called with.
-struct Arguments {
+struct CallArguments {
   std::string_view callee;
   std::vector<Value> positional = {};
   std::vector<std::pair<std::string_view, Value>> named = {};

@@ -27,20 +27,20 @@ Value attribute_of(Value item, const Value& path, Budget& budget) {
 }
 
 /// The call that the arguments describe from `first` on: a name, and then its own arguments.
-Arguments inner_call(const Arguments& arguments, size_t first) {
+CallArguments inner_call(const CallArguments& arguments, size_t first) {
   const std::vector<Value>& given = arguments.positional;
   if (first >= given.size())
     throw Fault(fmt::format("\"{}\" is given too few arguments", arguments.callee));
   return {given[first].text().view(), {given.begin() + first + 1, given.end()}, arguments.named};
 }
 
-Value select(const Value& subject, const Arguments& arguments, Budget& budget) {
+Value select(const Value& subject, const CallArguments& arguments, Budget& budget) {
   const bool has_attribute = arguments.callee.ends_with("attr");
   const size_t test_at = has_attribute ? 1 : 0;
   if (arguments.positional.size() < test_at)
     throw Fault(fmt::format("\"{}\" is given no attribute", arguments.callee));
   const bool has_test = arguments.positional.size() > test_at;
-  const Arguments test = has_test ? inner_call(arguments, test_at) : Arguments();
+  const CallArguments test = has_test ? inner_call(arguments, test_at) : CallArguments();
   std::vector<Value> kept;
   for (Value& item : subject.is_true() ? elements_of(subject, budget) : std::vector<Value>()) {
     const Value tested = has_attribute ? attribute_of(item, arguments.positional[0], budget) : item;
@@ -50,7 +50,7 @@ Value select(const Value& subject, const Arguments& arguments, Budget& budget) {
   return generator(std::move(kept));
 }
 
-Value map(const Value& subject, const Arguments& arguments, Budget& budget) {
+Value map(const Value& subject, const CallArguments& arguments, Budget& budget) {
   std::vector<Value> items =
       subject.is_true() ? elements_of(subject, budget) : std::vector<Value>();
   if (arguments.positional.empty()) {
@@ -60,7 +60,7 @@ Value map(const Value& subject, const Arguments& arguments, Budget& budget) {
       if (item.is<Undefined>() && !otherwise.is_absent()) item = otherwise;
     }
   } else {
-    const Arguments filter = inner_call(arguments, 0);
+    const CallArguments filter = inner_call(arguments, 0);
     // A string's elements are strings, so that could recurse once for each argument.
     if (filter.callee == "map") throw unsupported("mapping the filter", "map");
     for (Value& item : items) item = apply_filter(item, filter, budget);
@@ -68,7 +68,7 @@ Value map(const Value& subject, const Arguments& arguments, Budget& budget) {
   return generator(std::move(items));
 }
 
-Value join(const Value& subject, const Arguments& arguments, Budget& budget) {
+Value join(const Value& subject, const CallArguments& arguments, Budget& budget) {
   const auto [separator, path] = arguments.take("d", "attribute");
   MarkedText text;
   bool is_first = true;
@@ -98,7 +98,7 @@ Value sorted(std::vector<Value> items, const Value& path, const Value& is_case_s
   return List{std::move(items)};
 }
 
-Value unique(const Value& subject, const Arguments& arguments, Budget& budget) {
+Value unique(const Value& subject, const CallArguments& arguments, Budget& budget) {
   const auto [is_case_sensitive, path] = arguments.take("case_sensitive", "attribute");
   std::vector<Value> keys, kept;
   for (Value& item : elements_of(subject, budget)) {
@@ -117,7 +117,7 @@ MarkedText indentation(const Value& width, Budget& budget) {
       .text();
 }
 
-Value tojson(const Value& subject, const Arguments& arguments, Budget& budget) {
+Value tojson(const Value& subject, const CallArguments& arguments, Budget& budget) {
   const auto [ascii, indent, separators, sorts] =
       arguments.take("ensure_ascii", "indent", "separators", "sort_keys");
   JsonOptions options = {.escapes_non_ascii = ascii.is_true(), .sorts_keys = sorts.is_true()};
@@ -133,7 +133,7 @@ Value tojson(const Value& subject, const Arguments& arguments, Budget& budget) {
   return to_json(subject, options, budget);
 }
 
-Value indent(const MarkedText& text, const Arguments& arguments, Budget& budget) {
+Value indent(const MarkedText& text, const CallArguments& arguments, Budget& budget) {
   const auto [width, indents_first, indents_blank] = arguments.take("width", "first", "blank");
   const Value margin = indentation(width.is_absent() ? int64_t{4} : width, budget);
   budget.spend(text.size() + margin.shallow_cost());
@@ -161,7 +161,7 @@ Value title(const MarkedText& text, Budget& budget) {
   return result;
 }
 
-Value to_integer(const Value& subject, const Arguments& arguments, Budget& budget) {
+Value to_integer(const Value& subject, const CallArguments& arguments, Budget& budget) {
   const Value otherwise = arguments.take("default")[0];
   if (subject.is_integer() || subject.is<Undefined>()) return subject.integer();
   double number = subject.is<double>() ? subject.number() : NAN;
@@ -209,12 +209,13 @@ std::optional<Value> apply_plain(std::string_view name, const Value& subject, Bu
 
 }  // namespace
 
-Value apply_filter(const Value& subject, const Arguments& arguments, Budget& budget) {
+Value apply_filter(const Value& subject, const CallArguments& arguments, Budget& budget) {
   const std::string_view name = arguments.callee;
   budget.spend(Budget::step);
   if (name == "trim" || name == "lower" || name == "upper" || name == "capitalize" ||
       name == "replace") {
-    const Arguments call = {name == "trim" ? "strip" : name, arguments.positional, arguments.named};
+    const CallArguments call = {name == "trim" ? "strip" : name, arguments.positional,
+                                arguments.named};
     return call_method(as_string(subject, budget), call, budget);
   }
   if (name == "default" || name == "d") {

@@ -9,7 +9,7 @@
 namespace ferry::text::jinja {
 namespace {
 
-Value range(const Arguments& arguments, Budget& budget) {
+Value range(const CallArguments& arguments, Budget& budget) {
   const auto [first, second, third] = arguments.take("start", "stop", "step");
   const int64_t stop = (second.is<Undefined>() ? first : second).integer();
   const int64_t step = third.is<Undefined>() ? 1 : third.integer();
@@ -27,8 +27,8 @@ Value range(const Arguments& arguments, Budget& budget) {
   return numbers;
 }
 
-Value dict(const Arguments& arguments, Budget& budget) {
-  const Value start = Arguments{arguments.callee, arguments.positional}.take("mapping")[0];
+Value dict(const CallArguments& arguments, Budget& budget) {
+  const Value start = CallArguments{arguments.callee, arguments.positional}.take("mapping")[0];
   if (!start.is<Undefined>() && !start.is<Dict>()) throw expected("a dict", start);
   budget.spend(start.shallow_cost());
   Dict result = start.is<Dict>() ? *start.as<Dict>() : Dict();
@@ -59,7 +59,7 @@ bool is_function(std::string_view name) {
          name == "raise_exception";
 }
 
-Value call_function(const Arguments& arguments, Budget& budget) {
+Value call_function(const CallArguments& arguments, Budget& budget) {
   const std::string_view name = arguments.callee;
   if (name == "range") return range(arguments, budget);
   if (name == "dict" || name == "namespace") return dict(arguments, budget);

@@ -13,7 +13,7 @@ constexpr size_t npos = std::string_view::npos;
 /// A negative count, as in Python, sets no limit.
 uint64_t limit_of(const Value& count) { return count.is_absent() ? UINT64_MAX : count.integer(); }
 
-Value strip(const MarkedText& text, const Arguments& arguments, Budget& budget) {
+Value strip(const MarkedText& text, const CallArguments& arguments, Budget& budget) {
   const Value characters = arguments.take("chars")[0];
   const auto is_cut = [&](char32_t code) {
     if (characters.is_absent()) return is_python_space(code);
@@ -27,7 +27,7 @@ Value strip(const MarkedText& text, const Arguments& arguments, Budget& budget) 
   return text.part(begin, end);
 }
 
-Value split(const MarkedText& text, const Arguments& arguments, Budget& budget) {
+Value split(const MarkedText& text, const CallArguments& arguments, Budget& budget) {
   const auto [separator, most] = arguments.take("sep", "maxsplit");
   const std::string_view view = text.view();
   List parts;
@@ -72,7 +72,7 @@ void each_occurrence(std::string_view text, std::string_view part, uint64_t limi
   }
 }
 
-Value replace(const MarkedText& text, const Arguments& arguments, Budget& budget) {
+Value replace(const MarkedText& text, const CallArguments& arguments, Budget& budget) {
   const auto given = arguments.take("old", "new", "count");
   const MarkedText &from = given[0].text(), &to = given[1].text();
   MarkedText result;
@@ -100,7 +100,7 @@ Value change_case(const MarkedText& text, std::string_view name) {
   return result;
 }
 
-bool has_affix(std::string_view text, const Arguments& arguments, Budget& budget) {
+bool has_affix(std::string_view text, const CallArguments& arguments, Budget& budget) {
   const Value affixes = arguments.take("affix")[0];
   return std::ranges::any_of(affixes.is<List>() ? affixes.as<List>()->items : std::vector{affixes},
                              [&](const Value& affix) {
@@ -111,7 +111,7 @@ bool has_affix(std::string_view text, const Arguments& arguments, Budget& budget
                              });
 }
 
-Value string_method(const Value& subject, const Arguments& arguments, Budget& budget) {
+Value string_method(const Value& subject, const CallArguments& arguments, Budget& budget) {
   const std::string_view name = arguments.callee;
   const MarkedText& text = subject.text();
   if (name == "startswith" || name == "endswith") return has_affix(text.view(), arguments, budget);
@@ -141,7 +141,7 @@ Value string_method(const Value& subject, const Arguments& arguments, Budget& bu
   throw unsupported("the string method", name);
 }
 
-Value dict_method(const Value& subject, const Arguments& arguments, Budget& budget) {
+Value dict_method(const Value& subject, const CallArguments& arguments, Budget& budget) {
   const std::string_view name = arguments.callee;
   if (name == "get") {
     const auto [key, otherwise] = arguments.take("key", "default");
@@ -158,7 +158,7 @@ Value dict_method(const Value& subject, const Arguments& arguments, Budget& budg
 
 }  // namespace
 
-Value call_method(const Value& subject, const Arguments& arguments, Budget& budget) {
+Value call_method(const Value& subject, const CallArguments& arguments, Budget& budget) {
   if (subject.is<MarkedText>()) return string_method(subject, arguments, budget);
   if (subject.is<Dict>()) return dict_method(subject, arguments, budget);
   if (subject.is<Loop>() && arguments.callee == "cycle" && !arguments.positional.empty()) {

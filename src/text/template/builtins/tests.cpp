@@ -5,7 +5,7 @@
 
 namespace ferry::text::jinja {
 
-bool passes_test(const Value& subject, const Arguments& arguments, Budget& budget) {
+bool passes_test(const Value& subject, const CallArguments& arguments, Budget& budget) {
   constexpr std::pair<std::string_view, std::string_view> comparisons[] = {
       {"eq", "=="}, {"equalto", "=="}, {"ne", "!="},         {"lt", "<"},  {"lessthan", "<"},
       {"le", "<="}, {"gt", ">"},       {"greaterthan", ">"}, {"ge", ">="}, {"in", "in"}};
