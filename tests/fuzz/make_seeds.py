@@ -11,6 +11,18 @@ from pathlib import Path
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 ONNX_CASES = Path("/usr/share/libonnx-testdata/data")
+TEMPLATES = [
+    "{% for m in messages if m.role != 'x' %}\n  {{- bos_token + m['content'] | trim -}} {# c #}"
+    "{% if loop.last and not tools %}{% break %}{% elif loop.index0 % 2 %}a{% endif %}{% endfor %}",
+    "{% set s = namespace(n=1.5, t='\\u00e9') %}{% for i in range(9, 0, -2) %}"
+    "{% set s.t = s.t[::-1] * 2 ~ i // 2 %}{% else %}{{ raise_exception('no') }}{% endfor %}{{ s.t }}",
+    "{% macro f(a, b=[1, (2,)]) %}{{ {'k': a, 2: b} | tojson(indent=2) | indent }}{% endmacro %}"
+    "{% set x %}{{ f(none) }}{% endset %}{{ x.split('\\n', 2) if x is string else strftime_now('%d') }}",
+    "{{ messages | selectattr('role', 'in', ['user']) | map(attribute='content') | sort | unique"
+    " | join(',') | title | replace('a', '') | default(1) | int }}{{ messages[0] | dictsort | last }}",
+    "{% for k, v in messages[-1].items() %}{{ v.strip('é ').upper().find(k) <= v | length }}"
+    "{{ v.startswith(('a', k)) }}{{ v[1] }}{{ v.count('') }}{{ v | list | reverse }}{% endfor %}",
+]
 
 
 def members(name: str) -> dict[str, bytes]:
@@ -23,6 +35,55 @@ def archived(npy: bytes, method: int) -> bytes:
     with zipfile.ZipFile(file, "w", method) as archive:
         archive.writestr("x.npy", npy)
     return file.getvalue()
+
+
+def tokenizers() -> list[bytes]:
+    """Each is a tokenizer.json, a zero and a text."""
+
+    def step(kind: str, **settings: object) -> dict[str, object]:
+        return {"type": kind, **settings}
+
+    tokens = ["<s>", "a", "b", "ab", "aa", "##b", "▁", "Ġ", "Ã", "©", "<0xC3>", "<0xA9>", "."]
+    words = {"vocab": {token: n for n, token in enumerate(tokens)}, "unk_token": "<s>"}
+    replace = step("Replace", pattern={"String": "▁"}, content=" ")
+    split = step("Split", pattern={"Regex": r"(?i:'s)| ?[\w.]+|\s+(?!\S)"}, behavior="Isolated")
+    texts = [{"Sequence": {"id": name}} for name in "AB"]
+    strip = step("Strip", content=" ", start=1, stop=1)
+    files = [
+        {
+            "model": step("BPE", **words, merges=["a b", ["a", "a"]], ignore_merges=True),
+            "normalizer": step("NFKC"),
+            "pre_tokenizer": step("Sequence", pretokenizers=[split, step("ByteLevel")]),
+            "decoder": step("ByteLevel"),
+            "added_tokens": [{"content": "<s>", "lstrip": True, "rstrip": True, "special": True}],
+        },
+        {
+            "model": step("BPE", **words, merges=["a a"], byte_fallback=True, fuse_unk=True),
+            "normalizer": step("Sequence", normalizers=[step("Prepend", prepend="▁"), replace]),
+            "pre_tokenizer": step("Metaspace", replacement="▁", prepend_scheme="first"),
+            "post_processor": step(
+                "TemplateProcessing",
+                single=[{"SpecialToken": {"id": "s"}}, texts[0]],
+                pair=texts,
+                special_tokens={"s": {"ids": [0]}},
+            ),
+            "decoder": step(
+                "Sequence", decoders=[step("ByteFallback"), step("Fuse"), replace, strip]
+            ),
+            "eos_token": "</s>",
+        },
+        {
+            "model": step("WordPiece", **words),
+            "normalizer": step("BertNormalizer"),
+            "pre_tokenizer": step("BertPreTokenizer"),
+            "post_processor": step("BertProcessing", cls=["<s>", 0], sep=["<s>", 0]),
+            "decoder": step("WordPiece"),
+            "added_tokens_decoder": {"13": {"content": "É", "single_word": True}},
+            "clean_up_tokenization_spaces": True,
+        },
+    ]
+    text = "\0aaab <s> É e\u0301\u0323  中한 ab."
+    return [(json.dumps(file, ensure_ascii=False) + text).encode() for file in files]
 
 
 def seeds() -> dict[str, list[bytes]]:
@@ -75,6 +136,8 @@ def seeds() -> dict[str, list[bytes]]:
         "preprocessing": [preprocessing, preprocessing.replace(b"table", b"images")],
         "ledger": [base64.b64encode(struct.pack("<4Q", 2**64 - 1, 1, 4098, 8192))],
         "roles": [base64.b64encode(struct.pack("<QH", 7, 0x1B24))],
+        "tokenizer": tokenizers(),
+        "chat_template": [template.encode() for template in TEMPLATES],
         "onnx": [path.read_bytes() for path in sorted(ONNX_CASES.glob("*/*/model.onnx"))],
     }
 

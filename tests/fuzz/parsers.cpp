@@ -20,6 +20,8 @@
 #include "io/tables/csv_table.hpp"
 #include "io/weights/safetensors.hpp"
 #include "io/weights/shard_index.hpp"
+#include "text/template/chat_template.hpp"
+#include "text/tokenizer/pipeline.hpp"
 #include "train/split/ledger.hpp"
 
 namespace ferry {
@@ -117,6 +119,38 @@ void roles(std::string_view bytes) {
   if (runs::parse_roles(runs::roles_text(parsed), "input") != parsed) std::abort();
 }
 
+/// One object serves as both tokenizer.json and tokenizer_config.json. The text follows a zero.
+void tokenizer(std::string_view bytes) {
+  const std::string_view json = bytes.substr(0, bytes.find('\0'));
+  const text::Pipeline pipeline("input", json,
+                                text::make_config(text::parse_settings("input", json), {}, {}));
+  const std::string input =
+      text::Utf8Repair(text::Utf8Repair::Unit::byte).push(bytes.substr(json.size(), 200));
+  text::Ids ids = pipeline.encode({input, bytes.size() % 2 == 0});
+  ids = pipeline.post_processor()(ids, ids, {.max_length = 1 << 20}).ids;
+  for (const char id : input) ids.push_back(id % 16);
+  text::Decoder decoder = pipeline.new_decoder();
+  std::string decoded;
+  for (const int64_t id : ids) {
+    if (const auto token = pipeline.token_of(id, {.skip_special_tokens = false}))
+      decoder.push(*token, decoded);
+  }
+  decoder.finish(decoded);
+  text::check_utf8(decoded, "The decoded text");
+}
+
+void chat_template(std::string_view bytes) {
+  const text::ChatTemplate parsed("input", bytes, {{"bos_token", "<s>"}});
+  text::MarkedText rendered;
+  try {
+    rendered = parsed.render({{"system", ""}, {"user", " é\n</think>中\U0001f408 "}}, {});
+  } catch (const Error&) {
+    // A template may also refuse the messages, with a plain Error.
+    return;
+  }
+  text::check_utf8(rendered.view(), "The rendered text");
+}
+
 }  // namespace
 }  // namespace ferry
 
@@ -143,6 +177,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
           {"ledger", ledger},
           {"roles", roles},
           {"onnx", onnx_model},
+          {"tokenizer", tokenizer},
+          {"chat_template", chat_template},
       }
           .at(std::getenv("FERRY_PARSER"));
   try {
