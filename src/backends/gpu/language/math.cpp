@@ -350,12 +350,19 @@ Value sin(Value x) { return with_sign_of(shifted_sine(abs(x), 0), x); }
 
 Value cos(Value x) { return shifted_sine(abs(x), 1); }
 
-Value rough_exp(Value x) { return exp2(x * std::numbers::log2e); }
+// The instructions flush what is subnormal, and bf16 has such numbers. So in these two it is a last
+// product that makes them.
+
+Value rough_exp(Value x) {
+  const Value root = exp2(x * (std::numbers::log2e / 2));
+  return root * root;
+}
 
 Value rough_sigmoid(Value x) {
   const Value result = Kernel::current().new_register(Type::f32);
-  add_ptx(ampere, "rcp.approx.ftz.f32 $0, $1", {result, exp2(x * -std::numbers::log2e) + 1.0});
-  return result;
+  add_ptx(ampere, "rcp.approx.ftz.f32 $0, $1",
+          {result, exp2(fma(x, -std::numbers::log2e, -8.0)) + 0x1p-8});
+  return result * 0x1p-8;
 }
 
 Value rough_erf(Value x) {
