@@ -7,6 +7,7 @@ namespace ferry::cli {
 constexpr const char* general_help = R"(Examples:
   ferry train pets/ --out run    Learn from a subfolder of pictures for each class
   ferry predict run photo.jpg    Apply what that saved
+  ferry generate MODEL           Chat with a language model, by its name on Hugging Face
   ferry doctor                   See which devices work here, and why others do not
   ferry train --help             A command's own options and examples
 
@@ -24,6 +25,7 @@ Environment:
   FERRY_PROBE_TIMEOUT  Seconds that a vendor's library may take to start
   FERRY_RANK_TIMEOUT   Seconds that a rank may be silent before its job is ended
   OMP_NUM_THREADS      The CPU's threads
+  HF_HOME, HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE   As for Hugging Face's own tools
 
 The exit status is 0 on success, 1 on a failure and 2 on bad usage.
 )";
@@ -33,15 +35,28 @@ constexpr const char* train_examples = R"(  ferry train
   ferry train homes.csv --label price --ignore id
   ferry train pets/ --model resnet18 --weights model.safetensors --augment crop,flip
   ferry train --resume --out run --epochs 50
+  ferry train chats.jsonl --model HuggingFaceTB/SmolLM2-135M-Instruct --lora 8 --out tuned
   mpirun -np 2 ferry train pets/
 )";
 
 constexpr const char* evaluate_examples = R"(  ferry evaluate run more_pets/
   ferry evaluate run sold_since.csv --json
+  ferry evaluate distilbert/distilgpt2 story.txt --quantize q8
 )";
 
 constexpr const char* predict_examples = R"(  ferry predict run photo.jpg more_photos/ --top 3
   ferry predict run new_homes.csv --json
+)";
+
+constexpr const char* generate_examples =
+    R"(  ferry generate HuggingFaceTB/SmolLM2-135M-Instruct
+  ferry generate tuned/ "Name three rivers." --quantize q8 --temperature 0
+  ferry generate distilbert/distilgpt2 --raw --max-tokens 40 < beginning.txt
+)";
+
+constexpr const char* embed_examples =
+    R"(  ferry embed sentence-transformers/all-MiniLM-L6-v2 "A ferry" "A boat" --json
+  ferry embed sentence-transformers/all-MiniLM-L6-v2 --file titles.txt --out titles.npy
 )";
 
 constexpr const char* run_examples = R"(  ferry run model.onnx
@@ -55,6 +70,7 @@ constexpr const char* doctor_examples = R"(  ferry doctor
 
 constexpr const char* time_examples = R"(  ferry time convnet-train
   ferry time resnet50-train --batch 16 --profile
+  ferry time llama1b-decode --quantize q4
 )";
 
 }  // namespace ferry::cli

@@ -13,6 +13,8 @@
 #include "evaluate/evaluate.hpp"
 #include "ferry/error.hpp"
 #include "help.hpp"
+#include "language/embed.hpp"
+#include "language/generate.hpp"
 #include "output.hpp"
 #include "platform/limits/memory.hpp"
 #include "plugins/extension.hpp"
@@ -43,7 +45,7 @@ void add_command(CLI::App& app, const char* name, const char* summary, const cha
   CLI::App& command = *app.add_subcommand(name, summary);
   command.footer(std::string("Examples:\n") + examples);
   declare(command, *options);
-  command.callback([options, run] { run(*options); });
+  command.final_callback([options, run] { run(*options); });
 }
 
 /// Accepts the arguments that pass `test`. The error for any other says what was `expected`.
@@ -67,6 +69,9 @@ bool is_at_least(const std::string& text, T least) {
 bool is_count(const std::string& text) { return is_at_least<int64_t>(text, 1); }
 bool is_seed(const std::string& text) { return is_at_least<uint64_t>(text, 0); }
 bool is_rate(const std::string& text) { return is_at_least<float>(text, 0); }
+bool is_share(const std::string& text) {
+  return is_rate(text) && std::strtod(text.c_str(), nullptr) <= 1;
+}
 bool is_path(const std::string& text) { return !text.empty(); }
 
 bool is_device(const std::string& text) {
@@ -128,6 +133,25 @@ void add_device(CLI::App& command, std::string& device) {
   command.add_option("--device", device, forms)->check(accept(forms, is_device));
 }
 
+void add_quantize(CLI::App& command, std::string& kind) {
+  add_word(command, "--quantize", kind, "Keep a language model's weights in 8 or 4 bits");
+}
+
+void add_precision(CLI::App& command, std::string& dtype, std::string& quantize) {
+  command
+      .add_option("--dtype", dtype, "A language model's; by default f32, or on a GPU its file's")
+      ->check(CLI::IsMember({"f32", "f16", "bf16"}));
+  add_quantize(command, quantize);
+}
+
+void add_model(CLI::App& command, ModelChoice& model) {
+  add_path(command, "MODEL", model.name,
+           "A folder as Hugging Face publishes it, or its name there");
+  command.get_option("MODEL")->required()->type_name("TEXT");
+  add_precision(command, model.dtype, model.quantize);
+  add_device(command, model.device);
+}
+
 void declare_doctor(CLI::App& command, DoctorCommand& options) {
   command.add_option("--require", options.require, "Fail unless these extensions work")
       ->delimiter(',')
@@ -136,9 +160,9 @@ void declare_doctor(CLI::App& command, DoctorCommand& options) {
 }
 
 void declare_data(CLI::App& command, TrainRunOptions& options) {
-  add_path(
-      command, "DATA", options.data,
-      "A folder of pictures or IDX files, or an npz, npy or CSV file; by default Fashion-MNIST");
+  add_path(command, "DATA", options.data,
+           "A folder of pictures or IDX files, or an npz, npy, CSV or JSON Lines file; "
+           "by default Fashion-MNIST");
   add_path(command, "--test", options.test,
            "The test set; by default DATA's own, or a tenth of it");
   command.add_option("--label", options.label, "The CSV column, or the npy file, of the targets");
@@ -153,7 +177,17 @@ void declare_data(CLI::App& command, TrainRunOptions& options) {
 }
 
 void declare_recipe(CLI::App& command, TrainRunOptions& options) {
-  add_word(command, "--model", options.model, "The network; by default one that suits the data");
+  const CLI::Validator is_network = CLI::IsMember(runs::words_for("--model"));
+  const auto unless_lora = [&command, is_network](std::string& name) {
+    return command.count("--lora") + command.count("--resume") > 0 ? "" : is_network(name);
+  };
+  command
+      .add_option("--model", options.model,
+                  "The network, by default one that suits the data; with --lora, a language model")
+      ->check(CLI::Validator(unless_lora, is_network.get_description()));
+  add_count(command, "--lora", options.lora, "Fine-tune a language model by updates of this rank");
+  command.get_option("--lora")->default_str("");
+  add_quantize(command, options.quantize);
   add_list(command, "--hidden", options.hidden, "An mlp's layers, or 0 for a linear model")
       ->check(accept("a whole number from 0", is_seed))
       ->default_str("256,128");
@@ -199,13 +233,16 @@ void declare_train(CLI::App& command, TrainCommand& train) {
 
 void declare_evaluate(CLI::App& command, EvaluateCommand& evaluate) {
   EvaluateRunOptions& options = evaluate.options;
-  add_path(command, "RUN", evaluate.run, "The folder that ferry train saved, or the model in it");
-  add_path(command, "DATA", evaluate.data, "Labelled data, of any kind that ferry train takes");
+  add_path(command, "RUN", evaluate.run,
+           "The folder that ferry train saved, the model in it, or a language model");
+  add_path(command, "DATA", evaluate.data,
+           "Labelled data, of any kind that ferry train takes, or text");
   for (const char* name : {"RUN", "DATA"}) command.get_option(name)->required();
   command.add_option("--label", options.label,
                      "The CSV column, or the npy file, of the targets; by default as in training");
   add_reading(command, options.decimal, options.dates);
   add_count(command, "--batch", options.batch, "Samples at a time");
+  add_precision(command, evaluate.dtype, evaluate.quantize);
   add_device(command, options.device);
   command.add_flag("--json", evaluate.json, "Print the result as one JSON object");
 }
@@ -224,6 +261,53 @@ void declare_predict(CLI::App& command, PredictCommand& options) {
   add_count(command, "--batch", options.batch, "Samples at a time");
   add_device(command, options.device);
   command.add_flag("--json", options.json, "Print the result as one JSON object");
+}
+
+void declare_generate(CLI::App& command, GenerateCommand& generate) {
+  GenerateOptions& options = generate.options;
+  add_model(command, generate.model);
+  add_optional(command, "PROMPT", generate.prompt, "By default stdin; on a terminal, it chats");
+  CLI::Option* raw =
+      command.add_flag("--raw", generate.raw, "Go on with the prompt, without a chat template");
+  add_optional(command, "--system", generate.system, "The system message")->excludes(raw);
+  const CLI::Validator is_finite = accept("a finite number from 0", is_rate),
+                       is_whole = accept("a whole number from 0", is_seed),
+                       is_part = accept("a number from 0 to 1", is_share);
+  add_optional(command, "--max-tokens", options.max_tokens, "The most to generate")
+      ->check(accept("a whole number from 1", is_count))
+      ->default_str("the model's, or 512");
+  for (CLI::Option* option :
+       {add_optional(command, "--temperature", options.temperature, "0 takes the likeliest token")
+            ->check(is_finite),
+        add_optional(command, "--top-k", options.top_k, "Sample from this many tokens; 0 for all")
+            ->check(is_whole),
+        add_optional(command, "--top-p", options.top_p, "Sample from this much of the probability")
+            ->check(is_part),
+        add_optional(command, "--min-p", options.min_p,
+                     "Drop tokens below this share of the likeliest one's probability")
+            ->check(is_part),
+        add_optional(command, "--repetition-penalty", options.repetition_penalty,
+                     "Above 1, tokens that have occurred become less likely")
+            ->check(is_finite)}) {
+    option->default_str("the model's");
+  }
+  add_optional(command, "--seed", options.seed, "Gives the same text again")->check(is_whole);
+  command.add_option("--stop", options.stop, "End before this text")
+      ->allow_extra_args(false)
+      ->default_str("");
+  command.add_flag("--json", generate.json, "Print the result as one JSON object");
+}
+
+void declare_embed(CLI::App& command, EmbedCommand& options) {
+  add_model(command, options.model);
+  CLI::Option* texts = command.add_option("TEXT", options.texts, "What to embed")->default_str("");
+  add_path(command, "--file", options.file, "A file with a text on each line");
+  texts->excludes("--file");
+  add_path(command, "--out", options.out, "An npy file to write, with a row for each text");
+  command.add_flag("--json", options.json, "Print the result as one JSON object");
+  command.parse_complete_callback([&options] {
+    if (options.texts.empty() && options.file.empty()) throw CLI::RequiredError("TEXT or --file");
+  });
 }
 
 bool is_input(const std::string& text) {
@@ -272,6 +356,7 @@ void declare_time(CLI::App& command, TimeOptions& options) {
       ->excludes(eager);
   command.add_flag("--check", options.check,
                    "Compare the output and gradients with those of eager f32");
+  add_quantize(command, options.quantize);
   add_device(command, options.device);
   command.add_flag("--json")->description("The result is JSON with or without this");
 }
@@ -286,12 +371,15 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   app.formatter(std::make_shared<HelpFormatter>());
   app.footer(general_help);
-  add_command(app, "train", "Train a model on pictures, arrays or a table", train_examples,
+  add_command(app, "train", "Train a model on pictures, arrays, a table or text", train_examples,
               declare_train, train);
   add_command(app, "evaluate", "Score a trained model on labelled data", evaluate_examples,
               declare_evaluate, evaluate);
   add_command(app, "predict", "Apply a trained model to new data", predict_examples,
               declare_predict, predict);
+  add_command(app, "generate", "Chat with a language model, or go on with a text",
+              generate_examples, declare_generate, generate);
+  add_command(app, "embed", "Turn texts into vectors", embed_examples, declare_embed, embed);
   add_command(app, "run", "Run or describe an ONNX model", run_examples, declare_run, run_model);
   add_command(app, "doctor", "Say what works here, and how to mend the rest", doctor_examples,
               declare_doctor, doctor);

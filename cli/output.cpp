@@ -16,11 +16,13 @@ int first_failure = 0;
 
 void print_json(const Json& result) { print_line(to_text(result)); }
 
-void print_line(const std::string& line) {
-  const std::string text = line + "\n";
+void print_line(const std::string& line) { print_text(line + "\n"); }
+
+bool print_text(std::string_view text) {
   const bool is_written =
       std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
   if (!is_written && first_failure == 0) first_failure = errno;
+  return is_written;
 }
 
 void print_remark(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }

@@ -44,8 +44,9 @@ bool Progress::is_due() const { return since_shown_.seconds() >= (on_terminal_ ?
 void Progress::show(double samples_done, const std::string& remark) {
   const double fraction = samples_done / samples_;
   const double rate = (samples_done - done_before_) / since_start_.seconds();
-  const std::string figures = fmt::format("{:3.0f}%  {}  {:.0f} {}/s  {} left", 100 * fraction,
- remark, rate, unit_, duration((samples_ - samples_done) / rate));
+  const std::string figures =
+      fmt::format("{:3.0f}%  {}  {:.0f} {}/s  {} left", 100 * fraction, remark, rate, unit_,
+                  duration((samples_ - samples_done) / rate));
   if (on_terminal_) {
     // A line that wraps could not be erased.
     const std::string line = fmt::format("{} {} {}", title_, bar(fraction), figures);

@@ -31,7 +31,7 @@ set_target_properties(ferry_core PROPERTIES
 
 # libferry's code, for the tests that reach what libferry does not export.
 ferry_sources(library_sources tensor io hub text nn optim saving data distributed onnx
-  descriptions models train doctor)
+  descriptions models language train doctor)
 add_library(ferry_parts STATIC ${library_sources})
 target_compile_options(ferry_parts PRIVATE -fno-semantic-interposition -fopenmp-simd)
 target_link_libraries(ferry_parts

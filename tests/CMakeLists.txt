@@ -47,7 +47,8 @@ if(TARGET ferry_curl)
   add_dependencies(hub_tests ferry_cli)
 endif()
 ferry_add_tests(text ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
-ferry_add_tests(cli ferry ZLIB::ZLIB nlohmann_json::nlohmann_json)
+ferry_add_tests(language ferry_parts ZLIB::ZLIB)
+ferry_add_tests(cli ferry ZLIB::ZLIB nlohmann_json::nlohmann_json dlpack::dlpack)
 add_dependencies(cli_tests ferry_cli)
 ferry_add_tests(application ferry ZLIB::ZLIB nlohmann_json::nlohmann_json dlpack::dlpack
   OpenMP::OpenMP_CXX)
@@ -58,7 +59,7 @@ add_dependencies(onnx_tests ferry_cli)
 # The manual's pages are the only copy of their code. All else in them is blanked, line for line.
 ferry_add_tests(manual ferry)
 target_include_directories(manual_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-foreach(page guide compiling data distributed onnx reference from-flux-and-pytorch)
+foreach(page guide language compiling data distributed onnx reference from-flux-and-pytorch)
   set(text ${PROJECT_SOURCE_DIR}/docs/${page}.md)
   add_custom_command(OUTPUT ${page}.inc DEPENDS ${text} VERBATIM
     COMMAND sed -e "/^```cpp$/,/^```$/!s/.*//" -e "s/^```.*//" ${text} > ${page}.inc)
@@ -93,7 +94,8 @@ add_dependencies(distributed_tests fakes ferry_cli ranks_tests)
 
 # Test programs find these beside themselves.
 file(GLOB_RECURSE fixtures RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
-  fixtures/*.safetensors fixtures/*.npz fixtures/*.onnx fixtures/*.pb)
+  fixtures/*.safetensors fixtures/*.npz fixtures/*.onnx fixtures/*.pb fixtures/*.json
+  fixtures/*.jinja)
 foreach(fixture IN LISTS fixtures)
   configure_file(${fixture} ${fixture} COPYONLY)
 endforeach()

@@ -7,6 +7,7 @@ namespace ferry::cli {
 struct EvaluateCommand {
   std::string run, data;
   EvaluateRunOptions options;
+  std::string dtype, quantize;  ///< Of a language model.
   bool json = false;
 };
 

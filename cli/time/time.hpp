@@ -12,6 +12,7 @@ struct TimeOptions {
   bool eager = false, pure = false, wait = false;
   bool profile = false;
   bool check = false;
+  std::string quantize;
   std::string device = "auto";
 };
 

@@ -18,13 +18,6 @@ Tensor random_input(const Shape& shape, const Device& device, DType dtype) {
   return permute(randn(stored).to(device, dtype), axes);
 }
 
-template <class F, class... Inputs>
-std::function<Tensor()> step_of(const F& f, Running mode, const Inputs&... inputs) {
-  if (mode == Running::eager) return [=] { return f(inputs...); };
-  if (mode == Running::pure) return [=, compiled = compile_pure(f)] { return compiled(inputs...); };
-  return [=, compiled = compile(f)] { return compiled(inputs...); };
-}
-
 }  // namespace
 
 const std::vector<Workload>& workloads() {

@@ -13,6 +13,13 @@ enum class Job { adam, sgd, inference };
 
 enum class Running { eager, checked, pure };
 
+template <class F, class... Inputs>
+std::function<Tensor()> step_of(const F& f, Running mode, const Inputs&... inputs) {
+  if (mode == Running::eager) return [=] { return f(inputs...); };
+  if (mode == Running::pure) return [=, compiled = compile_pure(f)] { return compiled(inputs...); };
+  return [=, compiled = compile(f)] { return compiled(inputs...); };
+}
+
 struct Workload {
   const char* name;
   Chain (*model)();

@@ -2,18 +2,24 @@
 
 #include <cstdlib>
 
+#include "../progress.hpp"
 #include "../scores.hpp"
 #include "base/format.hpp"
 #include "columns.hpp"
 #include "ferry/checkpoint.hpp"
 #include "platform/environment.hpp"
 #include "platform/process/signals.hpp"
-#include "progress.hpp"
 
 namespace ferry::cli {
 namespace {
 
 void introduce(const RunSummary& run) {
+  if (const TrainRunOptions& options = run.options; options.lora > 0) {
+    return print_remark(
+        fmt::format("Fine-tuning {} at rank {} in {} on {} ({}): {} samples, {} for testing",
+                    options.model, options.lora, options.dtype, run.device.name(),
+                    run.device.description(), run.train_samples, run.test_samples));
+  }
   const Preprocessing& data = run.preprocessing;
   std::fputs(column_listing(data).c_str(), stderr);
   const std::string validating =
@@ -51,6 +57,20 @@ Json json_of(const RunSummary& run, int ranks) {
   return result;
 }
 
+Json json_of_fine_tuning(const RunSummary& run, int ranks) {
+  Json epochs = Json::array();
+  for (const RunEpoch& epoch : run.epochs)
+    epochs.push_back(
+        {{"loss", epoch.loss}, {"test_loss", epoch.test.loss}, {"seconds", epoch.seconds}});
+  return {
+      {"device", run.device.name()},      {"ranks", ranks},
+      {"model", run.options.model},       {"dtype", run.options.dtype},
+      {"lora", run.options.lora},         {"train_samples", run.train_samples},
+      {"test_samples", run.test_samples}, {"epochs", epochs},
+      {"finished", run.finished},         {"saved", run.saved.empty() ? Json() : Json(run.saved)},
+      {"test_loss", run.test.loss}};
+}
+
 /// What the user sees of a run, and the signals that stop it.
 class Terminal {
  public:
@@ -61,7 +81,8 @@ class Terminal {
             .on_batch = [this](const RunProgress& progress) { show(progress); },
             .on_epoch = [this](const RunSummary& run) { end_epoch(run); },
             .on_note = print_remark,
-            .should_stop = [this] { return signal() != 0; }};
+            .should_stop = [this] { return signal() != 0; },
+            .on_fetch = fetch_bars()};
   }
 
   /// Until this is first asked there is nothing to save, and a signal ends the process at once.
@@ -76,12 +97,13 @@ class Terminal {
                              : run.best_epoch    ? fmt::format("epoch {}", *run.best_epoch)
                                                  : "";
     if (!run.saved.empty()) say("Saved " + run.saved);
-    if (run.test.samples > 0) {
+    const bool is_lora = run.options.lora > 0;
+    if (run.test.samples > 0 && !is_lora) {
       say(fmt::format("Best by validation: {}, with test {}", from,
                       score_text(run.test, run.preprocessing.task())));
     }
     if (!run.report.empty()) say("Wrote " + run.report);
-    if (json_) print_json(json_of(run, ranks_.count()));
+    if (json_) print_json((is_lora ? json_of_fine_tuning : json_of)(run, ranks_.count()));
   }
 
  private:
@@ -108,6 +130,11 @@ class Terminal {
   void end_epoch(const RunSummary& run) {
     bar_.reset();
     const RunEpoch& last = run.epochs.back();
+    if (run.options.lora > 0) {
+      return say(fmt::format("{}  loss {:.4f}  test loss {:.4f}  {:.1f} s",
+                             title(std::ssize(run.epochs)), last.loss, last.test.loss,
+                             last.seconds));
+    }
     say(fmt::format("{}  loss {:.4f}  validation {:.4f}  test {}  {:.1f} s",
                     title(std::ssize(run.epochs)), last.loss, last.validation_error,
                     score_text(last.test, run.preprocessing.task()), last.seconds));

@@ -9,12 +9,6 @@ struct TrainCommand {
   bool json = false;
 };
 
-/// A signal stopped the run, which can be resumed.
-struct Interrupted : Error {
-  Interrupted(int signal, const std::string& message) : Error(message), signal(signal) {}
-  int signal;
-};
-
 /// Trains a model, and tells the user how that goes.
 void train(const TrainCommand& command);
 

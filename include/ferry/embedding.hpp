@@ -7,6 +7,7 @@
 #include "ferry/export.hpp"
 #include "ferry/indexing.hpp"
 #include "ferry/initialisers.hpp"
+#include "ferry/quantization.hpp"
 #include "ferry/random.hpp"
 
 FERRY_EXPORT_BEGIN
@@ -24,9 +25,11 @@ struct EmbeddingOptions {
 struct Embedding {
   Param weight;
   std::optional<int64_t> padding_idx;
-  FERRY_LAYER(weight)
+  std::optional<QuantizedMatrix> quantized;  ///< In place of `weight`, which then holds nothing.
+  FERRY_LAYER(weight, quantized)
 
   Embedding(int64_t vocabulary, int64_t features, const EmbeddingOptions& options = {});
+  explicit Embedding(QuantizedMatrix matrix) : quantized(std::move(matrix)) {}
   Tensor operator()(const Tensor& x) const;
   std::string description() const;
 };

@@ -109,6 +109,30 @@ FERRY_EXPORT ferry_status ferry_model_run_named(const ferry_model* model,
  * handler may call it. Null is ignored. */
 FERRY_EXPORT void ferry_model_interrupt(const ferry_model* model);
 
+/* Language models. Options are JSON objects, whose members docs/language.md lists. */
+
+typedef struct ferry_language_model ferry_language_model;
+
+/** From a folder, or by its name on Hugging Face's hub. `options` may be null. */
+FERRY_EXPORT ferry_status ferry_language_model_load(const char* folder_or_name, const char* options,
+                                                    ferry_language_model** model);
+/** Null is ignored. */
+FERRY_EXPORT void ferry_language_model_free(ferry_language_model* model);
+
+/** Gets each prompt's text as it comes, in whole characters, and no text before each step. If it
+ * returns anything but 0, the generation ends with what it has. */
+typedef int (*ferry_text_handler)(size_t prompt, const char* text, size_t bytes, void* context);
+
+/** `request` has a `prompt`, `messages` or `prompts`, and options. `result` is what
+ * `ferry generate --json` prints, or for `prompts` a list of those. It lasts until this thread
+ * generates again. `handler` may be null. */
+FERRY_EXPORT ferry_status ferry_generate(const ferry_language_model* model, const char* request,
+                                         ferry_text_handler handler, void* context,
+                                         const char** result);
+/** Gives f32 [count, features] on the CPU. The caller calls its `deleter`. */
+FERRY_EXPORT ferry_status ferry_embed(const ferry_language_model* model, const char* const* texts,
+                                      size_t count, struct DLManagedTensor** embeddings);
+
 #ifdef __cplusplus
 }
 #endif

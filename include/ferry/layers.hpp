@@ -11,6 +11,7 @@
 #include "ferry/export.hpp"
 #include "ferry/initialisers.hpp"
 #include "ferry/model.hpp"
+#include "ferry/quantization.hpp"
 
 FERRY_EXPORT_BEGIN
 namespace ferry {
@@ -21,15 +22,26 @@ struct DenseOptions {
   Init init = glorot_uniform;
 };
 
+/// scale * b * a, which is added to a weight. a: [rank, in]. b: [out, rank].
+struct LowRankUpdate {
+  Param a, b;
+  double scale = 1;
+  FERRY_LAYER(a, b)
+};
+
 /// y = activation(x * transpose(weight) + bias)
 /// x: [..., in]. y: [..., out]. weight: [out, in]. bias: [out].
 struct Dense {
   Param weight, bias;
   Activation activation;
-  FERRY_LAYER(weight, bias)
+  std::optional<QuantizedMatrix> quantized;  ///< In place of `weight`, which then holds nothing.
+  std::optional<LowRankUpdate> lora;
+  FERRY_LAYER(weight, bias, quantized, lora)
 
   Dense(int64_t in, int64_t out, const DenseOptions& options = {});
-  Tensor operator()(const Tensor& x) const { return with_weight(x, weight); }
+  /// Without a bias.
+  explicit Dense(QuantizedMatrix matrix) : activation(identity), quantized(std::move(matrix)) {}
+  Tensor operator()(const Tensor& x) const;
   /// The same with another weight of that shape. `decoder.with_weight(h,
   /// transpose(encoder.weight))` ties a matrix to its own transpose.
   Tensor with_weight(const Tensor& x, const Tensor& other) const;

@@ -11,6 +11,7 @@
 #include "ferry/data_files.hpp"
 #include "ferry/distributed.hpp"
 #include "ferry/export.hpp"
+#include "ferry/hub.hpp"
 
 FERRY_EXPORT_BEGIN
 namespace ferry {
@@ -40,6 +41,10 @@ struct TrainRunOptions {
   std::string device = "auto";
   std::string out = {};
   bool overwrite = false, resume = false;
+
+  /// Unless it is 0, `model` is a language model, and is fine-tuned with updates of this rank.
+  int64_t lora = 0;
+  std::string quantize = {};
 };
 
 /// How a model did on some samples. A figure that does not apply is NaN.
@@ -92,6 +97,7 @@ struct RunCallbacks {
   std::function<void(const std::string&)> on_note = {};
   /// Asked after each batch. If it is true on any rank, the run is saved and returns unfinished.
   std::function<bool()> should_stop = {};
+  std::function<void(const FetchProgress&)> on_fetch = {};  ///< As a language model is fetched.
 };
 
 /// Trains a ready network on files, and keeps the run in a folder from which `Predictor` takes its

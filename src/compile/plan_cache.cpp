@@ -8,6 +8,7 @@
 #include "base/arithmetic.hpp"
 #include "base/format.hpp"
 #include "compile/dispatch.hpp"
+#include "compile/preparing.hpp"
 #include "compile/profile.hpp"
 #include "ir/printing.hpp"
 #include "platform/environment.hpp"
@@ -239,6 +240,7 @@ std::shared_ptr<PlanCache::Ready> PlanCache::ready_for(const Call& call,
 
 std::shared_ptr<PlanCache::Ready> PlanCache::new_plan(const Variant& variant, const Lifted& changed,
                                                       const Ready* old, bool is_hot) {
+  const Preparing preparing;
   const Stopwatch watch;
   const Graph& graph = variant.graph;
   std::string reason =

@@ -7,6 +7,7 @@
 #include "base/arithmetic.hpp"
 #include "compile/arena_layout.hpp"
 #include "compile/dispatch.hpp"
+#include "compile/preparing.hpp"
 
 namespace ferry::core {
 
@@ -268,6 +269,8 @@ std::vector<uint64_t> Schedule::digests(std::span<const uint64_t> of_sources) co
 }
 
 void Schedule::refresh(const std::vector<bool>& is_stale, std::span<const Buffer> bases) const {
+  if (std::ranges::count(is_stale, true) == 0) return;
+  const Preparing preparing;
   std::vector<bool> is_needed(derivations_.size());
   for (size_t number = derivations_.size(); number-- > 0;) {
     const Derivation& derivation = derivations_[number];

@@ -61,6 +61,7 @@ std::vector<std::string> words_for(const std::string& option) {
       {"--model", models::network_names()},
       {"--optimiser", names_in(rules)},
       {"--schedule", names_in(schedules)},
+      {"--quantize", {"q8", "q4"}},
       {"--dtype", {"f32", "tf32", "bf16", "f16"}}};
   return words.at(option);
 }

@@ -14,15 +14,17 @@
 namespace ferry {
 namespace {
 
+constexpr int composing = UTF8PROC_STABLE | UTF8PROC_COMPOSE;
+
 bool is_ascii(std::string_view text) {
   return std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
 }
 
-std::string normalised(std::string_view text, int options) {
+std::string normalised(std::string_view text, int options, utf8proc_custom_func change = nullptr) {
   utf8proc_uint8_t* result = nullptr;
-  const utf8proc_ssize_t size = utf8proc_map(
-      reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &result,
-      static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE | options));
+  const utf8proc_ssize_t size =
+      utf8proc_map_custom(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text),
+                          &result, static_cast<utf8proc_option_t>(options), change, nullptr);
   const std::unique_ptr<void, void (*)(void*)> freeing(result, std::free);
   if (size == UTF8PROC_ERROR_NOMEM) throw core::out_of_host_memory();
   return size < 0 ? std::string(text) : std::string(reinterpret_cast<const char*>(result), size);
@@ -58,13 +60,17 @@ std::string lower_case(std::string_view text) {
   return lower;
 }
 
+std::string unicode_lower_case(std::string_view text) {
+  return normalised(text, 0, [](utf8proc_int32_t code, void*) { return utf8proc_tolower(code); });
+}
+
 std::string composed(std::string_view text) {
-  return is_ascii(text) ? std::string(text) : normalised(text, 0);
+  return is_ascii(text) ? std::string(text) : normalised(text, composing);
 }
 
 std::string folded(std::string_view text) {
   if (is_ascii(text)) return lower_case(text);
-  return normalised(text, UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE);
+  return normalised(text, composing | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE);
 }
 
 }  // namespace ferry

@@ -6,6 +6,7 @@
 #include "ferry/activations.hpp"
 #include "ferry/convolution.hpp"
 #include "ferry/initialisers.hpp"
+#include "ferry/quantization.hpp"
 #include "tensor/diagnostics/layer_scope.hpp"
 
 namespace ferry {
@@ -50,6 +51,24 @@ Param zero_bias(const Tensor& weight, int64_t size);
 Tensor as_factor(const Tensor& x, const Tensor& weight);
 /// x * transpose(weight) + bias, in the product's dtype. The bias may hold nothing.
 Tensor affine_map(const Tensor& x, const Tensor& weight, const Tensor& bias);
+/// x * transpose(matrix), in f32 or wider.
+Tensor quantized_product(const Tensor& x, const QuantizedMatrix& matrix);
+
+// Of a Dense's or an Embedding's weight, quantized or not.
+
+template <class Layer>
+Shape weight_shape(const Layer& layer) {
+  return layer.quantized ? layer.quantized->shape() : layer.weight.shape();
+}
+template <class Layer>
+DType weight_dtype(const Layer& layer) {
+  return layer.quantized ? layer.quantized->dtype : layer.weight.dtype();
+}
+template <class Layer>
+Device weight_device(const Layer& layer) {
+  return layer.quantized ? layer.quantized->codes.device() : layer.weight.device();
+}
+
 /// The value, or a tensor that holds nothing.
 inline Tensor value_if_any(const Param& param) {
   return param.has_value() ? param.value() : Tensor();

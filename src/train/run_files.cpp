@@ -4,10 +4,12 @@
 #include <filesystem>
 
 #include "base/format.hpp"
+#include "ferry/checkpoint.hpp"
 #include "ferry/elementwise.hpp"
 #include "ferry/inspection.hpp"
 #include "ferry/parameters.hpp"
 #include "platform/files.hpp"
+#include "saving/adapters.hpp"
 #include "train/report/report.hpp"
 #include "train/settings.hpp"
 
@@ -25,8 +27,7 @@ Tensor test_picture(const RunData& data, int64_t sample) {
 
 std::string settings_in(const std::filesystem::path& folder) {
   const std::string started = started_settings(folder);
-  return started.empty() ? EarlierRun(folder / RunFolder::checkpoint).notes.at("settings")
-                         : started;
+  return started.empty() ? checkpoint_settings(folder / RunFolder::checkpoint) : started;
 }
 
 }  // namespace
@@ -38,10 +39,21 @@ std::string started_settings(const std::string& folder) {
   return file.start(file.size());
 }
 
+std::string checkpoint_settings(const std::string& checkpoint) {
+  const Metadata notes = read_checkpoint_notes(checkpoint);
+  if (notes.contains("settings")) return notes.at("settings");
+  throw FileError(checkpoint + " is a checkpoint, but ferry train did not write it.");
+}
+
+std::string name_of_runs(const TrainRunOptions& options) {
+  const bool is_network = std::ranges::count(models::network_names(), options.model) > 0;
+  return options.lora == 0 && (is_network || options.model.empty()) ? options.model : "lora";
+}
+
 std::string folder_to_resume(const TrainRunOptions& given) {
   std::string best;
   int fewest = 0;
-  for (const std::string& folder : RunFolder::latest_first(given.model)) {
+  for (const std::string& folder : RunFolder::latest_first(name_of_runs(given))) {
     try {
       const int differences = count_differences(given, settings_in(folder), folder);
       if (!best.empty() && differences >= fewest) continue;
@@ -79,6 +91,7 @@ void RunWriter::save(const Trainer& trainer, const Metrics& metrics, Metadata no
   }
   folder_.write(RunFolder::metrics, metrics.csv());
   if (metrics.count() == 0) folder_.remove(RunFolder::report);  // Likewise.
+  for (const char* file : {adapter_config, adapter_weights}) folder_.remove(file);
 }
 
 void RunWriter::report(const RunSummary& run, const Chain& model, const Verdicts& verdicts) const {

@@ -11,6 +11,10 @@ namespace ferry::runs {
 /// Those of a run that began in the folder and has no checkpoint yet. Empty if there is none.
 std::string started_settings(const std::string& folder);
 
+std::string checkpoint_settings(const std::string& checkpoint);
+
+/// The NAME of runs/NAME-N. Empty if the options do not tell.
+std::string name_of_runs(const TrainRunOptions& options);
 /// Of the runs in runs/ that differ from the fewest of the given options, the latest.
 std::string folder_to_resume(const TrainRunOptions& given);
 

@@ -9,6 +9,7 @@
 #include "ferry/error.hpp"
 #include "platform/files.hpp"
 #include "platform/patterns.hpp"
+#include "saving/adapters.hpp"
 
 namespace ferry::runs {
 namespace {
@@ -125,7 +126,10 @@ void RunFolder::check(Earlier earlier) const {
   if (earlier == Earlier::resume && !has(checkpoint) && !has(started)) {
     throw FileError(fmt::format("There is no run to resume: {} does not exist.", path(checkpoint)));
   }
-  for (const char* file : {model, checkpoint, metrics, report}) {
+  // Its weights have the name of a run's.
+  if (has("config.json") && has(model) && earlier == Earlier::overwrite && !has(checkpoint))
+    throw unusable(folder_, "it holds a pretrained model, which would be lost");
+  for (const char* file : {model, checkpoint, metrics, report, adapter_config, adapter_weights}) {
     if (!has(file)) continue;
     if (!fs::is_regular_file(path(file))) {
       throw unusable(folder_, fmt::format("its {} is not a file", file));

@@ -43,14 +43,23 @@ void each_setting(TrainRunOptions& options, const Visit& visit) {
   visit("--dtype", options.dtype, stays);
   visit("--seed", options.seed, stays);
   visit("--deterministic", options.deterministic, may_change);
+  visit("--lora", options.lora, stays);
+  visit("--quantize", options.quantize, stays);
 }
 
 /// What a checkpoint that does not name a setting was trained with.
 const Json& implied_settings() {
-  static const Json settings = {
-      {"--weights", ""},           {"--keep", Json::array()}, {"--dates", ""},
-      {"--hidden", Json::array()}, {"--optimiser", "adam"},   {"--weight-decay", 0},
-      {"--schedule", "constant"},  {"--average", false},      {"--validation", false}};
+  static const Json settings = {{"--weights", ""},
+                                {"--keep", Json::array()},
+                                {"--dates", ""},
+                                {"--hidden", Json::array()},
+                                {"--optimiser", "adam"},
+                                {"--weight-decay", 0},
+                                {"--schedule", "constant"},
+                                {"--average", false},
+                                {"--validation", false},
+                                {"--lora", 0},
+                                {"--quantize", ""}};
   return settings;
 }
 
@@ -95,6 +104,7 @@ TrainRunOptions with_absolute_paths(TrainRunOptions options) {
     if (path->empty() || (path == &options.label && !label_is_path)) continue;
     *path = std::filesystem::absolute(*path);
   }
+  if (options.lora > 0) options.model = lasting_name(options.model);
   return options;
 }
 
@@ -122,12 +132,23 @@ TrainRunOptions merged(TrainRunOptions options, const std::string& settings,
 
 }  // namespace
 
+std::string lasting_name(const std::string& model) {
+  std::error_code absent;
+  const std::filesystem::path folder = std::filesystem::canonical(model, absent);
+  return absent ? model : folder.string();
+}
+
 void check_options(const TrainRunOptions& options) {
   check_word("--decimal", options.decimal);
   check_word("--dates", options.dates);
   check_word("--task", options.task);
   for (const std::string& change : options.augment) check_word("--augment", change);
-  check_word("--model", options.model);
+  // A run that is resumed may turn out to be a language model's.
+  if (options.lora == 0 && !options.resume) check_word("--model", options.model);
+  check_number("--lora", options.lora);
+  check_word("--quantize", options.quantize);
+  if (options.lora == 0 && !options.resume && !options.quantize.empty())
+    throw Error("--quantize is for a language model, with --lora.");
   check_word("--optimiser", options.optimiser);
   check_word("--schedule", options.schedule);
   check_word("--dtype", options.dtype);
@@ -154,6 +175,7 @@ TrainRunOptions with_settings(TrainRunOptions options, const std::string& settin
                               const std::string& checkpoint) {
   const auto check = [&](const char* name, OnResume rule, const Json& earlier, const Json& value) {
     if (rule == OnResume::may_change) return;
+    if (name == std::string_view("--model") && earlier == lasting_name(value)) return;
     throw Error(fmt::format(
         "{0} is from a run with {1} {2}, not {3}. Leave {1} out to resume that run, or start "
         "another from its model with --weights.",

@@ -6,6 +6,9 @@
 
 namespace ferry::runs {
 
+/// A language model's name as it holds from any working folder.
+std::string lasting_name(const std::string& model);
+
 /// Throws if one has a value that the command would not take.
 void check_options(const TrainRunOptions& options);
 

@@ -5,6 +5,7 @@
 #include "ferry/random.hpp"
 #include "ferry/settings.hpp"
 #include "tensor/data.hpp"
+#include "train/lora/fine_tuning.hpp"
 #include "train/run.hpp"
 #include "train/settings.hpp"
 
@@ -37,14 +38,14 @@ void require_one_recipe(const Crew& crew, const Recipe& recipe) {
   crew.require_same(fmt::to_string(hash_bytes(roles_text(data.roles))), "their --weights");
 }
 
-/// What the leader finds in its folder decides for all. `earlier` is set if there is a checkpoint.
+/// What the leader finds in its folder decides for all. `checkpoint` is set if there is one.
 TrainRunOptions resumed_options(const Crew& crew, const RunFolder* folder,
-                                const TrainRunOptions& given, std::optional<EarlierRun>& earlier) {
+                                const TrainRunOptions& given, std::string& checkpoint) {
   const std::string name = crew.leaders(folder != nullptr ? folder->folder() : "");
   const std::string started = crew.leaders(folder != nullptr ? started_settings(name) : "");
   if (started.empty()) {
-    earlier.emplace(crew.leaders(folder != nullptr ? folder->path(RunFolder::checkpoint) : ""));
-    return with_settings(given, earlier->notes.at("settings"), earlier->checkpoint);
+    checkpoint = crew.leaders(folder != nullptr ? folder->path(RunFolder::checkpoint) : "");
+    return with_settings(given, checkpoint_settings(checkpoint), checkpoint);
   }
   crew.note(name + " ended before its first checkpoint, so it starts again");
   return with_started_settings(given, started, name);
@@ -72,11 +73,14 @@ RunSummary train_with(const Crew& crew, TrainRunOptions given) {
   check_options(given);
   given.weights = RunFolder::model_at(given.weights);
   std::unique_ptr<RunFolder> folder = crew.is_leader() ? chosen_folder(given) : nullptr;
-  std::optional<EarlierRun> earlier;
+  std::string checkpoint;
   const TrainRunOptions options =
-      given.resume ? resumed_options(crew, folder.get(), given, earlier) : given;
+      given.resume ? resumed_options(crew, folder.get(), given, checkpoint) : given;
   check_options(options);
   const RunSettings settings(options);
+  if (options.lora > 0) return fine_tune(options, checkpoint, crew, folder);
+  std::optional<EarlierRun> earlier;
+  if (!checkpoint.empty()) earlier.emplace(checkpoint);
 
   // Unpacking the data takes about as long as starting a GPU, which its first tensor does.
   std::future<Recipe> reading =

@@ -9,8 +9,6 @@
 #include "ferry/checkpoint.hpp"
 #include "ferry/compile.hpp"
 #include "ferry/elementwise.hpp"
-#include "ferry/parameters.hpp"
-#include "ferry/rules.hpp"
 #include "train/scoring/tester.hpp"
 
 namespace ferry::runs {
@@ -36,32 +34,7 @@ int64_t samples_to_learn(const Recipe& recipe, const Ranks& ranks) {
   return ends_with_few && needs_two ? samples - samples % batch : samples;
 }
 
-/// Biases and the norms' scales are not decayed.
-Optimiser optimiser_for(const Chain& model, const TrainRunOptions& options, int64_t batches) {
-  const double rate = options.lr.value(), decay = options.weight_decay.value();
-  const auto make = rule_named(options.optimiser).make;
-  const Rule rule = make == nullptr ? AdamW{.eta = rate, .lambda = decay}
-                    : decay > 0     ? OptimiserChain(WeightDecay{decay}, make(rate))
-                                    : make(rate);
-  const int64_t steps = std::min(options.epochs, INT64_MAX / 2 / batches) * batches;
-  const Optimiser optimiser = setup(rule, model,
-                                    {.schedule = schedule_named(options.schedule, steps),
-                                     .mixed_precision = product_dtype(options.dtype)});
-  for (const Param& param : trainables(model)) {
-    if (decay == 0 || param.shape().rank() > 1) continue;
-    adjust(optimiser, param, make == nullptr ? Rule(AdamW{.eta = rate}) : Rule(WeightDecay{0}));
-  }
-  return optimiser;
-}
-
 }  // namespace
-
-Error diverged(const char* what) {
-  return Error(fmt::format(
-      "{} not finite, so training stopped and this epoch was not saved. Lower --lr, and check the "
-      "data and weights for NaN and infinity.",
-      what));
-}
 
 Trainer::Trainer(const Chain& model, const Recipe& recipe, const Device& device, const Crew& crew)
     : recipe_(recipe),

@@ -4,12 +4,10 @@
 
 #include "platform/stopwatch.hpp"
 #include "train/kept_models.hpp"
+#include "train/optimising.hpp"
 #include "train/recipe.hpp"
 
 namespace ferry::runs {
-
-/// `what` is completed by "not finite".
-Error diverged(const char* what);
 
 /// The loop over the training set. It can stop after any batch, and go on later from a checkpoint.
 /// Each of the crew takes its share of every batch, and the figures are those of the whole.

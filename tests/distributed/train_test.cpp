@@ -96,6 +96,24 @@ void expect_same_epochs(const Json& result, const Json& expected) {
   }
 }
 
+TEST_F(Train, RanksFineTuneALanguageModelAsOneProcessDoes) {
+  // The last batch has one sample, so that a rank has none.
+  std::string lines;
+  for (int i = 0; i < 18; ++i) lines += Json({{"text", std::string(i + 1, 'a' + i)}}).dump() + "\n";
+  scratch.write("texts.jsonl", lines);
+  const auto epochs = [&](int ranks) {
+    const Outcome outcome =
+        shell(ranks, fmt::format("train texts.jsonl --model '{}' --lora 2 --lr 0.01 --out {}",
+                                 ferry::testing::beside_program("fixtures/language/llama"), ranks));
+    if (outcome.exit_code != 0) throw Error(outcome.err);
+    return Json::parse(outcome.out)["epochs"];
+  };
+  const Json alone = epochs(0), together = epochs(2);
+  ASSERT_EQ(together.size(), 3);
+  for (const char* figure : {"loss", "test_loss"})
+    EXPECT_NEAR(together[2].at(figure), alone[2].at(figure), 1e-3) << figure;
+}
+
 TEST_F(Train, TwoOrThreeRanksEndAsOneProcessDoes) {
   const Json alone = train(0, "--model mlp --epochs 3 --out 1");
   for (const int ranks : {2, 3}) {

@@ -11,6 +11,7 @@
 #include "backends/gpu/conv/channel_padding.hpp"
 #include "backends/gpu/conv/depthwise.hpp"
 #include "backends/gpu/elementwise/streaming.hpp"
+#include "backends/gpu/gemm/blockwise.hpp"
 #include "backends/gpu/gemm/methods.hpp"
 #include "backends/gpu/indexing/indexing.hpp"
 #include "backends/gpu/indexing/resampling.hpp"
@@ -18,6 +19,7 @@
 #include "base/bounded_cache.hpp"
 #include "device/slice_update.hpp"
 #include "ir/attention.hpp"
+#include "ir/quantised.hpp"
 #include "ir/resampling.hpp"
 
 namespace ferry::core::gpu {
@@ -46,6 +48,7 @@ constexpr CompositeKernel composite_kernels[] = {
     {Attention::backward, "flash-attention", takes_attention, add_attention_gradients},
     {Attention::bias_backward, "flash-attention", takes_attention, add_attention_bias_gradient},
     {Attention::survey, "spans", takes_any, add_attention_spans},
+    {BlockwiseProduct::name, "blockwise", takes_blockwise_product, add_blockwise_product},
     {Resampling::name, "resampling", takes_any, add_resampling}};
 
 Candidate candidate(GpuBackend& device, const std::string& name, const AddKernels& add) {

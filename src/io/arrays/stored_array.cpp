@@ -4,6 +4,7 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "base/format.hpp"
+#include "io/borrowing.hpp"
 #include "io/prefetch.hpp"
 #include "io/text.hpp"
 #include "tensor/data.hpp"
@@ -96,17 +97,6 @@ Tensor as_column_major(const Tensor& x, int first) {
   return x.elements() == 0 ? x : Internals::make_tensor(std::move(data));
 }
 
-Tensor borrow(const Bytes& bytes, DType dtype, const Shape& shape) {
-  // Kernels take a buffer's start to be aligned, and never touch what lies before its elements.
-  const auto address = reinterpret_cast<uintptr_t>(bytes.view.data());
-  const uintptr_t misalignment = address % core::buffer_alignment;
-  core::Layout layout = core::row_major_layout(shape);
-  layout.offset = static_cast<int64_t>(misalignment) / size_of(dtype);
-  const core::Memory memory(reinterpret_cast<void*>(address - misalignment),
-                            BorrowedMemory{[owner = bytes.owner] {}});
-  return Internals::make_tensor({{dtype, layout}, &core::cpu::backend(), memory});
-}
-
 }  // namespace
 
 bool ElementType::is_supported() const {
@@ -140,7 +130,7 @@ Tensor StoredArray::tensor() const {
   const bool is_aligned = reinterpret_cast<uintptr_t>(bytes.view.data()) % width == 0;
   Tensor result;
   if (is_aligned && !needs_converting(type) && shape.elements() > 0) {
-    result = borrow(bytes, dtype(), shape);
+    result = tensor_over(bytes, dtype(), shape);
   } else {
     check_memory(source, shape.elements() * width);
     result = host_tensor(dtype(), shape, [&](std::span<std::byte> to) {

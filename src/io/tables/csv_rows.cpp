@@ -27,10 +27,6 @@ std::string_view trimmed(std::string_view text) {
 
 }  // namespace
 
-FileError error_at(const std::string& path, int64_t line, std::string_view reason) {
-  return FileError(fmt::format("{}, line {}: {}", path, line, reason));
-}
-
 std::string csv_text(const std::string& path, std::string_view file) {
   const bool is_utf16 = file.starts_with("\xff\xfe") || file.starts_with("\xfe\xff");
   const std::string_view start = file.substr(0, 64);
@@ -42,32 +38,9 @@ std::string csv_text(const std::string& path, std::string_view file) {
     core::check_mapping_at(start.data());
     throw wrong_format(path, "a CSV file", start);
   }
-  const bool is_utf8 = file.starts_with("\xef\xbb\xbf");
-  if (is_utf8) file.remove_prefix(3);
-  std::string text;
-  text.reserve(file.size());
-  bool is_text = to_utf8(file, is_utf16 ? "UTF-16" : "UTF-8", text);
-  if (!is_text && !is_utf16 && !is_utf8) {
-    text.clear();
-    is_text = to_utf8(file, "WINDOWS-1252", text);
-  }
-  core::check_mapping_at(start.data());
-  if (is_text) return text;
-  int64_t line = 0;
-  text += '?';
-  for (std::string_view rest = text; !rest.empty(); take_line(rest)) ++line;
-  throw error_at(
-      path, line,
+  return decoded_text(
+      path, file, "WINDOWS-1252",
       "the text is damaged, or not UTF-8, UTF-16 or Windows-1252. Save the file as CSV UTF-8.");
-}
-
-std::string_view take_line(std::string_view& text) {
-  size_t end =
-      std::ranges::find_if(text, [](char c) { return c == '\n' || c == '\r'; }) - text.begin();
-  end += text.substr(end).starts_with("\r\n") ? 2 : 1;
-  const std::string_view line = text.substr(0, end);
-  text.remove_prefix(line.size());
-  return line;
 }
 
 bool CsvRows::next() {

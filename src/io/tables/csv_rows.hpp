@@ -5,15 +5,12 @@
 #include <string_view>
 #include <vector>
 
-#include "ferry/error.hpp"
+#include "io/text_file.hpp"
 
 namespace ferry {
 
 /// The file as UTF-8. It is that already, or UTF-16 with a byte order mark, or else Windows-1252.
 std::string csv_text(const std::string& path, std::string_view file);
-
-/// "data.csv, line 3: " and the reason.
-FileError error_at(const std::string& path, int64_t line, std::string_view reason);
 
 /// Where rows begin, and what parts their fields.
 struct CsvStart {
@@ -50,8 +47,5 @@ class CsvRows {
   std::string fault_;
   int64_t line_ = 0;
 };
-
-/// Takes the first line, with its CR, LF or both, off the text.
-std::string_view take_line(std::string_view& text);
 
 }  // namespace ferry

@@ -14,7 +14,7 @@
 #include "base/dtypes.hpp"
 #include "base/faults.hpp"
 #include "base/format.hpp"
-#include "io/bytes.hpp"
+#include "io/borrowing.hpp"
 #include "io/companion_file.hpp"
 #include "io/weights/shard_index.hpp"
 #include "io/wrong_format.hpp"
@@ -172,16 +172,23 @@ std::string header_text(const std::string& path, const Json& header) {
   return text;
 }
 
-SafetensorsFile read_whole(const core::InputFile& file) {
+/// With `mappings`, it adds the file's, and copies only what cannot be read in place.
+SafetensorsFile read_whole(const core::InputFile& file, std::vector<Bytes>* mappings) {
   const core::FileVersion version(file);
   Header header = read_header(file);
+  if (mappings != nullptr) mappings->push_back(map_file(file));
   NamedTensors tensors;
   for (const Entry& entry : header.entries) {
+    const int64_t start = header.data_offset + entry.begin, length = entry.end - entry.begin;
+    if (mappings != nullptr && is_floating(entry.dtype) && length > 0 &&
+        start % size_of(entry.dtype) == 0) {
+      tensors[entry.name] =
+          tensor_over(mappings->back().part(start, length), entry.dtype, entry.shape);
+      continue;
+    }
     // A boolean byte in a file may hold more than 0 or 1.
     const DType stored = entry.dtype == DType::boolean ? DType::u8 : entry.dtype;
-    const auto fill = [&](std::span<std::byte> bytes) {
-      file.read(header.data_offset + entry.begin, bytes);
-    };
+    const auto fill = [&](std::span<std::byte> bytes) { file.read(start, bytes); };
     tensors[entry.name] = host_tensor(stored, entry.shape, fill).to(entry.dtype);
   }
   version.check(file);
@@ -239,11 +246,11 @@ Metadata metadata_of(const std::vector<Shard>& shards) {
 }
 
 /// If several shards hold a name, the index decides. A tensor that it omits is not lost.
-SafetensorsFile read_sharded(const core::InputFile& index) {
+SafetensorsFile read_sharded(const core::InputFile& index, std::vector<Bytes>* mappings) {
   const std::vector<Shard> shards = shards_of(index);
   NamedTensors listed, unlisted, repeated;
   for (const Shard& shard : shards) {
-    NamedTensors tensors = read_whole(core::InputFile(shard.path)).tensors;
+    NamedTensors tensors = read_whole(core::InputFile(shard.path), mappings).tensors;
     for (const std::string& name : shard.tensors) {
       if (listed.insert(tensors.extract(name)).inserted) continue;
       throw FileError(shard.path + " was replaced while it was being read.");
@@ -262,11 +269,25 @@ SafetensorsFile read_sharded(const core::InputFile& index) {
 
 bool is_index(const core::InputFile& file) { return is_shard_index(file.start(64)); }
 
+SafetensorsFile read_either(const std::string& path, std::vector<Bytes>* mappings) {
+  const core::InputFile file(path);
+  return is_index(file) ? read_sharded(file, mappings) : read_whole(file, mappings);
+}
+
 }  // namespace
 
 SafetensorsFile read_safetensors_file(const std::string& path) {
-  const core::InputFile file(path);
-  return is_index(file) ? read_sharded(file) : read_whole(file);
+  return read_either(path, nullptr);
+}
+
+MappedTensors map_safetensors(const std::string& path) {
+  MappedTensors mapped;
+  mapped.tensors = read_either(path, &mapped.files).tensors;
+  return mapped;
+}
+
+void MappedTensors::drop_pages() const {
+  for (const Bytes& file : files) core::drop_mapped_pages(file.view);
 }
 
 NamedTensors read_safetensors(const std::string& path) {

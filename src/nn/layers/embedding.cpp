@@ -54,6 +54,8 @@ Embedding::Embedding(int64_t vocabulary, int64_t features, const EmbeddingOption
 
 Tensor Embedding::operator()(const Tensor& x) const {
   const LayerScope scope(*this);
+  if (quantized)
+    return holds_indices(x) ? quantized->rows(x) : looked_up(*this, quantized->dequantized(), x);
   const Tensor table = weight;
   if (!padding_idx) return looked_up(*this, table, x);
   if (!holds_indices(x)) {
@@ -66,7 +68,8 @@ Tensor Embedding::operator()(const Tensor& x) const {
 }
 
 std::string Embedding::description() const {
-  return fmt::format("Embedding({}, {})", weight.size(0), weight.size(1));
+  const Shape shape = weight_shape(*this);
+  return fmt::format("Embedding({}, {})", shape[0], shape[1]);
 }
 
 EmbeddingBag::EmbeddingBag(int64_t vocabulary, int64_t features, const EmbeddingBagOptions& options)

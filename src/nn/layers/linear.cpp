@@ -23,6 +23,13 @@ std::string describe(const char* name, const std::string& sizes, const Layer& la
 
 Shape leading_axes(const Tensor& x) { return core::subshape(x.shape(), 0, x.rank() - 1); }
 
+/// Its products are in the dtype of the layer's own, `y`.
+Tensor with_update(const Tensor& y, const Tensor& x, const std::optional<LowRankUpdate>& lora) {
+  if (!lora) return y;
+  const Tensor low = affine_map(x, lora->a.value().to(y.dtype()), {}) * lora->scale;
+  return y + affine_map(low, lora->b.value().to(y.dtype()), {});
+}
+
 }  // namespace
 
 Dense::Dense(int64_t in, int64_t out, const DenseOptions& options)
@@ -31,18 +38,30 @@ Dense::Dense(int64_t in, int64_t out, const DenseOptions& options)
   if (options.bias) bias = zero_bias(weight, out);
 }
 
+Tensor Dense::operator()(const Tensor& x) const {
+  if (!quantized) return with_weight(x, weight);
+  const LayerScope scope(*this);
+  check_last_axis(*this, x, quantized->columns);
+  const Tensor factor =
+      x.to(quantized->dtype == DType::f32 ? Autocast::current() : quantized->dtype);
+  const Tensor product = quantized_product(factor, *quantized);
+  const Tensor y = (bias.has_value() ? product + bias : product).to(factor.dtype());
+  return activation(with_update(y, x, lora));
+}
+
 Tensor Dense::with_weight(const Tensor& x, const Tensor& other) const {
   const LayerScope scope(*this);
-  if (other.shape() != weight.shape()) {
+  if (other.shape() != weight_shape(*this)) {
     refuse(description(),
-           fmt::format("a weight of shape {}, found {}", weight.shape(), other.shape()));
+           fmt::format("a weight of shape {}, found {}", weight_shape(*this), other.shape()));
   }
   check_last_axis(*this, x, other.size(1));
-  return activation(affine_map(x, other, value_if_any(bias)));
+  return activation(with_update(affine_map(x, other, value_if_any(bias)), x, lora));
 }
 
 std::string Dense::description() const {
-  return describe("Dense", fmt::format("{}, {}", weight.size(1), weight.size(0)), *this);
+  const Shape shape = weight_shape(*this);
+  return describe("Dense", fmt::format("{}, {}", shape[1], shape[0]), *this);
 }
 
 Bilinear::Bilinear(int64_t in1, int64_t in2, int64_t out, const DenseOptions& options)

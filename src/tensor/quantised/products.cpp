@@ -102,17 +102,9 @@ Tensor matmul_whole(Codes a, Codes b) {
 
 Tensor blockwise_decomposition(const std::vector<Tensor>& inputs, int64_t bits) {
   using enum core::BlockwiseProduct::Input;
-  const auto per_block = [](const Tensor& values) {
-    return reshape(values.to(DType::f32), joined(values.shape(), {1, 1}));
-  };
-  const Tensor fields = unpacked(inputs[codes], bits).to(DType::f32);
-  const Tensor steps =
-      inputs[zeros].has_value() ? fields - per_block(inputs[zeros]) : fields - (1 << (bits - 1));
-  const Tensor weights = (steps * per_block(inputs[scales])).to(inputs[x].dtype());
-  const Tensor matrix =
-      reshape(weights, {fields.size(0), fields.size(1) * fields.size(2) * (8 / bits)});
-  return matmul_as_written(inputs[x], transpose(slice(matrix, 1, {0, inputs[x].size(1)})),
-                           {.is_wide = true});
+  const Tensor matrix = dequantised({inputs[codes], inputs[scales], inputs[zeros], bits},
+                                    inputs[x].size(1), inputs[x].dtype());
+  return matmul_as_written(inputs[x], transpose(matrix), {.is_wide = true});
 }
 
 }  // namespace
@@ -167,6 +159,18 @@ Tensor unpacked(const Tensor& bytes, int64_t bits) {
       {unsqueeze(bytes, -1), places});
 }
 
+Tensor dequantised(const BlockwiseWeights& weights, int64_t depth, DType dtype) {
+  const auto& [codes, scales, zeros, bits] = weights;
+  const auto per_block = [](const Tensor& values) {
+    return reshape(values.to(DType::f32), joined(values.shape(), {1, 1}));
+  };
+  const Tensor fields = unpacked(codes, bits).to(DType::f32);
+  const Tensor steps = zeros.has_value() ? fields - per_block(zeros) : fields - (1 << (bits - 1));
+  const Tensor matrix = reshape((steps * per_block(scales)).to(dtype),
+                                {fields.size(0), fields.size(1) * fields.size(2) * (8 / bits)});
+  return slice(matrix, 1, {0, depth});
+}
+
 Tensor blockwise_matmul(const Tensor& x, const BlockwiseWeights& weights, bool may_round) {
   const auto& [codes, scales, zeros, bits] = weights;
   const int64_t columns = codes.size(0), block = codes.size(2) * 8 / bits;
@@ -179,7 +183,8 @@ Tensor blockwise_matmul(const Tensor& x, const BlockwiseWeights& weights, bool m
   const Tensor rows = reshape(x, {leading.elements(), x.size(-1)});
   CompositeCall call{
       core::BlockwiseProduct{bits, may_round}.composite(rows.size(0), columns, x.size(-1)),
-      {rows, in_order(codes, {0, 1, 2}), scales.to(DType::f32), zeros},
+      {rows, in_order(codes, {0, 1, 2}),
+       scales.dtype() == DType::f64 ? scales.to(DType::f32) : scales, zeros},
       [bits = bits](const std::vector<Tensor>& inputs) {
         return blockwise_decomposition(inputs, bits);
       }};

@@ -31,6 +31,9 @@ struct BlockwiseWeights {
   int64_t bits = 4;
 };
 
+/// [columns, depth], where that is K or less.
+Tensor dequantised(const BlockwiseWeights& weights, int64_t depth, DType dtype);
+
 /// x [..., K] times their transpose, in f32 or wider. The last block may reach beyond K. With
 /// `may_round`, x may be quantised to 8 bits in the same blocks.
 Tensor blockwise_matmul(const Tensor& x, const BlockwiseWeights& weights, bool may_round);

@@ -6,11 +6,6 @@
 
 namespace ferry::runs {
 
-DType product_dtype(const std::string& option) {
-  if (option == "bf16") return DType::bf16;
-  return option == "f16" ? DType::f16 : DType::f32;
-}
-
 Tester::Tester(const Chain& model, Preprocessing preprocessing, int64_t batch, DType products)
     : device_(get_device(model)),
       preprocessing_(std::move(preprocessing)),

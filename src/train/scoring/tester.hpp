@@ -5,11 +5,9 @@
 
 #include "ferry/chain.hpp"
 #include "train/crew.hpp"
+#include "train/optimising.hpp"
 
 namespace ferry::runs {
-
-/// What --dtype makes of products.
-DType product_dtype(const std::string& option);
 
 /// Applies a model to labelled samples, where its parameters are. It follows their changes.
 class Tester {

@@ -70,16 +70,15 @@ struct Block {
   const BlockFormat& format;
   const std::byte* left;
   int64_t row_bytes;
-  const float* panel;
+  const float *words, *scale_row;
 
-  HWY_INLINE VectorOf<float> scales(int i) const { return hn::LoadU(reals, panel + i * lanes); }
+  HWY_INLINE VectorOf<float> scales(int i) const { return hn::LoadU(reals, scale_row + i * lanes); }
   HWY_INLINE VectorOf<float> zeros(int i) const {
-    return format.has_zeros ? hn::LoadU(reals, panel + pitch + i * lanes)
+    return format.has_zeros ? hn::LoadU(reals, scale_row + format.blocks * pitch + i * lanes)
                             : hn::Set(reals, static_cast<float>(1 << (format.bits - 1)));
   }
   HWY_INLINE VectorOf<int32_t> codes(int64_t word, int i) const {
-    const float* line = panel + (1 + format.has_zeros + word) * pitch;
-    return hn::LoadU(integers, reinterpret_cast<const int32_t*>(line) + i * lanes);
+    return hn::LoadU(integers, reinterpret_cast<const int32_t*>(words + word * pitch) + i * lanes);
   }
 };
 
@@ -166,11 +165,13 @@ HWY_NOINLINE void multiply_tile(const BlockFormat& format, const std::byte* left
   VectorOf<float> sums[rows][vectors];
 #pragma GCC unroll 12
   for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = hn::Zero(reals);
-  Block block = {format, left, format.row_bytes(), panel};
+  Block block = {format, left, format.row_bytes(), panel,
+                 panel + format.blocks * format.words() * pitch};
   for (int64_t done = 0; done < format.blocks; ++done) {
     Method::add(sums, block);
     block.left += format.input_block_bytes();
-    block.panel += format.block_bytes() / sizeof(float);
+    block.words += format.words() * pitch;
+    block.scale_row += pitch;
   }
 #pragma GCC unroll 12
   for (int i = 0; i < rows * vectors; ++i) {
@@ -201,10 +202,73 @@ void multiply(const BlockFormat& format, const std::byte* left, const std::byte*
   }
 }
 
+void make_planar(const BlockFormat& format, std::byte* to, const std::byte* row) {
+  std::memset(to, 0, format.planar_bytes());
+  const int64_t fields = 8 / format.bits, plane = format.plane_words();
+  auto* words = reinterpret_cast<int32_t*>(to);
+  for (int64_t block = 0, word = 0; block < format.blocks; ++block) {
+    std::memcpy(words + (1 + fields) * plane + block, row, sizeof(float));
+    float total = 0;
+    std::memcpy(&total, row + sizeof(float), sizeof total);
+    words[word] = -(1 << (format.bits - 1)) * static_cast<int32_t>(total);
+    row += 2 * sizeof(float);
+    for (const int64_t end = word + format.words(); word < end; ++word) {
+      for (int64_t field = 1; field <= fields; ++field, row += sizeof(int32_t))
+        std::memcpy(words + field * plane + word, row, sizeof(int32_t));
+    }
+  }
+}
+
+template <class Dot, int bits>
+void dots(const BlockFormat& format, const std::byte* planar, const std::byte* codes,
+          const float* scales, float* to, int64_t columns) {
+  const int64_t plane = format.plane_words(), words = format.blocks * format.words();
+  const int shift = std::countr_zero(static_cast<uint64_t>(format.words()));
+  const auto* x = reinterpret_cast<const int32_t*>(planar);
+  const auto* x_scales = reinterpret_cast<const float*>(x + (1 + 8 / bits) * plane);
+  const auto field = hn::Set(integers, static_cast<int32_t>(0x01010101U * ((1U << bits) - 1)));
+  const auto lane_numbers = hn::Iota(integers, 0);
+  const auto* own = reinterpret_cast<const int32_t*>(codes);
+  for (int64_t column = 0; column < columns; ++column, own += words, scales += format.blocks) {
+    auto sum = hn::Zero(reals);
+    for (int64_t block = 0, word = 0; block < format.blocks; block += lanes) {
+      const auto both = hn::IfThenElseZero(
+          hn::FirstN(reals, std::min(lanes, format.blocks - block)),
+          hn::Mul(hn::LoadU(reals, scales + block), hn::LoadU(reals, x_scales + block)));
+      auto places = lane_numbers;
+      for (const int64_t end = std::min(words, (block + lanes) << shift); word < end;
+           word += lanes) {
+        __builtin_prefetch(own + word + 512);
+        // Past a column's end the activations are 0, and only the last has nothing to read there.
+        int32_t last[lanes];
+        const bool is_short = word + lanes > words * (columns - column);
+        if (HWY_UNLIKELY(is_short))
+          std::fill(std::copy(own + word, own + words, last), last + lanes, 0);
+        const auto packed = hn::LoadU(integers, is_short ? last : own + word);
+        auto dot = hn::LoadU(integers, x + word);
+#pragma GCC unroll 4
+        for (int i = 0; i < 8 / bits; ++i) {
+          dot = Dot::add(dot,
+                         bits == 8 ? packed : hn::And(hn::ShiftRightSame(packed, i * bits), field),
+                         hn::LoadU(integers, x + (1 + i) * plane + word));
+        }
+        const auto own_scales = hn::TableLookupLanes(
+            both, hn::IndicesFromVec(reals, hn::ShiftRightSame(places, shift)));
+        sum = hn::MulAdd(hn::ConvertTo(reals, dot), own_scales, sum);
+        places = hn::Add(places, hn::Set(integers, lanes));
+      }
+    }
+    to[column] = hn::GetLane(hn::SumOfLanes(reals, sum));
+  }
+}
+
 BlockwiseLoops find_blockwise(const BlockFormat& format) {
   if (format.rounds) {
-    return with_byte_dot([](auto dot) {
-      return BlockwiseLoops{quantise, multiply<ByBytes<decltype(dot)>>};
+    return with_byte_dot([&]<class Dot>(Dot) {
+      return BlockwiseLoops{quantise, multiply<ByBytes<Dot>>, make_planar,
+                            format.bits == 8   ? dots<Dot, 8>
+                            : format.bits == 4 ? dots<Dot, 4>
+                                               : dots<Dot, 2>};
     });
   }
   if (format.bits == 2) return {copy_row, multiply<ByReals<2>>};

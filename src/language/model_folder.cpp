@@ -1,0 +1,189 @@
+// A language model from its files, and back to them.
+
+#include <filesystem>
+#include <future>
+#include <set>
+
+#include "base/format.hpp"
+#include "ferry/lora.hpp"
+#include "ferry/views.hpp"
+#include "io/weights/shard_index.hpp"
+#include "language/families/families.hpp"
+#include "nn/adapting/layers_of.hpp"
+#include "nn/layer_support.hpp"
+#include "saving/adapters.hpp"
+
+namespace ferry {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace language;
+
+constexpr const char* config_file = "config.json";
+constexpr const char* generation_file = "generation_config.json";
+constexpr const char* weights_file = "model.safetensors";
+constexpr const char* tokenizer_files[] = {"tokenizer.json", "tokenizer_config.json",
+                                           "special_tokens_map.json", "chat_template.jinja"};
+
+/// The file of weights or the index of its shards, with all of them fetched.
+std::string weights_path(const ModelFiles& files, const std::string& name) {
+  if (const std::optional<std::string> whole = files.find(weights_file)) return *whole;
+  const std::optional<std::string> index = files.find("model.safetensors.index.json");
+  if (!index) {
+    try {
+      return files.path(weights_file);
+    } catch (const FileError& error) {
+      throw FileError(
+          fmt::format("{} ferry reads safetensors, and not PyTorch's pickles, so {} "
+                      "must have those.",
+                      error.what(), name));
+    }
+  }
+  for (const auto& [shard, tensors] : parse_shard_index(*index, map_file(*index).view))
+    files.path(shard);
+  return *index;
+}
+
+bool fetch_tokenizer(const ModelFiles& files) {
+  if (!files.find(tokenizer_files[0])) return false;
+  for (const char* name : tokenizer_files) files.find(name);
+  return true;
+}
+
+/// `tokenizing` may be an adapter's files, if those have a tokenizer.
+LanguageModel read_model(const ModelFiles& files, const ModelFiles& tokenizing,
+                         const std::string& name, const LanguageModelOptions& options) {
+  const auto origin =
+      std::make_shared<Origin>(Origin{name, SettingsFile::read(files.path(config_file))});
+  origin->folder = files.folder();
+  const Architecture architecture = architecture_of(origin->config);
+  if (architecture.head == Head::next_token) {
+    if (const auto path = files.find(generation_file))
+      origin->generation = SettingsFile::read(*path);
+  }
+  std::future<Tokenizer> tokenizer;
+  if (fetch_tokenizer(tokenizing)) {
+    origin->tokenizer_folder = tokenizing.folder();
+    tokenizer = std::async(std::launch::async, load_tokenizer, tokenizing.folder());
+  }
+  Weights weights(weights_path(files, name), options);
+  std::unique_ptr<Transformer> network =
+      architecture.make(origin->config, architecture.head, weights);
+  network->sentences = read_sentence_head(files, weights.device());
+  if (tokenizer.valid()) origin->tokenizer = tokenizer.get();
+  network->origin = origin;
+  return LanguageParts::model(std::move(network));
+}
+
+void write_text(const fs::path& path, std::string_view text) {
+  std::error_code error;
+  fs::create_directories(path.parent_path(), error);
+  if (error)
+    throw FileError(
+        fmt::format("Cannot make {}: {}.", path.parent_path().string(), error.message()));
+  core::replace_file(path,
+                     [&](const core::WriteBytes& write) { write(std::as_bytes(std::span(text))); });
+}
+
+/// By their files, and as Transformers stores them.
+std::map<std::string, NamedTensors> stored_tensors(const LanguageModel& model, bool& is_tied) {
+  const Fields fields(model);
+  NamedTensors tensors;
+  for (const detail::Field& field : fields.list()) {
+    if (field.param != nullptr) tensors[field.path] = *field.param;
+  }
+  const auto restore = [&](const std::string& path, const auto& layer) {
+    if (layer.quantized) tensors[path + ".weight"] = layer.quantized->dequantized().to(Device());
+  };
+  const auto cell_of = [](const auto& layer) -> TensorCell {
+    if (layer.quantized) return layer.quantized->codes;
+    return layer.weight;
+  };
+  const Transformer& network = LanguageParts::of(model);
+  for (const auto& [path, layer] : layers_of<Embedding>(fields)) restore(path, *layer);
+  for (const auto& [path, layer] : layers_of<Dense>(fields)) {
+    if (cell_of(*layer).is_same_as(cell_of(network.tokens()))) {
+      is_tied = true;
+      tensors.erase(path + ".weight");
+      continue;
+    }
+    restore(path, *layer);
+    for (const std::string& name : network.facts.transposed) {
+      if (is_named(path, name)) tensors[path + ".weight"] = transpose(tensors[path + ".weight"]);
+    }
+  }
+  std::map<std::string, NamedTensors> files;
+  for (const auto& [path, tensor] : tensors) {
+    const size_t name = path.rfind('/') + 1;
+    files[path.substr(0, name) + weights_file][path.substr(name)] = tensor;
+  }
+  return files;
+}
+
+}  // namespace
+
+LanguageModel load_language_model(const std::string& folder_or_name,
+                                  const LanguageModelOptions& options) {
+  const ModelFiles files(folder_or_name, options.fetch);
+  const std::optional<std::string> adapter = files.find(adapter_config);
+  if (!adapter) return read_model(files, files, folder_or_name, options);
+
+  const SettingsFile config = SettingsFile::read(*adapter);
+  files.path(adapter_weights);
+  const ModelFiles base =
+      files.find(config_file) && files.find(weights_file)
+          ? files
+          : ModelFiles(config.word("base_model_name_or_path"),
+                       {config.word("revision", "main"), options.fetch.on_progress});
+  if (base.folder() != files.folder() && base.find(adapter_config))
+    config.refuse("base_model_name_or_path", "That is an adapter too. Merge it first.");
+  const ModelFiles& tokenizing = files.find(tokenizer_files[0]) ? files : base;
+  return with_adapter(read_model(base, tokenizing, folder_or_name, options), files.folder());
+}
+
+LanguageModel random_language_model(const std::string& config,
+                                    const LanguageModelOptions& options) {
+  const auto origin =
+      std::make_shared<Origin>(Origin{"The model", SettingsFile::parse("The config", config)});
+  const Architecture architecture = architecture_of(origin->config);
+  const std::string stored = origin->config.word("dtype", origin->config.word("torch_dtype", ""));
+  Weights weights(stored == "bfloat16"  ? DType::bf16
+                  : stored == "float16" ? DType::f16
+                                        : DType::f32,
+                  options);
+  std::unique_ptr<Transformer> network =
+      architecture.make(origin->config, architecture.head, weights);
+  network->origin = origin;
+  return LanguageParts::model(std::move(network));
+}
+
+void save_language_model(const LanguageModel& model, const std::string& folder) {
+  const fs::path to = folder;
+  if (fs::exists(to / adapter_config)) {
+    throw FileError(folder +
+                    " holds an adapter, which would then be applied a second time. "
+                    "Name another folder.");
+  }
+  const Transformer& network = LanguageParts::of(model);
+  const Origin& origin = *network.origin;
+  bool is_tied = false;
+  const auto files = stored_tensors(with_merged_lora(model), is_tied);
+  core::Json config = origin.config.json();
+  if (network.facts.head == Head::next_token) config["tie_word_embeddings"] = is_tied;
+  config.erase("torch_dtype");
+  config["dtype"] = model.dtype() == DType::bf16
+                        ? "bfloat16"
+                        : fmt::format("float{}", 8 * size_of(model.dtype()));
+  write_text(to / config_file, core::to_text(config) + "\n");
+  if (origin.generation)
+    write_text(to / generation_file, core::to_text(origin.generation->json()) + "\n");
+  for (const char* name : tokenizer_files) {
+    const fs::path from = fs::path(origin.tokenizer_folder) / name;
+    if (origin.tokenizer && fs::exists(from)) write_text(to / name, map_file(from).view);
+  }
+  for (const std::string& name : network.sentences.files)
+    write_text(to / name, map_file(fs::path(origin.folder) / name).view);
+  for (const auto& [name, tensors] : files) write_safetensors(to / name, tensors);
+}
+
+}  // namespace ferry

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+
+#include "ferry/language_model.hpp"
+
+namespace ferry::language {
+
+enum class Pooling { cls, max, mean, mean_sqrt_len_tokens, weightedmean, lasttoken };
+
+/// What sentence-transformers does around a transformer.
+struct SentenceHead {
+  std::vector<Pooling> poolings;             ///< Their results are joined.
+  std::map<std::string, Dense> projections;  ///< By their folders.
+  /// After pooling, in order: a projection's folder, or nothing to normalise.
+  std::vector<std::string> steps;
+  std::optional<int64_t> max_length;
+  bool lower_case = false;
+  std::string prompt;              ///< It goes before every text.
+  std::vector<std::string> files;  ///< Those that all this was read from, but for weights.
+
+  /// features: [batch, length, features], padded on the right. mask: [batch, length].
+  Tensor operator()(const Tensor& features, const Tensor& mask) const;
+  void ferry_fields(detail::Fields& fields, const std::string& path);
+};
+
+/// It has no pooling if the model has no modules.json.
+SentenceHead read_sentence_head(const ModelFiles& files, const Device& device);
+
+}  // namespace ferry::language

@@ -1,0 +1,127 @@
+#include "language/corpus.hpp"
+#include "tiny_models.hpp"
+
+namespace ferry::testing {
+namespace {
+
+std::string chat_line(const std::vector<std::string>& turns) {
+  Json messages = Json::array();
+  for (const std::string& turn : turns)
+    messages.push_back(
+        {{"role", messages.size() % 2 == 0 ? "user" : "assistant"}, {"content", turn}});
+  return Json({{"messages", messages}}).dump() + "\n";
+}
+
+/// The text of each passage's targets.
+std::vector<std::string> learnt(const LanguageModel& model, const std::string& line) {
+  const Scratch scratch;
+  std::vector<std::string> texts;
+  const auto examples = language::read_examples(scratch.write("a.jsonl", line), model);
+  for (const language::Passage& passage : examples.at(0)) {
+    Ids ids;
+    for (const int64_t target : passage.targets) ids.push_back(passage.ids[target]);
+    texts.push_back(model.tokenizer().decode(ids, {.skip_special_tokens = false}));
+  }
+  return texts;
+}
+
+using Texts = std::vector<std::string>;
+
+TEST(Corpus, OnlyAnswersAndTheirEndsAreLearnt) {
+  const std::string chat = chat_line({"Who?", "Me.", "Why?", "So.", "Bye."});
+  EXPECT_EQ(learnt(tiny("llama"), chat), Texts{"Me.<|end|>So.<|end|>"});
+  EXPECT_EQ(learnt(tiny("llama"), "\xef\xbb\xbf{\"text\": \"abc\"}\r\n\r\n"), Texts{"bc<|end|>"});
+  const Altered altered("llama");
+  altered.write("chat_template.jinja",
+                "{% for m in messages %}{{ '*' if loop.last and m.role == 'assistant' }}"
+                "{{ m.content }};{% endfor %}");
+  EXPECT_EQ(learnt(altered.load(), chat), Texts({"*Me.;", "*So.;"}));
+}
+
+TEST(Corpus, AllFaultsAreReportedWithTheirLines) {
+  const std::string lines = "{\"text\": \"fine\"}\n{\"txt\": 1}\n{\n" +
+                            chat_line({"Only a question"}) +
+                            chat_line({"Long", std::string(2000, 'a')});
+  EXPECT_TRUE(fails_with<FileError>([&] { learnt(tiny("llama"), lines); },
+                                    {"4 lines", "line 2: expected either", "line 3 is not valid",
+                                     "line 4: no message", "line 5: the conversation has"}));
+}
+
+class FineTuning : public ::testing::Test {
+ protected:
+  FineTuning() {
+    std::string lines;
+    for (int i = 0; i < 40; ++i) lines += chat_line({"Say " + std::to_string(i % 20), "Aye."});
+    scratch.write("chats.jsonl", lines);
+  }
+
+  TrainRunOptions options(const std::string& out) const {
+    return {.data = scratch.path("chats.jsonl"),
+            .model = folder_of("llama"),
+            .epochs = 4,
+            .lr = 0.03,
+            .deterministic = true,
+            .device = "cpu",
+            .out = scratch.path(out),
+            .lora = 4};
+  }
+  std::string adapter(const std::string& out) const {
+    return contents_of(scratch.path(out + "/adapter_model.safetensors"));
+  }
+
+  Scratch scratch;
+};
+
+TEST_F(FineTuning, ItLearnsAndItsFolderIsAModelWithTheLossThatItReported) {
+  for (const Device& device : devices()) {
+    if (compiles_slowly(device)) continue;
+    for (const std::string quantize : {"", "q4"}) {
+      TrainRunOptions given = options("run");
+      given.test =
+          scratch.write("test.jsonl", chat_line({"Say 99", "Aye."}) + chat_line({"Say 1", "Aye."}));
+      given.device = device.name(), given.dtype = "f32", given.quantize = quantize,
+      given.overwrite = true;
+      const RunSummary run = train_run(given, {.on_note = [](const std::string&) {}});
+      EXPECT_EQ(run.test_samples, 1);
+      EXPECT_LT(run.test.loss, run.epochs[0].loss - 1);
+      if (!quantize.empty()) continue;
+      const LanguageModel tuned = load_language_model(given.out, {device, DType::f32});
+      EXPECT_NEAR(
+          measure_perplexity(tuned, scratch.write("one.jsonl", chat_line({"Say 99", "Aye."}))).loss,
+          run.test.loss, 1e-4);
+    }
+  }
+}
+
+TEST_F(FineTuning, StoppingAndResumingGivesTheSameBits) {
+  const RunSummary whole = train_run(options("whole"));
+  // Each line is there twice, and its copies stay together.
+  EXPECT_EQ(whole.test_samples, 4);
+  // The second stop is after an epoch's last batch.
+  RunCallbacks stopping = {.on_note = [](const std::string&) {}};
+  stopping.should_stop = [asked = 0]() mutable { return ++asked == 3 || asked == 7; };
+  EXPECT_FALSE(train_run(options("parts"), stopping).finished);
+  const TrainRunOptions again = {.device = "cpu", .out = scratch.path("parts"), .resume = true};
+  EXPECT_FALSE(train_run(again, stopping).finished);
+  const RunSummary resumed = train_run(again, stopping);
+  ASSERT_TRUE(resumed.finished);
+  EXPECT_EQ(adapter("parts"), adapter("whole"));
+  for (size_t i = 0; i < 4; ++i) EXPECT_EQ(resumed.epochs[i].loss, whole.epochs[i].loss);
+
+  scratch.write("chats.jsonl", chat_line({"Other", "data"}));
+  EXPECT_TRUE(fails_with([&] { train_run(again); }, {"other samples"}));
+}
+
+TEST_F(FineTuning, NeitherAnAdapterNorTheBaseIsLost) {
+  const Altered base("llama"), other("adapter");
+  TrainRunOptions given = options("");
+  given.out = other.folder();
+  EXPECT_TRUE(fails_with([&] { train_run(given); }, {"exists already"}));
+  given.out = given.model = base.folder(), given.overwrite = true;
+  EXPECT_TRUE(fails_with([&] { train_run(given); }, {"pretrained model"}));
+  given = options("run"), given.hidden = {3};
+  EXPECT_TRUE(fails_with([&] { train_run(given); }, {"--hidden does not go with --lora"}));
+}
+
+}  // namespace
+}  // namespace ferry::testing
