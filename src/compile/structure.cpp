@@ -72,6 +72,7 @@ std::optional<std::vector<Group>> Structure::groups_for(const Graph& traced) con
   const std::vector<Node>& nodes = traced.nodes();
   for (const auto& [a, b] : twins_) {
     if (nodes[a].primitive != nodes[b].primitive) return std::nullopt;
+    if (!nodes[a].primitive && nodes[a].result != nodes[b].result) return std::nullopt;
   }
   const std::optional<Recipes::Replay> layouts = recipes_->replayed(traced);
   if (!layouts) return std::nullopt;

@@ -47,9 +47,10 @@ void join_maxima(std::vector<Group>& groups) {
   }
 }
 
-/// A tiny one that reads nothing of this call's, as a rule's factors do not, can run at any time.
+/// A tiny one that reads nothing of this call's, as a rule's factors and the casts of small
+/// weights do not, can run at any time.
 void hoist_tiny_groups(std::vector<Group>& groups, size_t most_buffers) {
-  constexpr int64_t tiny_elements = 4096;
+  constexpr int64_t tiny_elements = 1 << 17;
   std::set<int> written;
   Group* first = nullptr;
   for (Group& group : groups) {

@@ -51,16 +51,25 @@ SimplifiedGraph::SimplifiedGraph(const Graph& traced, const Lifted& lifted) {
     return graph.add(std::move(node));
   };
   std::vector<int> places, numbers;
-  std::unordered_map<std::string, int> known;
+  std::unordered_map<std::string, int> known, iotas;
   auto constant = lifted.numbers.begin();
   for (Node node : traced.nodes()) {
     const auto origin = static_cast<int>(places.size());
     for (int& input : node.inputs) input = places[input];
+    const auto note_place = [&](int first, int own) {
+      places.push_back(first);
+      if (first != own) twins.emplace_back(origins[first], origin);
+    };
     if (!node.primitive) {
       if (lifted.tensors.contains(static_cast<int>(sources.size())))
         node.kind = SourceKind::argument;
+      // Each layer counts its own positions, and what it makes of them is then the same as well.
+      const auto own = static_cast<int>(origins.size());
+      note_place(node.result.is_iota && node.kind == SourceKind::captured
+                     ? iotas.emplace(Key().add(node.result).bytes(), own).first->second
+                     : own,
+                 own);
       sources.push_back(add(std::move(node), origin));
-      places.push_back(sources.back());
       continue;
     }
     for (; constant != lifted.numbers.end() && constant->node == origin; ++constant) {
@@ -73,12 +82,8 @@ SimplifiedGraph::SimplifiedGraph(const Graph& traced, const Lifted& lifted) {
         node.is_alias
             ? next
             : known.emplace(Key().add(*node.primitive, node.inputs).bytes(), next).first->second;
-    places.push_back(first);
-    if (first == next) {
-      add(std::move(node), origin);
-    } else {
-      twins.emplace_back(origins[first], origin);
-    }
+    note_place(first, next);
+    if (first == next) add(std::move(node), origin);
   }
   extend(sources, numbers);
   for (GraphOutput output : traced.outputs()) {

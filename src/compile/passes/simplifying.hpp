@@ -34,7 +34,7 @@ struct SimplifiedGraph {
   Graph graph;
   std::vector<int> sources;  ///< The nodes, in that order.
   std::vector<int> origins;  ///< For each node, the traced one; -1 for a lifted number.
-  /// Traced nodes that were taken for one, and so must have equal primitives at other sizes too.
+  /// Traced nodes that were taken for one, and so must be equal at other sizes too.
   std::vector<std::pair<int, int>> twins;
 };
 

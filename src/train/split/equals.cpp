@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <unordered_map>
+
+#include "base/flat_map.hpp"
 
 namespace ferry::runs {
 namespace {
@@ -12,32 +13,42 @@ namespace {
 constexpr int64_t fewest_originals = 30;
 
 /// How often each sample occurs with the same label.
-using Counts = std::unordered_map<uint64_t, int64_t>;
+class Counts {
+ public:
+  explicit Counts(std::span<const SampleMark> marks) {
+    for (const SampleMark& mark : marks) {
+      const int count = of(mark);
+      counts_.assign(key(mark), count + 1);
+      if (count == 0) ++different_;
+    }
+  }
 
-Counts counts_in(std::span<const SampleMark> marks) {
-  Counts counts;
-  for (const SampleMark& mark : marks) ++counts[mark.with(Role::unused)];
-  return counts;
-}
+  int of(const SampleMark& mark) const { return std::max(counts_.find(key(mark)), 0); }
+  int64_t different() const { return different_; }
+
+ private:
+  /// This role's bits keep it from being 0.
+  static uint64_t key(const SampleMark& mark) { return mark.with(Role::unused); }
+
+  core::FlatMap counts_;
+  int64_t different_ = 0;
+};
 
 /// Does each occur a multiple of some number of times, and most of them just so often?
 bool is_repeated_whole(std::span<const SampleMark> marks) {
-  const Counts counts = counts_in(marks);
+  const Counts counts(marks);
   int64_t times = 0;
-  for (const auto& [mark, count] : counts) times = std::gcd(times, count);
-  return times > 1 && std::ssize(counts) >= fewest_originals &&
-         std::ssize(marks) < 2 * times * std::ssize(counts);
+  for (const SampleMark& mark : marks) times = std::gcd(times, counts.of(mark));
+  return times > 1 && counts.different() >= fewest_originals &&
+         std::ssize(marks) < 2 * times * counts.different();
 }
 
 /// Do the test samples match training samples far more often than those match each other?
 bool is_drawn_from(std::span<const SampleMark> train, std::span<const SampleMark> test) {
   if (train.empty() || test.empty()) return false;
-  const Counts counts = counts_in(train);
+  const Counts counts(train);
   const auto share_with = [&](std::span<const SampleMark> marks, int64_t least) {
-    const auto has_match = [&](const SampleMark& mark) {
-      const auto found = counts.find(mark.with(Role::unused));
-      return found != counts.end() && found->second >= least;
-    };
+    const auto has_match = [&](const SampleMark& mark) { return counts.of(mark) >= least; };
     return 1.0 * std::ranges::count_if(marks, has_match) / std::ssize(marks);
   };
   const double noise = 0.5 * std::sqrt(1.0 / std::ssize(test) + 2.0 / std::ssize(train));
@@ -49,15 +60,21 @@ bool is_drawn_from(std::span<const SampleMark> train, std::span<const SampleMark
 Equals::Equals(const MarkedSamples& samples)
     : first_(samples.marks.size()), is_one_(first_.size()) {
   const std::span<const SampleMark> marks = samples.marks;
-  std::unordered_map<uint64_t, int64_t> firsts;
+  core::FlatMap firsts;
+  int64_t different = 0;
   Indices sizes(marks.size());
   std::vector<bool> has_other_labels(marks.size());
   for (size_t i = 0; i < marks.size(); ++i) {
-    first_[i] = firsts.try_emplace(marks[i].inputs(), i).first->second;
+    const uint64_t key = marks[i].inputs() + 1;
+    if (firsts.find(key) < 0) {
+      firsts.assign(key, static_cast<int>(i));
+      ++different;
+    }
+    first_[i] = firsts.find(key);
     ++sizes[first_[i]];
     if (marks[i].label() != marks[first_[i]].label()) has_other_labels[first_[i]] = true;
   }
-  const auto count = std::ssize(marks), different = std::ssize(firsts);
+  const auto count = std::ssize(marks);
 
   // A very common row, as one of all zeros can be, belongs in every set. Several such rows, each
   // with one label, are more likely a rare class that was oversampled.

@@ -121,7 +121,7 @@ class Lister {
     methods_.push_back(
         {"direct-splitk", "direct",
          5 * products / (instructions * target_.multiprocessors) + latency_cycles +
-             results_ * size_of(gemm_.dtype) / (memory_bytes * target_.multiprocessors),
+             bytes_of(gemm_.epilogue) / (memory_bytes * target_.multiprocessors),
          [](Assembly& assembly, const Gemm& gemm, SideReducer*) {
            add_direct_gemm(assembly, gemm, true);
          }});
