@@ -18,6 +18,7 @@ dependencies:
   - dlpack
   - fmt
   - giflib
+  - isa-l
   - libcurl>=7.85
   - libexif
   - libhwy

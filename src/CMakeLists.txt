@@ -37,7 +37,8 @@ target_compile_options(ferry_parts PRIVATE -fno-semantic-interposition -fopenmp-
 target_link_libraries(ferry_parts
   PUBLIC ferry_core dlpack::dlpack nlohmann_json::nlohmann_json
   PRIVATE GIF::GIF JPEG::JPEG PNG::PNG ZLIB::ZLIB ${FERRY_EXIF_LIBRARY} ${FERRY_WEBP_LIBRARY}
-    ${FERRY_WEBPDEMUX_LIBRARY} ${FERRY_PCRE2_LIBRARY} ${FERRY_UTF8PROC_LIBRARY})
+    ${FERRY_WEBPDEMUX_LIBRARY} ${FERRY_PCRE2_LIBRARY} ${FERRY_UTF8PROC_LIBRARY}
+    ${FERRY_ISAL_LIBRARY})
 # For tensor/wrapped_calls.cpp.
 foreach(symbol _Znwm __cxa_guard_acquire __cxa_guard_release __cxa_guard_abort)
   target_link_options(ferry_parts INTERFACE LINKER:--wrap=${symbol})
