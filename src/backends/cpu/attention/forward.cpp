@@ -48,7 +48,8 @@ class Worker {
       for (int64_t row = 0; row < count; row += query_block) {
         const ScoreBlock block = scorer_.block_at(head, first + row, key);
         if (block.keys == 0) continue;
-        if (!std::exchange(is_packed, true)) pack(head, key);
+        if (!std::exchange(is_packed, true))
+          pack(head, key, count > query_block ? key_block : block.skipped + block.padded_keys());
         add_block(block, row);
       }
     }
@@ -58,8 +59,8 @@ class Worker {
   }
 
  private:
-  void pack(int64_t head, int64_t first) const {
-    const int64_t count = std::min(key_block, problem_.keys - first);
+  void pack(int64_t head, int64_t first, int64_t wanted) const {
+    const int64_t count = std::min(wanted, problem_.keys - first);
     scorer_.input(Input::k).read(head, first, count, k_);
     k_transposed_.fill_transposed(k_, count);
     scorer_.input(Input::v).read(head, first, count, v_);

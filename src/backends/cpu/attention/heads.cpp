@@ -58,7 +58,7 @@ void HeadRows::move(simd::MoveLoop loop, int64_t head, int64_t first, int64_t co
   const auto& [shape, strides, offset] = operand_.layout;
   const int64_t start = 0, position = head_position(operand_.layout, batch_, head);
   // A head's rows are short and far apart, which the processor does not foresee.
-  constexpr int64_t rows_ahead = 8;
+  constexpr int64_t rows_ahead = 24;
   const int64_t size = size_of(operand_.dtype);
   for (int64_t row = 0; row < count; ++row) {
     const auto* ahead =

@@ -102,16 +102,30 @@ class BlockwiseKernel final : public Runnable {
     }
   }
 
+  /// They are read in bursts that are too short for the processor to foresee.
+  void prefetch_scales(std::span<const Buffer> buffers, Span columns) const {
+    const auto& [dtype, layout, is_iota] = inputs_[scales];
+    if (layout.strides[1] != 1) return;
+    const int64_t pitch = layout.strides[0] * size_of(dtype);
+    const auto* first = static_cast<const std::byte*>(buffers[scales].address()) +
+                        layout.offset * size_of(dtype) + columns.first * pitch;
+    for (int64_t at = 0; at < columns.count * pitch; at += cache_line)
+      __builtin_prefetch(first + at);
+  }
+
   int64_t by_block_bytes() const { return (panel_width * format_.blocks + simd::block) * 4; }
 
   void take_dots(std::span<const Buffer> buffers, const std::byte* planar, int64_t first,
                  int64_t last) const {
+    for (int64_t panel = first; panel < std::min(first + 2, last); ++panel)
+      prefetch_scales(buffers, panels_[panel]);
     Epilogue::Writer writer(epilogue_, buffers);
     Scratch by_block(by_block_bytes());
     auto* own_scales = reinterpret_cast<float*>(by_block.data());
     for (int64_t panel = first; panel < last; ++panel) {
       const Span columns = panels_[panel];
       read_by_block(own_scales, buffers, scales, columns);
+      if (panel + 2 < last) prefetch_scales(buffers, panels_[panel + 2]);
       for (int64_t top = 0; top < rows_; top += epilogue_.tile_rows()) {
         const int64_t count = std::min(epilogue_.tile_rows(), rows_ - top);
         const simd::Sums tile = writer.tile(0, panel, top);

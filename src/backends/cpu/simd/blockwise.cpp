@@ -238,7 +238,7 @@ void dots(const BlockFormat& format, const std::byte* planar, const std::byte* c
       auto places = lane_numbers;
       for (const int64_t end = std::min(words, (block + lanes) << shift); word < end;
            word += lanes) {
-        __builtin_prefetch(own + word + 512);
+        __builtin_prefetch(own + word + 1024);
         // Past a column's end the activations are 0, and only the last has nothing to read there.
         int32_t last[lanes];
         const bool is_short = word + lanes > words * (columns - column);
