@@ -19,6 +19,14 @@ DevicePointer pointer_to(Buffer buffer) {
 /// The device whose work this thread is recording into a graph, if any.
 thread_local const CudaBackend* capturing = nullptr;
 
+/// What this thread's capture knows. Only its stream is sure to have no other thread's work in it.
+thread_local struct {
+  bool is_free = false;  ///< The step is, and has queued nothing yet.
+  /// The last thing queued is a kernel that starts early, and is of the steps since the last that
+  /// was not free. So by the time that it lets the next one start, all before those have ended.
+  bool follows_early_start = false;
+} overlap;
+
 class Device final : public CudaBackend {
  public:
   Device(const Driver& driver, int ordinal)
@@ -106,6 +114,10 @@ class Device final : public CudaBackend {
     return [graph] { graph->launch(); };
   }
 
+  void begin_step(bool is_free) override {
+    overlap = {is_free, is_free && overlap.follows_early_start};
+  }
+
   SideStream& side_stream() override {
     std::call_once(has_side_stream_, [this] {
       side_stream_ = with_room(*this, [this] { return make_side_stream(api_, *this, device_); });
@@ -159,6 +171,7 @@ class Device final : public CudaBackend {
       failure = std::current_exception();
     }
     capturing = nullptr;
+    overlap = {};
     Handle graph = nullptr;
     const int status = api_.end_capture.attempt(capture_stream_, &graph);
     std::shared_ptr<void> owner(graph, [this](Handle done) {
@@ -213,7 +226,15 @@ class Device final : public CudaBackend {
   }
 
   void* stream_of_this_thread() const override {
+    overlap = {};
     return is_capturing() ? capture_stream_ : stream_;
+  }
+
+  void* stream_for_early_start(bool& may_overlap) const override {
+    may_overlap = is_capturing() && overlap.is_free && overlap.follows_early_start;
+    void* stream = stream_of_this_thread();
+    overlap.follows_early_start = true;
+    return stream;
   }
 
   bool is_capturing() const override { return capturing == this; }

@@ -96,11 +96,12 @@ class Program final : public GpuProgram {
           fmt::format("The kernel {} needs {} blocks; a grid has under 2^31.", name_, blocks));
     }
     std::vector<int64_t> values;
-    values.reserve(buffers.size() + scalars.size());
+    values.reserve(buffers.size() + scalars.size() + 1);
     for (const Buffer& buffer : buffers) {
       values.push_back(reinterpret_cast<int64_t>(buffer.address()));
     }
     values.insert(values.end(), scalars.begin(), scalars.end());
+    if (starts_early_) values.push_back(0);
     std::vector<void*> parameters(values.size());
     for (size_t i = 0; i < values.size(); ++i) parameters[i] = &values[i];
 
@@ -111,8 +112,12 @@ class Program final : public GpuProgram {
       parameters.push_back(&encoded_maps[i]);
     }
     with_room(device_, [&] {
-      const int status =
-          try_launch(static_cast<unsigned>(blocks), scope.stream(), parameters.data());
+      bool may_overlap = false;
+      Handle stream = starts_early_ ? scope.stream_for_early_start(may_overlap) : scope.stream();
+      // A large grid has the GPU full, and would only pay for each block's fence.
+      if (may_overlap && blocks <= 16 * int64_t{device_.target().multiprocessors})
+        values.back() = 1;
+      const int status = try_launch(static_cast<unsigned>(blocks), stream, parameters.data());
       if (status == CUDA_ERROR_OUT_OF_MEMORY) api_.launch.check(status);
       if (status != 0) {
         throw DeviceError(fmt::format("Cannot launch the kernel {} on {}: {}", name_,

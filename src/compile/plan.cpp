@@ -110,10 +110,13 @@ void Plan::capture(Capture& capture) const {
     const bool is_kernel = !steps[first].is_collective();
     end = first + 1;
     while (is_kernel && end < steps.size() && !steps[end].is_collective()) ++end;
-    const std::function<void()> run = [this, bases, own = steps.subspan(first, end - first)] {
-      schedule_.run(own, *bases);
-    };
-    parts.push_back(is_kernel ? device_.capture(run) : run);
+    const std::span<const Schedule::Step> own = steps.subspan(first, end - first);
+    if (is_kernel) {
+      parts.push_back(
+          device_.capture([this, bases, own] { schedule_.record(device_, own, *bases); }));
+    } else {
+      parts.emplace_back([this, bases, own] { schedule_.run(own, *bases); });
+    }
   }
   capture.parts = std::move(parts);
 }

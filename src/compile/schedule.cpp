@@ -7,6 +7,7 @@
 #include "base/arithmetic.hpp"
 #include "compile/arena_layout.hpp"
 #include "compile/dispatch.hpp"
+#include "compile/hazards.hpp"
 #include "compile/preparing.hpp"
 
 namespace ferry::core {
@@ -96,6 +97,19 @@ class Schedule::Builder {
     schedule_.arguments_ = slots_of(arguments_);
     schedule_.results_in_arena_ = slots_of(results_);
     schedule_.arena_bytes_ = layout.total_bytes();
+  }
+
+  void note_touches() {
+    for (size_t number = 0; number < steps_.size(); ++number) {
+      Step& step = steps_[number];
+      Group::for_each_access(groups_[number], [&](const Access& access, Group::Use use) {
+        const Usage& usage = at(access.buffer);
+        step.touched.emplace_back(Place{usage.base, usage.offset}, access.operand.buffer_bytes(),
+                                  use == Group::Use::write);
+      });
+      step.touched.emplace_back(Place{schedule_.arena(), step.workspace_offset},
+                                step.runnable->workspace_bytes(), true);
+    }
   }
 
  private:
@@ -252,6 +266,9 @@ Schedule::Schedule(Backend& device, const Structure& structure, const std::vecto
   Builder builder(*this, structure, groups, has_slots);
   builder.add_products(device, demands);
   builder.place_the_rest(!demands.sizes_vary);
+  const GpuTarget* target = target_of(device);
+  if (target != nullptr && target->has_dependent_launch && !demands.sizes_vary)
+    builder.note_touches();
 }
 
 std::vector<uint64_t> Schedule::digests(std::span<const uint64_t> of_sources) const {
@@ -289,6 +306,22 @@ void Schedule::refresh(const std::vector<bool>& is_stale, std::span<const Buffer
 void Schedule::run(std::span<const Step> steps, std::span<const Buffer> bases) const {
   for (const Step& step : steps)
     step.runnable->run(buffers_of(step, bases), bases.back() + step.workspace_offset);
+}
+
+void Schedule::record(Backend& device, std::span<const Step> steps,
+                      std::span<const Buffer> bases) const {
+  Hazards hazards;
+  for (const Step& step : steps) {
+    std::vector<Touch> touches;
+    for (const auto& [place, bytes, writes] : step.touched) {
+      if (bytes == 0) continue;
+      const auto start = reinterpret_cast<uintptr_t>((bases[place.base] + place.offset).address());
+      touches.push_back({start, start + bytes, writes});
+    }
+    device.begin_step(hazards.admit(touches));
+    run({&step, 1}, bases);
+  }
+  device.begin_step(false);
 }
 
 std::vector<Buffer> Schedule::buffers_of(const Step& step, std::span<const Buffer> bases) const {

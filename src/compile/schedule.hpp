@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "compile/structure.hpp"
@@ -25,6 +26,8 @@ class Schedule {
     int node = 0;  ///< The traced one that it is named for.
     /// Where it writes over values that it may read, and how many bytes.
     std::vector<std::pair<Place, int64_t>> overwritten = {};
+    /// All the memory that it uses, and whether it writes there. Empty if that is not kept.
+    std::vector<std::tuple<Place, int64_t, bool>> touched = {};
 
     bool is_collective() const {
       return std::holds_alternative<Collective>(problems->front().root);
@@ -63,6 +66,8 @@ class Schedule {
   /// Queues the work that makes the stale products.
   void refresh(const std::vector<bool>& is_stale, std::span<const Buffer> bases) const;
   void run(std::span<const Step> steps, std::span<const Buffer> bases) const;
+  /// The same within the device's `capture`, which it tells the steps that may overlap.
+  void record(Backend& device, std::span<const Step> steps, std::span<const Buffer> bases) const;
   std::vector<Buffer> buffers_of(const Step& step, std::span<const Buffer> bases) const;
 
  private:

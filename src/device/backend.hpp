@@ -69,6 +69,9 @@ class Backend {
   /// Returns a function that queues what `work` queues, as cheaply as the device can. `work` only
   /// runs kernels and `copy`, on the same buffers each time; capturing does not execute them.
   virtual std::function<void()> capture(std::function<void()> work) { return work; }
+  /// For `work` to call before each of its steps, and with false after the last. A step that
+  /// `is_free` has no hazard with any since the last that was not, and may run beside them.
+  virtual void begin_step(bool /*is_free*/) {}
 
  private:
   DeviceKind kind_;
@@ -82,6 +85,7 @@ struct KernelSource {
   int block_threads = 0;
   int64_t dynamic_shared_bytes = 0;  ///< CUDA only.
   /// It may start before the kernel ahead of it has ended, and waits for that one by itself.
+  /// After its scalars it takes one more, which if it is not 0 lets it put that off until its end.
   bool starts_early = false;
   /// It is slow unless its warpgroups can trade registers, which NVIDIA's assembler allows only in
   /// a program that will not be linked.

@@ -283,7 +283,7 @@ std::vector<Case> tma_cases() {
     for (const Convolution& op :
          {square(5, 64, 64, 11, 3), square(2, 128, 128, 9, 3), square(3, 128, 64, 9, 3, 2),
           square(7, 24, 136, 13, 1), square(4, 72, 264, 10, 1, 2), square(3, 32, 32, 13, 3),
-          square(2, 48, 16, 17, 3), square(2, 16, 96, 12, 5), square(3, 40, 24, 11, 3, 2),
+          square(2, 48, 16, 17, 3), square(2, 16, 96, 12, 5), square(3, 40, 24, 11, 3),
           square(2, 64, 64, 9, 3, 1, 4), volume, line}) {
       Product product =
           directed(op, static_cast<Direction>(direction), direction == 1 ? f16 : bf16);

@@ -25,6 +25,10 @@ class CudaBackend : public GpuBackend {
     /// The CUstream that this thread's work goes to now. It is another while the thread captures.
     void* stream() const { return device_.stream_of_this_thread(); }
     bool is_capturing() const { return device_.is_capturing(); }
+    /// `stream`, for a kernel that starts early. Sets whether it may run beside the one before.
+    void* stream_for_early_start(bool& may_overlap) const {
+      return device_.stream_for_early_start(may_overlap);
+    }
 
    private:
     CudaBackend& device_;
@@ -50,6 +54,7 @@ class CudaBackend : public GpuBackend {
   virtual void push_context() = 0;
   virtual void pop_context() noexcept = 0;
   virtual void* stream_of_this_thread() const = 0;
+  virtual void* stream_for_early_start(bool& may_overlap) const = 0;
   virtual bool is_capturing() const = 0;
 };
 

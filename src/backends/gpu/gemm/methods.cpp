@@ -118,13 +118,12 @@ class Lister {
 
   std::vector<GemmMethod> list() {
     const double products = results_ * static_cast<double>(gemm_.size(Role::k));
-    methods_.push_back(
-        {"direct-splitk", "direct",
-         5 * products / (instructions * target_.multiprocessors) + latency_cycles +
-             bytes_of(gemm_.epilogue) / (memory_bytes * target_.multiprocessors),
-         [](Assembly& assembly, const Gemm& gemm, SideReducer*) {
-           add_direct_gemm(assembly, gemm, true);
-         }});
+    methods_.push_back({"direct-splitk", "direct",
+                        5 * products / (instructions * target_.multiprocessors) + latency_cycles +
+                            bytes_of(gemm_.epilogue) / (memory_bytes * target_.multiprocessors),
+                        [](Assembly& assembly, const Gemm& gemm, SideReducer*) {
+                          add_direct_gemm(assembly, gemm, true);
+                        }});
     if (products == 0) return methods_;
     if (suits_stencil(gemm_)) {
       for (const StencilShape& shape : stencil_shapes) offer(shape);

@@ -153,12 +153,18 @@ class Printer {
   std::string print() {
     header();
     const Statement* first_access = &program_.statements[before_first_access(program_.statements)];
+    const auto leaves = [](const Statement& statement) { return statement.pattern == "exit"; };
+    const bool can_overlap =
+        program_.starts_early && std::ranges::none_of(program_.statements, leaves);
     for (const Statement& statement : program_.statements) {
-      if (program_.starts_early && &statement == first_access) {
-        line("griddepcontrol.wait");
-        line("griddepcontrol.launch_dependents");
-      }
+      if (program_.starts_early && &statement == first_access) wait_for_last_kernel(can_overlap);
       print(statement);
+    }
+    if (can_overlap) {
+      // One block waits after all, so that whatever waits for this kernel has waited for that one.
+      line("mov.u32 %shared_address, %ctaid.x");
+      line("setp.eq.and.u32 %overlaps, %shared_address, 0, %overlaps");
+      line("@%overlaps griddepcontrol.wait");
     }
     out_ += "  ret;\n}\n";
     return std::move(out_);
@@ -168,6 +174,18 @@ class Printer {
   template <class... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
     out_ += "  " + fmt::format(format, std::forward<Args>(args)...) + ";\n";
+  }
+
+  void wait_for_last_kernel(bool can_overlap) {
+    if (can_overlap) {
+      line(".reg .pred %overlaps");
+      line("ld.param.u64 %address, [argument{}]", program_.buffers + program_.scalars.size());
+      line("setp.ne.u64 %overlaps, %address, 0");
+    }
+    line("{}griddepcontrol.wait", can_overlap ? "@!%overlaps " : "");
+    line("griddepcontrol.launch_dependents");
+    // It reads what earlier kernels wrote, and this multiprocessor's L1 may be older than that.
+    if (can_overlap) line("@%overlaps fence.acq_rel.gpu");
   }
 
   void header() {
@@ -182,7 +200,8 @@ class Printer {
     out_ += fmt::format(".address_size 64\n.extern .shared .align {} .b8 block_memory[];\n",
                         generation == 90 ? 1024 : 128);
     out_ += fmt::format(".visible .entry {}(", program_.name);
-    for (size_t i = 0; i < program_.buffers + program_.scalars.size(); ++i) {
+    const size_t numbers = program_.scalars.size() + (program_.starts_early ? 1 : 0);
+    for (size_t i = 0; i < program_.buffers + numbers; ++i) {
       out_ += fmt::format("{}\n  .param .u64 argument{}", i > 0 ? "," : "", i);
     }
     for (int i = 0; i < program_.maps; ++i)
