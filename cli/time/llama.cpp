@@ -6,6 +6,8 @@ namespace ferry::cli {
 namespace {
 
 constexpr int64_t length = 2048, decoded_after = 512;
+/// What `TextGenerator` has at that point.
+constexpr int64_t decoding_capacity = 768;
 
 std::function<Tensor()> lora_step(const LanguageModel& base, const Tensor& ids, Running mode,
                                   const Ranks& ranks) {
@@ -40,12 +42,13 @@ std::function<Tensor()> llama_step(const std::string& workload, const LanguageMo
     return randint(0, model.vocabulary(), {batch, count}, {.device = model.device()});
   };
   if (workload == "llama1b-lora") return lora_step(model, random_ids(length), mode, ranks);
-  const auto next_token = [model, caches = model.new_caches(batch, length)](const Tensor& ids,
-                                                                            const Tensor& start) {
+  const bool is_prefill = workload == "llama1b-prefill";
+  const auto caches = model.new_caches(batch, is_prefill ? length : decoding_capacity);
+  const auto next_token = [model, caches](const Tensor& ids, const Tensor& start) {
     const Tensor features = model.features(ids, {.caches = caches, .start = start});
     return argmax(model.logits(select(features, 1, -1)), {.axis = -1});
   };
-  if (workload == "llama1b-prefill") return step_of(next_token, mode, random_ids(length), Tensor());
+  if (is_prefill) return step_of(next_token, mode, random_ids(length), Tensor());
   next_token(random_ids(decoded_after), {});
   return step_of(next_token, mode, random_ids(1),
                  full({}, decoded_after, DType::i64).to(model.device()));

@@ -22,10 +22,8 @@ struct Subject {
   std::function<Json()> agreement = {};
 };
 
-Subject subject_of(const TimeOptions& options, const Device& device, const Ranks& ranks) {
-  const Running mode = options.eager  ? Running::eager
-                       : options.pure ? Running::pure
-                                      : Running::checked;
+Subject subject_of(const TimeOptions& options, Running mode, const Device& device,
+                   const Ranks& ranks) {
   const auto found = std::ranges::find_if(
       workloads(), [&](const Workload& w) { return w.name == options.workload; });
   if (found == workloads().end()) {
@@ -58,7 +56,10 @@ void time_workload(const TimeOptions& options) {
   set_allow_tf32(allow_tf32);
   if (ranks.count() > 1 && (options.profile || options.check))
     throw Error("--profile and --check are for one process. Run them without the launcher.");
-  const Subject subject = subject_of(options, device, ranks);
+  // Generation and fine-tuning compile their steps as pure ones.
+  const bool is_pure = options.pure || std::ranges::count(llama_workloads, options.workload) > 0;
+  const Running mode = options.eager ? Running::eager : is_pure ? Running::pure : Running::checked;
+  const Subject subject = subject_of(options, mode, device, ranks);
   const std::function<Tensor()> step_and_wait = [&] {
     Tensor result = subject.step();
     device.synchronize();
@@ -68,9 +69,9 @@ void time_workload(const TimeOptions& options) {
   if (ranks.rank() > 0) return;
 
   Json result = {{"workload", options.workload},
-                 {"mode", options.eager  ? "eager"
-                          : options.pure ? "pure"
-                                         : "compiled"},
+                 {"mode", options.eager ? "eager"
+                          : is_pure     ? "pure"
+                                        : "compiled"},
                  {"batch", subject.batch},
                  {"dtype", to_string(subject.dtype)},
                  {"device", device.name()},

@@ -23,7 +23,7 @@ TEST_F(Language, GeneratePrintsWhatItsJsonHolds) {
       "generate m/llama --device cpu --max-tokens 9 --temperature 1 --seed 4 ";
   const Json result = json_of(command + "'<|end|>' --system S");
   EXPECT_EQ(result["ids"].size(), 9);
-  EXPECT_EQ(std::ranges::count(result["prompt_ids"], 0), 2);
+  EXPECT_EQ(std::ranges::count(result["prompt_ids"].get<std::vector<int>>(), 0), 2);
   EXPECT_GT(result["ms_per_token"], 0);
   EXPECT_EQ(ferry(command + "'<|end|>' --system S").out, result["text"].get<std::string>() + "\n");
   scratch.write("prompt", "abc");

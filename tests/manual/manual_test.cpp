@@ -8,8 +8,10 @@
 
 #include <cassert>
 #include <ferry/ferry.hpp>
+#include <ferry/generation.hpp>
 #include <filesystem>
 #include <fstream>
+#include <iostream>
 
 #include "support/scratch.hpp"
 
@@ -50,6 +52,12 @@ TEST_F(Manual, Onnx) {
   const Tensor images = rand({2, 1, 28, 28});
 #include "onnx.inc"
   EXPECT_EQ(logits.shape(), Shape({2, 5}));
+}
+
+TEST_F(Manual, Language) {
+  const std::string folder_or_name = ferry::testing::beside_program("fixtures/language/llama");
+#include "language.inc"
+  EXPECT_FALSE(answer.ids.empty());
 }
 
 TEST_F(Manual, Reference) {
