@@ -77,6 +77,9 @@ Example from_line(const SettingsFile& line, const LanguageModel& model) {
   if (line.has("tools")) line.refuse("tools");
   const std::string text = line.word("text", "");
   const std::vector<ChatMessage> messages = messages_in(line);
+  if (!messages.empty() && !model.tokenizer().has_chat_template())
+    throw Error(model.description() +
+                " has no chat template, so it takes `text` and no `messages`.");
   try {
     Example example = line.has("text") ? from_text(text, model) : from_messages(messages, model);
     if (count_targets(example) > 0) return example;

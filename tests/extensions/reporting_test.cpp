@@ -36,7 +36,7 @@ TEST_F(Reporting, DoctorShowsEveryInstallAndWhyItLost) {
   const std::string spare = install_cudnn(7, "", "second");
   const Json report = doctor();
   EXPECT_EQ(report["default_device"], "cuda:0");
-  EXPECT_EQ(report["extensions"].size(), 8);
+  EXPECT_EQ(report["extensions"].size(), 9);
   EXPECT_EQ(report["extensions"]["cuda"]["path"], driver);
   const Json& cudnn = report["extensions"]["cudnn"];
   EXPECT_EQ(cudnn["functional"], true);

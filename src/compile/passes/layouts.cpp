@@ -36,7 +36,8 @@ AxisList order_after(std::span<const Layout> inputs) {
   const Layout& largest = *std::ranges::max_element(inputs, {}, distinct_elements);
   const AxisList order = memory_order(largest);
   std::vector<int64_t> axes(order.begin(), order.end());
-  std::ranges::stable_partition(axes, [&](int64_t axis) { return largest.strides[axis] != 1; });
+  std::stable_partition(axes.begin(), axes.end(),
+                        [&](int64_t axis) { return largest.strides[axis] != 1; });
   return axes;
 }
 
@@ -228,7 +229,7 @@ class Assigner {
     all.reserve(node.inputs.size());
     for (const int input : node.inputs) all.push_back(values_[input].factors);
     const std::optional<Factors> common = common_factors(all, shape);
-    const Factors factors = common.value_or(single_factors(shape));
+    Factors factors = common.value_or(single_factors(shape));
     for (const int input : node.inputs) {
       inputs.push_back(reshaped(common ? values_[input].node : whole(input),
                                 shape_before_broadcast(factors, old_[input].result.shape())));
