@@ -285,6 +285,8 @@ std::vector<Case> tma_cases() {
           square(7, 24, 136, 13, 1), square(4, 72, 264, 10, 1, 2), square(3, 32, 32, 13, 3),
           square(2, 48, 16, 17, 3), square(2, 16, 96, 12, 5), square(3, 40, 24, 11, 3),
           square(2, 64, 64, 9, 3, 1, 4), volume, line}) {
+      // TMA takes no weight gradient whose taps have such a number of channels.
+      if (direction == 2 && op.weight[1] == 40) continue;
       Product product =
           directed(op, static_cast<Direction>(direction), direction == 1 ? f16 : bf16);
       product.has_side = direction < 2 && op.groups == 1;

@@ -59,12 +59,11 @@ Decoder DecoderPool::take(int64_t rows, int64_t capacity) {
 }
 
 void DecoderPool::give_back(Decoder decoder) {
-  // Beyond the latest, idle caches hold at most this many tokens.
-  constexpr int64_t most_tokens = 8192;
   const std::lock_guard lock(mutex_);
   int64_t tokens = 0;
-  idle_.remove_if(
-      [&](const Decoder& one) { return (tokens += one.rows() * one.capacity()) > most_tokens; });
+  idle_.remove_if([&](const Decoder& one) {
+    return (tokens += one.rows() * one.capacity()) > most_idle_tokens;
+  });
   idle_.push_front(std::move(decoder));
 }
 

@@ -41,6 +41,9 @@ class Decoder {
 /// The few that were used last, so that the next call finds its step compiled.
 class DecoderPool {
  public:
+  /// What idle caches may hold, apart from the latest.
+  static constexpr int64_t most_idle_tokens = 2048;
+
   explicit DecoderPool(const LanguageModel& model) : model_(model) {}
 
   Decoder take(int64_t rows, int64_t capacity);

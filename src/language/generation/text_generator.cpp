@@ -62,11 +62,7 @@ class BatchRun {
     double decoding_ms = 0;
     int64_t steps = 0;
     for (; step && accept(ids) && !is_cancelled(); ++steps) {
-      if (length_ + steps == decoder.capacity()) {
-        Decoder larger = pool_.take(decoder.rows(), capacity_for(2 * decoder.capacity()));
-        larger.copy_from(decoder);
-        pool_.give_back(std::exchange(decoder, std::move(larger)));
-      }
+      if (length_ + steps == decoder.capacity()) grow(decoder);
       const WorkWatch decoding;
       step = decoder(*step, rules_.sampling, uniforms());
       ids = step->ids.to_vector<int64_t>();
@@ -90,6 +86,15 @@ class BatchRun {
     tokens = std::min(tokens, length_ + most_tokens_);
     const auto unit = std::max<int64_t>(256, std::bit_floor<uint64_t>(tokens) / 4);
     return (tokens + unit - 1) / unit * unit;
+  }
+
+  /// Most answers are short. One that is not gets room in few steps, as each holds two caches.
+  void grow(Decoder& decoder) const {
+    const int64_t wanted = std::max(2 * decoder.capacity(), length_ + 8192);
+    Decoder outgrown = std::exchange(decoder, pool_.take(decoder.rows(), capacity_for(wanted)));
+    decoder.copy_from(outgrown);
+    if (outgrown.rows() * outgrown.capacity() <= DecoderPool::most_idle_tokens)
+      pool_.give_back(std::move(outgrown));
   }
 
   Tensor uniforms() {
