@@ -39,6 +39,18 @@ TEST(Idx, ReadsEveryTypeGzippedOrNotWhateverTheName) {
   EXPECT_EQ(read_idx(scratch.write("none", idx_file({0, 5}, ""))).shape(), Shape({0, 5}));
 }
 
+TEST(Idx, ReadsGzipStreamsThatWereJoined) {
+  const Scratch scratch;
+  const std::string plain = idx_file({2, 3}, "abcdef");
+  for (size_t cut = 0; cut <= plain.size(); ++cut) {
+    const std::string joined = contents_of(scratch.write_gzipped("a", plain.substr(0, cut))) +
+                               contents_of(scratch.write_gzipped("b", plain.substr(cut)));
+    EXPECT_EQ(read_idx(scratch.write("x", joined)).to_vector<uint8_t>(),
+              std::vector<uint8_t>(plain.end() - 6, plain.end()))
+        << cut;
+  }
+}
+
 TEST(Idx, RefusesEveryTruncation) {
   const Scratch scratch;
   const std::string plain = idx_file({2, 3}, "abcdef");
