@@ -7,7 +7,7 @@
 
 #include "ferry/error.hpp"
 #include "hub/names.hpp"
-#include "platform/files.hpp"
+#include "io/text_file.hpp"
 
 namespace ferry::hub {
 namespace {
@@ -22,8 +22,7 @@ namespace fs = std::filesystem;
 void write_if_possible(const fs::path& path, const std::string& text) {
   try {
     make_folder(path.parent_path());
-    core::replace_file(path,
-                       [&](const core::WriteBytes& write) { write(as_bytes(std::span(text))); });
+    write_text_file(path, text);
   } catch (const FileError&) {
     // The server can be asked again.
   }

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "ferry/error.hpp"
+#include "io/text.hpp"
 #include "platform/environment.hpp"
 
 namespace ferry::hub {
@@ -19,9 +20,9 @@ std::string first_set(std::initializer_list<const char*> variables) {
   return {};
 }
 
-bool is_true(std::string value) {
-  for (char& c : value) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
-  return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
+bool is_true(std::string_view given) {
+  const std::string value = lower_case(given);
+  return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
 /// The path that one of the variables holds, or else `name` in `folder` if that is known.

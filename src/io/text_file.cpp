@@ -40,6 +40,17 @@ std::string read_unicode(const std::string& path) {
                       "the text is damaged, or not UTF-8 or UTF-16. Save the file as UTF-8.");
 }
 
+void write_text_file(const std::string& path, std::string_view text) {
+  core::replace_file(path,
+                     [&](const core::WriteBytes& write) { write(as_bytes(std::span(text))); });
+}
+
+void make_folders(const std::string& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) throw FileError(fmt::format("Cannot make {}: {}.", folder, error.message()));
+}
+
 std::string_view take_line(std::string_view& text) {
   size_t end =
       std::ranges::find_if(text, [](char c) { return c == '\n' || c == '\r'; }) - text.begin();

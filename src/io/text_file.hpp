@@ -18,6 +18,11 @@ std::string decoded_text(const std::string& path, std::string_view file, const c
 /// The same for a file that has no legacy encoding.
 std::string read_unicode(const std::string& path);
 
+/// By `core::replace_file`.
+void write_text_file(const std::string& path, std::string_view text);
+/// With its parents, unless it exists.
+void make_folders(const std::string& folder);
+
 /// Takes the first line, with its CR, LF or both, off the text.
 std::string_view take_line(std::string_view& text);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/arithmetic.hpp"
 #include "base/faults.hpp"
 #include "base/format.hpp"
 #include "ferry/compile.hpp"
@@ -18,8 +19,6 @@ namespace ferry::language {
 namespace {
 
 constexpr int64_t longest_window = 2048, ignored = -100;
-
-int64_t rounded_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit * unit; }
 
 /// Each window starts with the last token of the one before, so that every token but the first is
 /// predicted once.
@@ -138,7 +137,7 @@ Batch batch_of(std::span<const Passage* const> passages, const LanguageModel& mo
   // Sizes are rounded so that they recur. A passage's last token is only predicted, not read.
   int64_t length = 1;
   for (const Passage* passage : passages) length = std::max(length, std::ssize(passage->ids) - 1);
-  length = std::min(rounded_up(length, 16), model.context());
+  length = std::min(core::round_up(length, 16), model.context());
   const int64_t rows = std::max<int64_t>(std::ssize(passages), 1);
   std::vector<int64_t> ids(rows * length), places, labels;
   for (int64_t row = 0; row < std::ssize(passages); ++row) {
@@ -149,7 +148,7 @@ Batch batch_of(std::span<const Passage* const> passages, const LanguageModel& mo
       labels.push_back(passage.ids[target]);
     }
   }
-  const int64_t count = rounded_up(std::max<int64_t>(std::ssize(labels), 1), 16);
+  const int64_t count = core::round_up(std::max<int64_t>(std::ssize(labels), 1), 16);
   places.resize(count, 0);
   labels.resize(count, ignored);
   places.insert(places.end(), labels.begin(), labels.end());

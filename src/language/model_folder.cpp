@@ -7,6 +7,7 @@
 #include "base/format.hpp"
 #include "ferry/lora.hpp"
 #include "ferry/views.hpp"
+#include "io/text_file.hpp"
 #include "io/weights/shard_index.hpp"
 #include "language/families/families.hpp"
 #include "nn/adapting/layers_of.hpp"
@@ -76,13 +77,8 @@ LanguageModel read_model(const ModelFiles& files, const ModelFiles& tokenizing,
 }
 
 void write_text(const fs::path& path, std::string_view text) {
-  std::error_code error;
-  fs::create_directories(path.parent_path(), error);
-  if (error)
-    throw FileError(
-        fmt::format("Cannot make {}: {}.", path.parent_path().string(), error.message()));
-  core::replace_file(path,
-                     [&](const core::WriteBytes& write) { write(std::as_bytes(std::span(text))); });
+  make_folders(path.parent_path());
+  write_text_file(path, text);
 }
 
 /// By their files, and as Transformers stores them.

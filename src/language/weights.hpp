@@ -20,7 +20,6 @@ class Weights {
   bool has(const std::string& name) const;
   /// Is any tensor's name of this start?
   bool has_prefix(const std::string& prefix) const;
-  DType dtype() const { return dtype_; }
   const Device& device() const { return device_; }
 
   Dense dense(const std::string& name, int64_t in, int64_t out, bool bias);

@@ -9,10 +9,10 @@
 #include "ferry/reductions.hpp"
 #include "ferry/saving.hpp"
 #include "io/settings_file.hpp"
+#include "io/text_file.hpp"
 #include "nn/adapting/layers_of.hpp"
 #include "nn/layer_support.hpp"
 #include "nn/precision.hpp"
-#include "platform/files.hpp"
 #include "saving/adapters.hpp"
 
 namespace ferry {
@@ -67,13 +67,9 @@ void detail::save_adapter(const Fields& fields, const std::string& folder,
       {"lora_alpha", alpha == std::floor(alpha) ? Json(std::llround(alpha)) : Json(alpha)},
       {"target_modules", targets_of(layers)},
       {"inference_mode", true}};
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) throw FileError(fmt::format("Cannot make {}: {}.", folder, error.message()));
+  make_folders(folder);
   write_safetensors(fs::path(folder) / adapter_weights, tensors);
-  const std::string text = core::to_text(config) + "\n";
-  core::replace_file(fs::path(folder) / adapter_config,
-                     [&](const core::WriteBytes& write) { write(std::as_bytes(std::span(text))); });
+  write_text_file(fs::path(folder) / adapter_config, core::to_text(config) + "\n");
 }
 
 void detail::load_adapter(const Fields& fields, const std::string& folder) {

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "ferry/error.hpp"
+#include "io/text_file.hpp"
 #include "platform/files.hpp"
 #include "platform/patterns.hpp"
 #include "saving/adapters.hpp"
@@ -109,8 +110,7 @@ std::string RunFolder::path(const char* file) const { return fs::path(folder_) /
 bool RunFolder::has(const char* file) const { return is_taken(path(file)); }
 
 void RunFolder::write(const char* file, const std::string& text) const {
-  core::replace_file(path(file),
-                     [&](const core::WriteBytes& write) { write(std::as_bytes(std::span(text))); });
+  write_text_file(path(file), text);
 }
 
 void RunFolder::remove(const char* file) const { fs::remove(path(file)); }

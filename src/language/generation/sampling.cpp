@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/arithmetic.hpp"
 #include "ferry/indexing.hpp"
 #include "ferry/reductions.hpp"
 #include "ferry/views.hpp"
@@ -18,7 +19,7 @@ ValuesAndIndices likeliest(const Tensor& x, int64_t k) {
   const int64_t rows = x.size(0), size = x.size(1);
   const auto width = static_cast<int64_t>(std::sqrt(size / k));
   if (width < 4) return top_k(x, k);
-  const int64_t groups = (size + width - 1) / width;
+  const int64_t groups = core::ceil_div(size, width);
   const Tensor padded = concatenate({x, filled(x, {rows, groups * width - size}, -INFINITY)}, 1);
   const Tensor chosen = top_k(max(reshape(padded, {rows, groups, width}), {.axis = -1}), k).indices;
   const Tensor places = reshape(unsqueeze(chosen, -1) * width + positions(x, width), {rows, -1});

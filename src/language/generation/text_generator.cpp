@@ -3,6 +3,7 @@
 #include <random>
 #include <span>
 
+#include "base/arithmetic.hpp"
 #include "base/format.hpp"
 #include "compile/preparing.hpp"
 #include "ferry/arrays.hpp"
@@ -85,7 +86,7 @@ class BatchRun {
   int64_t capacity_for(int64_t tokens) const {
     tokens = std::min(tokens, length_ + most_tokens_);
     const auto unit = std::max<int64_t>(256, std::bit_floor<uint64_t>(tokens) / 4);
-    return (tokens + unit - 1) / unit * unit;
+    return core::round_up(tokens, unit);
   }
 
   /// Most answers are short. One that is not gets room in few steps, as each holds two caches.
