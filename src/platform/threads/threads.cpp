@@ -8,13 +8,11 @@
 #include <cctype>
 #include <cstring>
 #include <ctime>
-#include <future>
+#include <mutex>
 #include <sstream>
 #include <vector>
 
 #include "platform/environment.hpp"
-#include "platform/forks.hpp"
-#include "platform/limits/memory.hpp"
 
 namespace ferry::core {
 namespace {
@@ -43,27 +41,6 @@ void* wait_at_gate(void* argument) {
 }
 
 }  // namespace
-
-void for_each_on_threads(size_t count, size_t threads, const std::function<void(size_t)>& job) {
-  const ForkGuard guard;
-  std::atomic<size_t> next = 0;
-  // Each thread starts the next, so that this one need not wait for them all to start, and short
-  // jobs are done before many have.
-  const std::function<void(size_t)> work = [&](size_t started) {
-    const ForkGuard helping{ForkGuard::Helping()};
-    size_t number = next++;
-    std::future<void> others;
-    try {
-      if (number + 1 < count && started < threads && can_afford_threads(started))
-        others = std::async(std::launch::async, std::cref(work), started + 1);
-    } catch (const std::system_error&) {
-      // Those that did start do all the jobs.
-    }
-    for (; number < count; number = next++) job(number);
-    if (others.valid()) others.get();
-  };
-  work(1);
-}
 
 std::optional<std::string> why_threads_cannot_start(int count) {
   if (count <= 0) return {};
