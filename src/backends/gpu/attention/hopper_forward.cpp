@@ -83,7 +83,8 @@ class ForwardKernel {
     };
     const auto weigh = [&](const Variables& scores, Value number) {
       Values shrinking = softmax.weigh(scores, scores_.score(scores, tile_at(number)).factor);
-      scores.set(times(scores.get(), scores_.gains(tile_at(number), scores.size())));
+      const Values gains = scores_.gains(tile_at(number), scores.size());
+      if (!gains.empty()) scores.set(times(scores.registers(), gains));
       return shrinking;
     };
 
@@ -92,7 +93,7 @@ class ForwardKernel {
     wait_for_warpgroup_products(0);
     keys_.release(item.steps_before);
     weigh(first_scores, item.span.first);
-    const Variables weights(packed(first_scores.get(), problem_.dtype));
+    const Variables weights(packed(first_scores.registers(), problem_.dtype));
     const auto start_sums = [&](Value step) {
       values_.wait_until_filled(step);
       v_.start_weighted_sums(sums, weights.registers(), values_.slot(step));
@@ -108,7 +109,7 @@ class ForwardKernel {
       wait_for_warpgroup_products(0);
       values_.release(step - 1);
       rescale(sums, shrinking);
-      weights.set(packed(scores.get(), problem_.dtype));
+      weights.set(packed(scores.registers(), problem_.dtype));
     });
     queue_.release(item);
     const Value last = item.steps_before + item.span.end - item.span.first - 1;
@@ -116,7 +117,7 @@ class ForwardKernel {
     const LaneValues statistics = softmax.statistics();
     wait_for_warpgroup_products(0);
     values_.release(last);
-    writer_.write(item.batch, first_query, sums.get(), statistics);
+    writer_.write(item.batch, first_query, sums.registers(), statistics);
   }
 
   const AttentionProblem& problem_;

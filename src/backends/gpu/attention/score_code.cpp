@@ -156,7 +156,7 @@ void ScoreCode::cut_at_edges(const Variables& scores, const ScoreTile& tile) con
       ends[half] = (problem_.band ? smaller(limit, row + 1 + highest_) : limit) - first_column;
       if (problem_.band) firsts[half] = row + lowest_ - first_column;
     }
-    Values all = scores.get();
+    Values all = scores.registers();
     for (size_t i = 0; i < all.size(); ++i) {
       const Value counts = (ends[half_of(i)] > column_of(i)) & (firsts[half_of(i)] <= column_of(i));
       all[i] = select(counts, all[i], -INFINITY);

@@ -36,7 +36,7 @@ Value is_large(Value score) { return abs(score) > 1024; }
 
 Values OnlineSoftmax::weigh(const Variables& scores, Value factor) const {
   const Values before = largest_.get();
-  Values largest = merged_rows(scores.get(), larger), references, shrinking;
+  Values largest = merged_rows(scores.registers(), larger), references, shrinking;
   for (int half = 0; half < 2; ++half) {
     largest[half] = larger(before[half], across_row(largest[half], larger) * factor);
     references.push_back(reference_for(largest[half]));
@@ -48,12 +48,12 @@ Values OnlineSoftmax::weigh(const Variables& scores, Value factor) const {
   // turn into an overflow.
   const Variables terms({factor * log2e, references[0] * -log2e, references[1] * -log2e});
   when(is_large(larger(abs(references[0]), abs(references[1]))), [&] {
-    Values all = scores.get();
+    Values all = scores.registers();
     for (size_t i = 0; i < all.size(); ++i) all[i] = below(all[i] * factor, references[half_of(i)]);
     scores.set(all);
     terms.set({log2e, 0.0, 0.0});
   });
-  Values weights = scores.get();
+  Values weights = scores.registers();
   const Values term = terms.get();
   for (size_t i = 0; i < weights.size(); ++i)
     weights[i] = exp2(fma(weights[i], term[0], term[1 + half_of(i)]));
@@ -71,7 +71,7 @@ LaneValues OnlineSoftmax::statistics() const {
 }
 
 void rescale(const Variables& sums, const Values& factors) {
-  Values all = sums.get();
+  Values all = sums.registers();
   for (size_t i = 0; i < all.size(); ++i) all[i] = all[i] * factors[half_of(i)];
   sums.set(all);
 }
