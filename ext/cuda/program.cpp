@@ -65,7 +65,8 @@ class Program final : public GpuProgram {
         name_(source.name),
         block_threads_(source.block_threads),
         shared_bytes_(static_cast<int>(source.dynamic_shared_bytes)),
-        starts_early_(source.starts_early) {
+        starts_early_(source.starts_early),
+        is_cooperative_(source.is_cooperative) {
     const CudaBackend::Scope scope(device);
     Handle module = nullptr;
     if (source.is_whole_program) {
@@ -128,6 +129,10 @@ class Program final : public GpuProgram {
 
  private:
   int try_launch(unsigned blocks, Handle stream, void** parameters) const {
+    if (is_cooperative_) {
+      return api_.launch_cooperative.attempt(function_, blocks, 1, 1, block_threads_, 1, 1,
+                                             shared_bytes_, stream, parameters);
+    }
     if (!starts_early_) {
       return api_.launch.attempt(function_, blocks, 1, 1, block_threads_, 1, 1, shared_bytes_,
                                  stream, parameters, nullptr);
@@ -147,7 +152,7 @@ class Program final : public GpuProgram {
   CudaBackend& device_;
   std::string name_;
   int block_threads_, shared_bytes_;
-  bool starts_early_;
+  bool starts_early_, is_cooperative_;
   std::shared_ptr<void> code_;
   Handle function_ = nullptr;
 };

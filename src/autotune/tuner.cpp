@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <charconv>
+#include <deque>
 #include <mutex>
+#include <utility>
 
 #include "autotune/winners.hpp"
 #include "base/format.hpp"
@@ -28,7 +30,27 @@ struct TuningJob {
   std::vector<Measurement> measurements;
   Expectation expectation;
   RunnablePtr winner;
+  double weight = 1;
+  /// How many of ferry's own candidates are to be tried, and the next that might be.
+  size_t trials = 0, next_candidate = 0;
+  size_t unfinished_jobs = 0;
 };
+
+bool is_own(const Candidate& candidate) { return candidate.name.starts_with("ferry:"); }
+
+/// On a GPU a trial costs a compilation. So a large plan has only so many, and they go to the
+/// problems that take the most of its time.
+void share_out_trials(std::span<TuningJob* const> tunings) {
+  constexpr size_t all_trials = 160, fewest_each = 2;
+  for (TuningJob* tuning : tunings) tuning->trials = fewest_each;
+  // Each further trial is less likely to win than the last.
+  const auto promise = [](const TuningJob* tuning) {
+    const auto own = static_cast<size_t>(std::ranges::count_if(tuning->candidates, is_own));
+    return tuning->trials < own ? tuning->weight / (tuning->trials * tuning->trials) : -1;
+  };
+  for (size_t given = fewest_each * tunings.size(); given < all_trials; ++given)
+    ++(*std::ranges::max_element(tunings, {}, promise))->trials;
+}
 
 class Tuner {
  public:
@@ -48,22 +70,24 @@ class Tuner {
     log(tuning, fmt::format("{}, remembered{}", measurement.name, standings({&measurement, 1})));
   }
 
-  void decide(std::span<TuningJob* const> tunings) {
+  /// A problem is measured as soon as its candidates are ready, while the next ones' are compiled.
+  void decide(std::vector<TuningJob*> tunings) {
     const Lock turn(turn_to_tune);
     watch_ = {};
     if (!has_time()) return log_undecided(tunings);
-    // In waves, so that a budget that runs out leaves some problems tuned rather than all compiled.
-    const size_t wave_size = 2 * preparing_threads(device_);
-    for (size_t first = 0; first < tunings.size(); first += wave_size) {
-      const auto wave = tunings.subspan(first, std::min(wave_size, tunings.size() - first));
-      prepare(wave);
-      for (TuningJob* tuning : wave) {
-        if (has_time()) measure_all(*tuning);
-        tuning->measurements.clear();
-        // Blocks of these sizes may never be wanted again.
-        device_.pool().trim();
+    std::ranges::stable_sort(tunings, std::greater(), &TuningJob::weight);
+    share_out_trials(tunings);
+    std::vector<std::pair<TuningJob*, std::function<void()>>> jobs;
+    for (TuningJob* tuning : tunings) {
+      for (std::function<void()>& job : preparations_of(*tuning)) {
+        jobs.emplace_back(tuning, std::move(job));
+        ++tuning->unfinished_jobs;
       }
     }
+    for_each_on_threads(jobs.size(), preparing_threads(device_), [&](size_t job) {
+      if (has_time()) jobs[job].second();
+      finish_job(*jobs[job].first);
+    });
     budget_ = budget_ - watch_.seconds();
     log_undecided(tunings);
   }
@@ -71,36 +95,62 @@ class Tuner {
  private:
   bool has_time() const { return demands_.deterministic || watch_.seconds() < budget_; }
 
-  /// A GPU's last resort can take a thousand times as long as its other candidates.
-  size_t measurements_in(const TuningJob& tuning) const {
-    return tuning.candidates.size() - (device_.is_host() || tuning.candidates.size() == 1 ? 0 : 1);
-  }
-
-  void prepare(std::span<TuningJob* const> wave) const {
-    std::vector<std::function<void()>> jobs;
-    for (TuningJob* tuning : wave) {
-      jobs.emplace_back([this, tuning] {
-        tuning->expectation = expectation_for(tuning->problem, demands_, checking_effort);
-      });
-    }
-    for (TuningJob* tuning : wave) {
-      tuning->measurements.resize(measurements_in(*tuning));
-      for (size_t i = 0; i < tuning->measurements.size(); ++i) {
-        jobs.emplace_back([this, tuning, i] {
-          tuning->measurements[i] =
-              enter(tuning->candidates[i], tuning->problem, demands_, source_);
-        });
+  std::vector<std::function<void()>> preparations_of(TuningJob& tuning) {
+    std::vector<std::function<void()>> jobs = {[this, &tuning] {
+      tuning.expectation = expectation_for(tuning.problem, demands_, checking_effort);
+    }};
+    // A GPU's last resort can take a thousand times as long as its other candidates.
+    const size_t count = tuning.candidates.size();
+    tuning.measurements.resize(device_.is_host() || count == 1 ? count : count - 1);
+    for (size_t i = 0; i < tuning.measurements.size(); ++i) {
+      if (device_.is_host() || !is_own(tuning.candidates[i])) {
+        tuning.next_candidate = i + 1;
+        jobs.emplace_back([this, &tuning, i] { prepare(tuning, i); });
+      } else if (i < tuning.next_candidate + tuning.trials) {
+        jobs.emplace_back([this, &tuning] { prepare_next(tuning); });
       }
     }
-    for_each_on_threads(jobs.size(), preparing_threads(device_), [&](size_t job) {
-      if (has_time()) jobs[job]();
-    });
+    return jobs;
+  }
+
+  bool prepare(TuningJob& tuning, size_t place) const {
+    tuning.measurements[place] = enter(tuning.candidates[place], tuning.problem, demands_, source_);
+    return tuning.measurements[place].runnable != nullptr;
+  }
+
+  /// One that refuses does not count as a trial.
+  void prepare_next(TuningJob& tuning) {
+    const auto next = [&] {
+      const std::lock_guard lock(mutex_);
+      return tuning.next_candidate++;
+    };
+    for (size_t place = next(); place < tuning.measurements.size(); place = next()) {
+      if (prepare(tuning, place)) return;
+    }
+  }
+
+  /// One thread at a time measures the problems that are ready, and the others do not wait for it.
+  void finish_job(TuningJob& own) {
+    std::unique_lock lock(mutex_);
+    if (--own.unfinished_jobs == 0) ready_.push_back(&own);
+    if (std::exchange(is_measuring_, true)) return;
+    for (; !ready_.empty(); ready_.pop_front()) {
+      TuningJob& tuning = *ready_.front();
+      lock.unlock();
+      std::erase_if(tuning.measurements, [](const Measurement& one) { return one.name.empty(); });
+      if (has_time()) measure_all(tuning);
+      tuning.measurements.clear();
+      // Blocks of these sizes may never be wanted again.
+      device_.pool().trim();
+      lock.lock();
+    }
+    is_measuring_ = false;
   }
 
   void measure_all(TuningJob& tuning) const {
     const Measurement* winner = nullptr;
     try {
-      TuningHarness harness(device_, tuning.problem, std::move(tuning.expectation), source_);
+      TuningHarness harness(device_, tuning.problem, tuning.expectation, source_);
       winner = autotune(harness, tuning.measurements,
                         demands_.deterministic ? TuningGoal::first_right : TuningGoal::fastest);
     } catch (const OutOfMemoryError&) {
@@ -111,6 +161,8 @@ class Tuner {
       warn_once(fmt::format("rejected {} for {}: {}", measurement.name, describe(tuning.problem),
                             measurement.refusal));
     }
+    if (winner == nullptr && tuning.next_candidate < tuning.candidates.size() - 1)
+      return try_the_rest(tuning);
     // The last resort needs no workspace and takes anything. Unproven, it is not remembered.
     const Measurement chosen =
         winner != nullptr ? *winner
@@ -119,6 +171,16 @@ class Tuner {
     if (winner != nullptr) tuning.note->write(*winner);
     log(tuning, fmt::format("{}, {}{}", chosen.name, demands_.deterministic ? "checked" : "tuned",
                             standings(tuning.measurements)));
+  }
+
+  /// For when all that were tried have failed.
+  void try_the_rest(TuningJob& tuning) const {
+    tuning.measurements.clear();
+    for (; tuning.next_candidate < tuning.candidates.size() - 1; ++tuning.next_candidate) {
+      tuning.measurements.push_back(
+          enter(tuning.candidates[tuning.next_candidate], tuning.problem, demands_, source_));
+    }
+    measure_all(tuning);
   }
 
   static void log(const TuningJob& tuning, const std::string& outcome) {
@@ -136,6 +198,9 @@ class Tuner {
   const CandidateSource& source_;
   TuningBudget& budget_;
   Stopwatch watch_;
+  std::mutex mutex_;
+  std::deque<TuningJob*> ready_;
+  bool is_measuring_ = false;
 };
 
 double seconds_allowed() {
@@ -171,12 +236,13 @@ size_t preparing_threads(const Backend& device) {
 
 std::vector<RunnablePtr> tune(Backend& device, std::span<const Problem> problems,
                               const Demands& demands, const CandidateSource& source,
-                              TuningBudget& budget) {
+                              TuningBudget& budget, std::span<const double> weights) {
   if (problems.empty()) return {};
   Tuner tuner(device, demands, source, budget);
   std::vector<TuningJob> tunings;
   tunings.reserve(problems.size());
   for (const Problem& problem : problems) tunings.push_back({problem});
+  for (size_t i = 0; i < weights.size(); ++i) tunings[i].weight = weights[i];
   for_each_on_threads(tunings.size(), preparing_threads(device),
                       [&](size_t number) { tuner.recall(tunings[number]); });
 

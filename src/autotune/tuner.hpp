@@ -22,9 +22,10 @@ size_t preparing_threads(const Backend& device);
 
 /// The winner for each Matmul or Convolution: a remembered one, or else the fastest that passes a
 /// check. In deterministic mode that is the first that passes, however long checking takes.
-/// It is null where the budget or the device's memory did not allow a trial.
+/// It is null where the budget or the device's memory did not allow a trial. `weights` says how
+/// much each one's speed matters, if they differ.
 std::vector<RunnablePtr> tune(Backend& device, std::span<const Problem> problems,
                               const Demands& demands, const CandidateSource& source,
-                              TuningBudget& budget);
+                              TuningBudget& budget, std::span<const double> weights = {});
 
 }  // namespace ferry::core

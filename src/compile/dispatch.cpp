@@ -4,6 +4,8 @@
 #include "backends/cpu/cpu.hpp"
 #include "backends/gpu/candidates.hpp"
 #include "backends/gpu/elementwise/multi_tensor.hpp"
+#include "backends/gpu/gemm/choices.hpp"
+#include "backends/gpu/recurrent/resident.hpp"
 #include "base/bounded_cache.hpp"
 #include "base/lists.hpp"
 #include "base/parallel.hpp"
@@ -22,7 +24,10 @@ namespace {
 
 std::vector<Candidate> own_candidates(Backend& device, const Problem& problem) {
   if (std::holds_alternative<Collective>(problem.root)) return {collective_candidate(problem)};
-  if (std::holds_alternative<Scan>(problem.root)) return {scan_candidate(device)};
+  if (std::holds_alternative<Scan>(problem.root)) {
+    if (device.is_host()) return {scan_candidate(device)};
+    return {gpu::resident_scan_candidate(static_cast<GpuBackend&>(device)), scan_candidate(device)};
+  }
   if (device.kind() == DeviceKind::reference && !std::holds_alternative<Composite>(problem.root))
     return {cpu::reference_candidate()};
   if (std::holds_alternative<Concatenate>(problem.root)) {
@@ -71,8 +76,10 @@ Choice first_choice(Backend& device, const Problem& problem, const Demands& dema
 
 CandidateSource candidates_for_any_size(Backend& device) {
   return [&device](const Problem& problem) {
-    if (device.is_host() || !problem.multiplies()) return untried_candidates_on(device)(problem);
-    return gpu::gemm_candidates_for_any_size(static_cast<GpuBackend&>(device), problem);
+    const CandidateSource untried = untried_candidates_on(device);
+    if (device.is_host() || !problem.multiplies() || target_of(device)->compiles_slowly)
+      return untried(problem);
+    return gpu::gemm_candidates_for_any_size(static_cast<GpuBackend&>(device), untried);
   };
 }
 
@@ -124,16 +131,19 @@ std::vector<Candidate> every_candidate(Backend& device, const Problem& problem) 
 
 std::vector<RunnablePtr> prepare_all(Backend& device,
                                      const std::vector<std::vector<Problem>>& steps,
-                                     const Demands& demands) {
+                                     std::span<const size_t> order, const Demands& demands) {
   std::vector<Problem> worthy;
   std::vector<size_t> places;
+  std::vector<double> runs(steps.size()), weights;
+  for (const size_t place : order) ++runs[place];
   for (size_t place = 0; place < steps.size(); ++place) {
     if (demands.sizes_vary || !is_worth_tuning(device, steps[place][0])) continue;
     worthy.push_back(steps[place][0]);
     places.push_back(place);
+    weights.push_back(runs[place] * least_seconds(device, worthy.back()));
   }
   const std::vector<RunnablePtr> winners =
-      tune(device, worthy, demands, candidates_on(device), process_budget());
+      tune(device, worthy, demands, candidates_on(device), process_budget(), weights);
   std::vector<RunnablePtr> runnables(steps.size());
   for (size_t i = 0; i < places.size(); ++i) runnables[places[i]] = winners[i];
 

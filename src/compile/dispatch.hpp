@@ -22,10 +22,11 @@ bool has_kernel_for(const Backend& device, std::string_view composite);
 std::vector<Candidate> every_candidate(Backend& device, const Problem& problem);
 
 /// A runnable for each of a plan's steps, tuned where that pays. A step is one problem, or on a GPU
-/// a reduction and what is fused with it row-wise. A GPU's are compiled side by side.
+/// a reduction and what is fused with it row-wise. A GPU's are compiled side by side. `order` has
+/// their numbers as the plan runs them.
 std::vector<RunnablePtr> prepare_all(Backend& device,
                                      const std::vector<std::vector<Problem>>& steps,
-                                     const Demands& demands);
+                                     std::span<const size_t> order, const Demands& demands);
 
 /// About the least time that the problem can take, which says how soon tuning it could pay.
 double least_seconds(const Backend& device, const Problem& problem);

@@ -254,7 +254,7 @@ Schedule::Schedule(Backend& device, const Structure& structure, const std::vecto
     if (is_new) distinct.push_back(std::move(problems));
     kinds.push_back(kind->second);
   }
-  const std::vector<RunnablePtr> runnables = prepare_all(device, distinct, demands);
+  const std::vector<RunnablePtr> runnables = prepare_all(device, distinct, kinds, demands);
   const auto all = std::make_shared<const decltype(distinct)>(std::move(distinct));
   steps_.reserve(groups.size());
   for (const Group& group : groups) {

@@ -9,6 +9,7 @@
 #include "compile/passes/layouts.hpp"
 #include "compile/passes/overlap.hpp"
 #include "device/sequence.hpp"
+#include "platform/forks.hpp"
 
 namespace ferry::core {
 namespace {
@@ -68,26 +69,34 @@ Structure::Structure(const Graph& traced, Lifted lifted, const GpuTarget* target
     sources_.push_back({source, graph.nodes()[source].kind, overwritten.contains(source)});
 }
 
-std::optional<std::vector<Group>> Structure::groups_for(const Graph& traced) const {
+std::shared_ptr<const std::vector<Group>> Structure::groups_for(const Graph& traced) const {
   const std::vector<Node>& nodes = traced.nodes();
   for (const auto& [a, b] : twins_) {
-    if (nodes[a].primitive != nodes[b].primitive) return std::nullopt;
-    if (!nodes[a].primitive && nodes[a].result != nodes[b].result) return std::nullopt;
+    if (nodes[a].primitive != nodes[b].primitive) return nullptr;
+    if (!nodes[a].primitive && nodes[a].result != nodes[b].result) return nullptr;
   }
-  const std::optional<Recipes::Replay> layouts = recipes_->replayed(traced);
-  if (!layouts) return std::nullopt;
-  std::vector<Group> groups = groups_;
-  for (Group& group : groups) {
-    Group::for_each_access(group, [&](Access& access, Group::Use) {
-      access.operand.layout = (*layouts)[access.recipe];
-    });
+  std::unique_ptr<Resized> taken;
+  {
+    const Lock lock(mutex_);
+    taken = std::move(spare_);
+  }
+  if (!taken) taken = std::make_unique<Resized>(Resized{groups_});
+  const std::shared_ptr<Resized> resized(taken.release(), [this](Resized* done) {
+    const Lock lock(mutex_);
+    spare_.reset(done);
+  });
+  const Recipes::Replay& layouts = resized->layouts;
+  if (!recipes_->replay(traced, resized->layouts)) return nullptr;
+  for (Group& group : resized->groups) {
+    Group::for_each_access(
+        group, [&](Access& access, Group::Use) { access.operand.layout = layouts[access.recipe]; });
     for_each_formula(group,
-                     [&](Formula& formula) { formula.shape = (*layouts)[formula.recipe].shape; });
+                     [&](Formula& formula) { formula.shape = layouts[formula.recipe].shape; });
     const bool has_sizes = !std::holds_alternative<Elementwise>(group.root) &&
                            !std::holds_alternative<Reduction>(group.root);
     if (has_sizes) group.root = root_of(*nodes[group.node].primitive);
   }
-  return groups;
+  return {resized, &resized->groups};
 }
 
 }  // namespace ferry::core

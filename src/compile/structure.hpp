@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 
 #include "compile/passes/group.hpp"
 #include "compile/passes/simplifying.hpp"
@@ -26,8 +27,8 @@ class Structure {
   /// one.
   const std::vector<Group>& groups() const { return groups_; }
   /// Those of a structure for any sizes, for a trace of it whose constants, unless they are lifted,
-  /// are the same. Nothing if an assumption fails.
-  std::optional<std::vector<Group>> groups_for(const Graph& traced) const;
+  /// are the same. Null if an assumption fails. The structure must outlive them.
+  std::shared_ptr<const std::vector<Group>> groups_for(const Graph& traced) const;
 
   const Lifted& lifted() const { return lifted_; }
   /// The traced ones, and then the lifted numbers.
@@ -36,12 +37,21 @@ class Structure {
   const std::vector<int>& results() const { return results_; }
 
  private:
+  /// A copy of the groups, for other sizes to be written into.
+  struct Resized {
+    std::vector<Group> groups;
+    Recipes::Replay layouts;
+  };
+
   Lifted lifted_;
   std::unique_ptr<Recipes> recipes_;
   std::vector<std::pair<int, int>> twins_;
   std::vector<Group> groups_;
   std::vector<Source> sources_;
   std::vector<int> results_;
+  /// Making one takes longer than all else in `groups_for`, so the last is kept for the next call.
+  mutable std::unique_ptr<Resized> spare_;
+  mutable std::mutex mutex_;
 };
 
 /// Null for the CPU.

@@ -90,6 +90,8 @@ struct KernelSource {
   /// It is slow unless its warpgroups can trade registers, which NVIDIA's assembler allows only in
   /// a program that will not be linked.
   bool is_whole_program = false;
+  /// Its blocks wait for each other, and so have to be on the GPU all at once.
+  bool is_cooperative = false;
 };
 
 /// How Hopper's TMA sees a buffer of 16-bit elements. The innermost axis comes first.

@@ -14,7 +14,8 @@ GpuTarget cuda_target(int compute_capability, bool has_hopper_driver) {
           .has_mma = is_from_ampere,
           .has_wgmma = is_hopper,
           .has_tma = is_hopper && has_hopper_driver,
-          .has_dependent_launch = is_hopper && has_hopper_driver};
+          .has_dependent_launch = is_hopper && has_hopper_driver,
+          .has_cooperative_launch = is_from_ampere};
 }
 
 GpuTarget opencl_target(bool is_really_cpu) {

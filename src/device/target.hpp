@@ -31,6 +31,8 @@ struct GpuTarget {
   bool has_tma = false;
   /// Programmatic dependent launch: a kernel may start before the one ahead of it has ended.
   bool has_dependent_launch = false;
+  /// A grid of one block for each multiprocessor can be made to run all at once.
+  bool has_cooperative_launch = false;
 
   /// It shares the host's memory and cores, as PoCL does, and so is used only when it is named.
   bool runs_on_host = false;

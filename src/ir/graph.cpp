@@ -34,7 +34,7 @@ bool have_one_structure(const Primitive& a, const Primitive& b) {
 
 bool are_wired_alike(const Node& a, const Node& b) {
   return a.inputs == b.inputs && a.kind == b.kind && a.is_alias == b.is_alias &&
-         a.primitive.has_value() == b.primitive.has_value();
+         !a.primitive == !b.primitive;
 }
 
 }  // namespace
@@ -105,7 +105,7 @@ Graph subgraph(const Graph& graph, std::span<const int> given, size_t arguments,
 void append(Key& key, const Graph& graph) {
   key.add(graph.nodes().size(), graph.outputs().size());
   for (const Node& node : graph.nodes()) {
-    key.add(node.primitive.has_value(), node.inputs, node.result, node.kind, node.is_alias);
+    key.add(!node.primitive, node.inputs, node.result, node.kind, node.is_alias);
     if (node.primitive) key.add(*node.primitive);
   }
   for (const GraphOutput& output : graph.outputs())

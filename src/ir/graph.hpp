@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/primitive.hpp"
+#include "ir/shared_primitive.hpp"
 
 namespace ferry::core {
 
@@ -16,9 +16,9 @@ enum class SourceKind : uint8_t {
 };
 
 struct Node {
-  std::optional<Primitive> primitive;  ///< None for a source, whose buffer the caller supplies.
-  std::vector<int> inputs;             ///< Earlier nodes.
-  Operand result;                      ///< As it would be if every node were run on its own.
+  SharedPrimitive primitive;  ///< None for a source, whose buffer the caller supplies.
+  std::vector<int> inputs;    ///< Earlier nodes.
+  Operand result;             ///< As it would be if every node were run on its own.
   SourceKind kind = SourceKind::cell;
   /// It is its input under another name, so that what is done with the two is not shared.
   bool is_alias = false;

@@ -98,16 +98,22 @@ SidePass::SidePass(const Problem& whole)
               whole.side->outputs} {
   Stage& prologue = problem.prologues[0];
   prologue.expr = whole.side->elements;
+  const std::optional<int> factor = whole.side->factor;
   for (Instruction& instruction : prologue.expr.code) {
     if (instruction.op == ScalarOp::input)
       instruction.payload += whole.first_buffer(whole.prologues.size());
     if (instruction.op != ScalarOp::root) continue;
     instruction.op = ScalarOp::input;
-    instruction.payload += whole.first_output();
+    instruction.payload += factor ? whole.first_buffer(*factor) : whole.first_output();
   }
   buffers = drop_unused_inputs(prologue.expr);
   const std::vector<Operand> operands = whole.operands();
   for (const int buffer : buffers) prologue.inputs.push_back(operands[buffer]);
+  if (factor) {
+    Layout& layout = prologue.inputs[0].layout;
+    if (*factor == 0) layout = permuted_layout(layout, {1, 0});
+    prologue.shape = layout.shape;
+  }
   for (int buffer = whole.end_of_outputs(); buffer < std::ssize(operands); ++buffer) {
     buffers.push_back(buffer);
   }
@@ -250,7 +256,7 @@ void append(Key& key, const Problem& problem) {
   if (!problem.origins.empty()) key.add(problem.origins);
   if (const auto& side = problem.side) {
     key.add(side->elements, side->reduction.axes, side->reduction.reducers, side->epilogue,
-            side->outputs);
+            side->outputs, side->factor.value_or(-1));
   }
 }
 

@@ -48,6 +48,9 @@ struct SideReduction {
   Reduction reduction;  ///< Over axes of the epilogue's shape.
   Stage epilogue;
   std::vector<Operand> outputs;
+  /// If set, it is instead the one sum along K of that factor of a Matmul, which is a plain matrix.
+  /// That is the root leaf, and the axes are those of [K, rows or columns].
+  std::optional<int> factor = {};
 };
 
 /// No shape in a problem is empty. Its buffers come in this order: the inputs of each prologue,

@@ -118,7 +118,7 @@ class Kernels : public testing::TestWithParam<std::string> {
         // The squares favour the start of the list, where the cases from real networks are.
         const Case& test = chosen[i + (chosen.size() - count) * i * i / (count * count)];
         for (const bool recurs : {false, true}) {
-          if (target.compiles_slowly && recurs != (i % 2 == 0)) continue;
+          if (target.compiles_slowly && recurs != (i % 2 == 0 || count == chosen.size())) continue;
           for (const std::string& fault :
                faults_of(*device, test, {.recurs = recurs}, likeliest(*device, test))) {
             ADD_FAILURE() << device->name() << ": " << fault;
@@ -151,6 +151,10 @@ class Kernels : public testing::TestWithParam<std::string> {
           ASSERT_FALSE(chosen.empty()) << describe(cases[i].problem);
           if (emulates && i % spacing != 0) return;
           if (emulates) chosen = {chosen.back()};
+          // A way of restating a problem has hundreds of tilings, which other tests try.
+          for (size_t j = chosen.size(); family[0] == '-' && j-- > 8;) {
+            if (j % 11 != i % 11) chosen.erase(chosen.begin() + j);
+          }
           const bool recurs = !emulates || family != "mma" || i % 4 != 2;
           for (const std::string& fault :
                faults_of(gpu, cases[i], {.recurs = recurs, .allow_tf32 = true}, chosen)) {
@@ -170,6 +174,7 @@ class Kernels : public testing::TestWithParam<std::string> {
 
 TEST_P(Kernels, ScalarOps) { check(scalar_op_cases(), 30); }
 TEST_P(Kernels, Layouts) { check(layout_cases(), 10); }
+TEST_P(Kernels, Transposes) { check(transposing_cases(), 9); }
 TEST_P(Kernels, Reductions) { check(reduction_cases(), 16); }
 TEST_P(Kernels, Folds) { check(fold_cases(), 6); }
 TEST_P(Kernels, Matmuls) { check(matmul_cases(), 7); }
@@ -180,6 +185,17 @@ TEST_P(Kernels, SideReductions) { check(side_reduction_cases(), 1); }
 TEST_P(Kernels, EveryTilingOnTensorCores) { check_family("mma", tensor_core_cases(), 3); }
 TEST_P(Kernels, SideReductionsOnTensorCores) { check_family("mma", side_reduction_cases(), 2); }
 TEST_P(Kernels, EveryTilingWithTma) { check_family("tma", tma_cases(), 1); }
+TEST_P(Kernels, MergedGroups) { check_family("-merged", small_group_cases(), 2); }
+TEST_P(Kernels, RowsOfWindows) { check_family("-rows", first_layer_cases(), 3); }
+TEST_P(Kernels, SpaceToDepth) {
+  std::vector<Case> cases = first_layer_cases();
+  std::erase_if(cases, [](const Case& test) {
+    const auto& op = std::get<Convolution>(test.problem.root);
+    return op.direction != Direction::forward || op.stride.elements() == 1;
+  });
+  check_family("-blocks", cases, 2);
+}
+TEST_P(Kernels, LoopedStencils) { check_family("-looped", large_window_cases(), 2); }
 TEST_P(Kernels, EveryStencil) { check_family("stencil", depthwise_cases(), 4); }
 
 INSTANTIATE_TEST_SUITE_P(On, Kernels, testing::Values("cpu", "cuda", "sm_70", "opencl", "small"),

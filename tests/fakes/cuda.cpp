@@ -155,7 +155,8 @@ EXPORT int cuDeviceTotalMem_v2(size_t* bytes, int /*device*/) { return *bytes = 
 EXPORT int cuDeviceGetAttribute(int* value, int which, int /*device*/) {
   const int sm = fake::number("sm", 75);
   *value =
-      std::map<int, int>{{1, 1024}, {16, 4}, {75, sm / 10}, {76, sm % 10}, {97, 65536}}.at(which);
+      std::map<int, int>{{1, 1024}, {16, 4}, {75, sm / 10}, {76, sm % 10}, {95, 1}, {97, 65536}}.at(
+          which);
   return 0;
 }
 
@@ -330,6 +331,12 @@ EXPORT int cuLaunchKernel(Module* function, unsigned blocks, unsigned, unsigned,
   });
 }
 
+EXPORT int cuLaunchCooperativeKernel(Module* function, unsigned blocks, unsigned, unsigned,
+                                     unsigned threads, unsigned, unsigned, unsigned shared_bytes,
+                                     Stream* stream, void** parameters) {
+  return cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, parameters,
+                        nullptr);
+}
 EXPORT int cuLaunchKernelEx(const ferry::core::cuda::LaunchConfig* config, Module* function,
                             void** parameters, void** extra) {
   count("overlapping launches");

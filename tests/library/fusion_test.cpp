@@ -113,6 +113,36 @@ TEST(Fusion, AnAccumulatorReachesMemoryRounded) {
   }
 }
 
+TEST(Fusion, ABiasesGradientIsSummedByTheProductThatMakesTheWeights) {
+  const Dense layer = bf16(Dense(64, 64));
+  const auto kernels_for = [&](bool wants_bias) {
+    const auto step = [&](T x) {
+      const Tensor rounded = x.to(DType::bf16);
+      const auto loss = [&] { return sum(layer(rounded) * rounded); };
+      const Gradients slopes = with_gradient(loss, layer).gradients;
+      return matmul(slopes[layer.weight],
+                    unsqueeze(wants_bias ? slopes[layer.bias] : Tensor(layer.bias), 1));
+    };
+    return groups_of(step, {4096, 64}, true);
+  };
+  const auto sums_a_factor = [](const core::Group& group) {
+    return group.side && group.side->factor.has_value();
+  };
+  EXPECT_EQ(std::ranges::count_if(kernels_for(true), sums_a_factor), 1);
+  EXPECT_EQ(std::ranges::count_if(kernels_for(false), sums_a_factor), 0);
+}
+
+TEST(Fusion, AHalfIsStoredRatherThanItsWidening) {
+  const auto f = [](T x) {
+    const Tensor wide = f32(bf16(tanh(x) * flip(x, 0) + flip(x, 1)));
+    return sum(wide, {.axis = 0}) + sum(flip(wide, 0), {.axis = 1});
+  };
+  for (const core::Group& group : groups_of(f, {512, 512}, true)) {
+    for (const core::Access& write : group.all_writes())
+      EXPECT_LE(write.operand.distinct_bytes(), 512 * 512 * 2);
+  }
+}
+
 TEST(Fusion, UsesThatSendNoGradientCostNothing) {
   const auto work_with = [](int unused_views) {
     const auto step = [&](T input) {

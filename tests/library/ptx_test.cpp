@@ -40,5 +40,21 @@ TEST(Ptx, OfHoppersAttentionAssembles) {
               ::testing::IsSupersetOf({"hopper_attention", "hopper_attention_gradients"}));
 }
 
+TEST(Ptx, OfResidentRecurrencesAssembles) {
+  if (!core::Assembler::is_installed()) GTEST_SKIP() << "ptxas is not on PATH";
+  static auto& gpu = *new core::Assembler(90);
+  const Device device = Internals::device(gpu);
+  const LSTM layer = to(LSTM(8, 24), device);
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    gpu.assembled.clear();
+    compile([&](const Tensor& x) {
+      const Autocast products(dtype);
+      return with_gradient([&] { return sum(f32(layer(x))); }, layer)
+          .gradients[layer.cell.weight_hh];
+    })(zeros({20, 6, 8}).to(device));
+    EXPECT_THAT(gpu.assembled, ::testing::Contains("resident_scan"));
+  }
+}
+
 }  // namespace
 }  // namespace ferry::testing

@@ -14,6 +14,7 @@ namespace ferry::core::problems {
 enum class Values : uint8_t {
   small,        ///< Integers from -2 to 2: many ties, and sums that are exact in any order.
   some_nan,     ///< Those, with a NaN or an infinity now and then.
+  rare_nan,     ///< The same, so seldom that most of a convolution's windows have none.
   taps,         ///< Integers from 0 to 3.
   shifts,       ///< Integers from 0 to 31.
   wide,         ///< Integers from 2049 to 2051, which TF32 cannot hold.
@@ -94,6 +95,8 @@ Layout per_channel(const Shape& shape);
 
 std::vector<Case> scalar_op_cases();
 std::vector<Case> layout_cases();
+/// Copies whose input and output run along different axes.
+std::vector<Case> transposing_cases();
 std::vector<Case> reduction_cases();
 std::vector<Case> fold_cases();
 std::vector<Case> matmul_cases();
@@ -105,6 +108,11 @@ std::vector<Case> side_reduction_cases();
 /// Those whose factors Hopper's TMA can read.
 std::vector<Case> tma_cases();
 std::vector<Case> depthwise_cases();
+/// Depthwise ones, some of which gather each sample's means.
+std::vector<Case> large_window_cases();
+/// Some have infinities, which must stay within their groups and their windows.
+std::vector<Case> small_group_cases();
+std::vector<Case> first_layer_cases();
 
 /// Runs each candidate that takes the case, by default the device's, and returns what they got
 /// wrong.

@@ -42,7 +42,9 @@ Number number_at(Values values, int64_t position, Random& random) {
   const auto whole = [](int64_t n) { return Number{static_cast<double>(n), n}; };
   switch (values) {
     case Values::some_nan:
-      if (random.one_in(40)) return {random.pick<double>({NAN, NAN, INFINITY, -INFINITY})};
+    case Values::rare_nan:
+      if (random.one_in(values == Values::some_nan ? 40 : 400))
+        return {random.pick<double>({NAN, NAN, INFINITY, -INFINITY})};
       [[fallthrough]];
     case Values::small: return whole(random.between(-2, 2));
     case Values::taps: return whole(random.between(0, 3));

@@ -148,4 +148,31 @@ std::vector<Case> layout_cases() {
   return cases;
 }
 
+std::vector<Case> transposing_cases() {
+  const struct {
+    const char* name;
+    Shape shape;
+    AxisList order;  ///< Of the input. The output is row-major.
+    DType from, to;
+  } copies[] = {
+      {"pixel shuffle", {6, 2, 5, 2, 24}, {0, 2, 4, 1, 3}, DType::f16, DType::f16},
+      {"channel shuffle", {35, 58, 2}, {0, 2, 1}, DType::bf16, DType::bf16},
+      {"channels to last", {3, 40, 16}, {0, 2, 1}, DType::f32, DType::f16},
+      {"odd transpose", {49, 12}, {1, 0}, DType::f16, DType::f32},
+      {"bytes", {2, 24, 3}, {0, 2, 1}, DType::u8, DType::f32},
+      {"pixel shuffle by three", {4, 3, 5, 3, 8}, {0, 2, 4, 1, 3}, DType::f32, DType::f32},
+      {"many odd rows", {12289, 91, 1}, {0, 1, 2}, DType::f16, DType::f16},
+      {"a large channel shuffle", {40001, 58, 2}, {0, 2, 1}, DType::f16, DType::f16},
+  };
+  std::vector<Case> cases;
+  for (const auto& [name, shape, order, from, to] : copies) {
+    Draft d;
+    const Term x = d.cast(d.read(from, dense_layout(shape, order), Values::shifts), to);
+    const Term shift = d.read(to, per_channel(shape));
+    cases.push_back(d.store(name, Elementwise{}, {d.plus(x, shift)}, {row_major_layout(shape)}));
+    cases.back().is_large = shape.elements() > 30000;
+  }
+  return cases;
+}
+
 }  // namespace ferry::core::problems

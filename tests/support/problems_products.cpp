@@ -17,6 +17,7 @@ struct Product {
   Values left_values = Values::small;
   bool has_side = false;
   bool is_wide = false;  ///< Its result is the f32 accumulator.
+  bool side_keeps_samples = false;
 };
 
 /// Adds a residual, and gathers what a batch norm wants in its forward and backward passes.
@@ -30,9 +31,11 @@ Case with_side_reduction(const std::string& name, const Product& product, Draft&
   Case test = d.store(name, product.root, {d.plus(d.root(0, product.dtype), residual)},
                       {product.result}, {64, 1});
 
-  Reduction reduction{{0}, {Reducer::mean, Reducer::variance, Reducer::sum}};
+  Reduction reduction{product.side_keeps_samples ? AxisList{} : AxisList{0},
+                      {Reducer::mean, Reducer::variance, Reducer::sum}};
   Shape kept = repeated(product.result.rank(), 1);
-  kept[1] = product.result.shape[1];
+  for (int axis = product.side_keeps_samples ? 0 : 1; axis < 2; ++axis)
+    kept[axis] = product.result.shape[axis];
   for (int axis = 2; axis < kept.rank(); ++axis) reduction.axes.push_back(axis);
   ExprBuilder b;
   const Expr results = b.finish(std::vector{b.root(0, f32), b.root(1, f32), b.root(2, f32)});
@@ -89,6 +92,19 @@ Case with_matrices(const Product& product, const std::vector<DType>& added,
                        {row_major_order(shape.rank() - 1), {Reducer::sum}},
                        {columns, {}, leaf_expr(ScalarOp::root, f32)},
                        {{f32, row_major_layout(columns)}}};
+  return test;
+}
+
+/// As a dense layer's weight gradient does for its bias.
+Case with_sum_of_factor(const Product& product, int factor) {
+  Case test = product_case("sum of a factor", product);
+  const Shape kept = {1, product.result.shape[factor]};
+  ExprBuilder b;
+  test.problem.side = {b.finish(b.cast(b.root(0, product.dtype), f32)),
+                       {{0}, {Reducer::sum}},
+                       {kept, {}, leaf_expr(ScalarOp::root, f32)},
+                       {{f32, row_major_layout(kept)}},
+                       factor};
   return test;
 }
 
@@ -303,6 +319,8 @@ std::vector<Case> tma_cases() {
       "one matrix for a batch",
       {Matmul{}, bf16, row_major_layout({3, 70, 40}),
        broadcast_layout(row_major_layout({40, 24}), {3, 40, 24}), row_major_layout({3, 70, 24})}));
+  cases.push_back(with_sum_of_factor(matrices(bf16, 504, 1099, 264, true, false), 0));
+  cases.push_back(with_sum_of_factor(matrices(f16, 256, 640, 584, true, false), 1));
   // Between them, tiles that pair up both ways, and tiles that do not.
   cases.push_back(
       with_matrices(matrices(bf16, 760, 264, 376, false, true), {}, {bf16, bf16}, false));
@@ -333,6 +351,63 @@ std::vector<Case> depthwise_cases() {
       product.has_side = direction < 2 && op.groups != 5;
       product.fused_prologues = product.fused_epilogue = op.groups == 5;
       cases.push_back(product_case("depthwise layer", product));
+    }
+  }
+  return cases;
+}
+
+std::vector<Case> large_window_cases() {
+  std::vector<Case> cases;
+  for (const Convolution& op : {square(3, 24, 24, 9, 7, 1, 24), square(2, 268, 268, 15, 5, 1, 268),
+                                square(2, 6, 6, 7, 5, 1, 6), square(3, 16, 16, 17, 7, 2, 16)}) {
+    for (const Direction direction : {Direction::forward, Direction::data_gradient}) {
+      Product product = directed(op, direction, op.groups % 8 == 0 ? f16 : f32);
+      product.has_side = true;
+      product.side_keeps_samples = direction == Direction::forward;
+      cases.push_back(product_case("large window", product));
+    }
+  }
+  return cases;
+}
+
+std::vector<Case> small_group_cases() {
+  std::vector<Case> cases;
+  for (const Convolution& op : {square(2, 32, 32, 7, 3, 1, 8), square(3, 128, 128, 13, 3, 2, 16),
+                                square(2, 48, 96, 9, 3, 1, 24), square(5, 96, 96, 17, 3, 1, 4)}) {
+    for (const int direction : {0, 1, 2}) {
+      Product product =
+          directed(op, static_cast<Direction>(direction), op.groups == 16 ? f16 : bf16);
+      product.fused_epilogue = op.groups != 24;
+      if (op.groups == 8 || op.groups == 4) product.left_values = Values::rare_nan;
+      cases.push_back(product_case("small groups", product));
+    }
+  }
+  return cases;
+}
+
+std::vector<Case> first_layer_cases() {
+  const Convolution clip{.input = {2, 3, 4, 11, 13},
+                         .weight = {16, 3, 3, 5, 5},
+                         .output = {2, 16, 4, 6, 7},
+                         .stride = {1, 2, 2},
+                         .dilation = {1, 1, 1},
+                         .pad = {1, 2, 2}};
+  const Convolution sound{.input = {3, 1, 403},
+                          .weight = {40, 1, 10},
+                          .output = {3, 40, 79},
+                          .stride = {5},
+                          .dilation = {1},
+                          .pad = {-1}};
+  std::vector<Case> cases;
+  for (const Convolution& op : {square(2, 3, 24, 19, 7, 2), square(3, 3, 32, 18, 3, 2),
+                                square(2, 1, 16, 11, 3), square(2, 3, 40, 33, 8, 8), clip, sound}) {
+    for (const Direction direction : {Direction::forward, Direction::weight_gradient}) {
+      Product product = directed(op, direction, op.input[1] == 1 ? f16 : bf16);
+      product.left = row_major_layout(op.input);
+      product.fused_epilogue = true;
+      if (direction == Direction::forward && op.stride[0] == 2)
+        product.left_values = Values::rare_nan;
+      cases.push_back(product_case("first layer", product));
     }
   }
   return cases;

@@ -10,11 +10,7 @@ namespace ferry::core::gpu {
 /// last takes any problem and needs no workspace.
 /// Of a GEMM's many methods only the first few are worth compiling: `most_methods` of them.
 std::vector<Candidate> candidates(GpuBackend& device, const Problem& problem,
-                                  size_t most_methods = 4);
-
-/// For a Matmul or a Convolution whose sizes vary. They keep to the tilings that other sizes of it
-/// have had, while those are not far behind the best, so that a new size compiles nothing.
-std::vector<Candidate> gemm_candidates_for_any_size(GpuBackend& device, const Problem& problem);
+                                  size_t most_methods = 8);
 
 /// Solves a reduction along one axis, and then problems over the same rows, in one kernel. It takes
 /// all their buffers, one problem's after the other's. `chain` must outlive it.

@@ -223,6 +223,7 @@ class Fuser {
     if (group.writes.empty() ||
         (!group.prologues.empty() && !std::holds_alternative<Reduction>(group.root)))
       return;
+    if (target_->has_tma && sums_columns(group) && join_a_reader(number)) return;
     for (const Access& read : group.reads()) {
       const auto writer = writer_.find(read.buffer);
       if (writer == writer_.end()) continue;
@@ -234,6 +235,19 @@ class Fuser {
                                       : with_side_reduction(first, group);
       if (absorb(producer, number, std::move(both))) return;
     }
+  }
+
+  /// Gives column sums to a GEMM that has their matrix for a factor. That costs less than in the
+  /// epilogue of the one that makes it, which has to keep each block to its columns.
+  bool join_a_reader(int number) {
+    if (groups_[number].prologues[0].reads.size() != 1) return false;
+    const std::vector<int>& readers = readers_[groups_[number].prologues[0].reads[0].buffer];
+    const auto last = std::span(readers).last(std::min(readers.size(), recent_partners));
+    return std::ranges::any_of(last, [&](int reader) {
+      const int home = home_of(reader);
+      return home != number && !groups_[home].writes.empty() &&
+             absorb(home, number, with_sum_of_factor(groups_[home], groups_[number]));
+    });
   }
 
   /// The sums down the columns of matrices like those whose rows are reduced.

@@ -146,7 +146,7 @@ Problem Group::problem() const {
   for (const Formula& prologue : prologues) problem.prologues.push_back(stage_of(prologue));
   if (side) {
     problem.side = {side->elements, side->reduction, epilogue_stage_of(side->epilogue),
-                    operands_of(side->writes)};
+                    operands_of(side->writes), side->factor};
   }
   return problem;
 }

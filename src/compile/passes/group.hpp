@@ -71,6 +71,7 @@ struct SideGroup {
   Reduction reduction;
   Formula epilogue;
   std::vector<Access> writes;
+  std::optional<int> factor = {};
 };
 
 struct Group {

@@ -171,9 +171,14 @@ class Inliner {
       const bool rounds = reads_accumulator && is_half(current.result.dtype);
       // Stored in the product's place it moves no more bytes, and a CPU has no arithmetic to spare.
       const bool is_shared = !is_for_gpu_ && follows_product && usage.users > 1;
-      if (rounds || is_shared ||
-          is_worth_storing(values_[number], current.result, usage, is_for_gpu_))
+      const bool is_worth_it =
+          is_worth_storing(values_[number], current.result, usage, is_for_gpu_);
+      if (is_worth_it && usage.need != Need::memory && widens_a_map(current)) {
+        store(current.inputs[0]);
+        values_[number] = map_value(*map, number);
+      } else if (rounds || is_shared || is_worth_it) {
         store(number);
+      }
     } else if (const auto* fold = std::get_if<Fold>(&*current.primitive);
                fold != nullptr && fold->gaps_are_ignored) {
       store_among_gaps(number);
@@ -185,6 +190,12 @@ class Inliner {
     is_in_epilogue_[number] = multiplies(current)
                                   ? usage.users == 1
                                   : follows_product && !is_stored_[number] && usage.users == 1;
+  }
+
+  /// If so, the half says as much in fewer bytes.
+  bool widens_a_map(const Node& widening) const {
+    return only_widens(widening) && !is_stored_[widening.inputs[0]] &&
+           node(widening.inputs[0]).as<Map>() != nullptr;
   }
 
   Formula view_value(int number) {

@@ -147,9 +147,7 @@ class Assigner {
     if (is_copy(node)) return values_[node.inputs[0]];
     if (const auto* op = node.as<Convolution>()) {
       const int first = image(node.inputs[0]);
-      const bool has_weights = op->direction != Direction::weight_gradient;
-      return unfactored(
-          add(*op, {first, has_weights ? exact(node.inputs[1]) : image(node.inputs[1])}));
+      return unfactored(add(*op, {first, image(node.inputs[1])}));
     }
     if (const auto* fold = node.as<Fold>(); fold != nullptr && only_rearranges(*fold))
       return interleaved(values_[node.inputs[0]], fold->space.rank());

@@ -17,6 +17,8 @@ constexpr int64_t longest_row = 1 << 18, longest_lone_row = 16384, fewest_long_r
 constexpr int64_t most_summed_columns = 4096;
 /// For a side reduction to add to a GEMM's reads, as a multiple of the result's bytes.
 constexpr int64_t too_many_reads = 4;
+/// With less K, the GEMM that could sum its factor may well not be the fastest.
+constexpr int64_t shortest_summed_factor = 2048;
 
 using Kind = Recipes::Kind;
 
@@ -73,6 +75,21 @@ bool are_rows_short(const Layout& rows, const Layout& results) {
 
 bool are_columns_few(const Layout& /*rows*/, const Layout& sums) {
   return sums.shape.elements() <= most_summed_columns;
+}
+
+bool runs_down_columns(const Layout& matrix, const Layout& /*same*/) {
+  return matrix.strides[0] == 1 && matrix.strides[1] > 1;
+}
+
+bool runs_along_rows(const Layout& matrix, const Layout& /*same*/) {
+  return matrix.strides[1] == 1 && matrix.strides[0] > 1;
+}
+
+/// It gives its one input's value, in the same dtype or in f32.
+bool only_converts(const Expr& expr) {
+  return std::ranges::all_of(expr.code, [](const Instruction& one) {
+    return one.op == ScalarOp::input || (one.op == ScalarOp::cast && one.dtype == DType::f32);
+  });
 }
 
 std::vector<Term> concatenated(std::vector<Term> front, const std::vector<Term>& back) {
@@ -298,6 +315,38 @@ std::optional<Group> with_side_reduction(Group product, Group reduction) {
   product.side = {elements, *root, reduction.epilogue, reduction.writes};
   if (product.bindings().size() > most_buffers) return std::nullopt;
   return product;
+}
+
+std::optional<Group> with_sum_of_factor(Group product, const Group& sums) {
+  if (!std::holds_alternative<Matmul>(product.root) || product.side || !sums_columns(sums) ||
+      product.epilogue.shape.rank() != 2 || product.is_invariant != sums.is_invariant ||
+      !product.overwritten.empty() || !sums.overwritten.empty() ||
+      reads_any(product.reads(), sums.writes) || reads_any(sums.reads(), product.writes) ||
+      std::get<Reduction>(sums.root).reducers != std::vector{Reducer::sum} ||
+      sums.prologues[0].reads.size() != 1 || !only_converts(sums.prologues[0].expr)) {
+    return std::nullopt;
+  }
+  for (const int factor : {0, 1}) {
+    const Formula& matrix = product.prologues[factor];
+    if (!matrix.expr.is_just(ScalarOp::input) || !is_half(matrix.expr.dtype()) ||
+        matrix.shape[1 - factor] < shortest_summed_factor) {
+      continue;
+    }
+    const Access& read = matrix.reads[0];
+    if (read.buffer != sums.prologues[0].reads[0].buffer ||
+        !assume(factor == 0 ? runs_down_columns : runs_along_rows, read.recipe, read.recipe)) {
+      continue;
+    }
+    const Access k_first = *derived_access(Kind::sorted, read, read.recipe);
+    Group own = sums;
+    reshape_column_sums(own, k_first.recipe);
+    if (own.prologues[0].reads[0] != k_first) continue;
+    Expr elements = own.prologues[0].expr;
+    elements.code[0].op = ScalarOp::root;
+    product.side = {elements, std::get<Reduction>(own.root), own.epilogue, own.writes, factor};
+    return product;
+  }
+  return std::nullopt;
 }
 
 Group with_needed_writes(Group group, const std::function<bool(int buffer)>& is_needed) {

@@ -29,6 +29,9 @@ bool sums_columns(const Group& group);
 /// Does it read a buffer that it writes, other than each element just before replacing it?
 bool clobbers_its_input(const Group& group);
 
+/// The Matmul with the column sums as its side reduction, if they are of one of its factors.
+std::optional<Group> with_sum_of_factor(Group product, const Group& sums);
+
 /// The group without the writes that `is_needed` turns down, nor the work that only they needed.
 Group with_needed_writes(Group group, const std::function<bool(int buffer)>& is_needed);
 

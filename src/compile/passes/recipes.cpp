@@ -103,21 +103,19 @@ void Recipes::keep_only(const std::vector<int>& wanted) {
   traced_ = nullptr;
 }
 
-std::optional<Recipes::Replay> Recipes::replayed(const Graph& traced) const {
-  Replay replay;
+bool Recipes::replay(const Graph& traced, Replay& replay) const {
+  replay.layouts_.clear();
   replay.places_ = &places_;
   replay.layouts_.reserve(kept_);
   const auto at = [&](int step) -> const Layout& { return replay.layouts_[places_[step]]; };
   for (size_t number = 0; number < steps_.size(); ++number) {
     if (places_[number] < 0) continue;
     const std::optional<Layout> layout = evaluated(steps_[number], traced, at);
-    if (!layout) return std::nullopt;
+    if (!layout) return false;
     replay.layouts_.push_back(*layout);
   }
-  for (const auto& [test, a, b] : assumptions_) {
-    if (!test(at(a), at(b))) return std::nullopt;
-  }
-  return replay;
+  return std::ranges::all_of(assumptions_,
+                             [&](const Assumption& one) { return one.test(at(one.a), at(one.b)); });
 }
 
 }  // namespace ferry::core

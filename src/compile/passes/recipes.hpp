@@ -76,8 +76,8 @@ class Recipes {
     const std::vector<int>* places_ = nullptr;
     std::vector<Layout> layouts_;
   };
-  /// Nothing if a view cannot be taken, or an assumption fails.
-  std::optional<Replay> replayed(const Graph& traced) const;
+  /// False if a view cannot be taken, or an assumption fails.
+  bool replay(const Graph& traced, Replay& replay) const;
 
  private:
   friend Recipe;

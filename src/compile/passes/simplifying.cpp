@@ -10,7 +10,7 @@ namespace {
 
 /// Makes a constant of the node's Map one more input, which is that source.
 void read_from(Node& node, int instruction, int source) {
-  Map& map = std::get<Map>(*node.primitive);
+  const Map& map = *node.as<Map>();
   Expr expr = *map.expr;
   Instruction& leaf = expr.code[instruction];
   const DType dtype = leaf.dtype;
@@ -20,7 +20,7 @@ void read_from(Node& node, int instruction, int source) {
     expr.results[0] = static_cast<int>(expr.code.size());
     expr.code.push_back({ScalarOp::cast, dtype, {instruction}});
   }
-  map.expr = std::make_shared<Expr>(std::move(expr));
+  node.primitive = Primitive(Map{std::make_shared<Expr>(std::move(expr)), map.order});
   node.inputs.push_back(source);
 }
 

@@ -10,7 +10,7 @@ using core::Map;
 using core::Node;
 
 core::Primitive Recorder::primitive(int number) const {
-  core::Primitive own = node(number).primitive.value();
+  core::Primitive own = *node(number).primitive;
   if (auto* map = std::get_if<Map>(&own)) map->expr = expr(number);
   return own;
 }
@@ -29,8 +29,8 @@ void Recorder::diverge() {
   if (!follows()) return;
   own_.reserve(expected_->nodes().size());
   for (int number = 0; number < size_; ++number) own_.add(node(number));
-  for (const auto& [number, expr] : replacements_)
-    std::get<Map>(*own_.node(number).primitive).expr = expr;
+  for (const core::Replacement& replacement : replacements_)
+    own_.node(replacement.node).primitive = primitive(replacement.node);
   replacements_.clear();
   expected_ = nullptr;
 }
@@ -75,7 +75,7 @@ int Recorder::add_alias(int number) {
   const Node* next = next_expected();
   if (next != nullptr && next->is_alias && next->inputs[0] == number) return size_++;
   const core::Operand result = node(number).result;
-  return append({.primitive = core::Reshape{result.shape()},
+  return append({.primitive = core::Primitive(core::Reshape{result.shape()}),
                  .inputs = {number},
                  .result = result,
                  .is_alias = true});

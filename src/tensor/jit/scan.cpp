@@ -17,6 +17,7 @@
 #include "tensor/autodiff/shared_rule.hpp"
 #include "tensor/diagnostics/bad_indices.hpp"
 #include "tensor/diagnostics/nan_search.hpp"
+#include "tensor/jit/step_sums.hpp"
 #include "tensor/jit/trace.hpp"
 #include "tensor/ops/random.hpp"
 
@@ -114,17 +115,18 @@ struct Pass {
   }
 };
 
-/// The backward loop. Its states are the gradients of the floating states, and a sum for each
-/// tensor that all steps share.
+/// The backward loop. Its states are the gradients of the floating states, and then the sums that
+/// the shared tensors' gradients need.
 struct Backward {
   Pass pass;
   Tensors saved = {};                ///< The scanned inputs, but for the outputs' gradients.
   std::vector<core::Operand> seeds;  ///< Of the floating states, and then the floating outputs.
   size_t states;
-  std::vector<DType> shared_dtypes;
+  size_t inputs;  ///< Those that are followed.
+  std::vector<std::pair<StepSum, DType>> shared;
   Tensors gradients = {};  ///< For each seed, as far as this backward pass has given them.
 
-  /// Those of the floating states, the shared tensors and the followed inputs.
+  /// Those of the floating states, the followed inputs and the shared tensors.
   Tensors run(core::Backend& device) {
     if (Tape::any_is_active()) {
       throw Error(
@@ -132,20 +134,23 @@ struct Backward {
     }
     const core::Graph& body = *pass.scan.body;
     const auto seed = [&](size_t i) {
-      Tensor given = std::exchange(gradients[i], {});
-      return given.has_value() ? given : constant(device, seeds[i].shape(), 0, seeds[i].dtype);
+      Tensor handed = std::exchange(gradients[i], {});
+      return handed.has_value() ? handed : constant(device, seeds[i].shape(), 0, seeds[i].dtype);
     };
-    Tensors inputs;
+    Tensors given;
     for (size_t i = 0; i < pass.scan.carried; ++i) {
       const core::Operand& state = body.nodes()[body.sources()[i]].result;
-      inputs.push_back(i < states ? seed(i) : constant(device, state.shape(), 0, state.dtype));
+      given.push_back(i < states ? seed(i) : constant(device, state.shape(), 0, state.dtype));
     }
-    extend(inputs, saved);
+    extend(given, saved);
     for (size_t i = states; i < seeds.size(); ++i)
-      inputs.push_back(with_aligned_steps(seed(i), true));
-    Tensors results = pass.run(inputs);
-    for (size_t i = 0; i < shared_dtypes.size(); ++i)
-      results[states + i] = results[states + i].to(shared_dtypes[i]);
+      given.push_back(with_aligned_steps(seed(i), true));
+    const Tensors parts = pass.run(given);
+    const std::span<const Tensor> stacked = std::span(parts).subspan(pass.scan.carried);
+    Tensors results(parts.begin(), parts.begin() + states);
+    extend(results, stacked.first(inputs));
+    for (const auto& [sum, dtype] : shared)
+      results.push_back(sum(std::span(parts).subspan(states), stacked).to(dtype));
     return results;
   }
 };
@@ -320,29 +325,38 @@ class Loop {
     const Tape::Pause unrecorded;
     // By the states, by the followed inputs, and then by what the tape has adopted.
     const Tensors gradients = tape.gradients(root, root);
-    const auto inputs = static_cast<size_t>(std::ranges::count(is_followed, true));
-    const auto give = [&](const Tensor& gradient, const core::Operand& like) {
+    const size_t inputs = backward->inputs = std::ranges::count(is_followed, true);
+    const auto output = [&](const Tensor& gradient, const core::Operand& like) -> GraphOutput {
       const Tensor value =
           gradient.has_value() ? gradient : constant(device_, like.shape(), 0, like.dtype);
-      nodes.outputs.push_back({trace.node_of(value), like.layout});
+      return {trace.node_of(value), like.layout};
     };
-    for (size_t i = 0; i < states; ++i) give(gradients[i], backward->seeds[i]);
+    for (size_t i = 0; i < states; ++i)
+      nodes.outputs.push_back(output(gradients[i], backward->seeds[i]));
+    StepSumNeeds needs;
+    for (size_t i = 0, next = states; i < xs_.size(); ++i) {
+      if (!is_followed[i]) continue;
+      needs.stacked.push_back(
+          output(gradients[next++],
+                 {xs_[i].dtype(), core::row_major_layout(one_step_of(xs_[i]).shape())}));
+      followed_.push_back(xs_[i]);
+    }
     for (size_t i = 0; i < tape.adopted().size(); ++i) {
       const Tensor &adopted = tape.adopted()[i], &gradient = gradients[states + inputs + i];
       if (!gradient.has_value()) continue;
-      const core::Operand operand = {core::compute_type(adopted.dtype()), dense_like(adopted)};
+      const int node = trace.node_of(gradient);
+      backward->shared.emplace_back(step_sum(trace.recorder().graph(), node, needs),
+                                    adopted.dtype());
+      followed_.push_back(adopted);
+    }
+    for (const int node : needs.added) {
+      const Tensor term = trace.placeholder(node);
+      const core::Operand operand = {core::compute_type(term.dtype()), dense_like(term)};
       const Tensor sum = trace.add_input(device_, operand);
       nodes.carried.push_back(trace.node_of(sum));
-      give(sum + gradient, operand);
-      followed_.push_back(adopted);
-      backward->shared_dtypes.push_back(adopted.dtype());
+      nodes.outputs.push_back(output(sum + term, operand));
     }
-    for (size_t i = 0, next = states; i < xs_.size(); ++i) {
-      if (!is_followed[i]) continue;
-      give(gradients[next++],
-           {xs_[i].dtype(), core::row_major_layout(one_step_of(xs_[i]).shape())});
-      followed_.push_back(xs_[i]);
-    }
+    extend(nodes.outputs, needs.stacked);
     if (nodes.outputs.empty()) return;
 
     nodes.scanned = what_to_save(trace.recorder().graph(), forward_end, nodes, forward);
@@ -438,7 +452,7 @@ class Loop {
   size_t outputs_ = 0;
   std::optional<Pass> forward_;
   std::shared_ptr<Backward> backward_;
-  Tensors followed_;  ///< The shared tensors and the inputs that get a gradient.
+  Tensors followed_;  ///< The inputs and the shared tensors that get a gradient.
   Tensors saved_inputs_;
 };
 

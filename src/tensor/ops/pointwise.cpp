@@ -50,7 +50,7 @@ Kernel traced_kernel(const Body& f, const std::vector<DType>& dtypes) {
       terms.push_back(builder.input(static_cast<int>(terms.size()), node.result.dtype));
       continue;
     }
-    const auto* map = node.primitive ? std::get_if<core::Map>(&*node.primitive) : nullptr;
+    const auto* map = node.as<core::Map>();
     if (map == nullptr) throw_not_pointwise();
     std::vector<core::Term> inputs;
     inputs.reserve(node.inputs.size());

@@ -125,4 +125,13 @@ RunnablePtr Assembly::finish() const {
   return sequence;
 }
 
+Candidate kernel_candidate(GpuBackend& device, const std::string& name, const AddKernels& add) {
+  const auto prepare = [&device, add](const Problem& problem, const Demands& demands) -> Prepared {
+    Assembly assembly(device, {&problem, 1}, demands);
+    add(assembly, problem);
+    return assembly.finish();
+  };
+  return {"ferry:" + name, prepare, true};
+}
+
 }  // namespace ferry::core::gpu

@@ -51,4 +51,9 @@ class Assembly {
   std::vector<Step> steps_;
 };
 
+using AddKernels = std::function<void(Assembly&, const Problem&)>;
+
+/// One of ferry's own, which takes any prologue and epilogue.
+Candidate kernel_candidate(GpuBackend& device, const std::string& name, const AddKernels& add);
+
 }  // namespace ferry::core::gpu

@@ -32,12 +32,16 @@ Mapping mapping_of(const Stage& stage, int first_buffer, const std::vector<Opera
   return mapping;
 }
 
-std::optional<Role> side_role_of(const Problem& problem, const Contraction& contraction) {
-  if (!problem.side) return {};
+bool has_side_in_f32(const Problem& problem) {
+  if (!problem.side || problem.side->factor) return false;
   const Expr& elements = problem.side->elements;
-  for (int part = 0; part < std::ssize(elements.results); ++part) {
-    if (compute_type(elements.dtype(part)) != DType::f32) return {};
-  }
+  return std::ranges::all_of(elements.results, [&](int result) {
+    return compute_type(elements.code[result].dtype) == DType::f32;
+  });
+}
+
+std::optional<Role> side_role_of(const Problem& problem, const Contraction& contraction) {
+  if (!has_side_in_f32(problem)) return {};
   const int64_t kept = problem.side->epilogue.shape.elements();
   for (int axis = 0; axis < problem.epilogue.shape.rank(); ++axis) {
     if (kept == 1 || problem.side->epilogue.shape[axis] != kept) continue;
@@ -63,6 +67,18 @@ bool Affine::runs_along(int loop, int width) const {
     if (other == loop ? steps[other] != 1 : steps[other] % width != 0) return false;
   }
   return start % width == 0;
+}
+
+std::vector<std::vector<int64_t>> offsets_within(const std::vector<int64_t>& extents) {
+  std::vector<std::vector<int64_t>> all = {std::vector<int64_t>(extents.size())};
+  for (size_t loop = 0; loop < extents.size(); ++loop) {
+    std::vector<std::vector<int64_t>> longer;
+    for (std::vector<int64_t> offset : all) {
+      for (offset[loop] = 0; offset[loop] < extents[loop]; ++offset[loop]) longer.push_back(offset);
+    }
+    all = std::move(longer);
+  }
+  return all;
 }
 
 const Affine* Mapping::dominant() const {
@@ -105,7 +121,7 @@ Mapping prologue_mapping(const Problem& problem, size_t stage,
 Mapping epilogue_mapping(const Problem& problem, const std::vector<Coordinate>& coordinates) {
   Mapping mapping = mapping_of(problem.epilogue, problem.first_buffer(problem.prologues.size()),
                                problem.outputs, coordinates);
-  if (problem.side) mapping.side_elements = &problem.side->elements;
+  if (problem.side && !problem.side->factor) mapping.side_elements = &problem.side->elements;
   return mapping;
 }
 
@@ -116,6 +132,8 @@ Gemm::Gemm(const Problem& problem, const Contraction& contraction)
       right(prologue_mapping(problem, contraction.right_stage, contraction.right)),
       epilogue(epilogue_mapping(problem, contraction.result)),
       dtype(problem.prologues[0].expr.dtype()) {
+  if (problem.side && problem.side->factor)
+    summed_role = *problem.side->factor == 0 ? Role::row : Role::column;
   std::vector<Affine*> forms;
   for (Mapping* mapping : {&left, &right, &epilogue}) {
     for (Affine& form : mapping->forms) forms.push_back(&form);
@@ -146,6 +164,13 @@ Gemm::Gemm(const Problem& problem, const Contraction& contraction)
     for (const int origin : origins) steps.push_back(origin >= 0 ? form->steps[origin] : 0);
     form->steps = steps;
   }
+  const auto* op = std::get_if<Convolution>(&problem.root);
+  if (op == nullptr || op->direction != Direction::forward || !has_side_in_f32(problem)) return;
+  const std::vector<int> rows = loops_of(Role::row);
+  side_keeps_samples = op->groups == op->output[1] && rows.size() > 1 && op->output[0] > 1 &&
+                       loops[rows[0]].size == op->output[0] &&
+                       problem.side->epilogue.shape ==
+                           joined(subshape(op->output, 0, 2), repeated(op->spatial_rank(), 1));
 }
 
 int64_t Gemm::size(Role role) const {
@@ -167,6 +192,7 @@ void Gemm::transpose() {
   for (Loop& loop : loops) loop.role = opposite(loop.role);
   for (Loop& loop : unjoined_loops) loop.role = opposite(loop.role);
   if (side_role) side_role = opposite(*side_role);
+  if (summed_role) summed_role = opposite(*summed_role);
 }
 
 }  // namespace ferry::core::gpu

@@ -25,6 +25,9 @@ struct Lanes {
   int width = 1;
 };
 
+/// Every place within so many indices of each loop, in row-major order.
+std::vector<std::vector<int64_t>> offsets_within(const std::vector<int64_t>& extents);
+
 /// A stage, and perhaps the problem's outputs, over some loops.
 struct Mapping {
   const Expr* expr = nullptr;
@@ -76,8 +79,15 @@ struct Gemm {
   std::vector<Loop> loops, unjoined_loops;
   /// The role whose index is the one that a side reduction of f32 keeps, if that is all it keeps.
   std::optional<Role> side_role;
+  /// If a side reduction sums an operand along K: that operand's own role.
+  std::optional<Role> summed_role;
   Mapping left, right, epilogue;
   DType dtype;  ///< Of the operands.
+  /// Of a depthwise convolution: its side reduction keeps the channels and the first of the rows'
+  /// loops, as the mean of a squeeze-and-excite does.
+  bool side_keeps_samples = false;
+  /// If its weights have had zeros added that meet real elements: the GEMM as it was without.
+  std::shared_ptr<const Gemm> exact;
 };
 
 }  // namespace ferry::core::gpu

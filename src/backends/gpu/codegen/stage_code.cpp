@@ -195,6 +195,10 @@ LaneValues StageCode::computed(const Expr& expr, const Values& constants, const 
         values[i] = inputs[instruction.payload][lane];
       } else if (instruction.op == ScalarOp::root) {
         values[i] = convert(roots[instruction.payload][lane], type_for(instruction.dtype));
+      } else if (const int factors = product_to_contract(expr, i, tolerances); factors >= 0) {
+        const Instruction& product = expr.code[factors];
+        values[i] =
+            fma(values[product.args[0]], values[product.args[1]], values[factors == a ? b : a]);
       } else if (instruction.op != ScalarOp::constant) {
         values[i] = operate(instruction, values[a], values[b], values[c],
                             tolerances.empty() ? Tolerance::none : tolerances[i]);

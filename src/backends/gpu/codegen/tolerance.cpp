@@ -50,4 +50,19 @@ std::vector<Tolerance> tolerances_of(const Expr& expr, const std::vector<bool>& 
   return all;
 }
 
+int product_to_contract(const Expr& expr, size_t instruction, const std::vector<Tolerance>& all) {
+  const Instruction& sum = expr.code[instruction];
+  if (all.empty() || all[instruction] == Tolerance::none || sum.op != ScalarOp::add ||
+      compute_type(sum.dtype) != DType::f32) {
+    return -1;
+  }
+  for (const int side : {0, 1}) {
+    if (expr.code[sum.args[side]].op == ScalarOp::multiply &&
+        expr.code[sum.args[1 - side]].op == ScalarOp::constant) {
+      return sum.args[side];
+    }
+  }
+  return -1;
+}
+
 }  // namespace ferry::core::gpu

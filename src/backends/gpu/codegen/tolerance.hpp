@@ -14,4 +14,8 @@ enum class Tolerance : uint8_t {
 /// For each instruction. `are_rounded` says which of the results become halves.
 std::vector<Tolerance> tolerances_of(const Expr& expr, const std::vector<bool>& are_rounded);
 
+/// If the instruction adds a number to a product and has some tolerance, so that one fused
+/// multiply-add will do for both: the product. Otherwise -1.
+int product_to_contract(const Expr& expr, size_t instruction, const std::vector<Tolerance>& all);
+
 }  // namespace ferry::core::gpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "backends/gpu/codegen/elements.hpp"
 #include "backends/gpu/elementwise/streaming.hpp"
 #include "base/arithmetic.hpp"
 #include "ferry/error.hpp"
@@ -17,18 +18,6 @@ constexpr int64_t least_patches_per_thread = 4;
 
 /// A place within a patch or a window: an index for each of the GEMM's loops.
 using Offset = std::vector<int64_t>;
-
-std::vector<Offset> offsets_within(const std::vector<int64_t>& extents) {
-  std::vector<Offset> all = {Offset(extents.size())};
-  for (size_t loop = 0; loop < extents.size(); ++loop) {
-    std::vector<Offset> longer;
-    for (Offset offset : all) {
-      for (offset[loop] = 0; offset[loop] < extents[loop]; ++offset[loop]) longer.push_back(offset);
-    }
-    all = std::move(longer);
-  }
-  return all;
-}
 
 /// One that divides the size needs no guards.
 int64_t extent_for(int64_t size, int64_t most) {
@@ -45,7 +34,7 @@ bool has_taps_for_columns(const Gemm& gemm) {
 
 /// How the work is cut up.
 struct Division {
-  Division(const Gemm& gemm, const StencilShape& shape, const GpuTarget& target)
+  Division(const Gemm& gemm, const StencilShape& shape, const GpuTarget& target, bool keeps_samples)
       : of_weights(has_taps_for_columns(gemm)),
         image(of_weights ? gemm.right : gemm.left),
         other(of_weights ? gemm.left : gemm.right) {
@@ -58,6 +47,15 @@ struct Division {
       const auto [role, size] = gemm.loops[loop];
       if (role == tap_role) window[loop] = size;
       if (role != tap_role && role != channel_role && size > 1) pixel_loops.push_back(loop);
+    }
+    if (shape.loops_over_taps && takes_shape(gemm, shape)) {
+      tap_loop = gemm.loops_of(Role::k)[0];
+      window[*tap_loop] = 1;
+    }
+    if (keeps_samples) {
+      sample_loop = pixel_loops[0];
+      samples = gemm.loops[pixel_loops[0]].size;
+      pixel_loops.erase(pixel_loops.begin());
     }
     for (size_t from_end = 0; from_end < std::min<size_t>(2, pixel_loops.size()); ++from_end) {
       const int loop = pixel_loops.rbegin()[from_end];
@@ -79,19 +77,23 @@ struct Division {
     down = most_threads / across;
     blocks_across = ceil_div(vectors, across);
     blocks_down = std::min(ceil_div(patches, down * least_patches_per_thread),
-                           ceil_div(12 * target.multiprocessors, blocks_across));
+                           ceil_div(12 * target.multiprocessors, blocks_across * samples));
   }
 
   bool of_weights;
   /// The operand that windows slide over; and the weights, or else the result's gradient.
   const Mapping &image, &other;
   std::vector<int> pixel_loops;
+  std::optional<int> tap_loop;  ///< The one that is not unrolled, and that `taps` leave out.
+  /// If each block keeps to one sample. It is then none of the pixels' loops.
+  std::optional<int> sample_loop;
+  int64_t samples = 1;
   std::vector<int64_t> extents, patches_along;
   int64_t patches = 1, channels;
   std::vector<Offset> pixels, taps;
   Lanes lanes;
   int across, down;  ///< A block's threads, along the channels and along the patches.
-  int64_t blocks_across, blocks_down;
+  int64_t blocks_across, blocks_down;  ///< For each of `samples`.
 };
 
 class StencilKernel {
@@ -101,7 +103,8 @@ class StencilKernel {
         d_(division),
         image_(d_.image, d_.lanes),
         other_(d_.other, d_.lanes),
-        place_(unravel(block_index(), {1, size(d_.blocks_across)})),
+        place_(unravel(block_index() / size(d_.samples), {1, size(d_.blocks_across)})),
+        sample_(block_index() % size(d_.samples)),
         sharer_(thread_index() / d_.across),
         column_(thread_index() % d_.across * d_.lanes.width),
         first_channel_(place_[1] * columns()),
@@ -111,10 +114,7 @@ class StencilKernel {
 
   void convolve(SideReducer* side, int64_t first_side_row) const {
     const StageCode epilogue(gemm_.epilogue, d_.lanes);
-    LaneValues weights;
-    for (const Offset& tap : d_.taps)
-      weights.push_back(
-          other_.evaluate_or_zero(moved(other_, at_channel(other_), tap), has_channels_));
+    const auto weights_of = d_.tap_loop ? shared_weights() : held_weights();
     const StageCode::Fetched of_channel =
         epilogue.fetch_still(at_channel(epilogue), has_channels_, d_.pixel_loops);
     std::optional<Tally> tally;
@@ -127,10 +127,7 @@ class StencilKernel {
         fetched.push_back(
             epilogue.fetch(moved(epilogue, first, d_.pixels[pixel]), exists[pixel], of_channel));
       }
-      LaneValues sums(exists.size(), zeros());
-      for_each_term(corner, exists, [&](size_t pixel, size_t tap, int lane, Value element) {
-        sums[pixel][lane] = fma(element, weights[tap][lane], sums[pixel][lane]);
-      });
+      const LaneValues sums = convolved(corner, exists, weights_of);
       for (size_t pixel = 0; pixel < exists.size(); ++pixel) {
         const LaneValues elements = epilogue.write_fetched(
             moved(epilogue, first, d_.pixels[pixel]), exists[pixel], fetched[pixel], {sums[pixel]});
@@ -141,7 +138,10 @@ class StencilKernel {
     merge_block(
         merge_table(side->accumulator()), [&](int lane) { return tally->lane(lane); },
         [&](Value channel, const Values& state) {
-          side->put(size(first_side_row) + place_[0], channel, state);
+          when(channel < size(d_.channels), [&] {
+            side->put(size(first_side_row) + place_[0], sample_ * size(d_.channels) + channel,
+                      state);
+          });
         });
   }
 
@@ -158,7 +158,7 @@ class StencilKernel {
       }
       LaneValues sums;
       for (const Variables& total : totals) sums.push_back(total.get());
-      for_each_term(corner, exists, [&](size_t pixel, size_t tap, int lane, Value element) {
+      for_each_term(corner, 0, exists, [&](size_t pixel, size_t tap, int lane, Value element) {
         // A pixel past the edge has no gradient, but its window may hold an infinity.
         sums[tap][lane] =
             fma(select(exists[pixel], element, 0), gradients[pixel][lane], sums[tap][lane]);
@@ -185,11 +185,78 @@ class StencilKernel {
   }
 
  private:
+  /// For each of the unrolled taps, at one index of the loop over the others.
+  using Weights = std::function<LaneValues(Value tap_row)>;
+
   int columns() const { return d_.across * d_.lanes.width; }
   Values zeros() const { return Values(d_.lanes.width, convert(0, Type::f32)); }
 
   Position at_channel(const StageCode& code) const {
-    return code.origin() + code.travel({d_.lanes.loop}, {first_channel_ + column_});
+    const Position position =
+        code.origin() + code.travel({d_.lanes.loop}, {first_channel_ + column_});
+    return d_.sample_loop ? position + code.travel({*d_.sample_loop}, {sample_}) : position;
+  }
+
+  Position at_tap_row(const StageCode& code, Value tap_row) const {
+    return d_.tap_loop ? at_channel(code) + code.travel({*d_.tap_loop}, {tap_row})
+                       : at_channel(code);
+  }
+
+  int64_t tap_rows() const { return d_.tap_loop ? gemm_.loops[*d_.tap_loop].size : 1; }
+
+  LaneValues read_weights(Value tap_row) const {
+    LaneValues weights;
+    for (const Offset& tap : d_.taps) {
+      weights.push_back(
+          other_.evaluate_or_zero(moved(other_, at_tap_row(other_, tap_row), tap), has_channels_));
+    }
+    return weights;
+  }
+
+  Weights held_weights() const {
+    return [weights = read_weights(0)](Value) { return weights; };
+  }
+
+  Weights shared_weights() const {
+    const Region memory =
+        Kernel::current().allocate_shared(tap_rows() * std::ssize(d_.taps) * columns() * 4);
+    const auto place = [this](Value tap_row, size_t tap) {
+      return (tap_row * d_.taps.size() + tap) * columns() + column_;
+    };
+    loop(sharer_, tap_rows(), d_.down, [&](Value tap_row) {
+      const LaneValues weights = read_weights(tap_row);
+      for (size_t tap = 0; tap < weights.size(); ++tap)
+        store_elements(memory, place(tap_row, tap), DType::f32, weights[tap], true);
+    });
+    barrier();
+    return [this, memory, place](Value tap_row) {
+      LaneValues weights;
+      for (size_t tap = 0; tap < d_.taps.size(); ++tap)
+        weights.push_back(
+            load_elements(memory, place(tap_row, tap), DType::f32, d_.lanes.width, true));
+      return weights;
+    };
+  }
+
+  LaneValues convolved(const Values& corner, const Values& exists,
+                       const Weights& weights_of) const {
+    LaneValues sums(exists.size(), zeros());
+    const auto add_terms = [&](Value tap_row) {
+      const LaneValues weights = weights_of(tap_row);
+      for_each_term(corner, tap_row, exists,
+                    [&](size_t pixel, size_t tap, int lane, Value element) {
+                      sums[pixel][lane] = fma(element, weights[tap][lane], sums[pixel][lane]);
+                    });
+    };
+    if (!d_.tap_loop) return add_terms(0), sums;
+    const std::vector<Variables> totals(sums.begin(), sums.end());
+    loop(0, tap_rows(), 1, [&](Value tap_row) {
+      std::ranges::transform(totals, sums.begin(), &Variables::get);
+      add_terms(tap_row);
+      for (size_t pixel = 0; pixel < sums.size(); ++pixel) totals[pixel].set(sums[pixel]);
+    });
+    std::ranges::transform(totals, sums.begin(), &Variables::get);
+    return sums;
   }
 
   static Position moved(const StageCode& code, const Position& position, const Offset& offset) {
@@ -222,9 +289,9 @@ class StencilKernel {
   /// Reads each of the image's elements under the patch, and hands it to every pixel and tap that
   /// meet there.
   void for_each_term(
-      const Values& corner, const Values& exists,
+      const Values& corner, Value tap_row, const Values& exists,
       const std::function<void(size_t pixel, size_t tap, int lane, Value)>& use) const {
-    const Position first = at_channel(image_) + image_.travel(d_.pixel_loops, corner);
+    const Position first = at_tap_row(image_, tap_row) + image_.travel(d_.pixel_loops, corner);
     std::map<std::vector<int64_t>, std::vector<std::pair<size_t, size_t>>> meetings;
     for (size_t pixel = 0; pixel < d_.pixels.size(); ++pixel) {
       for (size_t tap = 0; tap < d_.taps.size(); ++tap) {
@@ -267,7 +334,7 @@ class StencilKernel {
   const Division& d_;
   StageCode image_, other_;
   Values place_;  ///< Of the block: down, then across.
-  Value sharer_, column_, first_channel_, has_channels_;
+  Value sample_, sharer_, column_, first_channel_, has_channels_;
 };
 
 }  // namespace
@@ -281,13 +348,19 @@ bool suits_stencil(const Gemm& gemm) {
   return gemm.size(Role::column) == 1 && gemm.size(Role::k) <= most_taps;
 }
 
+bool takes_shape(const Gemm& gemm, const StencilShape& shape) {
+  return !shape.loops_over_taps || (!has_taps_for_columns(gemm) &&
+                                    gemm.loops_of(Role::k).size() > 1 && gemm.size(Role::k) >= 9);
+}
+
 void add_stencil(Assembly& assembly, const Gemm& gemm, const StencilShape& shape,
                  SideReducer* side) {
   // It may have been another phase of the same data gradient that was asked about.
   if (gemm.size(Role::k) > 0 && !suits_stencil(gemm))
     throw DeviceError("it needs each channel to have a few taps of its own");
-  const Division division(gemm, shape, assembly.target());
-  const int64_t blocks = division.blocks_down * division.blocks_across;
+  const Division division(gemm, shape, assembly.target(),
+                          side != nullptr && gemm.side_keeps_samples);
+  const int64_t blocks = division.blocks_down * division.blocks_across * division.samples;
   const int threads = division.across * division.down;
   if (!division.of_weights) {
     const int64_t first_side_row = side != nullptr ? side->reserve(division.blocks_down) : 0;

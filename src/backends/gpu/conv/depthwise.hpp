@@ -11,10 +11,15 @@ namespace ferry::core::gpu {
 /// The most that a thread takes at a time.
 struct StencilShape {
   int channels, rows, columns;
+  /// It loops over a window's rows, with the weights in shared memory. That keeps the code and the
+  /// registers of a large window small. Not for a weight gradient.
+  bool loops_over_taps = false;
 };
 
 /// Does each channel have a few taps of its own?
 bool suits_stencil(const Gemm& gemm);
+
+bool takes_shape(const Gemm& gemm, const StencilShape& shape);
 
 /// It also takes a GEMM whose K is 0, whose side reduction keeps its batch or its columns.
 void add_stencil(Assembly& assembly, const Gemm& gemm, const StencilShape& shape,

@@ -4,19 +4,21 @@
 
 #include "backends/gpu/codegen/assembly.hpp"
 #include "backends/gpu/codegen/stage_code.hpp"
+#include "backends/gpu/elementwise/sweep.hpp"
 #include "base/arithmetic.hpp"
 
 namespace ferry::core::gpu {
 namespace {
 
-/// One stage's part in a kernel. An item is as many neighbouring elements as there are lanes.
+/// The kernel has the registers of its hungriest part, which is one of many small tensors.
+int most_lanes(const Mapping& mapping) { return mapping.operands.size() > 16 ? 1 : 8; }
+
+/// One stage's part in a maximum. An item is as many neighbouring elements as there are lanes.
 struct Share {
   Share(Mapping stage, const Shape& elements)
       : mapping(std::move(stage)), shape(elements.begin(), elements.end()) {
     const int last = elements.rank() - 1;
-    // The kernel has the registers of its hungriest share, which is one of many small tensors.
-    const bool is_hungry = mapping.operands.size() > 16;
-    lanes = {last, is_hungry ? 1 : mapping.natural_width(last, shape[last])};
+    lanes = {last, std::min(most_lanes(mapping), mapping.natural_width(last, shape[last]))};
     shape[last] /= lanes.width;
     items = elements.elements() / lanes.width;
   }
@@ -31,49 +33,36 @@ struct Share {
   std::vector<int64_t> shape;
   Lanes lanes;
   int64_t items;
-  int64_t first_block = 0;
 };
 
-/// Gives the number of blocks.
-int64_t deal_blocks(std::vector<Share>& shares, int64_t items_per_block) {
-  int64_t blocks = 0;
-  for (Share& share : shares) {
-    share.first_block = blocks;
-    blocks += ceil_div(share.items, items_per_block);
-  }
-  return blocks;
-}
-
-/// Finds this block's share by bisection, and gives `body` the block's number within it.
-void with_own_share(std::span<const Share> shares,
-                    const std::function<void(const Share&, Value block)>& body) {
-  if (shares.size() == 1) return body(shares[0], block_index() - size(shares[0].first_block));
-  const size_t half = shares.size() / 2;
-  const Value middle = size(shares[half].first_block);
-  when(block_index() < middle, [&] { with_own_share(shares.first(half), body); });
-  when(block_index() >= middle, [&] { with_own_share(shares.subspan(half), body); });
+/// Finds this block's part by bisection, and gives `body` the block's number within it. `starts`
+/// has each part's first block, and then the number of all.
+void with_own_part(const std::vector<int64_t>& starts, size_t first, size_t end,
+                   const std::function<void(size_t part, Value block)>& body) {
+  if (end - first == 1) return body(first, block_index() - size(starts[first]));
+  const size_t half = (first + end) / 2;
+  const Value middle = size(starts[half]);
+  when(block_index() < middle, [&] { with_own_part(starts, first, half, body); });
+  when(block_index() >= middle, [&] { with_own_part(starts, half, end, body); });
 }
 
 void add_batch(Assembly& assembly, std::span<const Problem> batch) {
   std::vector<Problem> merged;
   merged.reserve(batch.size());
-  std::vector<Share> shares;
+  std::vector<Sweep> sweeps;
+  std::vector<int64_t> starts = {0};
   int first_buffer = 0;
   for (const Problem& given : batch) {
     const Problem& problem = merged.emplace_back(with_merged_axes(given));
-    shares.emplace_back(epilogue_mapping(problem), problem.epilogue.shape).mapping.first_buffer +=
-        first_buffer;
+    Mapping mapping = epilogue_mapping(problem);
+    mapping.first_buffer += first_buffer;
     first_buffer += problem.end_of_outputs();
+    sweeps.emplace_back(assembly, mapping, problem.epilogue.shape, most_lanes(mapping));
+    starts.push_back(starts.back() + sweeps.back().blocks());
   }
-  const int threads = assembly.block_threads();
-  assembly.add_kernel("multi_tensor", deal_blocks(shares, threads), threads, [&] {
-    with_own_share(shares, [&](const Share& share, Value block) {
-      const Value item = block * threads + thread_index();
-      when(item < size(share.items), [&] {
-        const StageCode code(share.mapping, share.lanes);
-        code.write(share.position_of(code, item), true);
-      });
-    });
+  assembly.add_kernel("multi_tensor", starts.back(), assembly.block_threads(), [&] {
+    with_own_part(starts, 0, sweeps.size(),
+                  [&](size_t part, Value block) { sweeps[part].print(block); });
   });
 }
 
@@ -111,12 +100,16 @@ int64_t add_partial_maxima(Assembly& assembly, const Problem& problem, int64_t f
   // Several rounds pay for a block's barriers, as long as there are blocks enough to fill the GPU.
   const auto rounds = static_cast<int>(
       std::clamp<int64_t>(items / (assembly.target().multiprocessors * int64_t{4096}), 1, 8));
-  const int64_t blocks = deal_blocks(shares, threads * rounds);
+  std::vector<int64_t> starts = {0};
+  for (const Share& share : shares)
+    starts.push_back(starts.back() + ceil_div(share.items, threads * rounds));
+  const int64_t blocks = starts.back();
   assembly.add_kernel("partial_maxima", blocks, threads, [&] {
     const Variable best(convert(0, Type::i32));
     // The loop is outermost, so that the assembler does not unroll one for each share.
     loop(0, rounds, 1, [&](Value round) {
-      with_own_share(shares, [&](const Share& share, Value block) {
+      with_own_part(starts, 0, shares.size(), [&](size_t part, Value block) {
+        const Share& share = shares[part];
         const StageCode code(share.mapping, share.lanes);
         const Value item = (block * rounds + round) * threads + thread_index();
         when(item < size(share.items), [&] {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/gpu/codegen/elements.hpp"
+#include "backends/gpu/elementwise/sweep.hpp"
 #include "backends/gpu/language/warp.hpp"
 #include "backends/gpu/reduce/reduction.hpp"
 #include "base/arithmetic.hpp"
@@ -50,53 +51,13 @@ ReducingJob product_job(const char* name, const Gemm& gemm) {
   return job;
 }
 
-/// Along one axis of a fold: the taps that can lie on a position.
-class FoldAxis {
- public:
-  /// Without dilation, only every stride-th tap can.
-  static int64_t tap_step(const Windows& windows, int axis) {
-    return windows.dilation[axis] == 1 ? windows.stride[axis] : 1;
-  }
-
-  FoldAxis(const Windows& windows, int axis)
-      : count_(size(windows.count[axis])),
-        taps_(size(windows.size[axis])),
-        start_(size(windows.start[axis])),
-        stride_(size(windows.stride[axis])),
-        dilation_(size(windows.dilation[axis])) {}
-
-  struct Source {
-    Value window, tap, exists;
-  };
-
-  Source source(Value position, Value candidate) const {
-    const Value from_start = position - start_;
-    const Value tap = dilation_.is(1) ? from_start % stride_ + candidate * stride_ : candidate;
-    const Value along = from_start - tap * dilation_;
-    const Value window = along / stride_;
-    return {window, tap,
-            (along >= 0) & (window * stride_ == along) & (window < count_) & (tap < taps_)};
-  }
-
- private:
-  Value count_, taps_, start_, stride_, dilation_;
-};
-
 }  // namespace
 
 void add_elementwise(Assembly& assembly, const Problem& problem) {
   const Problem merged = with_merged_axes(problem);
-  const Mapping mapping = epilogue_mapping(merged);
-  std::vector<int64_t> shape = listed(merged.epilogue.shape);
-  const Lanes lanes = lanes_along(mapping, static_cast<int>(shape.size()) - 1, shape);
-  shape.back() /= lanes.width;
-  assembly.add_kernel_over("elementwise", merged.epilogue.shape.elements() / lanes.width,
-                           [&](Value item) {
-                             const StageCode code(mapping, lanes);
-                             Values indices = unravel(item, sizes(shape));
-                             indices.back() = indices.back() * lanes.width;
-                             code.write(code.at(indices), true);
-                           });
+  const Sweep sweep(assembly, epilogue_mapping(merged), merged.epilogue.shape);
+  assembly.add_kernel("elementwise", sweep.blocks(), assembly.block_threads(),
+                      [&] { sweep.print(block_index_from_end()); });
 }
 
 void add_reduction(Assembly& assembly, const Problem& problem, bool may_split) {
@@ -120,43 +81,6 @@ void add_reduction(Assembly& assembly, const Problem& problem, bool may_split) {
     job.parts.push_back({reducer, type_for(stage.expr.dtype(static_cast<int>(job.parts.size())))});
   }
   job.make_reader = reader_of(source);
-  add_reducing_kernels(assembly, job);
-}
-
-void add_fold(Assembly& assembly, const Problem& problem) {
-  const Windows& windows = std::get<Fold>(problem.root).windows;
-  const int axes = windows.size.rank();
-  const Mapping source = prologue_mapping(problem, 0);
-  Mapping epilogue = epilogue_mapping(problem);
-  // The loops are the result's axes, then the candidate taps along each spatial one.
-  ReducingJob job{.name = "fold",
-                  .sizes = listed(problem.epilogue.shape),
-                  .kept = epilogue.in_memory_order(consecutive(0, axes + 2)),
-                  .reduced = consecutive(axes + 2, 2 * axes + 2),
-                  .parts = {{Reducer::sum, type_for(problem.prologues[0].expr.dtype())}},
-                  .epilogue = &epilogue,
-                  .may_split = false};
-  for (int axis = 0; axis < axes; ++axis) {
-    job.sizes.push_back(ceil_div(windows.size[axis], FoldAxis::tap_step(windows, axis)));
-  }
-  for (Affine& form : epilogue.forms) form.steps.resize(job.sizes.size());
-  const int innermost = job.kept.back();
-  job.lanes = innermost < 2 ? lanes_along(epilogue, innermost, job.sizes) : Lanes{innermost};
-  job.make_reader = [&](Lanes lanes) {
-    std::vector<FoldAxis> along;
-    along.reserve(axes);
-    for (int axis = 0; axis < axes; ++axis) along.emplace_back(windows, axis);
-    return [code = StageCode(source, lanes), along, axes](Values indices, Value guard) {
-      for (int axis = 0; axis < axes; ++axis) {
-        const auto [window, tap, exists] =
-            along[axis].source(indices[2 + axis], indices[2 + axes + axis]);
-        indices[2 + axis] = window;
-        indices[2 + axes + axis] = tap;
-        guard = guard & exists;
-      }
-      return LaneValues{code.evaluate_or_zero(code.at(indices), guard)};
-    };
-  };
   add_reducing_kernels(assembly, job);
 }
 

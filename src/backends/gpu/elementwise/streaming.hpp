@@ -9,7 +9,6 @@ namespace ferry::core::gpu {
 
 void add_elementwise(Assembly& assembly, const Problem& problem);
 void add_reduction(Assembly& assembly, const Problem& problem, bool may_split);
-void add_fold(Assembly& assembly, const Problem& problem);
 /// Each result is a plain sum of products. It suits depthwise convolutions, matrices times
 /// vectors and very short sums, where tiles would be mostly empty.
 void add_direct_gemm(Assembly& assembly, const Gemm& gemm, bool may_split);

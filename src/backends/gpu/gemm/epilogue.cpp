@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backends/gpu/conv/stray_nans.hpp"
 #include "backends/gpu/language/warp.hpp"
 #include "base/lists.hpp"
 
@@ -113,7 +114,7 @@ void MmaEpilogue::prefetch(const Block& block) const {
 }
 
 void MmaEpilogue::write(const Block& block, const std::function<Values()>& await_sums) const {
-  const Values sums = await_sums();
+  const Values sums = without_stray_nans(block, shares_, seat_, await_sums());
   const EpilogueWriter writer(block, patch_.lanes, grid_.partials);
   const int step = patch_.rows_at_once();
   const int together = std::min(patch_.rows, unrolled_pieces(tiling_.gemm.epilogue) * step);

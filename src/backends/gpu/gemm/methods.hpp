@@ -4,14 +4,13 @@
 
 #include <string>
 
-#include "backends/gpu/codegen/loop_nest.hpp"
-#include "backends/gpu/reduce/side_reduction.hpp"
+#include "backends/gpu/gemm/tiling.hpp"
 
 namespace ferry::core::gpu {
 
 struct GemmMethod {
   std::string name;
-  /// Estimates are at their worst between families, so the best of each gets a trial.
+  /// Estimates are at their worst between families, so trials are spread among them.
   std::string family = {};
   /// In a multiprocessor's cycles, and good only for putting methods in order.
   double estimate = 0;
@@ -22,11 +21,15 @@ struct GemmMethod {
   /// Only these few serve a shape that is seen once, so that many shapes share a compilation.
   bool is_versatile = true;
   bool gathers_side = false;
-  /// The results of one block, if it is tiled.
-  int64_t tile_area = 0;
+  Tile tile = {};  ///< If it is tiled.
 };
 
-std::vector<GemmMethod> gemm_methods(const GpuTarget& target, const Gemm& gemm);
+/// If any `tiles` are given, other tilings are left out.
+std::vector<GemmMethod> gemm_methods(const GpuTarget& target, const Gemm& gemm,
+                                     std::span<const Tile> tiles = {});
+
+/// No method's is lower.
+double least_estimate(const GpuTarget& target, const Gemm& gemm);
 
 /// What a kernel that only copies would add to an estimate.
 double copy_estimate(const GpuTarget& target, int64_t bytes);

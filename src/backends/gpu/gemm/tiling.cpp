@@ -31,6 +31,9 @@ Tiling::Tiling(const Gemm& gemm, Tile tile, int64_t wanted_split_k)
   // A block that gathers a side reduction has to keep to its columns.
   if (column_tiles > 2 * fitting && row_tiles > 1 && gemm.epilogue.side_elements == nullptr)
     band = fitting;
+  interleaves_batch = band == 0 && gemm.size(Role::batch) > 1 && row_tiles > 1 &&
+                      gemm.left.pace(gemm.loops_of(Role::batch).back()) <
+                          gemm.left.pace(gemm.loops_of(Role::row).back());
 }
 
 Lanes Tiling::result_lanes(int most) const {
@@ -99,8 +102,10 @@ Block::Block(const Tiling& tiling, Value number)
   const int stack = tiling.stacks_pairs ? 2 : 1;
   const Value row_tiles = tile_count(tiling.row_tiles / stack),
               column_tiles = tile_count(tiling.column_tiles);
-  Values place =
-      unravel(number / stack, {1, size(tiling.split_k), batches.size(), row_tiles, column_tiles});
+  Values counts = {1, size(tiling.split_k), batches.size(), row_tiles, column_tiles};
+  if (tiling.interleaves_batch) std::swap(counts[2], counts[3]);
+  Values place = unravel(number / stack, counts);
+  if (tiling.interleaves_batch) std::swap(place[2], place[3]);
   if (tiling.band > 0) {
     const auto narrow = [](Value x) { return convert(x, Type::i32); };
     const Value band = narrow(tile_count(tiling.band));

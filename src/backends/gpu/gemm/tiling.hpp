@@ -12,6 +12,7 @@ namespace ferry::core::gpu {
 /// What a block computes, and how much of K it takes in at a time.
 struct Tile {
   int rows, columns, k;
+  bool operator==(const Tile&) const = default;
 };
 
 /// A GEMM cut into tiles. With split-K, K is also cut into parts that are summed afterwards.
@@ -33,6 +34,9 @@ struct Tiling {
   int64_t band = 0;
   /// Tiles 2n and 2n + 1 lie one above the other, rather than side by side.
   bool stacks_pairs = false;
+  /// The matrices of the batch lie within the same rows of memory, as a convolution's groups do, so
+  /// they take each row of tiles together.
+  bool interleaves_batch = false;
 };
 
 /// How an operand lies in memory, and so how it is best read.

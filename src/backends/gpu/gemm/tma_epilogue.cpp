@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/gpu/codegen/elements.hpp"
+#include "backends/gpu/conv/stray_nans.hpp"
 #include "backends/gpu/gemm/tma_operand.hpp"
 #include "base/lists.hpp"
 
@@ -282,7 +283,7 @@ void TmaEpilogue::write(const Block& block, const std::function<Values()>& await
     return all;
   };
   std::vector<StageCode::Fetched> of_columns = fetch_columns(0);
-  const Values sums = await_sums();
+  const Values sums = without_stray_nans(block, shares_, seat_, await_sums());
   for (int patch = 0; patch < matrices_.patches; ++patch) {
     const std::vector<Pairs> results =
         evaluate(writer, patch, sums, of_columns, take_inputs(block, patch));

@@ -1,8 +1,10 @@
 #include "backends/gpu/gemm/tma_gemm.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/gpu/gemm/epilogue.hpp"
+#include "backends/gpu/gemm/operand_sums.hpp"
 #include "backends/gpu/gemm/swizzled_operand.hpp"
 #include "backends/gpu/gemm/tma_operand.hpp"
 #include "base/arithmetic.hpp"
@@ -16,13 +18,15 @@ constexpr int deepest_ring = 640;
 constexpr int swizzle_period = 1024;
 constexpr int signal_bytes = 1024;
 constexpr int warps_in_group = warpgroup_threads / warp_threads;
+/// Of the warpgroup in which one warp copies.
+constexpr int spare_warps = warps_in_group - 1;
 
 /// For each thread: as they are dealt out, and once the warpgroups have traded them.
 struct Registers {
   int evenly, copying, multiplying;
 };
 /// By the warpgroups that multiply.
-constexpr Registers registers[] = {{255, 255, 255}, {168, 40, 232}, {128, 32, 160}};
+constexpr Registers registers[] = {{255, 255, 255}, {168, 40, 232}, {128, 32, 160}, {96, 32, 112}};
 
 WarpShares shares_of(const TmaShape& shape) {
   return {shape.tile.rows / shape.down / warpgroup_rows, warpgroup_rows, shape.tile.columns,
@@ -87,7 +91,9 @@ class HopperKernel {
             swizzle_period))),
         staging_(Kernel::current().allocate_shared(staging_bytes(plan))),
         filled_(slots_, 1),
-        emptied_(slots_, shape_.down * warps_in_group * (plan.multicast ? 2 : 1)),
+        emptied_(slots_,
+                 (shape_.down * warps_in_group + (plan.operand_sums != nullptr ? spare_warps : 0)) *
+                     (plan.multicast ? 2 : 1)),
         turns_(shape_.teams, shape_.down * warps_in_group),
         arrived_(plan.matrices ? shares_.warps * plan.matrices->input_slots : 0, 1) {}
 
@@ -98,6 +104,7 @@ class HopperKernel {
     when(warp < warps_in_group, [&] {
       if (plan_.trades_registers) give_up_registers(registers[groups() - 1].copying);
       when(warp == 0, [&] { copy_tiles(); });
+      if (plan_.operand_sums != nullptr) when(warp > 0, [&] { sum_operand(warp - 1); });
       leave_kernel();
     });
     if (plan_.trades_registers) take_registers(registers[groups() - 1].multiplying);
@@ -212,6 +219,22 @@ class HopperKernel {
     when(guard & (lane == 0), [&] { emptied_.arrive(step % slots_); });
   }
 
+  void sum_operand(Value warp) const {
+    for_each_tile([&](const Block& block, Value /*ordinal*/, Value first, Value end) {
+      const OperandSums sums(block, warp, spare_warps);
+      loop(first, end, 1, [&](Value step) {
+        filled_.wait(step % slots_, step / slots_);
+        sums.add(step - first,
+                 plan_.gemm.summed_role == Role::row ? left_place(step) : right_place(step, first));
+        // TMA, which writes the slot again, does not wait for loads that are under way.
+        publish_to_warpgroups();
+        warp_barrier();
+        release(step, true);
+      });
+      sums.leave_in(*plan_.operand_sums, plan_.first_sum_row);
+    });
+  }
+
   template <class Epilogue>
   void multiply_tiles(Value warp, const Epilogue& results) const {
     const Value team = warp / warps_in_group / shape_.down, first_row = first_row_of(warp);
@@ -285,7 +308,7 @@ void plan_epilogue(TmaPlan& plan, const SideReducer* side, const GpuTarget& targ
       (side != nullptr ? Tally::registers(side->reduction(), shares.columns / 4) : 0);
   const Registers& budget = registers[plan.shape.down * plan.shape.teams - 1];
   if (needed > budget.multiplying) return;
-  trial.trades_registers = needed > budget.evenly;
+  trial.trades_registers = needed >= budget.evenly;
   const auto in_flight = [&](const TmaPlan& one) {
     const Rings rings(one, target);
     return rings.slots < 3 ? 0 : one.keeps_columns ? rings.lefts * rings.left_bytes : rings.bytes();
@@ -351,7 +374,11 @@ void add_tma_gemm(Assembly& assembly, const Gemm& gemm, const TmaShape& shape, b
   if (!plan) plan = TmaPlan::of(gemm, shape, false, assembly.target());
   if (!plan) throw DeviceError("it needs factors that TMA can read");
   Tiling tiling(plan->gemm, shape.tile, split_k);
-  if (tiling.split_k > 1) plan->keeps_columns = false;
+  if (side != nullptr && gemm.summed_role) {
+    plan->first_sum_row = side->reserve(OperandSums::rows(tiling));
+    plan->operand_sums = std::exchange(side, nullptr);
+  }
+  if (tiling.split_k > 1 || plan->operand_sums != nullptr) plan->keeps_columns = false;
   const int64_t most = assembly.target().multiprocessors;
   const bool keeps_to_columns = side != nullptr || plan->keeps_columns;
   const int64_t blocks =

@@ -12,7 +12,7 @@ namespace ferry::core::gpu {
 struct TmaShape {
   Tile tile;
   int down;   ///< A team's warpgroups, which lie along the rows.
-  int teams;  ///< Three warpgroups at the most, in all.
+  int teams;  ///< Four warpgroups at the most, in all.
 };
 
 /// How a GEMM would run in one shape.
@@ -33,6 +33,9 @@ struct TmaPlan {
   bool trades_registers = false;
   /// If blocks work in pairs: the role of the operand that one copy brings to both.
   std::optional<Role> multicast = {};
+  /// If the side reduction is of an operand: where its sums go, and from which row on.
+  const SideReducer* operand_sums = nullptr;
+  int64_t first_sum_row = 0;
 };
 
 void add_tma_gemm(Assembly& assembly, const Gemm& gemm, const TmaShape& shape, bool shares_taps,

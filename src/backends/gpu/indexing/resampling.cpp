@@ -1,6 +1,7 @@
 #include "backends/gpu/indexing/resampling.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backends/gpu/codegen/elements.hpp"
 #include "backends/gpu/reduce/reduction.hpp"
@@ -32,6 +33,15 @@ void add_resampling(Assembly& assembly, const Problem& problem) {
   job.lanes = {job.kept.back()};
   if (std::ranges::count(axes, job.lanes.loop) == 0)
     job.lanes.width = epilogue.natural_width(job.lanes.loop, job.sizes[job.lanes.loop]);
+  // Failing vectors, a thread's results should at least share what it reads of the tables.
+  const bool has_vectors = job.lanes.width > 1;
+  for (const int loop : job.kept) {
+    const auto width = static_cast<int>(std::gcd(job.sizes[loop], 8));
+    if (!has_vectors && assembly.specialises() && std::ranges::count(axes, loop) == 0 &&
+        width > job.lanes.width) {
+      job.lanes = {loop, width};
+    }
+  }
 
   job.make_reader = [&](Lanes lanes) {
     std::vector<StageCode> codes;

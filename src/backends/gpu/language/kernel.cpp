@@ -57,8 +57,8 @@ KernelSource Kernel::source() const {
   if (target_.language == KernelLanguage::opencl_c) {
     return {program.name, print_opencl(program), program.block_threads};
   }
-  return {program.name,         print_ptx(program),   program.block_threads,
-          program.shared_bytes, program.starts_early, is_whole_program_};
+  return {program.name,         print_ptx(program), program.block_threads, program.shared_bytes,
+          program.starts_early, is_whole_program_,  is_cooperative_};
 }
 
 std::string Kernel::key(Key key) const {
@@ -66,7 +66,7 @@ std::string Kernel::key(Key key) const {
           program_.shared_bytes, program_.starts_early, program_.takes_all_registers,
           is_whole_program_, program_.name.size(), program_.scalars.size());
   for (const Value& scalar : program_.scalars) key.add(scalar.type, scalar.number);
-  return (key.bytes() + program_.name).append(log_.bytes());
+  return std::move((key.bytes() + program_.name).append(log_.bytes()));
 }
 
 Value Kernel::new_register(Type type) {

@@ -61,6 +61,7 @@ class Kernel {
   void pair_blocks() { program_.pairs_blocks = true; }
   /// As KernelSource has it.
   void make_whole_program() { is_whole_program_ = true; }
+  void make_cooperative() { is_cooperative_ = true, program_.starts_early = false; }
 
  private:
   Kernel* outer_;
@@ -70,7 +71,7 @@ class Kernel {
   StatementLog log_;
   std::vector<int64_t> scalar_arguments_;
   std::vector<TensorMap> maps_;
-  bool is_whole_program_ = false;
+  bool is_whole_program_ = false, is_cooperative_ = false;
 };
 
 /// A size, stride or offset, of the index type. Zero and one are always constants.

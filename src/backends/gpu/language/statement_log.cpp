@@ -8,13 +8,22 @@
 #include <cstring>
 
 #include "base/arithmetic.hpp"
+#include "base/per_thread.hpp"
 
 namespace ferry::core::gpu {
 namespace {
 
 constexpr int type_bits = 3, flag_at = 7, results_at = 8, args_at = 18;
 
+struct SpareWords {
+  std::vector<uint32_t> words;
+};
+
 }  // namespace
+
+StatementLog::StatementLog() : words_(std::move(per_thread<SpareWords>().words)) { words_.clear(); }
+
+StatementLog::~StatementLog() { per_thread<SpareWords>().words = std::move(words_); }
 
 void StatementLog::add_wide(int64_t number) {
   words_.push_back(static_cast<uint32_t>(number));

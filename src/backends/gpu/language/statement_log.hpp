@@ -11,6 +11,12 @@ namespace ferry::core::gpu {
 /// compiled already, so the bytes serve as their key and are seldom unpacked.
 class StatementLog {
  public:
+  /// It takes over the memory of the thread's last one, which is in its cache.
+  StatementLog();
+  ~StatementLog();
+  StatementLog(const StatementLog&) = delete;
+  StatementLog& operator=(const StatementLog&) = delete;
+
   void add(const Statement& statement);
   /// One that has only an operation and values.
   void add(Op op, std::span<const Value> results, std::span<const Value> args);

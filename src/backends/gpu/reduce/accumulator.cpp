@@ -70,7 +70,7 @@ Values Accumulator::single(const LaneValues& elements, const Values& positions) 
   return state;
 }
 
-Values Accumulator::merged(const Values& a, const Values& b) const {
+Values Accumulator::merged(const Values& a, const Values& b, bool are_in_order) const {
   Values state = a;
   Value share;
   if (counts_) {
@@ -84,6 +84,11 @@ Values Accumulator::merged(const Values& a, const Values& b) const {
       const Value gap = b[at] - a[at];
       state[at] = fma(gap, convert(share, type), a[at]);
       state[at + 1] = fma(gap * convert(a[0] * share, type), gap, a[at + 1] + b[at + 1]);
+    } else if (gives_position(reducer) && are_in_order) {
+      const Value stays =
+          (seeks_largest(reducer) ? b[at] <= a[at] : a[at] <= b[at]) | is_nan(a[at]);
+      state[at] = (seeks_largest(reducer) ? larger_or_nan : smaller_or_nan)(a[at], b[at]);
+      state[at + 1] = select(stays, a[at + 1], b[at + 1]);
     } else if (gives_position(reducer)) {
       const Value takes_b = select(b[at + 1] < a[at + 1], !beats(reducer, a[at], b[at]),
                                    beats(reducer, b[at], a[at]));

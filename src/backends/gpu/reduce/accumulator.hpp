@@ -19,7 +19,9 @@ class Accumulator {
   Values empty() const;
   /// The state of one element in each lane, with its position if a reducer asks for that.
   Values single(const LaneValues& elements, const Values& positions) const;
-  Values merged(const Values& a, const Values& b) const;
+  Values merged(const Values& a, const Values& b) const { return merged(a, b, false); }
+  /// Fewer instructions do where `a` is not empty and all its positions come before those of `b`.
+  Values merged(const Values& a, const Values& b, bool are_in_order) const;
   /// One lane, as the state of an accumulator with one lane.
   Values lane_of(const Values& state, int lane) const;
   /// `count` is the number of elements that were merged, as an index.

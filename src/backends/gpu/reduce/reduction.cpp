@@ -92,17 +92,25 @@ class Worker {
     has_result = result < size(sharing.results);
   }
 
-  /// Merges the states that `state_of(item, guard)` gives for this thread's items.
-  Values gather(const Accumulator& accumulator,
+  /// Merges the states that `state_of(item, guard)` gives for this thread's items. They
+  /// `are_in_order` if a later item has only later positions.
+  Values gather(const Accumulator& accumulator, bool are_in_order,
                 const std::function<Values(Value, Value)>& state_of) const {
+    if (sharing_.items == 0) return accumulator.empty();
     Value items = size(sharing_.items);
     if (sharing_.serves_any_count && items.is_constant() && sharing_.items > most_unrolled_items) {
       items = Kernel::current().argument(items);
     }
-    const bool unrolls = items.is_constant() && sharing_.items <= most_unrolled_items;
-    const auto in_flight = static_cast<int>(
-        unrolls ? sharing_.items
-                : (Kernel::current().target().compiles_slowly ? 1 : items_in_flight));
+    if (items.is_constant() && sharing_.items <= most_unrolled_items) {
+      std::vector<Values> states;
+      for (int item = 0; item < sharing_.items; ++item)
+        states.push_back(state_of(item, has_result));
+      Values total = states[0];
+      for (const Values& state : std::span(states).subspan(1))
+        total = accumulator.merged(total, state, are_in_order);
+      return total;
+    }
+    const int in_flight = Kernel::current().target().compiles_slowly ? 1 : items_in_flight;
     const Value stride = splits_ * sharing_.team;
     const auto gather_range = [&](Value start, Value end) {
       const Variables total(accumulator.empty());
@@ -177,7 +185,7 @@ class ReducingKernels {
   ReducingKernels(Assembly& assembly, const ReducingJob& job)
       : assembly_(assembly),
         job_(job),
-        lanes_are_kept_(job.lanes.loop == job.kept.back()),
+        lanes_are_kept_(std::ranges::count(job.kept, job.lanes.loop) > 0),
         per_item_(job.parts, job.lanes.width,
                   gemm(job.reduced) > INT32_MAX / 2 ? Type::i64 : Type::i32),
         per_result_(per_item_.with_lanes(lanes_are_kept_ ? job.lanes.width : 1)) {}
@@ -209,9 +217,10 @@ class ReducingKernels {
       const Value first = worker.result * size(sharing.splits);
       const Value stride = size(states);
       write(worker,
-            worker.merge_team(per_result_, worker.gather(per_result_, [&](Value item, Value guard) {
-              return load_state(partials, first + item, stride, like, guard);
-            })));
+            worker.merge_team(per_result_,
+                              worker.gather(per_result_, false, [&](Value item, Value guard) {
+                                return load_state(partials, first + item, stride, like, guard);
+                              })));
     });
   }
 
@@ -254,7 +263,7 @@ class ReducingKernels {
         job_.prefetch(job_.lanes, placed(kept, job_.reduced, item, reduced_sizes), guard);
       });
     }
-    Values state = worker.gather(per_item_, [&](Value item, Value guard) {
+    Values state = worker.gather(per_item_, true, [&](Value item, Value guard) {
       Values positions;
       for (int lane = 0; lane < width; ++lane)
         positions.push_back(lanes_are_kept_ ? item : item * width + lane);

@@ -17,6 +17,7 @@ struct ReducingJob {
   /// The numbers of the loops of each kind, the slowest first. Neither is empty.
   std::vector<int> kept, reduced;
   /// Along the last kept loop or the last reduced one: whichever neighbouring threads should share.
+  /// Or along another kept loop, whose results then share a thread's work on indices.
   Lanes lanes;
   /// Each result reads short runs, which lie between those of its neighbours, as the groups of a
   /// norm do when the channels are last. Neighbouring threads then take neighbouring results.

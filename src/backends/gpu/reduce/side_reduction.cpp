@@ -15,7 +15,7 @@ SideReducer::SideReducer(Assembly& assembly, const Problem& problem)
 
 SideReducer::SideReducer(Assembly& assembly, const Problem& reduction, int first_buffer)
     : assembly_(assembly),
-      pass_(with_merged_axes(reduction)),
+      pass_(reduction),
       first_buffer_(first_buffer),
       channels_(reduction.epilogue.shape.elements()),
       states_(assembly.scratch(0)) {
@@ -43,18 +43,29 @@ void SideReducer::put(Value row, Value channel, const Values& state, size_t firs
 void SideReducer::add_last_kernel() {
   Mapping epilogue = epilogue_mapping(pass_);
   epilogue.first_buffer = first_buffer_;
-  const auto read_state = [this](const Values& indices, Value guard) {
+  // The loops are the result's axes, and then the rows.
+  const Shape& shape = pass_.epilogue.shape;
+  std::vector<int64_t> loop_sizes(shape.begin(), shape.end());
+  loop_sizes.push_back(rows_);
+  for (Affine& form : epilogue.forms) form.steps.resize(loop_sizes.size());
+  std::vector<int> kept = consecutive(0, shape.rank());
+  std::erase_if(kept, [&](int axis) { return shape[axis] == 1 && (channels_ > 1 || axis > 0); });
+  const auto read_state = [&](const Values& indices, Value guard) {
+    Value channel = indices[kept[0]];
+    for (const int axis : std::span(kept).subspan(1))
+      channel = channel * size(shape[axis]) + indices[axis];
     Values state;
     for (int64_t value = 0; value < values_; ++value) {
-      state.push_back(load(place_of(indices[1], indices[0], value), Type::f32, 1, guard)[0]);
+      state.push_back(load(place_of(indices.back(), channel, value), Type::f32, 1, guard)[0]);
     }
     return LaneValues{state};
   };
   add_reducing_kernels(assembly_,
                        {.name = "finish_side_reduction",
-                        .sizes = {channels_, rows_},
-                        .kept = {0},
-                        .reduced = {1},
+                        .sizes = loop_sizes,
+                        .kept = kept,
+                        .reduced = {shape.rank()},
+                        .lanes = {kept.back()},
                         .parts = parts_,
                         .make_reader = [&](Lanes) { return read_state; },
                         .epilogue = &epilogue,

@@ -22,7 +22,8 @@ class SideReducer {
   Accumulator accumulator() const { return {parts_, 1, Type::i32}; }
   /// Makes room for a kernel's rows, and returns the number of the first.
   int64_t reserve(int64_t rows);
-  /// Inside that kernel. Each of its rows needs a state for every channel.
+  /// Inside that kernel. Each of its rows needs a state for every channel, which counts through
+  /// the results in row-major order.
   void put(Value row, Value channel, const Values& state, size_t first_value = 0) const;
   /// Call it after all the kernels that fill rows have been added.
   void add_last_kernel();
