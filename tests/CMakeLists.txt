@@ -72,11 +72,14 @@ configure_file(${PROJECT_SOURCE_DIR}/examples/five_garments.onnx fixtures/five_g
 # Programs that scripts build. scripts/fuzz compiles its own copy of the parsers, with Clang.
 add_library(fuzz_parsers OBJECT fuzz/parsers.cpp)
 target_link_libraries(fuzz_parsers PRIVATE ferry_core nlohmann_json::nlohmann_json)
-foreach(program run_precisions run_tokenizer time_changes time_loader)
+foreach(program run_precisions run_tokenizer time_changes time_loader time_network)
   add_executable(${program} benchmarks/${program}.cpp)
   target_link_libraries(${program} PRIVATE ferry)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 endforeach()
+target_sources(time_network PRIVATE ${PROJECT_SOURCE_DIR}/cli/timing.cpp)
+target_include_directories(time_network PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+target_link_libraries(time_network PRIVATE ferry_core)
 target_link_libraries(run_tokenizer PRIVATE nlohmann_json::nlohmann_json)
 
 add_subdirectory(fakes)
