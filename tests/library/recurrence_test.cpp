@@ -29,7 +29,8 @@ Tensors values_and_slopes(const Layer& layer, const Param& input, T lengths, boo
 
 template <class Layer>
 void expect_as_in_f64(const Device& device, const Sizes& sizes, bool has_lengths) {
-  SCOPED_TRACE(::testing::Message() << sizes.batch << " by " << sizes.units << " on " << device.name());
+  SCOPED_TRACE(::testing::Message()
+               << sizes.batch << " by " << sizes.units << " on " << device.name());
   seed(0);
   const Layer layer(5, sizes.units);
   const Tensor x = randn({sizes.batch, 6, 5});
