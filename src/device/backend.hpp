@@ -19,7 +19,7 @@ namespace ferry::core {
 /// A place in a device's memory. Buffers given to kernels are aligned to `buffer_alignment`, but
 /// for those of one element.
 struct Buffer {
-  void* handle = nullptr;  ///< A host pointer, a CUdeviceptr or a cl_mem.
+  void* handle = nullptr;  ///< A host pointer, a device's address or a cl_mem.
   int64_t offset = 0;      ///< In bytes.
 
   Buffer operator+(int64_t bytes) const { return {handle, offset + bytes}; }
@@ -81,7 +81,7 @@ class Backend {
 
 struct KernelSource {
   std::string name;  ///< Of the entry point.
-  std::string text;  ///< PTX for CUDA, OpenCL C for OpenCL.
+  std::string text;  ///< PTX for CUDA, OpenCL C for OpenCL, and for Vulkan the words of SPIR-V.
   int block_threads = 0;
   int64_t dynamic_shared_bytes = 0;  ///< CUDA only.
   /// It may start before the kernel ahead of it has ended, and waits for that one by itself.
@@ -92,6 +92,8 @@ struct KernelSource {
   bool is_whole_program = false;
   /// Its blocks wait for each other, and so have to be on the GPU all at once.
   bool is_cooperative = false;
+  /// Vulkan only: it counts on subgroups of the target's size.
+  bool uses_subgroups = false;
 };
 
 /// How Hopper's TMA sees a buffer of 16-bit elements. The innermost axis comes first.
@@ -108,7 +110,8 @@ struct TensorMap {
 
 /// A built kernel. Its parameters are the buffers, the scalars, then the maps. In PTX a buffer is
 /// one .u64 address; in OpenCL C it is a global pointer and a ulong offset in bytes. A scalar is 64
-/// bits.
+/// bits. SPIR-V has addresses too, after two words for the number of a dispatch's first block and
+/// for the blocks of the whole grid.
 class GpuProgram {
  public:
   virtual ~GpuProgram() = default;
@@ -116,6 +119,14 @@ class GpuProgram {
   virtual void launch(int64_t blocks, std::span<const Buffer> buffers,
                       std::span<const int64_t> scalars,
                       std::span<const TensorMap> maps = {}) const = 0;
+  /// The same with a rough count of its operations, for a device that has to cut long work up.
+  virtual void launch_counted(double /*operations*/, int64_t blocks,
+                              std::span<const Buffer> buffers, std::span<const int64_t> scalars,
+                              std::span<const TensorMap> maps) const {
+    launch(blocks, buffers, scalars, maps);
+  }
+  /// A kernel that needs many registers may be allowed fewer than the target's most.
+  virtual int max_block_threads() const { return INT32_MAX; }
 };
 
 /// A device with a compiler in its driver. The core supplies its kernels.

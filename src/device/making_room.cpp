@@ -22,4 +22,12 @@ OutOfMemoryError device_is_full(Backend& device, const std::string& cause, int64
       device.name(), cause, format_bytes(bytes_in_use), format_bytes(device.memory_bytes())));
 }
 
+OutOfMemoryError too_large_to_allocate(int64_t bytes, int64_t limit) {
+  return OutOfMemoryError(
+      fmt::format("A tensor of {} is needed, and the device's driver allows at most {} in one "
+                  "allocation, however much "
+                  "memory is free. Use a smaller batch.",
+                  format_bytes(bytes), format_bytes(limit)));
+}
+
 }  // namespace ferry::core

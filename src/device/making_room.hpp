@@ -12,6 +12,9 @@ bool make_room(Backend& device);
 /// Adds the device's figures to `cause`, and the remedy.
 OutOfMemoryError device_is_full(Backend& device, const std::string& cause, int64_t bytes_in_use);
 
+/// For a device that limits the size of one allocation.
+OutOfMemoryError too_large_to_allocate(int64_t bytes, int64_t limit);
+
 /// A driver needs the device's memory for more than buffers: for code, graphs, streams and the
 /// stacks of a launch. If `call` runs out, it is made once more, with all the room there is.
 template <class Call>
