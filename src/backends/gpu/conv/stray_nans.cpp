@@ -1,5 +1,7 @@
 #include "backends/gpu/conv/stray_nans.hpp"
 
+#include <numeric>
+
 #include "backends/gpu/language/warp.hpp"
 
 namespace ferry::core::gpu {
@@ -40,36 +42,48 @@ Value dot_product(const Gemm& gemm, Value batch, Value row, Value column) {
   return sum.get();
 }
 
+/// `place_of` gives the row and the column of the sum with that number.
+Values mended(const Block& block, const Values& sums,
+              const std::function<std::pair<Value, Value>(Value)>& place_of) {
+  const Gemm& gemm = block.tiling.gemm;
+  if (!gemm.exact) return sums;
+  Values totals(sums.begin(), sums.begin() + std::min<size_t>(4, sums.size()));
+  for (size_t i = 4; i < sums.size(); ++i) totals[i % 4] = totals[i % 4] + sums[i];
+  const Variables results(sums);
+  when(is_nan(std::accumulate(totals.begin() + 1, totals.end(), totals[0])), [&] {
+    const int64_t columns = gemm.exact->size(Role::column);
+    loop(0, sums.size(), 1, [&](Value i) {
+      const std::pair<Value, Value> place = place_of(i);
+      const Value column = place.second;
+      Value exists = column < block.columns.size();
+      const Value row = exact_row(gemm, place.first, exists);
+      when(exists, [&] {
+        const Value group = block.batch * (gemm.size(Role::column) / columns) + column / columns;
+        const Value sum = dot_product(*gemm.exact, group, row, column % columns);
+        Values all = results.get();
+        for (size_t own = 0; own < all.size(); ++own) all[own] = select(i == own, sum, all[own]);
+        results.set(all);
+      });
+    });
+  });
+  return results.get();
+}
+
 }  // namespace
 
 Values without_stray_nans(const Block& block, const WarpShares& shares, const WarpSeat& seat,
                           const Values& sums) {
-  const Gemm& gemm = block.tiling.gemm;
-  if (!gemm.exact) return sums;
-  Values totals(sums.begin(), sums.begin() + 4);
-  for (size_t i = 4; i < sums.size(); ++i) totals[i % 4] = totals[i % 4] + sums[i];
-  const Variables mended(sums);
-  when(is_nan(totals[0] + totals[1] + (totals[2] + totals[3])), [&] {
+  return mended(block, sums, [&](Value i) {
     const Value lane = thread_index() % warp_threads;
-    const int64_t columns = gemm.exact->size(Role::column);
-    loop(0, sums.size(), 1, [&](Value i) {
-      const Value column = block.first_column + seat.first_column + lane % 4 * 2 +
-                           i % (shares.columns / 2) / 4 * 8 + i % 2;
-      Value exists = column < block.columns.size();
-      const Value row = exact_row(gemm,
-                                  block.first_row + seat.first_row + lane / 4 + i % 4 / 2 * 8 +
-                                      i / (shares.columns / 2) * shares.strip_spacing,
-                                  exists);
-      when(exists, [&] {
-        const Value group = block.batch * (gemm.size(Role::column) / columns) + column / columns;
-        const Value sum = dot_product(*gemm.exact, group, row, column % columns);
-        Values all = mended.get();
-        for (size_t own = 0; own < all.size(); ++own) all[own] = select(i == own, sum, all[own]);
-        mended.set(all);
-      });
-    });
+    return std::pair(block.first_row + seat.first_row + lane / 4 + i % 4 / 2 * 8 +
+                         i / (shares.columns / 2) * shares.strip_spacing,
+                     block.first_column + seat.first_column + lane % 4 * 2 +
+                         i % (shares.columns / 2) / 4 * 8 + i % 2);
   });
-  return mended.get();
+}
+
+Values without_stray_nans(const Block& block, Value row, Value first_column, const Values& sums) {
+  return mended(block, sums, [&](Value i) { return std::pair(row, first_column + i); });
 }
 
 }  // namespace ferry::core::gpu

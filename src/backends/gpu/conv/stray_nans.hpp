@@ -12,5 +12,7 @@ namespace ferry::core::gpu {
 /// back as they are.
 Values without_stray_nans(const Block& block, const WarpShares& shares, const WarpSeat& seat,
                           const Values& sums);
+/// For neighbours in one of the GEMM's rows.
+Values without_stray_nans(const Block& block, Value row, Value first_column, const Values& sums);
 
 }  // namespace ferry::core::gpu
