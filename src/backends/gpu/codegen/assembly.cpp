@@ -12,22 +12,27 @@ namespace {
 
 // Indices run past the data by up to a grid's worth before their guards stop them.
 constexpr int64_t largest_narrow_index = INT32_MAX - (1 << 26);
+/// About what a GPU computes in the time that it takes to move one.
+constexpr double operations_in_a_byte = 16;
 
 class Launch final : public Runnable {
  public:
-  Launch(std::shared_ptr<const GpuProgram> program, int64_t blocks, const Kernel& kernel)
+  Launch(std::shared_ptr<const GpuProgram> program, int64_t blocks, double operations,
+         const Kernel& kernel)
       : program_(std::move(program)),
         blocks_(blocks),
+        operations_(operations),
         scalars_(kernel.scalar_arguments()),
         maps_(kernel.maps()) {}
 
   void run(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
-    program_->launch(blocks_, buffers, scalars_, maps_);
+    program_->launch_counted(operations_, blocks_, buffers, scalars_, maps_);
   }
 
  private:
   std::shared_ptr<const GpuProgram> program_;
   int64_t blocks_;
+  double operations_;
   std::vector<int64_t> scalars_;
   std::vector<TensorMap> maps_;
 };
@@ -43,6 +48,13 @@ std::shared_ptr<const GpuProgram> program_for(GpuBackend& device, const Kernel& 
   return program;
 }
 
+struct BlockTooLarge : DeviceError {
+  BlockTooLarge(int threads, int most)
+      : DeviceError(fmt::format("it needs {} threads, and the driver allows it {}", threads, most)),
+        allowed(most) {}
+  int allowed;
+};
+
 bool uses_f64(const Stage& stage) {
   const auto& code = stage.expr.code;
   return std::any_of(code.begin(), code.end(), [](const Instruction& instruction) {
@@ -51,6 +63,21 @@ bool uses_f64(const Stage& stage) {
 }
 
 }  // namespace
+
+RunnablePtr Assembly::of(GpuBackend& device, std::span<const Problem> problems,
+                         const Demands& demands, const std::function<void(Assembly&)>& add) {
+  for (int most_threads = device.target().max_block_threads;;) {
+    Assembly assembly(device, problems, demands);
+    assembly.target_.max_block_threads = most_threads;
+    try {
+      add(assembly);
+      return assembly.finish();
+    } catch (const BlockTooLarge& error) {
+      if (error.allowed < 1) throw;
+      most_threads = error.allowed;
+    }
+  }
+}
 
 Assembly::Assembly(GpuBackend& device, std::span<const Problem> problems, const Demands& demands)
     : device_(device),
@@ -74,7 +101,9 @@ void Assembly::take_in(const Problem& problem) {
   }
   for (const Operand& operand : problem.operands()) {
     largest_index_ = std::max(largest_index_, buffer_extent(operand.layout));
+    operations_ += operations_in_a_byte * static_cast<double>(operand.distinct_bytes());
   }
+  operations_ += operations_of(problem);
 }
 
 int Assembly::block_threads() const {
@@ -104,8 +133,10 @@ void Assembly::add_kernel(const char* name, int64_t blocks, int threads,
     throw DeviceError(fmt::format("it needs {} threads and {} of shared memory", threads,
                                   format_bytes(kernel.shared_bytes())));
   }
-  steps_.push_back(
-      {std::make_shared<Launch>(program_for(device_, kernel), blocks, kernel), buffers()});
+  const std::shared_ptr<const GpuProgram> program = program_for(device_, kernel);
+  if (threads > program->max_block_threads())
+    throw BlockTooLarge(threads, program->max_block_threads());
+  steps_.push_back({std::make_shared<Launch>(program, blocks, operations_, kernel), buffers()});
 }
 
 void Assembly::add_kernel_over(const char* name, int64_t items,
@@ -127,9 +158,8 @@ RunnablePtr Assembly::finish() const {
 
 Candidate kernel_candidate(GpuBackend& device, const std::string& name, const AddKernels& add) {
   const auto prepare = [&device, add](const Problem& problem, const Demands& demands) -> Prepared {
-    Assembly assembly(device, {&problem, 1}, demands);
-    add(assembly, problem);
-    return assembly.finish();
+    return Assembly::of(device, {&problem, 1}, demands,
+                        [&](Assembly& assembly) { add(assembly, problem); });
   };
   return {"ferry:" + name, prepare, true};
 }

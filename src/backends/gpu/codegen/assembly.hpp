@@ -11,9 +11,14 @@ namespace ferry::core::gpu {
 /// buffers as its first parameters.
 class Assembly {
  public:
+  /// Has `add` add the kernels. If the driver allows one of them fewer threads than it was printed
+  /// for, that is done again for a target with the lower limit.
+  static RunnablePtr of(GpuBackend& device, std::span<const Problem> problems,
+                        const Demands& demands, const std::function<void(Assembly&)>& add);
+
   Assembly(GpuBackend& device, std::span<const Problem> problems, const Demands& demands);
 
-  const GpuTarget& target() const { return device_.target(); }
+  const GpuTarget& target() const { return target_; }
 
   bool specialises() const { return specialises_; }
   bool is_deterministic() const { return is_deterministic_; }
@@ -44,9 +49,11 @@ class Assembly {
   int buffers() const { return own_buffers_ + static_cast<int>(scratch_bytes_.size()); }
 
   GpuBackend& device_;
+  GpuTarget target_ = device_.target();
   bool recurs_, specialises_, is_deterministic_;
   int own_buffers_ = 0;
   int64_t largest_index_ = 0;
+  double operations_ = 0;  ///< Of all the kernels, and so a bound for each.
   std::vector<int64_t> scratch_bytes_;
   std::vector<Step> steps_;
 };

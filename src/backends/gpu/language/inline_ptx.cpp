@@ -11,6 +11,13 @@ void add_ptx(int generation, std::string pattern, Values args) {
                          .generation = generation});
 }
 
+Value compute_since_ampere(Op op, Type type, Values args) {
+  const Value result = Kernel::current().new_register(type);
+  Kernel::current().add(
+      {.op = op, .results = {result}, .args = std::move(args), .generation = ampere});
+  return result;
+}
+
 Value address_of(const Place& place) {
   Kernel& kernel = Kernel::current();
   const Value address = kernel.new_register(place.region.is_shared() ? Type::i32 : Type::i64);

@@ -54,6 +54,7 @@ Kernel& Kernel::current() { return *innermost; }
 KernelSource Kernel::source() const {
   Program program = program_;
   program.statements = log_.statements();
+  if (target_.language == KernelLanguage::spirv) return print_spirv(program, target_);
   if (target_.language == KernelLanguage::opencl_c) {
     return {program.name, print_opencl(program), program.block_threads};
   }
@@ -137,6 +138,7 @@ Value block_index_from_end() {
 }
 
 void barrier() { Kernel::current().add({Op::barrier}); }
+void shared_barrier() { Kernel::current().add({Op::shared_barrier}); }
 
 Values load(const Place& place, Type type, int count, Value guard) {
   return load_values(place, type, count, size_of(type), guard);

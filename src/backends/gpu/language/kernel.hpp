@@ -89,6 +89,8 @@ Value block_index();
 Value block_index_from_end();
 /// Every thread of the block must reach it. It orders their accesses to memory.
 void barrier();
+/// The same for shared memory alone, so that loads from buffers may stay in flight.
+void shared_barrier();
 
 /// The address `region` + `index` * `scale` bytes.
 struct Place {

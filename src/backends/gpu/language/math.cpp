@@ -5,6 +5,7 @@
 #include <numbers>
 #include <utility>
 
+#include "backends/gpu/language/emulated.hpp"
 #include "backends/gpu/language/inline_ptx.hpp"
 
 namespace ferry::core::gpu {
@@ -59,24 +60,18 @@ struct Format {
   }
 };
 
-/// A number as the sum of two, for twice the precision.
-struct Pair {
-  Value high, low;
-};
-
-Pair exact_sum(Value a, Value b) {
-  const Value sum = a + b;
-  const Value from_b = sum - a;
-  return {sum, (a - (sum - from_b)) + (b - from_b)};
-}
-
-bool has_native_power_of_two(const Value& x) {
+bool has_fast_exp2(const Value& x) {
   return x.type == Type::f32 && Kernel::current().target().has_fast_exp2;
 }
 
-Value native_power_of_two(const Value& x, const std::string& modifier) {
+/// One that is as good for any exponent, and gives subnormal results. Vulkan promises neither.
+bool has_native_power_of_two(const Value& x) {
+  return has_fast_exp2(x) && Kernel::current().target().language == KernelLanguage::ptx;
+}
+
+Value native_power_of_two(const Value& x) {
   const Value result = Kernel::current().new_register(Type::f32);
-  add_ptx(ampere, "ex2.approx" + modifier + ".f32 $0, $1", {result, x});
+  add_ptx(ampere, "ex2.approx.f32 $0, $1", {result, x});
   return result;
 }
 
@@ -106,7 +101,7 @@ Value interpolated(Value x, double low, double high, int degree, long double (*f
   }
   if (low != 0) x = x - low;
   Value sum = convert(static_cast<double>(terms[degree]), x.type);
-  for (int i = degree - 1; i >= 0; --i) sum = fma(x, sum, static_cast<double>(terms[i]));
+  for (int i = degree - 1; i >= 0; --i) sum = multiply_add(x, sum, static_cast<double>(terms[i]));
   return sum;
 }
 
@@ -119,7 +114,7 @@ Value with_sign_of(Value magnitude, Value x) {
 template <class Coefficient>
 Value series(Value x, int terms, const Coefficient& coefficient) {
   Value sum = coefficient(terms - 1);
-  for (int k = terms - 2; k >= 0; --k) sum = fma(x, sum, coefficient(k));
+  for (int k = terms - 2; k >= 0; --k) sum = multiply_add(x, sum, coefficient(k));
   return sum;
 }
 
@@ -201,9 +196,9 @@ Value chebyshev(Value x, double low, double high, const Function& f) {
   Value next = convert(0, x.type);
   Value after = next;
   for (size_t k = coefficients.size() - 1; k > 0; --k) {
-    after = std::exchange(next, fma(t + t, next, coefficients[k] - after));
+    after = std::exchange(next, multiply_add(t + t, next, coefficients[k] - after));
   }
-  return fma(t, next, coefficients[0] - after);
+  return multiply_add(t, next, coefficients[0] - after);
 }
 
 /// Payne and Hanek's method: only a window of 1 / (2 pi)'s bits matters for a large x. Returns the
@@ -272,11 +267,12 @@ Value exp(Value x) {
   const Value lost = fma(x, std::numbers::log2e - high, fma(x, high, -exponent));
   // Far out, where the power is 0 or infinite, that may be anything.
   const Value bounded = smaller(larger(lost, -1.0), 1.0);
-  return native_power_of_two(exponent, "") * fma(bounded, std::numbers::ln2, 1.0);
+  return native_power_of_two(exponent) * fma(bounded, std::numbers::ln2, 1.0);
 }
 
 Value exp2(Value x) {
-  return has_native_power_of_two(x) ? native_power_of_two(x, ".ftz") : exp(x * std::numbers::ln2);
+  return has_fast_exp2(x) ? compute_since_ampere(Op::fast_exp2, Type::f32, {x})
+                          : exp(x * std::numbers::ln2);
 }
 
 Value expm1(Value x) {
@@ -359,10 +355,8 @@ Value rough_exp(Value x) {
 }
 
 Value rough_sigmoid(Value x) {
-  const Value result = Kernel::current().new_register(Type::f32);
-  add_ptx(ampere, "rcp.approx.ftz.f32 $0, $1",
-          {result, exp2(fma(x, -std::numbers::log2e, -8.0)) + 0x1p-8});
-  return result * 0x1p-8;
+  const Value divisor = exp2(fma(x, -std::numbers::log2e, -8.0)) + 0x1p-8;
+  return compute_since_ampere(Op::fast_reciprocal, Type::f32, {divisor}) * 0x1p-8;
 }
 
 Value rough_erf(Value x) {

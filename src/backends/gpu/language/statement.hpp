@@ -6,6 +6,7 @@
 #include <string>
 
 #include "backends/gpu/language/value.hpp"
+#include "device/backend.hpp"
 
 namespace ferry::core::gpu {
 
@@ -41,6 +42,12 @@ enum class Op : uint8_t {
   bit_cast,
   from_f16,
   to_f16,
+  pack_f16,  ///< The low half, then the high one. So is the next.
+  pack_bf16,
+  // A step or two out, and zero for a result too small to be a normal number.
+  fast_exp2,
+  fast_reciprocal,
+  shuffle_xor,
 
   copy,
   thread_index,
@@ -52,7 +59,16 @@ enum class Op : uint8_t {
   address,      ///< PTX only, as is the next.
   map_address,  ///< Of the tensor map whose number is the argument.
   barrier,
-  ptx,  ///< An instruction that only NVIDIA has. Its arguments include what it writes.
+  shared_barrier,  ///< It need not order accesses to buffers, nor need the next.
+  subgroup_barrier,
+  // Cooperative matrices, SPIR-V only. Each has an i32 register for its name, and each operation
+  // has the factors' dtype as its first argument.
+  zero_sums,
+  load_matrix,  ///< Then the index, the pitch in bytes, and whether it is the left factor and
+                ///< K-major.
+  add_product,  ///< Then the sums, which change, and the two factors.
+  store_sums,   ///< Then the index, the pitch and the sums.
+  ptx,          ///< An instruction that only NVIDIA has. Its arguments include what it writes.
   // Control. A variable is a register that `declare` makes and `assign` changes.
   declare,
   assign,
@@ -99,5 +115,6 @@ struct Program {
 
 std::string print_ptx(const Program& program);
 std::string print_opencl(const Program& program);
+KernelSource print_spirv(const Program& program, const GpuTarget& target);
 
 }  // namespace ferry::core::gpu

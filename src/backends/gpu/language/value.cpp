@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/gpu/language/emulated.hpp"
 #include "backends/gpu/language/inline_ptx.hpp"
 
 namespace ferry::core::gpu {
@@ -80,11 +81,7 @@ bool is_small_constant(const Value& x) {
   return x.is_constant() && x.type == Type::i32 && x.integer > 0;
 }
 
-Value converted_pair(const std::string& format, const Value& low, const Value& high) {
-  const Value word = Kernel::current().new_register(Type::i32);
-  add_ptx(ampere, "cvt.rn." + format + "x2.f32 $0, $1, $2", {word, high, low});
-  return word;
-}
+const GpuTarget& target() { return Kernel::current().target(); }
 
 }  // namespace
 
@@ -109,6 +106,7 @@ Value operator*(Value a, Value b) {
 Value operator/(Value a, Value b) {
   unify(a, b);
   if (a.is(0)) return a;
+  if (is_real(a.type) && !target().has_exact_division) return corrected_quotient(a, b);
   if (exponent_of(b) >= 0) return a >> exponent_of(b);
   if (!a.is_constant() && is_small_constant(b)) return divided_by_constant(a, b.integer);
   return arithmetic(Op::divide, a, b, std::divides());
@@ -190,7 +188,14 @@ Value smaller(Value a, Value b) {
 Value fma(Value a, Value b, Value c) {
   unify(a, b);
   unify(a, c);
-  return compute(Op::fma, a.type, {a, convert(b, a.type), c});
+  b = convert(b, a.type);
+  // OpenCL's library has an exact one for every device.
+  if (!target().has_fma && target().language == KernelLanguage::spirv) return emulated_fma(a, b, c);
+  return compute(Op::fma, a.type, {a, b, c});
+}
+
+Value multiply_add(Value a, Value b, Value c) {
+  return target().has_fma ? fma(a, b, c) : a * b + c;
 }
 
 Value abs(Value x) {
@@ -198,7 +203,11 @@ Value abs(Value x) {
 }
 Value floor(Value x) { return compute(Op::floor, x.type, {x}); }
 Value rint(Value x) { return compute(Op::rint, x.type, {x}); }
-Value sqrt(Value x) { return compute(Op::sqrt, x.type, {x}); }
+
+Value sqrt(Value x) {
+  const Value root = compute(Op::sqrt, x.type, {x});
+  return target().has_exact_division ? root : corrected_root(x, root);
+}
 
 Value multiply_high(Value a, Value b) {
   unify(a, b);
@@ -224,15 +233,18 @@ Value from_f16_bits(Value bits) { return compute(Op::from_f16, Type::f32, {bits}
 
 Value to_f16_bits(Value low, Value high) {
   if (high.is_constant() && std::bit_cast<uint64_t>(high.real) == 0)
-    return compute(Op::to_f16, Type::i32, {low});
-  if (Kernel::current().target().has_packed_conversions) return converted_pair("f16", low, high);
+    return target().has_f16_conversion ? compute(Op::to_f16, Type::i32, {low})
+                                       : emulated_to_f16(low);
+  if (target().has_packed_conversions)
+    return compute_since_ampere(Op::pack_f16, Type::i32, {low, high});
   return to_f16_bits(low) | (to_f16_bits(high) << 16);
 }
 
 Value to_bf16_bits(Value low, Value high) {
   low = convert(low, Type::f32);
   high = convert(high, Type::f32);
-  if (Kernel::current().target().has_packed_conversions) return converted_pair("bf16", low, high);
+  if (target().has_packed_conversions)
+    return compute_since_ampere(Op::pack_bf16, Type::i32, {low, high});
   const auto rounded = [](Value x) {
     const Value bits = bit_cast(x, Type::i32);
     return select(is_nan(x), 0x7fc0, (bits + 0x7fff + ((bits >> 16) & 1)) >> 16);

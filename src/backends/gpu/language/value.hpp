@@ -70,7 +70,10 @@ Value select(Value condition, Value a, Value b);
 /// Of floats, a NaN is passed over.
 Value larger(Value a, Value b);
 Value smaller(Value a, Value b);
+/// Rounded once, which is slow on a target without the instruction.
 Value fma(Value a, Value b, Value c);
+/// Rounded once or twice, whichever is quicker.
+Value multiply_add(Value a, Value b, Value c);
 Value abs(Value x);
 Value floor(Value x);
 /// To the nearest integer.

@@ -51,7 +51,7 @@ void emulate_multiply(const Variables& sums, const Values& left, const Values& r
       const size_t tile = i / 4;
       const Values a = word_of(tile / across * 4 + i % 4 / 2 + depth / 4 * 2, lane / 4);
       const Values b = word_of(left.size() + tile % across * 2 + depth / 4, lane % 4 * 2 + i % 2);
-      for (size_t k = 0; k < a.size(); ++k) totals[i] = fma(a[k], b[k], totals[i]);
+      for (size_t k = 0; k < a.size(); ++k) totals[i] = multiply_add(a[k], b[k], totals[i]);
     }
     sums.set(totals);
   });
@@ -64,11 +64,8 @@ bool are_warps_emulated() { return !target().has_warp_shuffles; }
 
 Value exchanged(Value value, int bits) {
   Kernel& kernel = Kernel::current();
-  if (target().has_warp_shuffles) {
-    const Value result = kernel.new_register(value.type);
-    add_ptx(ampere, "shfl.sync.bfly.b32 $0, $1, $2, 31, 0xffffffff", {result, value, bits});
-    return result;
-  }
+  if (bits < target().subgroup_threads)
+    return compute_since_ampere(Op::shuffle_xor, value.type, {value, bits});
   const Region memory = kernel.allocate_shared(4 * kernel.options().block_threads);
   store({memory, thread_index(), 4}, {value});
   barrier();
@@ -78,8 +75,8 @@ Value exchanged(Value value, int bits) {
 }
 
 void warp_barrier() {
-  if (!target().has_warp_shuffles) return barrier();
-  add_ptx(ampere, "bar.warp.sync 0xffffffff");
+  if (!target().has_warp_shuffles) return shared_barrier();
+  Kernel::current().add({.op = Op::subgroup_barrier, .generation = ampere});
 }
 
 void copy_async(const Place& to, const Place& from, int bytes, Value guard) {

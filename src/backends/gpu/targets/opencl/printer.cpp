@@ -166,6 +166,7 @@ class Printer {
       case Op::load: return load(statement);
       case Op::store: return store(statement);
       case Op::barrier: return line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);");
+      case Op::shared_barrier: return line("barrier(CLK_LOCAL_MEM_FENCE);");
       case Op::assign: return line("{} = {};", text(result), arg(0));
       case Op::begin_if: return line("if ({}) {{", arg(0));
       case Op::begin_loop:

@@ -99,6 +99,8 @@ std::string mnemonic(const Statement& statement) {
     case Op::rint: return fmt::format("cvt.rni.{0}.{0}", arithmetic);
     case Op::sqrt: return typed("sqrt.rn", arithmetic);
     case Op::fma: return typed("fma.rn", arithmetic);
+    case Op::fast_exp2: return "ex2.approx.ftz.f32";
+    case Op::fast_reciprocal: return "rcp.approx.ftz.f32";
     case Op::convert: return conversion(statement.results[0].type, type);
     case Op::bit_cast: return typed("mov", bits);
     default: return typed("mov", arithmetic);
@@ -302,6 +304,14 @@ class Printer {
         if (statement.pattern[0] != '{') return line("{}", filled_in(statement.pattern, args));
         out_ += "  " + filled_in(statement.pattern, args) + "\n";
         return;
+      case Op::pack_f16:
+      case Op::pack_bf16:
+        return line("cvt.rn.{}f16x2.f32 {}, {}", statement.op == Op::pack_bf16 ? "b" : "", result,
+                    list({args[1], args[0]}));
+      case Op::shuffle_xor:
+        return line("shfl.sync.bfly.b32 {}, {}, 31, 0xffffffff", result, list(args));
+      case Op::subgroup_barrier: return line("bar.warp.sync 0xffffffff");
+      case Op::shared_barrier:
       case Op::barrier: return line("bar.sync 0");
       case Op::begin_if: return line("@!{} bra end{}", text(args[0]), open_label());
       case Op::end_if: return close_label();
