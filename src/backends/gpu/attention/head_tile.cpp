@@ -19,14 +19,16 @@ int plain_width() { return Kernel::current().target().compiles_slowly ? 1 : 4; }
 
 }  // namespace
 
-HeadTile::HeadTile(const HeadRows& source, int rows, int slots, bool has_tensor_cores)
+HeadTile::HeadTile(const HeadRows& source, int rows, int slots, bool has_tensor_cores,
+                   std::optional<MatrixExchange> exchange)
     : source_(source),
       has_tensor_cores_(has_tensor_cores),
       dtype_(has_tensor_cores ? source.dtype() : DType::f32),
       rows_(rows),
       features_(padded(source.features(), has_tensor_cores)),
       pitch_(pitch(source.features(), has_tensor_cores)),
-      memory_(Kernel::current().allocate_shared(slots * rows * pitch_)) {}
+      memory_(Kernel::current().allocate_shared(slots * rows * pitch_)),
+      exchange_(exchange) {}
 
 int HeadTile::padded(int64_t features, bool has_tensor_cores) {
   return static_cast<int>(round_up(features, has_tensor_cores ? slab : 8));
@@ -74,7 +76,25 @@ Values HeadTile::matrices(int first_row, int first_feature, bool transposed,
       [&](Value lane) { return place(0, row(lane), feature(lane)).index; }, transposed);
 }
 
+Factor HeadTile::factor(Value slot, Value row, int feature, bool is_k_major) const {
+  return {memory_, place(slot, row, feature).index, pitch_, is_k_major};
+}
+
+void HeadTile::add_weighted_on_matrices(const Variables& sums, const Values& weights,
+                                        Value slot) const {
+  const Factor left = exchange_->as_left(weights, dtype_);
+  Values all = sums.get();
+  for (int first = 0; first < features_; first += MatrixExchange::patch_columns) {
+    const MatrixSums some(slab, std::min(MatrixExchange::patch_columns, features_ - first), dtype_);
+    some.add_product(left, factor(slot, 0, first, false), rows_);
+    const Values more = exchange_->in_lanes(some);
+    for (size_t i = 0; i < more.size(); ++i) all[first / 2 + i] = all[first / 2 + i] + more[i];
+  }
+  sums.set(all);
+}
+
 void HeadTile::add_weighted(const Variables& sums, const Values& weights, Value slot) const {
+  if (exchange_) return add_weighted_on_matrices(sums, weights, slot);
   if (!has_tensor_cores_) return add_weighted_plainly(sums, weights, slot);
   for (int row = 0; row < rows_; row += slab) {
     Values right;
@@ -107,7 +127,8 @@ void HeadTile::add_weighted_plainly(const Variables& sums, const Values& weights
       for (size_t i = 0; i < all.size(); i += 4) {
         const Values pair =
             load(place(slot, first + row, lane_column() + column_of(i)), Type::f32, 2);
-        for (size_t j = i; j < i + 4; ++j) all[j] = fma(own[half_of(j)][row], pair[j % 2], all[j]);
+        for (size_t j = i; j < i + 4; ++j)
+          all[j] = multiply_add(own[half_of(j)][row], pair[j % 2], all[j]);
       }
     }
     sums.set(all);
@@ -138,6 +159,12 @@ Values OwnRows::as_left(int feature) const {
 }
 
 Variables OwnRows::times(const HeadTile& other, Value slot) const {
+  if (other.exchange_) {
+    const MatrixSums products(slab, other.rows(), source_.dtype());
+    products.add_product(tile_->factor(0, warp_row(), 0, true), other.factor(slot, 0, 0, true),
+                         other.features());
+    return Variables(other.exchange_->in_lanes(products));
+  }
   Variables sums = new_sums(other.rows());
   if (tile_) {
     for (int feature = 0; feature < other.features(); feature += slab) {
@@ -163,7 +190,8 @@ Variables OwnRows::times(const HeadTile& other, Value slot) const {
       const Values theirs =
           load(other.place(slot, lane_column() + column_of(upper), feature), Type::f32, width);
       for (const size_t sum : {upper, upper + 2}) {
-        for (int i = 0; i < width; ++i) all[sum] = fma(own[half_of(sum)][i], theirs[i], all[sum]);
+        for (int i = 0; i < width; ++i)
+          all[sum] = multiply_add(own[half_of(sum)][i], theirs[i], all[sum]);
       }
     }
     sums.set(all);

@@ -1,8 +1,10 @@
 #pragma once
 
-// The two products of a step of flash attention, on tensor cores by `mma` or in plain arithmetic.
+// The two products of a step of flash attention, by `mma`, on cooperative matrices or in plain
+// arithmetic.
 
 #include "backends/gpu/attention/head_rows.hpp"
+#include "backends/gpu/attention/matrix_exchange.hpp"
 
 namespace ferry::core::gpu {
 
@@ -10,7 +12,9 @@ namespace ferry::core::gpu {
 /// features past the ends are zeros.
 class HeadTile {
  public:
-  HeadTile(const HeadRows& source, int rows, int slots, bool has_tensor_cores);
+  /// With an `exchange` its products are on cooperative matrices.
+  HeadTile(const HeadRows& source, int rows, int slots, bool has_tensor_cores,
+           std::optional<MatrixExchange> exchange = {});
 
   static int padded(int64_t features, bool has_tensor_cores);
   static int pitch(int64_t features, bool has_tensor_cores);
@@ -31,6 +35,9 @@ class HeadTile {
   Values matrices(int first_row, int first_feature, bool transposed,
                   const std::function<Value(Value lane)>& row,
                   const std::function<Value(Value lane)>& feature) const;
+  /// From that row and feature on, as a factor whose K runs along the features or else the rows.
+  Factor factor(Value slot, Value row, int feature, bool is_k_major) const;
+  void add_weighted_on_matrices(const Variables& sums, const Values& weights, Value slot) const;
   void add_weighted_plainly(const Variables& sums, const Values& weights, Value slot) const;
 
   HeadRows source_;
@@ -38,6 +45,7 @@ class HeadTile {
   DType dtype_;
   int rows_, features_, pitch_;
   Region memory_;
+  std::optional<MatrixExchange> exchange_;
 };
 
 /// The rows that a block keeps while others pass by. Plain arithmetic reads them from their buffer

@@ -60,7 +60,8 @@ Values OnlineSoftmax::weigh(const Variables& scores, Value factor) const {
   scores.set(weights);
 
   const Values totals = totals_.get(), more = merged_rows(weights, added);
-  totals_.set({fma(totals[0], shrinking[0], more[0]), fma(totals[1], shrinking[1], more[1])});
+  totals_.set({multiply_add(totals[0], shrinking[0], more[0]),
+               multiply_add(totals[1], shrinking[1], more[1])});
   return shrinking;
 }
 
@@ -158,7 +159,7 @@ void QueryTable::add_kernel(Assembly& assembly, const AttentionProblem& problem,
         const Value exists = feature < problem.value_features;
         const Values a = result.read(batch, at[1], feature, width, exists);
         const Values b = gradient.read(batch, at[1], feature, width, exists);
-        for (int i = 0; i < width; ++i) sum = fma(a[i], b[i], sum);
+        for (int i = 0; i < width; ++i) sum = multiply_add(a[i], b[i], sum);
       }
       dot.set(sum);
     });
@@ -220,7 +221,7 @@ Values differences_of(const Values& of_weights, const Values& gains, const Query
 void DeltaCheck::add(const Values& weights, const Values& differences) const {
   Values sums = sums_.get(), spreads = spreads_.get();
   for (size_t i = 0; i < weights.size(); ++i) {
-    sums[half_of(i)] = fma(weights[i], differences[i], sums[half_of(i)]);
+    sums[half_of(i)] = multiply_add(weights[i], differences[i], sums[half_of(i)]);
     spreads[half_of(i)] =
         larger(spreads[half_of(i)], select(weights[i] > 0, abs(differences[i]), 0));
   }
@@ -238,7 +239,7 @@ Value DeltaCheck::matters(const Values& errors, const Values& deltas) const {
   for (int half = 0; half < 2; ++half) {
     const Value spread = across_row(spreads_.get()[half], larger);
     // The second term is above the noise of f32, which is all there is for a single key.
-    any = any | (abs(errors[half]) > fma(spread, 0x1p-5, abs(deltas[half]) * 0x1p-16));
+    any = any | (abs(errors[half]) > multiply_add(spread, 0x1p-5, abs(deltas[half]) * 0x1p-16));
   }
   return any;
 }

@@ -86,7 +86,7 @@ void print_merge(const AttentionProblem& problem, int64_t splits, const Partials
     for (const Values& part : parts) {
       const Value share =
           exp2(select(part[0] == all[0], 0, part[0] - all[0]) * std::numbers::log2e);
-      for (const int i : {1, 2}) all[i] = fma(part[i], share, all[i]);
+      for (const int i : {1, 2}) all[i] = multiply_add(part[i], share, all[i]);
     }
     state.set(all);
   });

@@ -15,8 +15,10 @@ int64_t shared_bytes(const GpuTarget& target, const AttentionProblem& problem,
   const int streamed = shape.slots * shape.step * (first + second);
   const int own = shape.has_tensor_cores ? first + (walk == Walk::forward ? 0 : second)
                                          : 2 * 4 * (shape.step + 4);
-  const int for_shuffles = target.has_warp_shuffles ? 0 : 8 * 4 * shape.threads();
-  return streamed + own * shape.rows() + for_shuffles + 512;
+  const int for_shuffles = target.subgroup_threads >= 4 ? 0 : 8 * 4 * shape.threads();
+  const int for_matrices =
+      matrices_of(target, problem.dtype) ? shape.warps * MatrixExchange::bytes(shape.step) : 0;
+  return streamed + own * shape.rows() + for_shuffles + for_matrices + 512;
 }
 
 }  // namespace
@@ -24,7 +26,8 @@ int64_t shared_bytes(const GpuTarget& target, const AttentionProblem& problem,
 std::optional<WalkShape> WalkShape::of(const GpuTarget& target, const AttentionProblem& problem,
                                        Walk walk, bool specialises) {
   const bool has_tensor_cores =
-      (target.has_mma || target.emulates_mma) && is_f16_or_bf16(problem.dtype);
+      ((target.has_mma || target.emulates_mma) && is_f16_or_bf16(problem.dtype)) ||
+      matrices_of(target, problem.dtype);
   // Emulation is slow to compile, and gets the least that there can be.
   if (target.compiles_slowly) return WalkShape{has_tensor_cores, 1, has_tensor_cores ? slab : 8, 1};
   const bool owns_queries = walk != Walk::backward_over_queries;
@@ -55,13 +58,18 @@ WarpWalk::WarpWalk(const AttentionProblem& problem, const WalkShape& shape, Walk
       own_length_(narrow_size(scores.owns_queries() ? problem.queries : problem.keys)) {
   const Input of_queries[] = {Input::q, Input::result_gradient}, of_keys[] = {Input::k, Input::v};
   const bool owns_queries = scores.owns_queries();
+  std::optional<MatrixExchange> exchange;
+  if (matrices_of(Kernel::current().target(), problem.dtype)) {
+    exchange.emplace(shape.step);
+    holds_own_rows_ = false;
+  }
   for (int i = 0; i < 2; ++i) {
     if (i == 0 || walk != Walk::forward) {
       own.emplace_back(HeadRows(problem, (owns_queries ? of_queries : of_keys)[i]),
                        shape.has_tensor_cores);
     }
     streamed.emplace_back(HeadRows(problem, (owns_queries ? of_keys : of_queries)[i]), shape.step,
-                          shape.slots, shape.has_tensor_cores);
+                          shape.slots, shape.has_tensor_cores, exchange);
   }
 }
 
@@ -80,7 +88,7 @@ void WarpWalk::fetch(Value first_other, Value slot) const {
 ScoreTile WarpWalk::take_step(Value first_other) const {
   fetch(first_other, 0);
   wait_for_copies(0);
-  barrier();
+  shared_barrier();
   return {batch_, first_own_, first_other, span_};
 }
 
@@ -109,11 +117,11 @@ void WarpWalk::run(const std::function<void(const ScoreTile&, Value slot)>& body
       body({batch_, first_own_, number * step, span_}, slot);
     });
     if (shape_.slots == 1) {
-      barrier();
+      shared_barrier();
       fetch_next();
     }
     wait_for_copies(0);
-    barrier();
+    shared_barrier();
   });
 }
 

@@ -153,9 +153,9 @@ class BlockwiseKernel {
       }
       for (size_t row = 0; row < rows_.size(); ++row) {
         Value dot = steps[0] * xs[row][0];
-        for (size_t k = 1; k < steps.size(); ++k) dot = fma(steps[k], xs[row][k], dot);
+        for (size_t k = 1; k < steps.size(); ++k) dot = multiply_add(steps[k], xs[row][k], dot);
         Value& sum = sums[row * columns_.size() + column];
-        sum = fma(dot, scales[column], sum);
+        sum = multiply_add(dot, scales[column], sum);
       }
     }
     return sums;

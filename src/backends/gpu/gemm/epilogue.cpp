@@ -74,7 +74,7 @@ MmaEpilogue::MmaEpilogue(const Tiling& tiling, const Grid& grid, const WarpShare
 Value MmaEpilogue::staged(Value row, Value column) const {
   // A lane reads eight sums as two fours. With all the first fours side by side, and all the
   // second ones, neither read has a bank conflict.
-  if (patch_.lanes.width == 8)
+  if (patch_.lanes.width == 8 && !shares_.is_opaque)
     column = column % 8 / 4 * (patch_.columns / 2 + 4) + column / 8 * 4 + column % 4;
   return row * (patch_.columns + padding) + column;
 }
@@ -115,6 +115,19 @@ void MmaEpilogue::prefetch(const Block& block) const {
 
 void MmaEpilogue::write(const Block& block, const std::function<Values()>& await_sums) const {
   const Values sums = without_stray_nans(block, shares_, seat_, await_sums());
+  write_patches(block,
+                [&](int top, int left) { stage(sums, top / strip_rows, top % strip_rows, left); });
+}
+
+void MmaEpilogue::write(const Block& block, const MatrixSums& sums) const {
+  write_patches(block, [&](int top, int left) {
+    sums.store(top, left, patch_.columns, {staging_, seat_.warp * (4 * floats_for_each_warp), 1},
+               4 * (patch_.columns + padding));
+  });
+}
+
+void MmaEpilogue::write_patches(const Block& block,
+                                const std::function<void(int top, int left)>& stage_patch) const {
   const EpilogueWriter writer(block, patch_.lanes, grid_.partials);
   const int step = patch_.rows_at_once();
   const int together = std::min(patch_.rows, unrolled_pieces(tiling_.gemm.epilogue) * step);
@@ -122,7 +135,7 @@ void MmaEpilogue::write(const Block& block, const std::function<Values()>& await
     const EpilogueWriter::Line column = writer.column(seat_.first_column + left + own_column_);
     const StageCode::Fetched of_column = writer.fetch_column(column);
     for (int top = 0; top < shares_.strips * strip_rows; top += patch_.rows) {
-      stage(sums, top / strip_rows, top % strip_rows, left);
+      stage_patch(top, left);
       warp_barrier();
       const Value first_row = seat_.first_row + own_row_ +
                               (top / strip_rows * shares_.strip_spacing + top % strip_rows);
@@ -134,7 +147,9 @@ void MmaEpilogue::write(const Block& block, const std::function<Values()>& await
         }
         for (int down = 0; down < together; down += step) {
           const auto& [row, fetched] = pieces[down / step];
-          const LaneValues elements = writer.write(row, column, fetched, unstage(first + down));
+          Values sums = unstage(first + down);
+          if (shares_.is_opaque) sums = without_stray_nans(block, row.index, column.index, sums);
+          const LaneValues elements = writer.write(row, column, fetched, sums);
           if (tallies_.empty()) continue;
           // What a column past the end gathers goes nowhere, so it needs no guard.
           tallies_[left / patch_.columns].add(

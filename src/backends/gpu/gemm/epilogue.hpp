@@ -1,9 +1,10 @@
 #pragma once
 
-// The end of a tile on tensor cores. A lane holds its sums in pairs; they pass through shared
+// The end of a tile on tensor cores. The sums pass through shared
 // memory, a patch at a time, to be written in runs as long as memory likes.
 
 #include "backends/gpu/gemm/tiling.hpp"
+#include "backends/gpu/language/matrix.hpp"
 
 namespace ferry::core::gpu {
 
@@ -12,6 +13,7 @@ struct WarpShares {
   /// A warp has `strips` strips of 16 rows, `strip_spacing` apart, and `columns` columns.
   int strips, strip_spacing, columns;
   int warps, warps_across;
+  bool is_opaque = false;  ///< The sums are cooperative matrices, of at most 64 columns for a warp.
 };
 
 /// The place of one warp.
@@ -38,6 +40,7 @@ class MmaEpilogue {
   void prefetch(const Block& block) const;
   /// The sums are in the order of `multiply_in_warp`.
   void write(const Block& block, const std::function<Values()>& await_sums) const;
+  void write(const Block& block, const MatrixSums& sums) const;
   /// After the block's last tile, if there is a side reduction. `synchronise` is a barrier for the
   /// warps that hold sums.
   void finish(const Region& memory, const std::function<void()>& synchronise) const;
@@ -53,6 +56,9 @@ class MmaEpilogue {
     int columns, rows;
   };
 
+  /// `stage_patch` is given where each patch starts among the warp's sums.
+  void write_patches(const Block& block,
+                     const std::function<void(int top, int left)>& stage_patch) const;
   Value staged(Value row, Value column) const;
   void stage(const Values& sums, int strip, int top, int left) const;
   Values unstage(Value row) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/gpu/gemm/epilogue.hpp"
+#include "backends/gpu/gemm/padded_operand.hpp"
 #include "backends/gpu/gemm/swizzled_operand.hpp"
 
 namespace ferry::core::gpu {
@@ -10,8 +11,8 @@ namespace {
 
 WarpShares shares_of(const MmaShape& shape) {
   const int spacing = shape.cores == TensorCores::warpgroup ? warpgroup_rows : 16;
-  return {shape.rows / shape.down / spacing, spacing, shape.columns / shape.across,
-          shape.threads() / warp_threads, shape.across};
+  return {shape.rows / shape.down / spacing, spacing,      shape.columns / shape.across,
+          shape.threads() / warp_threads,    shape.across, shape.cores == TensorCores::matrices};
 }
 
 /// With slots to spare, one step's MMAs may still be running during the next.
@@ -118,6 +119,32 @@ class TileProduct {
   Value first_row_, first_column_;
 };
 
+/// Without asynchronous copies the next step waits in registers while this one is multiplied.
+MatrixSums sums_on_matrices(const Block& block, const MmaShape& shape, const Region& memory,
+                            Value first_row, Value first_column) {
+  const PaddedOperand left(block, Role::row, shape.threads(), memory, shape.slot_bytes());
+  const PaddedOperand right(block, Role::column, shape.threads(),
+                            {memory.buffer, memory.start + shape.operand_bytes(shape.rows)},
+                            shape.slot_bytes());
+  MatrixSums sums(shape.rows / shape.down, shape.columns / shape.across, block.tiling.gemm.dtype);
+  const LaneValues first_left = left.fetch(0), first_right = right.fetch(0);
+  left.stage(first_left, 0);
+  right.stage(first_right, 0);
+  loop(0, block.steps, 1, [&](Value step) {
+    const Value slot = convert(step, Type::i32) % shape.slots, next_slot = (slot + 1) % shape.slots;
+    shared_barrier();
+    const LaneValues next_left = left.fetch(step + 1), next_right = right.fetch(step + 1);
+    sums.add_product(left.factor(slot, first_row), right.factor(slot, first_column),
+                     block.tiling.tile.k);
+    if (block.steps.is(1)) return;
+    if (shape.slots == 1) shared_barrier();
+    left.stage(next_left, next_slot);
+    right.stage(next_right, next_slot);
+  });
+  shared_barrier();
+  return sums;
+}
+
 void print_kernel(const Tiling& tiling, const MmaShape& shape, const Grid& grid) {
   const WarpShares shares = shares_of(shape);
   // The operands, the results on their way out, and the side reduction take turns in it.
@@ -135,6 +162,8 @@ void print_kernel(const Tiling& tiling, const MmaShape& shape, const Grid& grid)
                             memory);
   const auto do_tile = [&](Value number) {
     const Block block(tiling, number);
+    if (shares.is_opaque)
+      return results.write(block, sums_on_matrices(block, shape, memory, first_row, first_column));
     results.prefetch(block);
     results.write(
         block, [&] { return TileProduct(block, shape, memory, first_row, first_column).sums(); });
@@ -142,12 +171,27 @@ void print_kernel(const Tiling& tiling, const MmaShape& shape, const Grid& grid)
   if (grid.side == nullptr) return do_tile(block_index());
   loop(block_index(), tile_count(tiling.tiles()), tile_count(grid.blocks), [&](Value number) {
     do_tile(number);
-    barrier();
+    shared_barrier();
   });
-  results.finish(memory, barrier);
+  results.finish(memory, shared_barrier);
 }
 
 }  // namespace
+
+int MmaShape::operand_bytes(int outers) const {
+  return cores == TensorCores::matrices ? PaddedOperand::bytes(outers, k_bytes / 2)
+                                        : outers * k_bytes;
+}
+
+bool MmaShape::is_on(const GpuTarget& target, DType dtype) const {
+  const bool exists = cores == TensorCores::warp ? target.has_mma
+                      : cores == TensorCores::warpgroup
+                          ? target.has_wgmma && is_f16_or_bf16(dtype)
+                          : static_cast<bool>(matrices_of(target, dtype));
+  return exists && threads() <= target.max_block_threads &&
+         std::max<int64_t>(slots * slot_bytes(), MmaEpilogue::staging_bytes(shares_of(*this))) <=
+             target.shared_bytes;
+}
 
 void add_mma_gemm(Assembly& assembly, const Gemm& gemm, const MmaShape& shape, int64_t split_k,
                   SideReducer* side) {

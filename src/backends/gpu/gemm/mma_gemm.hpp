@@ -7,6 +7,7 @@ namespace ferry::core::gpu {
 enum class TensorCores : uint8_t {
   warp,       ///< `mma`, from sm_80 on.
   warpgroup,  ///< `wgmma`, on sm_90 and for 16-bit dtypes.
+  matrices,   ///< Vulkan's cooperative matrices, for 16-bit dtypes. One or two slots serve them.
 };
 
 struct MmaShape {
@@ -19,8 +20,11 @@ struct MmaShape {
   int slots;
 
   Tile tile(DType dtype) const { return {rows, columns, k_bytes / size_of(dtype)}; }
-  int threads() const { return down * across * (cores == TensorCores::warp ? 32 : 128); }
-  int slot_bytes() const { return (rows + columns) * k_bytes; }
+  int threads() const { return down * across * (cores == TensorCores::warpgroup ? 128 : 32); }
+  /// Of an operand's tile with so many rows or columns.
+  int operand_bytes(int outers) const;
+  int slot_bytes() const { return operand_bytes(rows) + operand_bytes(columns); }
+  bool is_on(const GpuTarget& target, DType dtype) const;
 };
 
 /// A tiled GEMM on tensor cores, of f16, bf16, or f32 rounded to TF32. Its threads bring the

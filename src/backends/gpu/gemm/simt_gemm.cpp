@@ -84,7 +84,7 @@ void print_kernel(const Tiling& tiling, const SimtShape& shape, std::optional<Re
   right.stage(right.fetch(0), 0);
   loop(0, block.steps, 1, [&](Value step) {
     const Value buffer = convert(step, Type::i32) & 1;
-    barrier();
+    shared_barrier();
     // The next step's loads are in flight while this one is multiplied.
     const LaneValues next_left = left.fetch(step + 1);
     const LaneValues next_right = right.fetch(step + 1);
@@ -94,7 +94,7 @@ void print_kernel(const Tiling& tiling, const SimtShape& shape, std::optional<Re
         const Values a = left.own(buffer, first + k);
         const Values b = right.own(buffer, first + k);
         for (size_t i = 0; i < totals.size(); ++i)
-          totals[i] = fma(a[i / b.size()], b[i % b.size()], totals[i]);
+          totals[i] = multiply_add(a[i / b.size()], b[i % b.size()], totals[i]);
       }
       sums.set(totals);
     });
