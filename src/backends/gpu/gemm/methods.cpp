@@ -26,6 +26,7 @@ constexpr SimtShape simt_shapes[] = {
 
 constexpr auto warp = TensorCores::warp;
 constexpr auto warpgroup = TensorCores::warpgroup;
+constexpr auto matrices = TensorCores::matrices;
 
 // clang-format off
 constexpr MmaShape mma_shapes[] = {
@@ -47,6 +48,18 @@ constexpr MmaShape mma_shapes[] = {
     {warpgroup, 128,  64,      128,   1,    1,      3},
     {warpgroup, 64,   256,     128,   1,    2,      2},
     {warpgroup, 64,   128,     128,   1,    1,      3},
+    {matrices,  128,  256,     64,    2,    4,      1},
+    {matrices,  256,  128,     64,    4,    2,      1},
+    {matrices,  128,  128,     64,    2,    2,      2},
+    {matrices,  128,  128,     128,   4,    2,      1},
+    {matrices,  256,  64,      64,    8,    1,      1},
+    {matrices,  128,  64,      64,    2,    2,      2},
+    {matrices,  128,  64,      128,   4,    2,      1},
+    {matrices,  64,   128,     64,    2,    2,      2},
+    {matrices,  64,   64,      128,   2,    2,      1},
+    {matrices,  128,  32,      64,    4,    1,      2},
+    {matrices,  128,  16,      128,   4,    1,      1},
+    {matrices,  32,   32,      128,   2,    2,      2},
 };
 
 constexpr TmaShape tma_shapes[] = {
@@ -153,9 +166,7 @@ class Lister {
     if (gemm_.dtype != DType::f32 && !is_f16_or_bf16(gemm_.dtype)) return with_side_passes();
     if (target_.has_tma) offer_tma_shapes();
     for (const MmaShape& shape : mma_shapes) {
-      const bool exists =
-          shape.cores == warp ? target_.has_mma : target_.has_wgmma && is_f16_or_bf16(gemm_.dtype);
-      if (exists && shape.slots * shape.slot_bytes() <= target_.shared_bytes) offer(shape);
+      if (shape.is_on(target_, gemm_.dtype)) offer(shape);
     }
     if (target_.emulates_mma) {
       offer(emulated_shape);
@@ -268,26 +279,29 @@ class Lister {
     const Tile tile = shape.tile(gemm_.dtype);
     if (!is_wanted(tile)) return;
     const int loads = pieces(tile, 16 / size_of(gemm_.dtype));
-    // A thread keeps the place of each of its loads in registers.
+    // A thread keeps the place of each of its loads in registers, and for matrices the values too.
+    const int for_each_load = shape.cores == matrices ? 6 : 3;
     const int registers =
-        tile.rows * tile.columns / shape.threads() + 3 * loads / shape.threads() + 40;
-    if (registers > 255) return;
-    const double rate = shape.cores == warp ? 1500 : 2200;
+        tile.rows * tile.columns / shape.threads() + for_each_load * loads / shape.threads() + 40;
+    if (registers > target_.thread_registers) return;
+    const double rate = shape.cores == warpgroup ? 2200 : 1500;
     const double step =
         std::max(tile.rows * tile.columns * shape.k_bytes / rate, 24.0 * loads / instructions);
     const int64_t slots = std::min<int64_t>(shape.slots, Tiling(gemm_, tile, 1).steps_per_split);
-    const int64_t resident =
-        std::min<int64_t>(target_.shared_bytes / (slots * shape.slot_bytes() + 1024),
-                          65536 / (shape.threads() * registers));
-    offer({.name = fmt::format("{}-{}x{}x{}", shape.cores == warp ? "mma" : "wgmma", tile.rows,
+    // Vulkan gives a block at most half of a multiprocessor's shared memory.
+    const int64_t shared_bytes = target_.shared_bytes * (shape.cores == matrices ? 2 : 1);
+    const int64_t resident = std::min<int64_t>(shared_bytes / (slots * shape.slot_bytes() + 1024),
+                                               65536 / (shape.threads() * registers));
+    offer({.name = fmt::format("{}-{}x{}x{}", shape.cores == warpgroup ? "wgmma" : "mma", tile.rows,
                                tile.columns, tile.k),
            .family = "mma",
            .rounds_to_tf32 = gemm_.dtype == DType::f32,
            .is_versatile = is_versatile(tile),
            .gathers_side = !gemm_.summed_role},
           gemm_, tile,
-          {std::max<int64_t>(resident, 1), step, latency_cycles / (shape.slots - 1), resident > 1,
-           1, 1, static_cast<int>(std::max<int64_t>(resident, 1)) * shape.threads() / warp_threads},
+          {std::max<int64_t>(resident, 1), step, latency_cycles / std::max(shape.slots - 1, 1),
+           resident > 1, 1, 1,
+           static_cast<int>(std::max<int64_t>(resident, 1)) * shape.threads() / warp_threads},
           true, [shape](Assembly& assembly, const Gemm& gemm, int64_t split_k, SideReducer* side) {
             add_mma_gemm(assembly, gemm, shape, split_k, side);
           });
