@@ -73,9 +73,8 @@ bool has_kernel_for(std::string_view composite) {
 Candidate row_candidate(GpuBackend& device, std::span<const Problem> chain) {
   const auto prepare = [&device, chain](const Problem& /*first*/,
                                         const Demands& demands) -> Prepared {
-    Assembly assembly(device, chain, demands);
-    add_rows(assembly, chain);
-    return assembly.finish();
+    return Assembly::of(device, chain, demands,
+                        [&](Assembly& assembly) { add_rows(assembly, chain); });
   };
   return {"ferry:row-wise", prepare, true};
 }

@@ -160,8 +160,8 @@ class StencilKernel {
       for (const Variables& total : totals) sums.push_back(total.get());
       for_each_term(corner, 0, exists, [&](size_t pixel, size_t tap, int lane, Value element) {
         // A pixel past the edge has no gradient, but its window may hold an infinity.
-        sums[tap][lane] =
-            fma(select(exists[pixel], element, 0), gradients[pixel][lane], sums[tap][lane]);
+        sums[tap][lane] = multiply_add(select(exists[pixel], element, 0), gradients[pixel][lane],
+                                       sums[tap][lane]);
       });
       for (size_t tap = 0; tap < totals.size(); ++tap) totals[tap].set(sums[tap]);
     });
@@ -243,10 +243,10 @@ class StencilKernel {
     LaneValues sums(exists.size(), zeros());
     const auto add_terms = [&](Value tap_row) {
       const LaneValues weights = weights_of(tap_row);
-      for_each_term(corner, tap_row, exists,
-                    [&](size_t pixel, size_t tap, int lane, Value element) {
-                      sums[pixel][lane] = fma(element, weights[tap][lane], sums[pixel][lane]);
-                    });
+      for_each_term(
+          corner, tap_row, exists, [&](size_t pixel, size_t tap, int lane, Value element) {
+            sums[pixel][lane] = multiply_add(element, weights[tap][lane], sums[pixel][lane]);
+          });
     };
     if (!d_.tap_loop) return add_terms(0), sums;
     const std::vector<Variables> totals(sums.begin(), sums.end());

@@ -139,10 +139,13 @@ RunnablePtr joint_maximum(GpuBackend& device, const Problem& problem, const Dema
     do {
       some.prologues.push_back(problem.prologues[end++]);
     } while (end < problem.prologues.size() && fits(end + 1));
-    Assembly assembly(device, {&some, 1}, demands);
-    partials += add_partial_maxima(assembly, some, partials);
-    kernels.emplace_back(assembly.finish(),
+    int64_t more = 0;
+    const auto add = [&](Assembly& assembly) {
+      more = add_partial_maxima(assembly, some, partials);
+    };
+    kernels.emplace_back(Assembly::of(device, {&some, 1}, demands, add),
                          consecutive(problem.first_buffer(first), problem.first_buffer(end)));
+    partials += more;
   }
 
   const auto sequence = std::make_shared<Sequence>(problem);
@@ -165,9 +168,8 @@ RunnablePtr joint_maximum(GpuBackend& device, const Problem& problem, const Dema
 Candidate batch_candidate(GpuBackend& device, std::span<const Problem> batch) {
   const auto prepare = [&device, batch](const Problem& /*first*/,
                                         const Demands& demands) -> Prepared {
-    Assembly assembly(device, batch, demands);
-    add_batch(assembly, batch);
-    return assembly.finish();
+    return Assembly::of(device, batch, demands,
+                        [&](Assembly& assembly) { add_batch(assembly, batch); });
   };
   return {"ferry:multi-tensor", prepare, true};
 }

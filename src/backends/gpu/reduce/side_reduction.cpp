@@ -107,7 +107,7 @@ void Tally::add(const LaneValues& elements, Value guard, bool may_be_first) cons
         Values squares = sums.squares->get();
         for (size_t lane = 0; lane < squares.size(); ++lane) {
           distances[lane] = distances[lane] - pivots[lane];
-          squares[lane] = fma(distances[lane], distances[lane], squares[lane]);
+          squares[lane] = multiply_add(distances[lane], distances[lane], squares[lane]);
         }
         sums.squares->set(squares);
       }
