@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/arithmetic.hpp"
+#include "device/making_room.hpp"
 
 namespace ferry::core {
 namespace {
@@ -70,7 +71,8 @@ std::vector<int64_t> step_by_step(const Blocks& blocks) {
 
 /// Each takes the lowest place that is free for all its steps, the weightiest first. The time is
 /// quadratic.
-std::vector<int64_t> by_weight(const Blocks& blocks, const std::vector<double>& weights) {
+std::vector<int64_t> by_weight(const Blocks& blocks, const std::vector<double>& weights,
+                               int64_t piece_bytes) {
   std::vector<size_t> order(blocks.size()), by_offset;
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](size_t one) { return weights[one]; });
@@ -83,6 +85,7 @@ std::vector<int64_t> by_weight(const Blocks& blocks, const std::vector<double>& 
       if (offsets[other] >= offset + bytes) break;
       if (blocks[other].first <= last && first <= blocks[other].last)
         offset = std::max(offset, offsets[other] + blocks[other].bytes);
+      if (offset % piece_bytes + bytes > piece_bytes) offset = round_up(offset, piece_bytes);
     }
     by_offset.insert(
         std::ranges::upper_bound(by_offset, offset, {}, [&](size_t one) { return offsets[one]; }),
@@ -112,7 +115,7 @@ int64_t peak_of(const Blocks& blocks) {
 
 }  // namespace
 
-ArenaLayout::ArenaLayout(std::vector<Block> blocks, bool tight) {
+ArenaLayout::ArenaLayout(std::vector<Block> blocks, bool tight, int64_t piece_bytes) {
   constexpr size_t most_to_sort = 4096;
   constexpr int most_rounds = 8;
   constexpr int64_t most_waste_in_haste = 16 << 20;
@@ -120,14 +123,20 @@ ArenaLayout::ArenaLayout(std::vector<Block> blocks, bool tight) {
   offsets_ = step_by_step(blocks);
   total_ = end_of(blocks, offsets_);
   const int64_t peak = peak_of(blocks), enough = peak + (tight ? peak / 1000 : most_waste_in_haste);
-  if (total_ <= enough || blocks.size() > most_to_sort) return;
+  if (total_ > piece_bytes) {
+    const int64_t largest = std::ranges::max(blocks, {}, &Block::bytes).bytes;
+    if (largest > piece_bytes) throw too_large_to_allocate(largest, piece_bytes);
+    total_ = INT64_MAX;
+  } else if (total_ <= enough || blocks.size() > most_to_sort) {
+    return;
+  }
   std::vector<double> weights;
   weights.reserve(blocks.size());
   for (const auto& [bytes, first, last] : blocks)
     weights.push_back(static_cast<double>(bytes) * std::sqrt(last - first + 1));
   // Those that stick out in one round choose sooner in the next.
   for (int round = 0; round < most_rounds && total_ > enough; ++round) {
-    const std::vector<int64_t> offsets = by_weight(blocks, weights);
+    const std::vector<int64_t> offsets = by_weight(blocks, weights, piece_bytes);
     for (size_t number = 0; number < blocks.size(); ++number) {
       if (offsets[number] + blocks[number].bytes > peak) weights[number] *= 2;
     }

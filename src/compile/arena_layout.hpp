@@ -18,7 +18,8 @@ class ArenaLayout {
   };
 
   /// The blocks come in the order of their first steps. A `tight` layout takes longer to find.
-  ArenaLayout(std::vector<Block> blocks, bool tight);
+  /// No block crosses a multiple of `piece_bytes`. One larger than that is an OutOfMemoryError.
+  ArenaLayout(std::vector<Block> blocks, bool tight, int64_t piece_bytes = INT64_MAX);
 
   int64_t offset(size_t block) const { return offsets_[block]; }
   int64_t total_bytes() const { return total_; }

@@ -28,7 +28,7 @@ class Arenas {
   std::mutex turn, mutex;
   std::multiset<int64_t> claims;
   /// Nodes move between this and the loans, so giving an arena back allocates nothing.
-  std::multimap<int64_t, Memory> idle;
+  std::multimap<int64_t, std::vector<Memory>> idle;
 };
 
 namespace {
@@ -36,7 +36,25 @@ namespace {
 /// Sizes that have grown once will grow again, and each new arena undoes a GPU's captures.
 int64_t with_headroom(int64_t bytes) { return bytes + std::min<int64_t>(bytes, 256 << 20); }
 
+/// A plan's numbers follow its last buffer, and may reach past the end of a piece.
+constexpr int64_t overhang = 2 << 20;
+
+std::vector<Memory> allocate_pieces(Backend& device, int64_t bytes) {
+  const int64_t piece = arena_piece_bytes(device);
+  std::vector<Memory> pieces;
+  for (; bytes >= 0; bytes -= piece)
+    pieces.push_back(device.pool().allocate(std::min(bytes, piece + overhang)));
+  return pieces;
+}
+
 }  // namespace
+
+int64_t arena_piece_bytes(const Backend& device) {
+  const int64_t most = device.is_host()
+                           ? INT64_MAX
+                           : static_cast<const GpuBackend&>(device).target().largest_allocation;
+  return (most / overhang - 1) * overhang;
+}
 
 ArenaClaim::ArenaClaim(Backend& device, int64_t bytes)
     : arenas_(Arenas::of(device)), bytes_(bytes) {
@@ -60,7 +78,7 @@ ArenaLoan::ArenaLoan(const ArenaClaim& claim) : arenas_(claim.arenas_) {
   }
   if (!arena_.empty() && arena_.key() >= claim.bytes_) return;
   int64_t bytes = claim.bytes_;
-  Memory memory;
+  std::vector<Memory> memory;
   if (!arena_.empty()) {
     // Freeing stalls a GPU, so there a small arena is left in the pool.
     const bool frees = device.is_host() || arena_.key() > 256 << 20;
@@ -69,14 +87,15 @@ ArenaLoan::ArenaLoan(const ArenaClaim& claim) : arenas_(claim.arenas_) {
     try {
       // The host's limit counts pages that are never touched too, and it has nothing to undo.
       const int64_t roomy = device.is_host() ? bytes + bytes / 8 : with_headroom(bytes);
-      memory = device.pool().allocate(roomy);
+      memory = allocate_pieces(device, roomy);
       bytes = roomy;
     } catch (const OutOfMemoryError&) {
       // What the call itself needs may still fit.
     }
   }
-  std::multimap<int64_t, Memory> maker;
-  arena_ = maker.extract(maker.emplace(bytes, memory ? memory : device.pool().allocate(bytes)));
+  std::multimap<int64_t, std::vector<Memory>> maker;
+  arena_ =
+      maker.extract(maker.emplace(bytes, memory.empty() ? allocate_pieces(device, bytes) : memory));
 }
 
 ArenaLoan::~ArenaLoan() {

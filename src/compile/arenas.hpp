@@ -13,6 +13,10 @@ namespace ferry::core {
 
 class Arenas;
 
+/// Where a device limits one allocation, an arena is several, each of which has so many of its
+/// bytes.
+int64_t arena_piece_bytes(const Backend& device);
+
 /// Says that calls will come which need so many bytes. An arena goes when no claim is near its
 /// size.
 class ArenaClaim {
@@ -37,12 +41,12 @@ class ArenaLoan {
   ArenaLoan& operator=(const ArenaLoan&) = delete;
   ~ArenaLoan();
 
-  Buffer buffer() const { return {arena_.mapped().get()}; }
+  const std::vector<Memory>& pieces() const { return arena_.mapped(); }
 
  private:
   Arenas& arenas_;
   std::optional<Lock> turn_;
-  std::multimap<int64_t, Memory>::node_type arena_;  ///< Its size, and its memory.
+  std::multimap<int64_t, std::vector<Memory>>::node_type arena_;  ///< Its size, and its memory.
 };
 
 }  // namespace ferry::core

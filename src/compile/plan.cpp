@@ -81,14 +81,16 @@ int64_t Plan::unshared_bytes() {
 }
 
 void Plan::fill_slots(std::span<const SourceValue> sources, std::vector<Buffer>& bases) const {
-  const Buffer arena = bases.back();
+  const auto in_arena = [&](int64_t offset) {
+    return schedule_.locate({schedule_.arena(), offset}, bases);
+  };
   for (const auto& [base, offset, bytes] : schedule_.argument_slots()) {
-    bases[base] = arena + offset;
+    bases[base] = in_arena(offset);
     if (bytes > 0) device_.copy(bases[base], sources[base].buffer, bytes);
   }
-  for (const auto& [base, offset, bytes] : schedule_.result_slots()) bases[base] = arena + offset;
+  for (const auto& [base, offset, bytes] : schedule_.result_slots()) bases[base] = in_arena(offset);
   if (numbers_.empty()) return;
-  const Buffer first = arena + schedule_.arena_bytes();
+  const Buffer first = in_arena(schedule_.arena_bytes());
   std::vector<int64_t> numbers;
   numbers.reserve(numbers_.size());
   for (const int base : numbers_) {
@@ -164,7 +166,7 @@ void Plan::run(std::span<const SourceValue> sources, std::span<const Buffer> res
     is_stale[i] = stale;
     bases.push_back({products[first].get()});
   }
-  bases.push_back(arena.buffer());
+  for (const Memory& piece : arena.pieces()) bases.push_back({piece.get()});
 
   fill_slots(sources, bases);
   if (Profile* profile = Profile::current()) {

@@ -76,12 +76,12 @@ void Profile::run(Backend& device, const Schedule& schedule, std::span<const Buf
     std::vector<Memory> old_values;
     for (const auto& [place, bytes] : step.overwritten) {
       old_values.push_back(device.pool().allocate(bytes));
-      device.copy({old_values.back().get()}, bases[place.base] + place.offset, bytes);
+      device.copy({old_values.back().get()}, schedule.locate(place, bases), bytes);
     }
     const double seconds = seconds_of(device, run);
     for (size_t i = 0; i < old_values.size(); ++i) {
       const auto& [place, bytes] = step.overwritten[i];
-      device.copy(bases[place.base] + place.offset, {old_values[i].get()}, bytes);
+      device.copy(schedule.locate(place, bases), {old_values[i].get()}, bytes);
     }
     if (!old_values.empty()) run();
 

@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.hpp"
 #include "compile/arena_layout.hpp"
+#include "compile/arenas.hpp"
 #include "compile/dispatch.hpp"
 #include "compile/hazards.hpp"
 #include "compile/preparing.hpp"
@@ -73,7 +74,7 @@ class Schedule::Builder {
       workspaces.push_back(blocks_.size());
       blocks_.push_back({steps_[step].runnable->workspace_bytes(), step, step});
     }
-    const ArenaLayout layout(blocks_, tightly);
+    const ArenaLayout layout(blocks_, tightly, schedule_.piece_bytes_);
     for (Usage& usage : usages_) {
       if (usage.base == schedule_.arena()) usage.offset = layout.offset(usage.block);
     }
@@ -243,7 +244,8 @@ class Schedule::Builder {
 Schedule::Schedule(Backend& device, const Structure& structure, const std::vector<Group>& groups,
                    const Demands& demands, bool has_slots)
     : sources_(static_cast<int>(structure.sources().size())),
-      results_(static_cast<int>(structure.results().size())) {
+      results_(static_cast<int>(structure.results().size())),
+      piece_bytes_(has_slots ? arena_piece_bytes(device) : INT64_MAX) {
   // Equal steps share their problems and their runnable.
   std::unordered_map<std::string, size_t> known;
   std::vector<std::vector<Problem>> distinct;
@@ -267,8 +269,7 @@ Schedule::Schedule(Backend& device, const Structure& structure, const std::vecto
   builder.add_products(device, demands);
   builder.place_the_rest(!demands.sizes_vary);
   const GpuTarget* target = target_of(device);
-  if (target != nullptr && target->has_dependent_launch && !demands.sizes_vary)
-    builder.note_touches();
+  if (target != nullptr && target->overlaps_steps && !demands.sizes_vary) builder.note_touches();
 }
 
 std::vector<uint64_t> Schedule::digests(std::span<const uint64_t> of_sources) const {
@@ -299,13 +300,14 @@ void Schedule::refresh(const std::vector<bool>& is_stale, std::span<const Buffer
     if (!is_needed[number]) continue;
     const Step& step = steps_[derivations_[number].step];
     const auto work = number < invariant_steps_ ? &Runnable::run : &Runnable::refresh;
-    (*step.runnable.*work)(buffers_of(step, bases), bases.back() + step.workspace_offset);
+    (*step.runnable.*work)(buffers_of(step, bases),
+                           locate({arena(), step.workspace_offset}, bases));
   }
 }
 
 void Schedule::run(std::span<const Step> steps, std::span<const Buffer> bases) const {
   for (const Step& step : steps)
-    step.runnable->run(buffers_of(step, bases), bases.back() + step.workspace_offset);
+    step.runnable->run(buffers_of(step, bases), locate({arena(), step.workspace_offset}, bases));
 }
 
 void Schedule::record(Backend& device, std::span<const Step> steps,
@@ -315,7 +317,7 @@ void Schedule::record(Backend& device, std::span<const Step> steps,
     std::vector<Touch> touches;
     for (const auto& [place, bytes, writes] : step.touched) {
       if (bytes == 0) continue;
-      const auto start = reinterpret_cast<uintptr_t>((bases[place.base] + place.offset).address());
+      const auto start = reinterpret_cast<uintptr_t>(locate(place, bases).address());
       touches.push_back({start, start + bytes, writes});
     }
     device.begin_step(hazards.admit(touches));
@@ -324,10 +326,15 @@ void Schedule::record(Backend& device, std::span<const Step> steps,
   device.begin_step(false);
 }
 
+Buffer Schedule::locate(const Place& place, std::span<const Buffer> bases) const {
+  if (place.offset < piece_bytes_ || place.base != arena()) return bases[place.base] + place.offset;
+  return bases[place.base + place.offset / piece_bytes_] + place.offset % piece_bytes_;
+}
+
 std::vector<Buffer> Schedule::buffers_of(const Step& step, std::span<const Buffer> bases) const {
   std::vector<Buffer> buffers;
   buffers.reserve(step.places.size());
-  for (const auto& [base, offset] : step.places) buffers.push_back(bases[base] + offset);
+  for (const Place& place : step.places) buffers.push_back(locate(place, bases));
   return buffers;
 }
 

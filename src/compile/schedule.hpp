@@ -11,7 +11,7 @@ namespace ferry::core {
 
 /// A structure at certain sizes: its kernels, made ready, and where their buffers lie. It owns no
 /// memory and never changes. Whoever runs it gives it the "bases": a buffer for each source, for
-/// each result and for each loop-invariant product, and last the arena.
+/// each result and for each loop-invariant product, and last the arena's pieces.
 class Schedule {
  public:
   struct Place {
@@ -68,6 +68,7 @@ class Schedule {
   void run(std::span<const Step> steps, std::span<const Buffer> bases) const;
   /// The same within the device's `capture`, which it tells the steps that may overlap.
   void record(Backend& device, std::span<const Step> steps, std::span<const Buffer> bases) const;
+  Buffer locate(const Place& place, std::span<const Buffer> bases) const;
   std::vector<Buffer> buffers_of(const Step& step, std::span<const Buffer> bases) const;
 
  private:
@@ -81,6 +82,7 @@ class Schedule {
   class Builder;
 
   int sources_, results_;
+  int64_t piece_bytes_;
   std::vector<Step> steps_;
   size_t invariant_steps_ = 0;  ///< They come first, as do their derivations.
   std::vector<Derivation> derivations_;
