@@ -26,6 +26,7 @@ dependencies:
   - libpng
   - libtiff>=4.5
   - libutf8proc
+  - libvulkan-headers
   - libwebp-base
   - nlohmann_json
   - openssl

@@ -38,7 +38,7 @@ def visible_from(file: Path, order: list[str]) -> list[str]:
         case "include" | "examples":
             return ["ferry/"]
         case "ext":
-            return down_to("autotune")
+            return [*down_to("autotune"), "backends/gpu/language/"]
         case "bindings":
             return down_to(order[-1])
         case "cli":

@@ -19,7 +19,7 @@ constexpr const char* usage = R"(Check or time convolutions, with benchdnn's arg
 Usage: ferry bench --conv|--deconv [OPTION | DESCRIPTOR]...
 
 Options act on the descriptors after them. The default is first.
-  --engine=cpu|gpu[:N]|cuda[:N]|opencl[:N]
+  --engine=cpu|gpu[:N]|cuda[:N]|vulkan[:N]|opencl[:N]
   --mode=C|P|CP|F|R|L       check, time, both, time briefly, run, list
   --impl=A,B                use only candidates with one of these in their names
   --skip-impl=A,B           pass over those

@@ -17,9 +17,11 @@ using core::Json;
 
 /// Those that bear on what is found.
 constexpr const char* variables[] = {
-    "FERRY_DEVICE",    "FERRY_DISABLE", "FERRY_CUDNN_DIR",      "FERRY_LIBRARY_PATH",
-    "LD_LIBRARY_PATH", "LD_PRELOAD",    "CUDA_VISIBLE_DEVICES", "CUDA_HOME",
-    "CONDA_PREFIX",    "VIRTUAL_ENV",   "OCL_ICD_VENDORS",      "OCL_ICD_FILENAMES"};
+    "FERRY_DEVICE",      "FERRY_DISABLE",   "FERRY_CUDNN_DIR",      "FERRY_LIBRARY_PATH",
+    "LD_LIBRARY_PATH",   "LD_PRELOAD",      "CUDA_VISIBLE_DEVICES", "CUDA_HOME",
+    "CONDA_PREFIX",      "VIRTUAL_ENV",     "OCL_ICD_VENDORS",      "OCL_ICD_FILENAMES",
+    "RUSTICL_ENABLE",    "VK_DRIVER_FILES", "VK_ICD_FILENAMES",     "VK_ADD_DRIVER_FILES",
+    "VK_INSTANCE_LAYERS"};
 
 Json describe_extension(const std::string& name) {
   const core::ExtensionStatus status = core::extension_status(name);

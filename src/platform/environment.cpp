@@ -32,7 +32,13 @@ std::string environment(const char* variable) {
   return value != nullptr ? value : "";
 }
 
-void set_environment(const char* variable, const char* value) { ::setenv(variable, value, 1); }
+void set_environment(const char* variable, const char* value) {
+  if (value == nullptr) {
+    ::unsetenv(variable);
+  } else {
+    ::setenv(variable, value, 1);
+  }
+}
 
 std::vector<std::string> environment_paths(const char* variable) {
   std::vector<std::string> paths;

@@ -9,7 +9,8 @@ namespace ferry::core {
 
 /// The variable's value; empty if it is not set.
 std::string environment(const char* variable);
-/// For this process and those that it starts. No other thread may be reading the environment.
+/// For this process and those that it starts; null removes it. No other thread may be reading the
+/// environment.
 void set_environment(const char* variable, const char* value);
 
 /// The entries of a colon-separated list such as PATH, without the empty ones.

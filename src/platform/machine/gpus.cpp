@@ -1,6 +1,7 @@
 #include "platform/machine/gpus.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -20,8 +21,11 @@ constexpr struct {
      "Install NVIDIA's driver (Debian: nvidia-driver and libcuda1), or start the container with "
      "--gpus all. No CUDA toolkit is needed."},
     {amd, "AMD",
-     "Install ROCm's OpenCL runtime (rocm-opencl-runtime) or Mesa's (mesa-opencl-icd)."},
-    {intel, "Intel", "Install Intel's OpenCL runtime (intel-opencl-icd)."},
+     "Install Mesa's Vulkan driver (mesa-vulkan-drivers), or for an Instinct card ROCm's OpenCL "
+     "runtime (rocm-opencl-runtime)."},
+    {intel, "Intel",
+     "Install Mesa's Vulkan driver (mesa-vulkan-drivers), or Intel's OpenCL runtime "
+     "(intel-opencl-icd)."},
 };
 
 int hexadecimal_in(const std::filesystem::path& file) {
@@ -49,6 +53,18 @@ std::vector<IdleGpu> gpus_without_runtime(std::span<const int> served_makers,
     }
   }
   return idle;
+}
+
+std::string gpu_device_files() {
+  std::vector<std::filesystem::path> files = entries_of("/dev/dri", "renderD");
+  for (const std::filesystem::path& file : entries_of("/dev", "nvidia")) files.push_back(file);
+  files.emplace_back("/dev/dxg");
+  std::string names;
+  for (const std::filesystem::path& file : files) {
+    if (access(file.c_str(), R_OK | W_OK) == 0)
+      names += fmt::format("{} {} ", file.string(), file_stamp(file));
+  }
+  return names;
 }
 
 }  // namespace ferry::core

@@ -20,4 +20,8 @@ struct IdleGpu {
 std::vector<IdleGpu> gpus_without_runtime(std::span<const int> served_makers,
                                           const std::string& bus = "/sys/bus/pci/devices");
 
+/// Text that changes with the GPUs whose files in /dev this process may open, and whenever their
+/// kernel module is loaded again.
+std::string gpu_device_files();
+
 }  // namespace ferry::core

@@ -1,0 +1,16 @@
+# Only the header is needed. The loader is opened at run time.
+find_path(FERRY_VULKAN_HEADERS vulkan/vulkan_core.h)
+mark_as_advanced(FERRY_VULKAN_HEADERS)
+if(FERRY_VULKAN_HEADERS)
+  file(STRINGS ${FERRY_VULKAN_HEADERS}/vulkan/vulkan_core.h recent REGEX "define VK_VERSION_1_3")
+endif()
+if(NOT recent)
+  message(STATUS "The headers of Vulkan 1.3 were not found, so ferry will not use Vulkan")
+  return()
+endif()
+
+ferry_add_extension(vulkan)
+target_include_directories(ferry_vulkan SYSTEM PRIVATE ${FERRY_VULKAN_HEADERS})
+target_link_libraries(ferry_vulkan PRIVATE nlohmann_json::nlohmann_json)
+ferry_precompile(ferry_vulkan)
+ferry_credit_header(vulkan/vulkan_core.h)
