@@ -17,12 +17,16 @@ using core::Backend;
 std::atomic<Backend*> chosen_by_program = nullptr;
 std::atomic<int> local_rank = 0;
 
-/// Null if the extension has none.
+const core::GpuTarget& target_of_gpu(Backend* backend) {
+  return static_cast<core::GpuBackend*>(backend)->target();
+}
+
+/// Null if the extension has none. It is integrated only if they all are.
 Backend* own_gpu(const std::string& extension) {
   std::vector<Backend*> gpus = core::extension_devices(extension);
-  std::erase_if(gpus, [](Backend* backend) {
-    return static_cast<core::GpuBackend*>(backend)->target().runs_on_host;
-  });
+  std::erase_if(gpus, [](Backend* backend) { return target_of_gpu(backend).runs_on_host; });
+  const auto is_integrated = [](Backend* backend) { return target_of_gpu(backend).is_integrated; };
+  if (!std::ranges::all_of(gpus, is_integrated)) std::erase_if(gpus, is_integrated);
   return gpus.empty() ? nullptr : gpus[local_rank % gpus.size()];
 }
 
@@ -47,11 +51,14 @@ Backend& named_backend(const std::string& name) {
 }
 
 Backend* first_gpu() {
+  Backend* integrated = nullptr;
   for (const std::string& extension : core::device_kinds()) {
     if (core::extension_status(extension).has_only_cpus) continue;
-    if (Backend* backend = own_gpu(extension)) return backend;
+    Backend* backend = own_gpu(extension);
+    if (backend != nullptr && !target_of_gpu(backend).is_integrated) return backend;
+    if (integrated == nullptr) integrated = backend;
   }
-  return nullptr;
+  return integrated;
 }
 
 /// The device that `gpu_backend` or FERRY_DEVICE names; null if they leave the choice to ferry.
