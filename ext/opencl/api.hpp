@@ -23,6 +23,7 @@ constexpr unsigned CL_DEVICE_TYPE = 0x1000;
 constexpr unsigned CL_DEVICE_VENDOR_ID = 0x1001;
 constexpr unsigned CL_DEVICE_MAX_COMPUTE_UNITS = 0x1002;
 constexpr unsigned CL_DEVICE_MAX_WORK_GROUP_SIZE = 0x1004;
+constexpr unsigned CL_DEVICE_MAX_MEM_ALLOC_SIZE = 0x1010;
 constexpr unsigned CL_DEVICE_SINGLE_FP_CONFIG = 0x101B;
 constexpr unsigned CL_DEVICE_GLOBAL_MEM_SIZE = 0x101F;
 constexpr unsigned CL_DEVICE_LOCAL_MEM_SIZE = 0x1023;
@@ -30,11 +31,14 @@ constexpr unsigned CL_DEVICE_COMPILER_AVAILABLE = 0x1028;
 constexpr unsigned CL_DEVICE_NAME = 0x102B;
 constexpr unsigned CL_DEVICE_VERSION = 0x102F;
 constexpr unsigned CL_DEVICE_EXTENSIONS = 0x1030;
+constexpr unsigned CL_DEVICE_HOST_UNIFIED_MEMORY = 0x1035;
 constexpr unsigned CL_CONTEXT_PLATFORM = 0x1084;
 constexpr unsigned CL_PROGRAM_BUILD_LOG = 0x1183;
+constexpr unsigned CL_KERNEL_WORK_GROUP_SIZE = 0x11B0;
 constexpr uint64_t CL_DEVICE_TYPE_CPU = 2;
 constexpr uint64_t CL_DEVICE_TYPE_GPU = 4;
 constexpr uint64_t CL_DEVICE_TYPE_ALL = 0xFFFFFFFF;
+constexpr uint64_t CL_FP_FMA = 32;
 constexpr uint64_t CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT = 128;
 constexpr uint64_t CL_MEM_READ_WRITE = 1;
 
@@ -102,6 +106,8 @@ struct Api {
   Create<Handle, const char*> create_kernel{table, 34, "clCreateKernel"};
   Call<Handle> release_kernel{table, 37, "clReleaseKernel"};
   Call<Handle, unsigned, size_t, const void*> set_argument{table, 38, "clSetKernelArg"};
+  Call<Handle, Handle, unsigned, size_t, void*, size_t*> group_info{table, 40,
+                                                                    "clGetKernelWorkGroupInfo"};
 
   Call<unsigned, const Handle*> wait_for_events{table, 41, "clWaitForEvents"};
   Call<Handle> release_event{table, 44, "clReleaseEvent"};

@@ -22,6 +22,9 @@ GpuTarget target_of(Handle device) {
   target.shared_bytes = device_number<int64_t>(device, CL_DEVICE_LOCAL_MEM_SIZE);
   target.has_f64 =
       device_text(device, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos;
+  target.has_fma = (device_number<uint64_t>(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_FMA) != 0;
+  target.largest_allocation = device_number<int64_t>(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+  target.is_integrated = device_number<unsigned>(device, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
   return target;
 }
 
@@ -55,6 +58,8 @@ class Device final : public GpuBackend {
 
   void* allocate(int64_t bytes) override {
     enter();
+    if (bytes > target_.largest_allocation && bytes <= memory_bytes_)
+      throw too_large_to_allocate(bytes, target_.largest_allocation);
     int status = 0;
     Handle buffer =
         api_.create_buffer.attempt(context_, CL_MEM_READ_WRITE, bytes, nullptr, &status);
@@ -138,7 +143,11 @@ class Device final : public GpuBackend {
                         text_info(api.build_info, program_.get(), hardware, CL_PROGRAM_BUILD_LOG)));
       }
       kernel_ = device.own(api.create_kernel(program_.get(), name_.c_str()), api.release_kernel);
+      api.group_info(kernel_.get(), hardware, CL_KERNEL_WORK_GROUP_SIZE, sizeof most_threads_,
+                     &most_threads_, nullptr);
     }
+
+    int max_block_threads() const override { return static_cast<int>(most_threads_); }
 
     void launch(int64_t blocks, std::span<const Buffer> buffers, std::span<const int64_t> scalars,
                 std::span<const TensorMap> /*maps*/) const override {
@@ -171,7 +180,7 @@ class Device final : public GpuBackend {
    private:
     Device& device_;
     std::string name_;
-    size_t block_threads_;
+    size_t block_threads_, most_threads_ = 0;
     std::shared_ptr<void> program_, kernel_;
     mutable std::mutex mutex_;
   };

@@ -113,6 +113,11 @@ std::vector<Hardware> usable_hardware(const SharedLibrary& driver) {
       }
     }
   }
+  if (usable.empty() && driver.path().find("Rusticl") != std::string::npos &&
+      environment("RUSTICL_ENABLE").empty()) {
+    throw Unfit("Mesa's OpenCL offers no device unless RUSTICL_ENABLE names its driver",
+                "Set RUSTICL_ENABLE to radeonsi for AMD's GPUs, or to iris for Intel's.");
+  }
   if (usable.empty()) {
     throw Unfit(last_objection,
                 "Install a current driver for your GPU, and check that you may open its files in "
