@@ -60,7 +60,7 @@ TEST_F(PictureFolders, OfTiffsSayWhyWithoutLibtiff) {
   const Outcome outcome = ferry("train scans --device cpu", "FERRY_DISABLE=tiff");
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.err, HasSubstr("libtiff cannot be used: FERRY_DISABLE turns it off"));
-  EXPECT_EQ(ferry("doctor --require tiff", "FERRY_DISABLE=tiff,opencl,cuda").status, 1);
+  EXPECT_EQ(ferry("doctor --require tiff", "FERRY_DISABLE=tiff,opencl,vulkan,cuda").status, 1);
 }
 
 }  // namespace

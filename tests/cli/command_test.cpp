@@ -39,8 +39,9 @@ TEST_F(Command, ExitsWithTwoOnBadUsage) {
 
 TEST_F(Command, LearnsOnEveryDevice) {
   for (const Device& device : devices()) {
-    // PoCL is slow to compile, and the library's tests already train this network on it.
-    if (device.name().starts_with("opencl") && device != default_device()) continue;
+    // PoCL and lavapipe are slow to compile, and the library's tests already train this network on
+    // them.
+    if (default_device() == Device() && device != Device()) continue;
     const Outcome outcome =
         ferry("train data --epochs 12 --batch 20 --json --device " + device.name());
     ASSERT_EQ(outcome.status, 0) << outcome.err;
@@ -138,7 +139,7 @@ TEST_F(Command, UsesANamedDeviceOrFails) {
 
 TEST_F(Command, SaysOnceThatThereIsNoGpu) {
   const std::string arguments = "time convnet-train --batch 2",
-                    no_gpu = "FERRY_DISABLE=cuda,opencl";
+                    no_gpu = "FERRY_DISABLE=cuda,vulkan,opencl";
   const Outcome told = ferry(arguments, no_gpu);
   EXPECT_EQ(told.json()["device"], "cpu");
   EXPECT_EQ(std::count(told.err.begin(), told.err.end(), '\n'), 1) << told.err;

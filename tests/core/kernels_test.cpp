@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "backends/cpu/cpu.hpp"
 #include "backends/gpu/candidates.hpp"
+#include "backends/gpu/language/matrix.hpp"
 #include "compile/dispatch.hpp"
 #include "platform/threads/threads.hpp"
 #include "plugins/extension.hpp"
@@ -77,6 +79,29 @@ class SmallGpu final : public StandInGpu {
   }
 };
 
+/// Its driver allows each kernel fewer threads than the device's most, as OpenCL's may.
+class NarrowGpu final : public StandInGpu {
+ public:
+  explicit NarrowGpu(Backend& real) : StandInGpu(real, static_cast<GpuBackend&>(real).target()) {}
+
+  std::shared_ptr<const GpuProgram> build(const KernelSource& source) override {
+    return source.block_threads > most_threads ? std::make_shared<Unfit>()
+                                               : StandInGpu::build(source);
+  }
+
+ private:
+  static constexpr int most_threads = 64;
+
+  class Unfit final : public GpuProgram {
+    void launch(int64_t /*blocks*/, std::span<const Buffer> /*buffers*/,
+                std::span<const int64_t> /*scalars*/,
+                std::span<const TensorMap> /*maps*/) const override {
+      ADD_FAILURE() << "the block is too large for this kernel";
+    }
+    int max_block_threads() const override { return most_threads; }
+  };
+};
+
 /// The parameter is "cpu"; an extension that supplies devices; "sm_70" for a CUDA device that is
 /// given the kernels of that generation; or "small" for Oclgrind as a SmallGpu.
 class Kernels : public testing::TestWithParam<std::string> {
@@ -129,13 +154,22 @@ class Kernels : public testing::TestWithParam<std::string> {
   }
 
   /// Tries every candidate with `family` in its name. A GPU that is really a CPU tries one of them,
-  /// on one case in every `spacing`.
-  void check_family(const std::string& family, const std::vector<Case>& cases, size_t spacing) {
+  /// on one case in every `spacing`, and with real matrices not always the same one.
+  void check_family(const std::string& family, std::vector<Case> cases, size_t spacing) {
     if (GetParam() == "cpu") GTEST_SKIP() << "this device has none";
     GpuTarget target = static_cast<GpuBackend*>(devices_[0])->target();
-    const bool emulates = target.emulates_mma;
+    const bool is_slow = target.compiles_slowly;
+    const bool has_matrices =
+        (family == "mma" || family == "-merged" || family == "-blocks") && target.f16_matrices;
     // So few that each block has several tiles.
-    target.multiprocessors = emulates ? 1 : 2;
+    target.multiprocessors = is_slow ? 1 : 2;
+    if (has_matrices) {
+      std::erase_if(cases, [&](const Case& test) {
+        return !gpu::matrices_of(target, test.problem.prologues[0].inputs[0].dtype);
+      });
+      // It gets a choice of tilings, among the small ones.
+      if (std::exchange(target.compiles_slowly, false)) target.shared_bytes = 20 << 10;
+    }
     StandInGpu& gpu = *stand_ins().emplace_back(new StandInGpu(*devices_[0], target));
     const auto members = [&](const Case& test) {
       std::vector<Candidate> all = gpu::candidates(gpu, test.problem, SIZE_MAX);
@@ -143,24 +177,32 @@ class Kernels : public testing::TestWithParam<std::string> {
                     [&](const Candidate& c) { return c.name.find(family) == std::string::npos; });
       return all;
     };
-    if (members(cases[0]).empty() || (GetParam() == "small" && family == "mma"))
+    if (cases.empty() || members(cases[0]).empty() || (GetParam() == "small" && family == "mma"))
       GTEST_SKIP() << "this GPU has none";
     for_each_on_threads(
-        cases.size(), emulates ? 1 : std::thread::hardware_concurrency(), [&](size_t i) {
+        cases.size(), is_slow ? 1 : std::thread::hardware_concurrency(), [&](size_t i) {
           std::vector<Candidate> chosen = members(cases[i]);
           ASSERT_FALSE(chosen.empty()) << describe(cases[i].problem);
-          if (emulates && i % spacing != 0) return;
-          if (emulates) chosen = {chosen.back()};
+          if (is_slow && i % spacing != 0) return;
+          if (is_slow)
+            chosen = {has_matrices ? chosen[i / spacing % chosen.size()] : chosen.back()};
           // A way of restating a problem has hundreds of tilings, which other tests try.
           for (size_t j = chosen.size(); family[0] == '-' && j-- > 8;) {
             if (j % 11 != i % 11) chosen.erase(chosen.begin() + j);
           }
-          const bool recurs = !emulates || family != "mma" || i % 4 != 2;
+          const bool recurs = !target.compiles_slowly || family != "mma" || i % 4 != 2;
           for (const std::string& fault :
                faults_of(gpu, cases[i], {.recurs = recurs, .allow_tf32 = true}, chosen)) {
             ADD_FAILURE() << gpu.name() << ": " << fault;
           }
         });
+  }
+
+  /// bf16, unless the device's matrices take only f16.
+  DType half() const {
+    if (devices_[0]->is_host()) return DType::bf16;
+    const GpuTarget& target = static_cast<GpuBackend*>(devices_[0])->target();
+    return target.f16_matrices && !target.bf16_matrices ? DType::f16 : DType::bf16;
   }
 
   /// Like other backends, they are never destroyed.
@@ -182,10 +224,18 @@ TEST_P(Kernels, Convolutions) { check(convolution_cases(), 14); }
 
 TEST_P(Kernels, SideReductions) { check(side_reduction_cases(), 1); }
 
-TEST_P(Kernels, EveryTilingOnTensorCores) { check_family("mma", tensor_core_cases(), 3); }
-TEST_P(Kernels, SideReductionsOnTensorCores) { check_family("mma", side_reduction_cases(), 2); }
+TEST_P(Kernels, AreBuiltAgainForADriverThatAllowsThemFewerThreads) {
+  if (GetParam() != "opencl") GTEST_SKIP() << "only OpenCL's drivers do that";
+  devices_ = {stand_ins().emplace_back(new NarrowGpu(*devices_[0]))};
+  check({layout_cases()[0], reduction_cases()[0], matmul_cases()[0]}, 3);
+}
+
+TEST_P(Kernels, EveryTilingOnTensorCores) { check_family("mma", tensor_core_cases(half()), 3); }
+TEST_P(Kernels, SideReductionsOnTensorCores) {
+  check_family("mma", side_reduction_cases(half()), 2);
+}
 TEST_P(Kernels, EveryTilingWithTma) { check_family("tma", tma_cases(), 1); }
-TEST_P(Kernels, MergedGroups) { check_family("-merged", small_group_cases(), 2); }
+TEST_P(Kernels, MergedGroups) { check_family("-merged", small_group_cases(half()), 2); }
 TEST_P(Kernels, RowsOfWindows) { check_family("-rows", first_layer_cases(), 3); }
 TEST_P(Kernels, SpaceToDepth) {
   std::vector<Case> cases = first_layer_cases();
@@ -198,7 +248,8 @@ TEST_P(Kernels, SpaceToDepth) {
 TEST_P(Kernels, LoopedStencils) { check_family("-looped", large_window_cases(), 2); }
 TEST_P(Kernels, EveryStencil) { check_family("stencil", depthwise_cases(), 4); }
 
-INSTANTIATE_TEST_SUITE_P(On, Kernels, testing::Values("cpu", "cuda", "sm_70", "opencl", "small"),
+INSTANTIATE_TEST_SUITE_P(On, Kernels,
+                         testing::Values("cpu", "cuda", "sm_70", "vulkan", "opencl", "small"),
                          [](const auto& instance) { return instance.param; });
 
 }  // namespace

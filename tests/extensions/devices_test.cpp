@@ -1,10 +1,11 @@
-// The two GPU backends: on the fake CUDA driver, and on whatever real drivers the machine has.
+// The GPU backends: on the fake CUDA driver, and on whatever real drivers the machine has.
 
 #include <mutex>
 #include <numeric>
 #include <thread>
 #include <utility>
 
+#include "backends/gpu/language/kernel.hpp"
 #include "ferry/error.hpp"
 #include "machine.hpp"
 #include "platform/shared_library.hpp"
@@ -14,7 +15,13 @@ namespace {
 
 using Program = std::shared_ptr<const GpuProgram>;
 
-KernelSource adding_kernel(const Backend& device) {
+KernelSource adding_kernel(const GpuBackend& device) {
+  if (device.target().language == KernelLanguage::spirv) {
+    gpu::Kernel kernel(device.target(), {.name = "add_scalar", .block_threads = 1, .buffers = 1});
+    const gpu::Value addend = kernel.argument(convert(gpu::Value(0), gpu::Type::i64));
+    gpu::store({{0}, 0, 8}, {gpu::load({{0}, 0, 8}, gpu::Type::i64, 1)[0] + addend});
+    return kernel.source();
+  }
   constexpr const char* ptx = R"(
     .version 6.0
     .target sm_50
@@ -63,7 +70,7 @@ class Devices : public Machine, public testing::WithParamInterface<std::string> 
     install_driver();
   }
 
-  std::string extension() const { return GetParam() == "opencl" ? "opencl" : "cuda"; }
+  std::string extension() const { return GetParam() == "fake_cuda" ? "cuda" : GetParam(); }
 
   void on_device(const std::function<void(GpuBackend&)>& program) {
     EXPECT_EQ(run([&] { program(device_of(extension())); }), "");
@@ -137,6 +144,8 @@ TEST_P(Devices, AProgramMayGoWhileItsLaunchIsQueued) {
 }
 
 TEST_P(Devices, FailuresNameTheKernel) {
+  if (GetParam() == "vulkan")
+    GTEST_SKIP() << "a Vulkan driver may do anything with a faulty module";
   on_device([](GpuBackend& device) {
     testing::internal::CaptureStderr();  // PoCL counts its errors there.
     EXPECT_THAT(error_from([&] {
@@ -199,7 +208,7 @@ TEST_P(Devices, CapturingRunsNothingAndLetsOtherThreadsWork) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Devices, testing::Values("fake_cuda", "cuda", "opencl"),
+INSTANTIATE_TEST_SUITE_P(On, Devices, testing::Values("fake_cuda", "cuda", "vulkan", "opencl"),
                          [](const auto& instance) { return instance.param; });
 
 class Drivers : public Devices {};
@@ -249,6 +258,13 @@ TEST_F(Cuda, HopperNeedsADriverThatOverlapsLaunches) {
   install_driver("sm=90 version=12020");
   run([] { EXPECT_FALSE(device_of("cuda").target().has_tma); });
   install_driver("sm=90");
+  variables["FERRY_DISABLE"] = "hopper";
+  run([] {
+    const GpuTarget& target = device_of("cuda").target();
+    EXPECT_TRUE(target.has_mma);
+    EXPECT_FALSE(target.has_wgmma || target.has_tma || target.has_dependent_launch);
+  });
+  variables.erase("FERRY_DISABLE");
   run([] {
     GpuBackend& device = device_of("cuda");
     ASSERT_TRUE(device.target().has_tma);

@@ -152,6 +152,13 @@ TEST_F(Installs, BrokenOpenclDrivers) {
   }
 }
 
+TEST_F(Installs, MesasOpenclSaysThatItMustBeEnabled) {
+  variables["OCL_ICD_VENDORS"] = install("opencl", "first/libRusticlOpenCL.so.1", "devices=0");
+  EXPECT_THAT(status_of("opencl").fix, HasSubstr("Set RUSTICL_ENABLE"));
+  variables["RUSTICL_ENABLE"] = "iris";
+  EXPECT_THAT(status_of("opencl").reason, HasSubstr("sees no device"));
+}
+
 TEST_F(Installs, AnOpenclDriverWithTwoNamesCountsOnce) {
   variables["OCL_ICD_VENDORS"] = install("opencl", "first/libfake-opencl.so.1.0", "devices=0");
   variables["OCL_ICD_FILENAMES"] = "libfake-opencl.so.1";

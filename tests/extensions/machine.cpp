@@ -31,7 +31,8 @@ fs::path new_folder() {
 Machine::Machine() : root(new_folder()) {
   variables = {{"FERRY_LIBRARY_PATH", fmt::format("{0}/first:{0}/second", root.string())},
                {"FERRY_CACHE_DIR", root / "cache"},
-               {"OCL_ICD_VENDORS", root / "vendors"}};
+               {"OCL_ICD_VENDORS", root / "vendors"},
+               {"VK_DRIVER_FILES", root / "drivers"}};
 }
 
 Machine::~Machine() { fs::remove_all(root); }
@@ -73,7 +74,7 @@ void Machine::use_real(const std::string& extension) {
   variables.clear();
   is_real_ = true;
   // Asked in this order, a machine with no GPU never examines the libraries that need one.
-  for (const std::string& name : {extension == "opencl" ? extension : "cuda", extension}) {
+  for (const std::string& name : {is_device_kind(extension) ? extension : "cuda", extension}) {
     if (const auto status = status_of(name); !status.functional) GTEST_SKIP() << status.reason;
   }
 }
@@ -96,8 +97,9 @@ Outcome Machine::in_child(const std::function<void()>& program) {
   std::fflush(nullptr);
   const pid_t child = fork();
   if (child == 0) {
-    for (const char* variable : {"FERRY_DEVICE", "FERRY_DISABLE", "FERRY_QUIET", "FERRY_LOG",
-                                 "FERRY_CUDNN_DIR", "CUDA_VISIBLE_DEVICES", "OCL_ICD_FILENAMES"}) {
+    for (const char* variable :
+         {"FERRY_DEVICE", "FERRY_DISABLE", "FERRY_QUIET", "FERRY_LOG", "FERRY_CUDNN_DIR",
+          "CUDA_VISIBLE_DEVICES", "OCL_ICD_FILENAMES", "VK_ICD_FILENAMES", "RUSTICL_ENABLE"}) {
       if (!is_real_) unsetenv(variable);
     }
     for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);

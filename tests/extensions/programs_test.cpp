@@ -63,7 +63,7 @@ TEST_P(Programs, AForkedChildConvolvesOrIsToldWhyNot) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Programs, testing::Values("cpu", "cuda", "opencl"),
+INSTANTIATE_TEST_SUITE_P(On, Programs, testing::Values("cpu", "cuda", "vulkan", "opencl"),
                          [](const auto& instance) { return instance.param; });
 
 TEST_F(Machine, WithoutCudnnAConvolutionNeverVisitsTheHost) {

@@ -36,7 +36,7 @@ TEST_F(Reporting, DoctorShowsEveryInstallAndWhyItLost) {
   const std::string spare = install_cudnn(7, "", "second");
   const Json report = doctor();
   EXPECT_EQ(report["default_device"], "cuda:0");
-  EXPECT_EQ(report["extensions"].size(), 9);
+  EXPECT_EQ(report["extensions"].size(), 10);
   EXPECT_EQ(report["extensions"]["cuda"]["path"], driver);
   const Json& cudnn = report["extensions"]["cudnn"];
   EXPECT_EQ(cudnn["functional"], true);
@@ -151,7 +151,7 @@ TEST_F(Reporting, AProgramThatNeverAsksForAGpuLoadsNothingForOne) {
   install_cudnn(9);
   run([] {
     EXPECT_EQ(convolved(), std::vector<float>({3, 5}));
-    for (const char* name : {"libcu", "cuda.so", "cudnn.so", "cublas.so", "opencl.so"}) {
+    for (const char* name : {"libcu", "cuda.so", "cudnn.so", "cublas.so", "vulkan", "opencl.so"}) {
       EXPECT_FALSE(is_loaded(name)) << name;
     }
   });

@@ -485,8 +485,8 @@ TEST_F(Hub, WithoutLibcurlOnlyTheCacheWorks) {
 
   const std::string doctor =
       beside_program("../bin/ferry") + " doctor --require curl >/dev/null 2>&1";
-  EXPECT_EQ(std::system(("FERRY_DISABLE=opencl,cuda " + doctor).c_str()), 0);
-  EXPECT_NE(std::system(("FERRY_DISABLE=opencl,cuda,curl " + doctor).c_str()), 0);
+  EXPECT_EQ(std::system(("FERRY_DISABLE=opencl,vulkan,cuda " + doctor).c_str()), 0);
+  EXPECT_NE(std::system(("FERRY_DISABLE=opencl,vulkan,cuda,curl " + doctor).c_str()), 0);
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ TEST(DLPack, NeverWritesToWhatItBorrowed) {
 
 TEST(DLPack, SharesEveryDtypeOnEveryDeviceThatCan) {
   for (const Device& device : devices()) {
-    if (device.name().starts_with("opencl")) {
+    if (device != Device() && !device.name().starts_with("cuda")) {
       EXPECT_TRUE(fails_with<DeviceError>([&] { to_dlpack(Tensor({1}, {1}).to(device)); },
                                           {device.name()}));
       continue;

@@ -30,18 +30,12 @@ class Assembler final : public StandInGpu {
     EXPECT_EQ(std::system(command.c_str()), 0) << source.name;
     const std::lock_guard lock(mutex_);
     assembled.insert(source.name);
-    return std::make_shared<Idle>();
+    return std::make_shared<IdleProgram>();
   }
 
   std::multiset<std::string> assembled;  ///< The kernels' names.
 
  private:
-  class Idle final : public GpuProgram {
-    void launch(int64_t /*blocks*/, std::span<const Buffer> /*buffers*/,
-                std::span<const int64_t> /*scalars*/,
-                std::span<const TensorMap> /*maps*/) const override {}
-  };
-
   std::mutex mutex_;
 };
 

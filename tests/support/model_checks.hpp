@@ -16,7 +16,7 @@ namespace ferry::testing {
 constexpr float inf = std::numeric_limits<float>::infinity();
 constexpr float nan = std::numeric_limits<float>::quiet_NaN();
 
-/// Is it a processor behind OpenCL, where each kernel takes up to a second to compile?
+/// Is it a processor behind OpenCL or Vulkan, where each kernel takes up to a second to compile?
 inline bool compiles_slowly(const Device& device) {
   const core::Backend& backend = Internals::backend(device);
   return !backend.is_host() &&
@@ -42,8 +42,8 @@ struct Target {
   }
 };
 
-/// In CI the OpenCL device is PoCL, which takes up to a second to compile each kernel. So only a
-/// sample of the tests runs on it, and only compiled, which needs fewer kernels.
+/// In CI the GPUs are PoCL and lavapipe, which take up to a second to compile each kernel. So only
+/// a sample of the tests runs on it, and only compiled, which needs fewer kernels.
 enum class OpenCl { skip, run };
 
 inline void on_every_target(const std::function<void(const Target&)>& test,

@@ -103,15 +103,16 @@ std::vector<Case> matmul_cases();
 std::vector<Case> convolution_cases();
 
 /// Layers and matrices whose sizes leave a tail in every tile, in the dtypes of tensor cores.
-std::vector<Case> tensor_core_cases();
-std::vector<Case> side_reduction_cases();
+/// `half` is that of most of them.
+std::vector<Case> tensor_core_cases(DType half = DType::bf16);
+std::vector<Case> side_reduction_cases(DType half = DType::bf16);
 /// Those whose factors Hopper's TMA can read.
 std::vector<Case> tma_cases();
 std::vector<Case> depthwise_cases();
 /// Depthwise ones, some of which gather each sample's means.
 std::vector<Case> large_window_cases();
 /// Some have infinities, which must stay within their groups and their windows.
-std::vector<Case> small_group_cases();
+std::vector<Case> small_group_cases(DType half = DType::bf16);
 std::vector<Case> first_layer_cases();
 
 /// Runs each candidate that takes the case, by default the device's, and returns what they got

@@ -55,8 +55,15 @@ Number number_at(Values values, int64_t position, Random& random) {
   }
 }
 
+/// Would a device that flushes subnormal numbers lose it? f16's are normal in the f32 that it
+/// computes in.
+bool is_flushed(double x, DType dtype) {
+  return is_floating(dtype) && dtype != DType::f16 &&
+         std::abs(x) < (dtype == DType::f64 ? 0x1p-1022 : 0x1p-126);
+}
+
 /// The problem's buffers before it runs, each between two guards.
-std::vector<Bytes> initial_memory(const Case& test) {
+std::vector<Bytes> initial_memory(const Case& test, bool flushes) {
   Random random(1);
   std::vector<Bytes> memory;
   for (const Operand& operand : test.problem.operands()) {
@@ -67,6 +74,7 @@ std::vector<Bytes> initial_memory(const Case& test) {
     for (int64_t position = 0; position < extent; ++position) {
       Number value = number_at(test.values[number], position, random);
       if (operand.dtype == DType::boolean) value.integer &= 1;
+      if (flushes && is_flushed(value.real, operand.dtype)) value.real *= 0;
       reference::write_number(&bytes[guard_bytes], operand.dtype, position, value);
     }
   }
@@ -131,7 +139,7 @@ bool is_close(double got, double wanted, DType dtype, const Tolerance& tolerance
 
 /// Compares the whole buffer, so a write into a gap of the layout shows too. Empty if it is right.
 std::string difference(const Bytes& got, const Bytes& wanted, const Operand& output,
-                       const Tolerance& tolerance) {
+                       const Tolerance& tolerance, bool flushes) {
   if (got == wanted) return {};
   const int64_t extent = buffer_extent(output.layout);
   int64_t wrong = 0;
@@ -143,6 +151,7 @@ std::string difference(const Bytes& got, const Bytes& wanted, const Operand& out
     if (floating ? is_close(a.real, b.real, output.dtype, tolerance) : a.integer == b.integer) {
       continue;
     }
+    if (flushes && a.real == 0 && is_flushed(b.real, output.dtype)) continue;
     if (++wrong > 4) continue;
     examples += floating ? fmt::format(" [{}] is {}, not {};", at, a.real, b.real)
                          : fmt::format(" [{}] is {}, not {};", at, a.integer, b.integer);
@@ -162,7 +171,9 @@ std::vector<std::string> faults_of(Backend& device, const Case& test, const Dema
                                    std::vector<Candidate> candidates) {
   const Problem& problem = test.problem;
   const std::vector<Operand> operands = problem.operands();
-  const std::vector<Bytes> before = initial_memory(test);
+  const bool flushes =
+      !device.is_host() && !static_cast<GpuBackend&>(device).target().keeps_subnormals;
+  const std::vector<Bytes> before = initial_memory(test, flushes);
   const std::vector<Bytes> wanted = solved_by_reference(problem, before);
   const CandidateSource source = candidates_on(device);
   if (candidates.empty()) candidates = source(problem);
@@ -192,7 +203,7 @@ std::vector<std::string> faults_of(Backend& device, const Case& test, const Dema
       }
       if (output < 0 || buffer >= std::ssize(operands)) continue;
       const std::string wrong =
-          difference(got[buffer], wanted[buffer], operands[buffer], test.tolerance);
+          difference(got[buffer], wanted[buffer], operands[buffer], test.tolerance, flushes);
       if (!wrong.empty()) report(fmt::format("output {} has {}", output, wrong));
     }
   }

@@ -243,7 +243,7 @@ std::vector<Case> convolution_cases() {
   return cases;
 }
 
-std::vector<Case> tensor_core_cases() {
+std::vector<Case> tensor_core_cases(DType half) {
   std::vector<Case> cases;
   for (const int direction : {0, 1, 2}) {
     const auto layer = [&](const Convolution& op, DType dtype) {
@@ -251,31 +251,31 @@ std::vector<Case> tensor_core_cases() {
     };
     Product fused = layer(square(1, 24, 40, 7, 3, 2), f16);
     fused.fused_prologues = fused.fused_epilogue = true;
-    cases.push_back(product_case("bf16 layer", layer(square(3, 40, 72, 11, 3), bf16)));
-    cases.push_back(product_case("stem", layer(square(2, 3, 24, 18, 7, 2), bf16)));
+    cases.push_back(product_case("layer", layer(square(3, 40, 72, 11, 3), half)));
+    cases.push_back(product_case("stem", layer(square(2, 3, 24, 18, 7, 2), half)));
     cases.push_back(product_case("fused layer", fused));
     const Product accumulating = wide(layer(square(2, 64, 64, 8, 3), f16), direction == 0);
     cases.push_back(product_case("layer with f32 results", accumulating));
     cases.push_back(product_case("TF32 layer", layer(square(2, 12, 20, 9, 3), f32)));
   }
-  cases.push_back(product_case("odd matrices", matrices(bf16, 37, 75, 35, true, true)));
+  cases.push_back(product_case("odd matrices", matrices(half, 37, 75, 35, true, true)));
   cases.push_back(
-      product_case("f32 results", wide(matrices(bf16, 264, 128, 256, false, true), false)));
+      product_case("f32 results", wide(matrices(half, 264, 128, 256, false, true), false)));
   cases.push_back(product_case("wide matrices", matrices(f16, 264, 72, 280, true, false)));
   return cases;
 }
 
-std::vector<Case> side_reduction_cases() {
+std::vector<Case> side_reduction_cases(DType half) {
   const auto gathering = [](const char* name, Product product) {
     product.has_side = true;
     return product_case(name, product);
   };
   return {
-      gathering("layer", directed(square(3, 16, 72, 9, 3), Direction::forward, bf16)),
+      gathering("layer", directed(square(3, 16, 72, 9, 3), Direction::forward, half)),
       gathering("strided shortcut",
                 directed(square(3, 24, 16, 9, 1, 2), Direction::data_gradient, f16)),
-      gathering("odd matrices", matrices(bf16, 150, 20, 35, false, true)),
-      gathering("stem", directed(square(2, 3, 24, 18, 7, 2), Direction::forward, bf16)),
+      gathering("odd matrices", matrices(half, 150, 20, 35, false, true)),
+      gathering("stem", directed(square(2, 3, 24, 18, 7, 2), Direction::forward, half)),
       gathering("grouped layer", directed(square(2, 32, 32, 5, 3, 1, 2), Direction::forward, f16)),
       gathering("TF32 layer", directed(square(2, 12, 20, 9, 3, 2), Direction::data_gradient, f32))};
 }
@@ -370,13 +370,13 @@ std::vector<Case> large_window_cases() {
   return cases;
 }
 
-std::vector<Case> small_group_cases() {
+std::vector<Case> small_group_cases(DType half) {
   std::vector<Case> cases;
   for (const Convolution& op : {square(2, 32, 32, 7, 3, 1, 8), square(3, 128, 128, 13, 3, 2, 16),
                                 square(2, 48, 96, 9, 3, 1, 24), square(5, 96, 96, 17, 3, 1, 4)}) {
     for (const int direction : {0, 1, 2}) {
       Product product =
-          directed(op, static_cast<Direction>(direction), op.groups == 16 ? f16 : bf16);
+          directed(op, static_cast<Direction>(direction), op.groups == 16 ? f16 : half);
       product.fused_epilogue = op.groups != 24;
       if (op.groups == 8 || op.groups == 4) product.left_values = Values::rare_nan;
       cases.push_back(product_case("small groups", product));

@@ -13,6 +13,13 @@ inline GpuTarget large_cuda_target(int compute_capability, int64_t shared_bytes)
   return target;
 }
 
+/// For a kernel that is only to be compiled.
+class IdleProgram final : public GpuProgram {
+  void launch(int64_t /*blocks*/, std::span<const Buffer> /*buffers*/,
+              std::span<const int64_t> /*scalars*/,
+              std::span<const TensorMap> /*maps*/) const override {}
+};
+
 /// Has kernels printed for a GPU with the given features, and leaves the rest to a real device.
 class StandInGpu : public GpuBackend {
  public:

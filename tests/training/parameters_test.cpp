@@ -144,7 +144,7 @@ TEST(State, IsASnapshotThatMustFit) {
 
 TEST(Devices, CanBeChosenAndAskedFor) {
   const Device automatic = default_device();
-  EXPECT_EQ(supported_gpu_backends(), std::vector<std::string>({"cuda", "opencl"}));
+  EXPECT_EQ(supported_gpu_backends(), std::vector<std::string>({"cuda", "vulkan", "opencl"}));
   EXPECT_EQ(get_device(Chain{relu}), cpu_device());
   for (const Device& device : devices()) {
     gpu_backend(device.name());
