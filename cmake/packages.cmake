@@ -10,7 +10,7 @@ set(CPACK_GENERATOR TGZ DEB)
 set(CPACK_PACKAGE_FILE_NAME ferry-${PROJECT_VERSION}-${CMAKE_SYSTEM_PROCESSOR}-glibc${glibc})
 set(CPACK_PACKAGE_CONTACT "The ferry authors")
 set(CPACK_PACKAGE_DESCRIPTION "A neural-network library and command for C++. The same files train on a CPU,
-on an NVIDIA GPU with only its driver, or through OpenCL.")
+on an NVIDIA GPU with only its driver, or through Vulkan or OpenCL.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_VERBATIM_VARIABLES ON)
 set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} ferry ALL / ${PROJECT_BINARY_DIR} ferry onednn /)

@@ -15,7 +15,7 @@ class Device {
  public:
   /// The CPU.
   Device();
-  /// "cpu", "cuda", "cuda:1", "opencl:0", or "auto" for `default_device()`.
+  /// "cpu", "cuda", "cuda:1", "vulkan:0", "opencl:0", or "auto" for `default_device()`.
   /// Throws DeviceError, with the reason, if that device cannot be used.
   explicit Device(const std::string& name);
 
@@ -40,12 +40,13 @@ inline std::string to_string(const Device& device) { return device.name(); }
 /// Every usable device, the CPU first.
 std::vector<Device> devices();
 
-/// The device that FERRY_DEVICE names; else a CUDA GPU, else an OpenCL GPU, else the CPU.
+/// The device that FERRY_DEVICE names; else a GPU of CUDA, Vulkan or OpenCL, else the CPU.
 Device default_device();
 
 /// Is there a usable GPU? Like the next two, it never throws or prints.
 bool functional();
-/// Does this extension work: "onednn", "cuda", "cublas", "cudnn", "opencl", "nccl" or "mpi"?
+/// Does this extension work: "onednn", "cuda", "cublas", "cudnn", "vulkan", "opencl", "nccl" or
+/// "mpi"?
 bool functional(const std::string& extension);
 /// Why the extension does not work, and what to do about it. Empty if it works.
 std::string why_not(const std::string& extension);

@@ -41,9 +41,9 @@ FERRY_EXPORT const char* ferry_version(void);
 
 /** The number of usable devices. */
 FERRY_EXPORT ferry_status ferry_device_count(size_t* count);
-/** "cpu", which is first, "cuda:0" or "opencl:0". */
+/** "cpu", which is first, "cuda:0", "vulkan:0" or "opencl:0". */
 FERRY_EXPORT ferry_status ferry_device_name(size_t index, const char** name);
-/** The one that FERRY_DEVICE names; else a CUDA GPU, else an OpenCL GPU, else the CPU. */
+/** The one that FERRY_DEVICE names; else a GPU of CUDA, Vulkan or OpenCL, else the CPU. */
 FERRY_EXPORT ferry_status ferry_default_device(const char** name);
 /** What `ferry doctor` prints. It lasts until this thread asks for another report. */
 FERRY_EXPORT ferry_status ferry_doctor_report(const char** text);

@@ -18,7 +18,7 @@ inline Device cpu_device() { return {}; }
 /// GPU.
 Device gpu_device();
 
-/// The kinds of GPU that ferry can drive, the preferred one first: "cuda", "opencl".
+/// The kinds of GPU that ferry can drive, the preferred one first: "cuda", "vulkan", "opencl".
 std::vector<std::string> supported_gpu_backends();
 /// Makes "cpu", "cuda", "opencl:1" or the like this process's default device, ahead of
 /// FERRY_DEVICE. Throws DeviceError, with the reason, if it cannot be used.
