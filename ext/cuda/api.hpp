@@ -113,6 +113,7 @@ struct Api {
   Call<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**>
       launch_cooperative{library, "cuLaunchCooperativeKernel"};
 
+  Call<Handle, int*> is_capturing{library, "cuStreamIsCapturing"};
   Call<Handle, int> begin_capture{library, "cuStreamBeginCapture_v2"};
   Call<Handle, Handle*> end_capture{library, "cuStreamEndCapture"};
   Call<Handle*, Handle, Handle*, char*, size_t> instantiate_graph{library, "cuGraphInstantiate_v2"};

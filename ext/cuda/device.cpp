@@ -127,6 +127,18 @@ class Device final : public CudaBackend {
     return *side_stream_;
   }
 
+  void follow(void* stream) override {
+    const Scope scope(*this);
+    int is_recording = 0;
+    api_.is_capturing(stream, &is_recording);
+    if (is_recording != 0)
+      throw DeviceError("The CUDA stream is capturing a graph, and ferry cannot be part of one.");
+    const std::lock_guard lock(follow_mutex_);
+    if (followed_ == nullptr) api_.create_event(&followed_, CU_EVENT_DISABLE_TIMING);
+    api_.record_event(followed_, stream);
+    api_.follow_event(stream_, followed_, 0);
+  }
+
   void leave_for_later(Leftovers::Chore chore) override {
     if (!driver_.lifetime.is_over()) leftovers_.add(std::move(chore));
   }
@@ -249,9 +261,9 @@ class Device final : public CudaBackend {
   int architecture_ = 0;
   GpuTarget target_;
 
-  std::mutex start_mutex_, capture_mutex_;
+  std::mutex start_mutex_, capture_mutex_, follow_mutex_;
   std::atomic<bool> started_ = false;
-  Handle context_ = nullptr, stream_ = nullptr, capture_stream_ = nullptr;
+  Handle context_ = nullptr, stream_ = nullptr, capture_stream_ = nullptr, followed_ = nullptr;
   std::once_flag has_side_stream_;
   SideStream* side_stream_ = nullptr;
   StagingRing staging_;

@@ -359,6 +359,9 @@ EXPORT int cuTensorMapEncodeIm2col(void*, int, unsigned rank, void*, const uint6
   return is_valid ? count("maps of windows") : invalid_value;
 }
 
+EXPORT int cuStreamIsCapturing(Stream* stream, int* status) {
+  return in_context([&] { *status = stream->recording != nullptr ? 1 : 0; });
+}
 EXPORT int cuStreamBeginCapture_v2(Stream* stream, int /*mode*/) {
   return in_context([&] {
     if (stream->recording != nullptr) return 401;

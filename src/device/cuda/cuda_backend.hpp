@@ -38,6 +38,8 @@ class CudaBackend : public GpuBackend {
   virtual int architecture() const = 0;
   /// The one on which collectives run.
   virtual SideStream& side_stream() = 0;
+  /// Has later work wait for all that is now on another library's CUstream of this device.
+  virtual void follow(void* stream) = 0;
 
   /// For destructors. The chore is done in the context once the work queued so far has finished,
   /// or never if the process ends first.
