@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/format.hpp"
+#include "base/interruption.hpp"
 #include "ferry/arrays.hpp"
 #include "ferry/compile.hpp"
 #include "ferry/views.hpp"
@@ -48,6 +49,7 @@ Tensor encode_all(const Encode& encode, const LanguageModel& model,
   for (size_t i = 0; i < order.size(); ++i) places[order[i]] = static_cast<int64_t>(i);
   std::vector<Tensor> batches;
   for (std::span<const int64_t> rest = order; !rest.empty();) {
+    core::stop_if_interrupted();
     const size_t length = std::max<size_t>(texts[rest[0]].ids.size(), 1);
     const size_t rows = std::clamp<size_t>(most_tokens / length, 1, rest.size());
     batches.push_back(encode_batch(encode, model, texts, rest.first(rows)));
@@ -89,7 +91,10 @@ struct TextEncoder::Parts {
   std::vector<TokenPair> tokens(const std::vector<std::string>& texts) const {
     std::vector<TokenPair> all;
     all.reserve(texts.size());
-    for (const std::string& text : texts) all.push_back(tokens(text));
+    for (const std::string& text : texts) {
+      core::stop_if_interrupted();
+      all.push_back(tokens(text));
+    }
     return all;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "base/interruption.hpp"
 #include "ferry/arrays.hpp"
 #include "ferry/moving.hpp"
 #include "ferry/views.hpp"
@@ -55,6 +56,7 @@ Tensor Weights::take(const std::string& name, const Shape& shape) {
     const bool is_scale = shape.rank() == 1 && name.ends_with("weight");
     return shape.rank() > 1 ? 0.02 * randn_like(like) : like + (is_scale ? 1 : 0);
   }
+  core::stop_if_interrupted();
   const auto found = file_.tensors.find(name);
   if (found == file_.tensors.end()) {
     throw FileError(fmt::format("{} lacks {}, which the model's config calls for.", path_, name));

@@ -7,6 +7,7 @@
 
 #include "base/faults.hpp"
 #include "base/format.hpp"
+#include "base/interruption.hpp"
 #include "data/files/readable_inputs.hpp"
 #include "data/inputs/pixel_scale.hpp"
 #include "data/tables/features.hpp"
@@ -156,6 +157,7 @@ std::vector<Prediction> Predictor::operator()(const std::vector<std::string>& pa
   std::vector<Prediction> predictions;
   int64_t index = 0;
   for (const Batch& batch : to(batches, get_device(model_))) {
+    core::stop_if_interrupted();
     const Tensor outputs = cpu(compiled_(batch.x));
     check_outputs(outputs, batch.x.size(0), preprocessing_);
     const auto finite = sum(isfinite(outputs), {.axis = 1}).to_vector<int64_t>();

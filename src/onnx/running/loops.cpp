@@ -1,4 +1,5 @@
 #include "base/format.hpp"
+#include "base/interruption.hpp"
 #include "ferry/scan.hpp"
 #include "onnx/lowering.hpp"
 #include "onnx/running/execution.hpp"
@@ -162,6 +163,7 @@ class Execution::LoopRun {
   void step_through() {
     std::vector<Pile> piles(stacked_.size());
     for (int64_t count = 0; count < steps_; ++count) {
+      core::stop_if_interrupted();
       if (*run_.graph_.interruptions != run_.interruptions_)
         throw Error(fmt::format("OnnxModel: interrupted in a loop, after {} steps.", count));
       Tensors slices;
