@@ -1,33 +1,15 @@
 #include "predict.hpp"
 
-#include <fmt/ranges.h>
-
 #include <cstdio>
 
 #include "../output.hpp"
 #include "base/faults.hpp"
+#include "descriptions/predictions.hpp"
 #include "descriptions/training.hpp"
 #include "ferry/predictor.hpp"
 
 namespace ferry::cli {
 namespace {
-
-std::string label_of(const Prediction& prediction) {
-  if (prediction.values.empty()) return prediction.label;
-  return fmt::format("{:.7g}", fmt::join(prediction.values, " "));
-}
-
-Json json_of(const Prediction& prediction) {
-  Json json = {{"input", prediction.input}, {"label", label_of(prediction)}, {"probability", {}}};
-  if (prediction.values.empty()) {
-    json["probability"] = prediction.probability;
-  } else {
-    json["values"] = prediction.values;
-  }
-  for (const auto& [label, probability] : prediction.top)
-    json["top"].push_back({{"label", label}, {"probability", probability}});
-  return json;
-}
 
 std::string line_of(const Prediction& prediction) {
   std::string line = core::printable(prediction.input);
@@ -49,9 +31,8 @@ void predict(const PredictCommand& options) {
   if (!options.json) {
     for (const Prediction& prediction : predictions) fmt::print("{}\n", line_of(prediction));
   } else if (!predictions.empty()) {
-    Json list = Json::array();
-    for (const Prediction& prediction : predictions) list.push_back(json_of(prediction));
-    print_json({{"device", device.name()}, {"predictions", std::move(list)}, {"errors", faults}});
+    print_json(
+        {{"device", device.name()}, {"predictions", json_of(predictions)}, {"errors", faults}});
   }
   if (faults.empty()) return;
   // Where both streams go to one place, the errors come last.
