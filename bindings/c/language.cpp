@@ -1,14 +1,13 @@
 #include "descriptions/language.hpp"
 
-#include <dlpack/dlpack.h>
-
 #include <algorithm>
 
-#include "ferry/dlpack.hpp"
+#include "base/interruption.hpp"
 #include "ferry/text_encoder.hpp"
 #include "language/messages.hpp"
 #include "language/transformer.hpp"
 #include "status.hpp"
+#include "tensors.hpp"
 
 using namespace ferry;
 using c::attempt;
@@ -19,6 +18,7 @@ struct ferry_language_model {
   LanguageModel model;
   TextEncoder encoder;
   std::optional<TextGenerator> generator;
+  std::string description;
 };
 
 namespace {
@@ -61,32 +61,50 @@ GenerateOptions options_in(const SettingsFile& request) {
           .stop = texts_in(request, "stop")};
 }
 
-Json answer(const ferry_language_model& held, const SettingsFile& request,
-            const GenerateOptions& options) {
-  language::require_decoder(held.model, "generate text");
+std::vector<std::vector<int64_t>> prompts_in(const SettingsFile& request,
+                                             const Tokenizer& tokenizer) {
   if (std::ranges::count(
           std::array{request.has("prompt"), request.has("prompts"), request.has("messages")},
           true) != 1)
     throw Error("The request: expected one of `prompt`, `prompts` and `messages`.");
-  const TextGenerator& generator = held.generator.value();
-  if (request.has("messages"))
-    return language::json_of(generator.chat(language::messages_in(request), options));
-
-  const Tokenizer& tokenizer = held.model.tokenizer();
-  const bool is_raw = request.flag("raw", !request.has("system") && !tokenizer.has_chat_template());
-  if (is_raw && request.has("system")) request.refuse("system", "It does not go with `raw`.");
-  std::vector<std::vector<int64_t>> prompts;
-  for (const std::string& text :
-       request.has("prompt") ? std::vector{request.word("prompt")} : texts_in(request, "prompts")) {
-    std::vector<ChatMessage> messages = {{"user", text}};
+  const bool is_raw = request.flag(
+      "raw", !request.has("messages") && !request.has("system") && !tokenizer.has_chat_template());
+  for (const char* member : {"system", "messages"}) {
+    if (is_raw && request.has(member)) request.refuse(member, "It does not go with `raw`.");
+  }
+  const auto chat = [&](std::vector<ChatMessage> messages) {
     if (request.has("system"))
       messages.insert(messages.begin(), {"system", request.word("system")});
-    prompts.push_back(is_raw ? tokenizer.encode(text) : tokenizer.encode_chat(messages));
-  }
-  Json results = Json::array();
-  for (const GeneratedText& one : generator.generate(prompts, options))
-    results.push_back(language::json_of(one));
-  return request.has("prompt") ? results[0] : results;
+    return tokenizer.encode_chat(messages);
+  };
+  if (request.has("messages")) return {chat(language::messages_in(request))};
+  std::vector<std::vector<int64_t>> prompts;
+  for (const std::string& text :
+       request.has("prompt") ? std::vector{request.word("prompt")} : texts_in(request, "prompts"))
+    prompts.push_back(is_raw ? tokenizer.encode(text) : chat({{"user", text}}));
+  return prompts;
+}
+
+struct Request {
+  GenerateOptions options;
+  std::vector<std::vector<int64_t>> prompts;
+  bool is_list;
+};
+
+Request request_in(const char* text, const Tokenizer& tokenizer) try {
+  const SettingsFile given =
+      object_of("The request", text,
+                {"prompt", "prompts", "messages", "system", "raw", "max_tokens", "temperature",
+                 "top_k", "top_p", "min_p", "repetition_penalty", "seed", "stop"});
+  return {options_in(given), prompts_in(given, tokenizer), given.has("prompts")};
+} catch (const FileError& error) {
+  // It is read as a file of settings is, but no file is at fault.
+  throw Error(error.what());
+}
+
+std::array<Tensor, 1> embedded(const ferry_language_model* model, const char* const* texts,
+                               size_t count) {
+  return {not_null(model, "model")->encoder.embed(c::texts_in(texts, count, "texts"))};
 }
 
 }  // namespace
@@ -100,37 +118,49 @@ ferry_status ferry_language_model_load(const char* folder_or_name, const char* o
     LanguageModelOptions loading = language::model_options(
         given.word("device", "auto"), given.word("dtype", ""), given.word("quantize", ""));
     loading.fetch.revision = given.word("revision", "main");
+    loading.fetch.on_progress = [](const FetchProgress&) { core::stop_if_interrupted(); };
     const LanguageModel loaded =
         load_language_model(not_null(folder_or_name, "folder_or_name"), loading);
     std::optional<TextGenerator> generator;
     if (language::LanguageParts::of(loaded).facts.head == language::Head::next_token)
       generator.emplace(loaded);
-    *model = new ferry_language_model{loaded, TextEncoder(loaded), generator};
+    const Json description = {{"device", loaded.device().name()},
+                              {"dtype", to_string(loaded.dtype())},
+                              {"context", loaded.context()},
+                              {"vocabulary", loaded.vocabulary()}};
+    *model = new ferry_language_model{loaded, TextEncoder(loaded), generator,
+                                      core::to_text(description)};
   });
 }
 
 void ferry_language_model_free(ferry_language_model* model) { delete model; }
 
+ferry_status ferry_language_model_describe(const ferry_language_model* model, const char** json) {
+  return attempt([&] { *not_null(json, "json") = not_null(model, "model")->description.c_str(); });
+}
+
 ferry_status ferry_generate(const ferry_language_model* model, const char* request,
                             ferry_text_handler handler, void* context, const char** result) {
   return attempt([&] {
     not_null(result, "result");
-    const SettingsFile given =
-        object_of("The request", not_null(request, "request"),
-                  {"prompt", "prompts", "messages", "system", "raw", "max_tokens", "temperature",
-                   "top_k", "top_p", "min_p", "repetition_penalty", "seed", "stop"});
-    GenerateOptions options = options_in(given);
+    language::require_decoder(not_null(model, "model")->model, "generate text");
+    Request given = request_in(not_null(request, "request"), model->model.tokenizer());
+    GenerateOptions& options = given.options;
     bool is_cancelled = false;
     const auto hand = [&](size_t prompt, std::string_view text) {
       is_cancelled |= handler(prompt, std::string(text).c_str(), text.size(), context) != 0;
       return is_cancelled;
     };
-    if (handler != nullptr) {
-      options.on_text = hand;
-      options.should_stop = [&] { return is_cancelled || hand(0, ""); };
-    }
+    if (handler != nullptr) options.on_text = hand;
+    options.should_stop = [&] {
+      core::stop_if_interrupted();
+      return handler != nullptr && (is_cancelled || hand(0, ""));
+    };
+    Json results = Json::array();
+    for (const GeneratedText& one : model->generator.value().generate(given.prompts, options))
+      results.push_back(language::json_of(one));
     thread_local std::string text;
-    text = core::to_text(answer(*not_null(model, "model"), given, options));
+    text = core::to_text(given.is_list ? results : results[0]);
     *result = text.c_str();
   });
 }
@@ -139,10 +169,14 @@ ferry_status ferry_embed(const ferry_language_model* model, const char* const* t
                          DLManagedTensor** embeddings) {
   return attempt([&] {
     not_null(embeddings, "embeddings");
-    std::vector<std::string> all;
-    all.reserve(count);
-    for (size_t i = 0; i < count; ++i)
-      all.emplace_back(not_null(not_null(texts, "texts")[i], "texts"));
-    *embeddings = to_dlpack(not_null(model, "model")->encoder.embed(all));
+    c::hand_over(embedded(model, texts, count), Device(), embeddings);
+  });
+}
+
+ferry_status ferry_embed_versioned(const ferry_language_model* model, const char* const* texts,
+                                   size_t count, DLManagedTensorVersioned** embeddings) {
+  return attempt([&] {
+    not_null(embeddings, "embeddings");
+    c::hand_over(embedded(model, texts, count), Device(), nullptr, embeddings);
   });
 }

@@ -1,6 +1,7 @@
 // Devices, the doctor's report and the settings.
 
 #include "base/format.hpp"
+#include "base/interruption.hpp"
 #include "ferry/device.hpp"
 #include "ferry/settings.hpp"
 #include "status.hpp"
@@ -61,6 +62,10 @@ ferry_status ferry_set_workspace_limit(int64_t bytes) {
   return attempt([&] { set_workspace_limit(bytes); });
 }
 
+ferry_status ferry_set_find_nan(int find) {
+  return attempt([&] { set_find_nan(find != 0); });
+}
+
 ferry_status ferry_set_threads(int count) {
   return attempt([&] { set_threads(count); });
 }
@@ -74,4 +79,8 @@ ferry_status ferry_set_warning_handler(ferry_warning_handler handler, void* cont
     if (handler == nullptr) return set_warning_handler({});
     set_warning_handler([=](const std::string& warning) { handler(warning.c_str(), context); });
   });
+}
+
+void ferry_set_interrupt_check(ferry_interrupt_check check, void* context) {
+  core::set_interrupt_check(check, context);
 }

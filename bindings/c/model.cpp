@@ -1,23 +1,21 @@
-#include <dlpack/dlpack.h>
-
 #include <algorithm>
 #include <filesystem>
-#include <numeric>
 
 #include "base/format.hpp"
 #include "base/json.hpp"
 #include "data/tables/features.hpp"
 #include "descriptions/ports.hpp"
+#include "descriptions/predictions.hpp"
 #include "ferry/compile.hpp"
-#include "ferry/dlpack.hpp"
 #include "ferry/moving.hpp"
 #include "ferry/predictor.hpp"
 #include "status.hpp"
-#include "tensor/apply.hpp"
+#include "tensors.hpp"
 
 using namespace ferry;
 using c::attempt;
 using c::not_null;
+using c::texts_in;
 using Tensors = std::vector<Tensor>;
 
 struct ferry_model {
@@ -28,6 +26,7 @@ struct ferry_model {
   std::function<Tensors(const Tensors&)> run;
   std::optional<OnnxModel> onnx = {};
   core::Json encodings = core::Json::array();
+  std::optional<Predictor> predictor = {};
   std::string description = {};
 };
 
@@ -66,41 +65,8 @@ ferry_model trained_model(const std::string& path, const Device& device) {
           data.columns,
           [=](const Tensors& inputs) { return Tensors{predictor.outputs(inputs[0])}; },
           std::nullopt,
-          core::Json::parse(to_string(data)).at("encodings")};
-}
-
-/// It must be gone before the caller has its memory back.
-Tensor borrowed(const DLManagedTensor& given) {
-  auto loan = std::make_unique<DLManagedTensor>(
-      DLManagedTensor{given.dl_tensor, nullptr, [](DLManagedTensor* self) { delete self; }});
-  Tensor x = from_dlpack(loan.get());
-  std::ignore = loan.release();
-  return x;
-}
-
-/// A result that is a view of an input or a weight, or is in another order, is copied.
-Tensor as_output(const Tensor& y, const Device& device) {
-  const bool is_own = y.elements() > 0 && layout_of(y) == core::row_major_layout(y.shape()) &&
-                      Internals::is_sole_owner(y);
-  return (is_own ? y : copy_in_order(y, core::row_major_order(y.rank()))).to(device);
-}
-
-/// It sets no output unless it can set all.
-void hand_over(const Tensors& all, std::span<const size_t> chosen, const Device& home,
-               DLManagedTensor** outputs) {
-  using Shared = std::unique_ptr<DLManagedTensor, void (*)(DLManagedTensor*)>;
-  std::vector<Shared> results;
-  for (const size_t place : chosen) {
-    DLManagedTensor* shared = to_dlpack(as_output(all[place], home));
-    results.push_back(Shared(shared, shared->deleter));
-  }
-  for (Shared& result : results) *outputs++ = result.release();
-}
-
-std::vector<std::string> names_in(const char* const* names, size_t count, const char* what) {
-  std::vector<std::string> all;
-  for (size_t i = 0; i < count; ++i) all.emplace_back(not_null(not_null(names, what)[i], what));
-  return all;
+          core::Json::parse(to_string(data)).at("encodings"),
+          predictor};
 }
 
 size_t place_of(const std::string& name, const std::vector<OnnxPort>& ports, const char* kind) {
@@ -131,6 +97,47 @@ Tensors run_named(const ferry_model& model, NamedTensors given) {
   return model.run(all);
 }
 
+Tensors run_chosen(const ferry_model* model, const char* const* input_names, const Tensors& inputs,
+                   const char* const* output_names, size_t output_count) {
+  not_null(model, "model");
+  std::vector<size_t> places;
+  for (const std::string& name : texts_in(output_names, output_count, "output_names"))
+    places.push_back(place_of(name, model->outputs, "output"));
+  NamedTensors given;
+  for (const std::string& name : texts_in(input_names, inputs.size(), "input_names")) {
+    if (!given.try_emplace(name, inputs[given.size()]).second)
+      throw ShapeError(fmt::format("The input {} is given twice.", name));
+  }
+  const Tensors all = run_named(*model, std::move(given));
+  Tensors chosen;
+  for (const size_t place : places) chosen.push_back(all[place]);
+  return chosen;
+}
+
+template <class Managed>
+Tensors borrowed_all(const Managed* const* inputs, size_t count) {
+  Tensors all;
+  for (size_t i = 0; i < count; ++i)
+    all.push_back(c::borrowed(*not_null(not_null(inputs, "inputs")[i], "inputs[i]")));
+  return all;
+}
+
+Device first_device(const Tensors& inputs) {
+  return inputs.empty() ? Device() : inputs[0].device();
+}
+
+/// The CPU if no input is on a GPU.
+Device shared_gpu(const Tensors& inputs) {
+  Device gpu;
+  for (const Tensor& x : inputs) {
+    if (gpu == Device()) gpu = x.device();
+    if (x.device() == gpu || x.device() == Device()) continue;
+    throw DeviceError(fmt::format("The inputs are on both {} and {}. Move them to one GPU.",
+                                  gpu.name(), x.device().name()));
+  }
+  return gpu;
+}
+
 }  // namespace
 
 ferry_status ferry_model_load(const char* path, const char* device, ferry_model** model) {
@@ -143,7 +150,7 @@ ferry_status ferry_model_load_outputs(const char* path, const char* device,
   return attempt([&] {
     const std::string file = not_null(path, "path");
     not_null(model, "model");
-    const OnnxOptions options = {names_in(output_names, output_count, "output_names")};
+    const OnnxOptions options = {texts_in(output_names, output_count, "output_names")};
     const bool is_auto = device == nullptr || device == std::string_view("auto");
     const Device place = is_auto ? gpu_device() : Device(device);
     std::error_code unreadable;
@@ -189,13 +196,9 @@ ferry_status ferry_model_run(const ferry_model* model, const DLManagedTensor* co
                                    model->inputs.size(), model->outputs.size(), input_count,
                                    output_count));
     }
-    Tensors given;
-    for (size_t i = 0; i < input_count; ++i) {
-      given.push_back(borrowed(*not_null(not_null(inputs, "inputs")[i], "inputs[i]")));
-    }
-    std::vector<size_t> chosen(output_count);
-    std::iota(chosen.begin(), chosen.end(), 0);
-    hand_over(model->run(given), chosen, given.empty() ? Device() : given[0].device(), outputs);
+    const Tensors given = borrowed_all(inputs, input_count);
+    const Tensors results = model->run(given);
+    c::hand_over(std::span(results).first(output_count), first_device(given), outputs);
   });
 }
 
@@ -204,20 +207,38 @@ ferry_status ferry_model_run_named(const ferry_model* model, const char* const* 
                                    const char* const* output_names, DLManagedTensor** outputs,
                                    size_t output_count) {
   return attempt([&] {
-    not_null(model, "model");
     not_null(outputs, "outputs");
-    std::vector<size_t> chosen;
-    for (const std::string& name : names_in(output_names, output_count, "output_names"))
-      chosen.push_back(place_of(name, model->outputs, "output"));
-    NamedTensors given;
-    Device home;
-    for (const std::string& name : names_in(input_names, input_count, "input_names")) {
-      if (given.contains(name)) throw ShapeError(fmt::format("The input {} is given twice.", name));
-      const Tensor x = borrowed(*not_null(not_null(inputs, "inputs")[given.size()], "inputs[i]"));
-      if (given.empty()) home = x.device();
-      given[name] = x;
-    }
-    hand_over(run_named(*model, given), chosen, home, outputs);
+    const Tensors given = borrowed_all(inputs, input_count);
+    c::hand_over(run_chosen(model, input_names, given, output_names, output_count),
+                 first_device(given), outputs);
+  });
+}
+
+ferry_status ferry_model_run_versioned(const ferry_model* model, const char* const* input_names,
+                                       const DLManagedTensorVersioned* const* inputs,
+                                       size_t input_count, const char* const* output_names,
+                                       DLManagedTensorVersioned** outputs, size_t output_count,
+                                       void* stream) {
+  return attempt([&] {
+    not_null(outputs, "outputs");
+    const Tensors given = borrowed_all(inputs, input_count);
+    const Device home = shared_gpu(given);
+    c::follow(home, stream);
+    c::hand_over(run_chosen(model, input_names, given, output_names, output_count), home, stream,
+                 outputs);
+  });
+}
+
+ferry_status ferry_model_predict(const ferry_model* model, const char* const* paths, size_t count,
+                                 size_t top, const char** json) {
+  return attempt([&] {
+    not_null(json, "json");
+    if (!not_null(model, "model")->predictor)
+      throw Error("An ONNX file does not say how to read its inputs from files. Run it on arrays.");
+    const PredictOptions options = {.top = static_cast<int64_t>(std::min<size_t>(top, INT64_MAX))};
+    thread_local std::string text;
+    text = core::to_text(json_of((*model->predictor)(texts_in(paths, count, "paths"), options)));
+    *json = text.c_str();
   });
 }
 

@@ -2,6 +2,9 @@
 
 // Between C++'s exceptions and C's codes.
 
+#include <string>
+#include <vector>
+
 #include "ferry/error.hpp"
 #include "ferry/ferry.h"
 
@@ -24,6 +27,13 @@ template <class T>
 T* not_null(T* pointer, const char* name) {
   if (pointer == nullptr) throw Error(std::string("The argument `") + name + "` is null.");
   return pointer;
+}
+
+/// The texts of an argument that is a list of them.
+inline std::vector<std::string> texts_in(const char* const* texts, size_t count, const char* name) {
+  std::vector<std::string> all;
+  for (size_t i = 0; i < count; ++i) all.emplace_back(not_null(not_null(texts, name)[i], name));
+  return all;
 }
 
 }  // namespace ferry::c

@@ -3,7 +3,8 @@
 /* ferry for C, and for any language that can call it. Any thread may call any function.
  *
  * A function that can fail returns a status, and sets its results only if that is FERRY_OK.
- * Text is UTF-8. Tensors are DLPack's DLManagedTensor, from <dlpack/dlpack.h>. */
+ * Text is UTF-8. Tensors are DLPack's, from <dlpack/dlpack.h>. The functions whose names end in
+ * `_versioned` take those of DLPack 1, and the others its older kind. */
 
 #include <stddef.h>
 #include <stdint.h>
@@ -20,6 +21,7 @@ extern "C" {
 #endif
 
 struct DLManagedTensor;
+struct DLManagedTensorVersioned;
 
 /** Later releases may add more. */
 typedef enum ferry_status {
@@ -57,9 +59,18 @@ typedef void (*ferry_warning_handler)(const char* warning, void* context);
 FERRY_EXPORT ferry_status ferry_set_allow_tf32(int allow);
 FERRY_EXPORT ferry_status ferry_set_deterministic(int deterministic);
 FERRY_EXPORT ferry_status ferry_set_workspace_limit(int64_t bytes);
+FERRY_EXPORT ferry_status ferry_set_find_nan(int find);
 FERRY_EXPORT ferry_status ferry_set_threads(int count);
 FERRY_EXPORT ferry_status ferry_set_cache_folder(const char* folder);
 FERRY_EXPORT ferry_status ferry_set_warning_handler(ferry_warning_handler handler, void* context);
+
+/** If it returns anything but 0, the call that asked fails with FERRY_ERROR. */
+typedef int (*ferry_interrupt_check)(void* context);
+
+/** For the calling thread alone, whose long calls then ask `check` between their steps: those of a
+ * download, of loading a language model, of a generation and of an ONNX Loop, and the batches of
+ * embeddings and predictions. Null undoes it. */
+FERRY_EXPORT void ferry_set_interrupt_check(ferry_interrupt_check check, void* context);
 
 /* Models. */
 
@@ -105,6 +116,26 @@ FERRY_EXPORT ferry_status ferry_model_run_named(const ferry_model* model,
                                                 size_t input_count, const char* const* output_names,
                                                 struct DLManagedTensor** outputs,
                                                 size_t output_count);
+/** The same for DLPack 1's tensors, which may be read-only, and with no need to wait for CUDA.
+ *
+ * `stream` is the CUstream or cudaStream_t on which the caller wrote the inputs and will use the
+ * outputs; null is the legacy default stream. ferry reads the inputs after what is queued there
+ * now. An output may be deleted as soon as its last use is queued there, so the stream must outlive
+ * the outputs. They are complete when the call returns.
+ *
+ * The inputs that are on CUDA share one device, and the outputs are there too. If there are none,
+ * the outputs are on the CPU and `stream` is ignored. */
+FERRY_EXPORT ferry_status ferry_model_run_versioned(
+    const ferry_model* model, const char* const* input_names,
+    const struct DLManagedTensorVersioned* const* inputs, size_t input_count,
+    const char* const* output_names, struct DLManagedTensorVersioned** outputs, size_t output_count,
+    void* stream);
+/** Applies what `ferry train` saved to pictures, folders, arrays and tables. `json` is the list of
+ * `predictions` that `ferry predict --json` prints, with `top` classes each unless that is 0. It
+ * lasts until this thread predicts again. If any input has no prediction, it fails and names all
+ * such. */
+FERRY_EXPORT ferry_status ferry_model_predict(const ferry_model* model, const char* const* paths,
+                                              size_t count, size_t top, const char** json);
 /** Makes the model's runs that are under way fail, at the next step of an ONNX Loop. A signal
  * handler may call it. Null is ignored. */
 FERRY_EXPORT void ferry_model_interrupt(const ferry_model* model);
@@ -118,6 +149,10 @@ FERRY_EXPORT ferry_status ferry_language_model_load(const char* folder_or_name, 
                                                     ferry_language_model** model);
 /** Null is ignored. */
 FERRY_EXPORT void ferry_language_model_free(ferry_language_model* model);
+/** A JSON object with `device`, `dtype`, `context` and `vocabulary`. It lasts as long as the model.
+ */
+FERRY_EXPORT ferry_status ferry_language_model_describe(const ferry_language_model* model,
+                                                        const char** json);
 
 /** Gets each prompt's text as it comes, in whole characters, and no text before each step. If it
  * returns anything but 0, the generation ends with what it has. */
@@ -132,6 +167,9 @@ FERRY_EXPORT ferry_status ferry_generate(const ferry_language_model* model, cons
 /** Gives f32 [count, features] on the CPU. The caller calls its `deleter`. */
 FERRY_EXPORT ferry_status ferry_embed(const ferry_language_model* model, const char* const* texts,
                                       size_t count, struct DLManagedTensor** embeddings);
+FERRY_EXPORT ferry_status ferry_embed_versioned(const ferry_language_model* model,
+                                                const char* const* texts, size_t count,
+                                                struct DLManagedTensorVersioned** embeddings);
 
 #ifdef __cplusplus
 }

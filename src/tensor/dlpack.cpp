@@ -1,9 +1,8 @@
 #include "ferry/dlpack.hpp"
 
-#include <dlpack/dlpack.h>
-
 #include <algorithm>
 
+#include "base/dlpack.hpp"
 #include "base/dtypes.hpp"
 #include "base/format.hpp"
 #include "platform/mapping.hpp"
@@ -38,15 +37,15 @@ DLDevice dlpack_device(const core::Backend& device) {
       "to_dlpack: {} cannot share its memory. Move the tensor to the CPU first.", device.name()));
 }
 
+template <class Managed>
 struct Export {
   Tensor owner;
   core::Layout layout;
-  DLManagedTensor managed = {};
+  Managed managed = {};
 };
 
-}  // namespace
-
-DLManagedTensor* to_dlpack(const Tensor& x) {
+template <class Managed>
+Managed* exported_as(const Tensor& x) {
   require_value(x, "share a tensor");
   const DLDevice device = dlpack_device(*Internals::data(x).device);
   const std::optional<int> code = core::row_of(x.dtype()).dlpack;
@@ -66,18 +65,22 @@ DLManagedTensor* to_dlpack(const Tensor& x) {
                                     : densely(x);
   x.device().synchronize();
 
-  auto* exported = new Export{shared, layout_of(shared)};
+  auto* exported = new Export<Managed>{shared, layout_of(shared)};
   const DLDataType type{static_cast<uint8_t>(*code), static_cast<uint8_t>(8 * size_of(x.dtype())),
                         1};
   void* first = x.elements() > 0 ? Internals::data(shared).first_element().address() : nullptr;
-  exported->managed = {
-      {first, device, x.rank(), type, &exported->layout.shape[0], &exported->layout.strides[0], 0},
-      exported,
-      [](DLManagedTensor* self) { delete static_cast<Export*>(self->manager_ctx); }};
+  core::Layout& layout = exported->layout;
+  exported->managed.dl_tensor = {first, device,           x.rank(),
+                                 type,  &layout.shape[0], &layout.strides[0]};
+  exported->managed.manager_ctx = exported;
+  exported->managed.deleter = [](Managed* self) {
+    delete static_cast<Export<Managed>*>(self->manager_ctx);
+  };
   return &exported->managed;
 }
 
-Tensor from_dlpack(DLManagedTensor* managed) {
+template <class Managed>
+Tensor imported(Managed* managed) {
   if (managed == nullptr) throw Error("from_dlpack: expected a tensor, found a null pointer.");
   const DLTensor& given = managed->dl_tensor;
   const DType dtype = dtype_from(given.dtype);
@@ -117,6 +120,28 @@ Tensor from_dlpack(DLManagedTensor* managed) {
   const core::Memory memory(reinterpret_cast<void*>(lowest - misalignment),
                             BorrowedMemory{give_back});
   return Internals::make_tensor({{dtype, layout}, &device, memory});
+}
+
+}  // namespace
+
+DLManagedTensor* to_dlpack(const Tensor& x) { return exported_as<DLManagedTensor>(x); }
+
+DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& x) {
+  auto* managed = exported_as<DLManagedTensorVersioned>(x);
+  managed->version = core::dlpack_version;
+  managed->flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  return managed;
+}
+
+Tensor from_dlpack(DLManagedTensor* managed) { return imported(managed); }
+
+Tensor from_dlpack_versioned(DLManagedTensorVersioned* managed) {
+  if (managed != nullptr && managed->version.major != core::dlpack_version.major) {
+    throw Error(fmt::format("from_dlpack: expected a tensor of DLPack {}, found version {}.{}.",
+                            core::dlpack_version.major, managed->version.major,
+                            managed->version.minor));
+  }
+  return imported(managed);
 }
 
 }  // namespace ferry

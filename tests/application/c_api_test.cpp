@@ -1,8 +1,8 @@
-#include <dlpack/dlpack.h>
 #include <ferry/ferry.h>
 
 #include <thread>
 
+#include "base/dlpack.hpp"
 #include "base/format.hpp"
 #include "cli/command.hpp"
 #include "onnx/writing.hpp"
@@ -98,6 +98,27 @@ TEST_F(CApi, TakesInputsAndGivesOutputsByName) {
   for (DLManagedTensor* x : lent) x->deleter(x);
 }
 
+TEST_F(CApi, TakesReadOnlyTensorsOfDLPack1AndGivesWriteableOnes) {
+  const Model model = load(sum_and_difference());
+  const std::array lent = {to_dlpack_versioned(ones({2})), to_dlpack_versioned(full({1, 2}, 5))};
+  const char *names[] = {"b", "a"}, *wanted[] = {"difference", "difference"};
+  DLManagedTensorVersioned* outputs[2] = {};
+  const auto run_versioned = [&] {
+    return ferry_model_run_versioned(model.get(), names, lent.data(), 2, wanted, outputs, 2,
+                                     nullptr);
+  };
+  ASSERT_EQ(run_versioned(), FERRY_OK);
+  EXPECT_NE(outputs[0]->dl_tensor.data, outputs[1]->dl_tensor.data);
+  for (DLManagedTensorVersioned*& y : outputs) {
+    EXPECT_EQ(y->flags, 0);
+    EXPECT_TRUE(holds(from_dlpack_versioned(std::exchange(y, nullptr)), {4, 4}));
+  }
+  lent[1]->version.major = 2;
+  expect_failure(run_versioned(), FERRY_ERROR, "version 2.0");
+  EXPECT_EQ(outputs[0], nullptr);
+  for (DLManagedTensorVersioned* x : lent) x->deleter(x);
+}
+
 TEST_F(CApi, FeedsACacheBackAndKeepsEachOutputItsOwn) {
   GraphWriter graph =
       GraphWriter().input("past", {"1", "2", "n", "2"}).input("key", {"1", "2", "1", "2"});
@@ -116,11 +137,17 @@ TEST_F(CApi, InterruptsALoopThatNeverEnds) {
   GraphWriter graph = GraphWriter().input("x", {"1"});
   graph.node("Loop", {"", "", "x"}, "y", {body.as_attribute("body")});
   const Model model = load(scratch.write("endless.onnx", graph.output("y").file()));
+  Tensors outputs;
+  int steps = 0;
+  ferry_set_interrupt_check([](void* count) { return ++*static_cast<int*>(count) / 5; }, &steps);
+  expect_failure(run(model, {ones({1})}, outputs), FERRY_ERROR, "interrupted");
+  ferry_set_interrupt_check(nullptr, nullptr);
+  EXPECT_EQ(steps, 5);
+
   const std::jthread impatient([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(5)))
       ferry_model_interrupt(model.get());
   });
-  Tensors outputs;
   expect_failure(run(model, {ones({1})}, outputs), FERRY_ERROR, "interrupted");
 }
 

@@ -1,4 +1,4 @@
-#include <dlpack/dlpack.h>
+#include "base/dlpack.hpp"
 
 #include "support/comparing.hpp"
 
@@ -54,6 +54,20 @@ TEST(DLPack, SharesEveryDtypeOnEveryDeviceThatCan) {
       EXPECT_TRUE(is_close(back, x, 0));
     }
   }
+}
+
+TEST(DLPack, Version1IsReadOnlyAndAnyOtherIsRefused) {
+  const Tensor x = Tensor({1.F, 2.F}, {2});
+  DLManagedTensorVersioned* managed = to_dlpack_versioned(x);
+  EXPECT_EQ(managed->version.major, 1);
+  EXPECT_EQ(managed->flags, DLPACK_FLAG_BITMASK_READ_ONLY);
+  managed->version = {2, 0};
+  EXPECT_TRUE(fails_with<Error>([&] { from_dlpack_versioned(managed); }, {"version 2.0"}));
+  managed->version = {1, 9};
+  const Tensor back = from_dlpack_versioned(managed);
+  EXPECT_EQ(Internals::data(back).first_element().address(),
+            Internals::data(x).first_element().address());
+  EXPECT_TRUE(holds(back, {1, 2}));
 }
 
 TEST(DLPack, LeavesWhatItRefusesToTheCaller) {
