@@ -1,11 +1,17 @@
 find_package(CURL 7.85 QUIET)
-find_package(OpenSSL QUIET COMPONENTS Crypto)
+find_package(OpenSSL 3 QUIET COMPONENTS Crypto)
 if(NOT CURL_FOUND OR NOT TARGET OpenSSL::Crypto)
-  message(STATUS "libcurl 7.85 or later and libcrypto were not both found, so ferry will not fetch models")
+  message(STATUS "libcurl 7.85 or later and libcrypto 3 were not both found, so ferry will not fetch models")
   return()
 endif()
 
 ferry_add_extension(curl)
-target_link_libraries(ferry_curl PRIVATE CURL::libcurl OpenSSL::Crypto)
-# A conda environment's libcurl is outside the loader's folders.
-set_target_properties(ferry_curl PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+target_include_directories(ferry_curl SYSTEM PRIVATE ${CURL_INCLUDE_DIRS} ${OPENSSL_INCLUDE_DIR})
+# A conda environment's libraries are outside the loader's folders. A wheel is for other machines.
+if(NOT SKBUILD)
+  find_library(FERRY_CURL_LIBRARY curl)
+  cmake_path(GET FERRY_CURL_LIBRARY PARENT_PATH curl_folder)
+  cmake_path(GET OPENSSL_CRYPTO_LIBRARY PARENT_PATH crypto_folder)
+endif()
+target_compile_definitions(ferry_curl PRIVATE
+  FERRY_CURL_FOLDER="${curl_folder}" FERRY_CRYPTO_FOLDER="${crypto_folder}")

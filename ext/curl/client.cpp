@@ -1,10 +1,10 @@
 #include "client.hpp"
 
-#include <curl/curl.h>
 #include <fmt/format.h>
 
 #include <exception>
 
+#include "api.hpp"
 #include "ferry/error.hpp"
 #include "platform/environment.hpp"
 #include "platform/stopwatch.hpp"
@@ -42,7 +42,7 @@ struct Transfer {
 
   bool take_header(std::string_view line) {
     long status = 0;
-    curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status);
+    libcurl().easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status);
     response.status = static_cast<int>(status);
     // An interim response may have come first.
     if (line.starts_with("HTTP/")) response.headers.clear();
@@ -101,7 +101,7 @@ class Client final : public HttpClient {
     set(CURLOPT_XFERINFOFUNCTION, &on_tick);
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
     // Otherwise a request that has timed out still waits for a silent name server.
-    curl_easy_setopt(handle_.get(), CURLOPT_QUICK_EXIT, 1L);
+    libcurl().easy_setopt(handle_.get(), CURLOPT_QUICK_EXIT, 1L);
 #endif
     // libcurl reads the proxy's variables by itself, but not these. The last that is set wins.
     for (const char* variable : {"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"}) {
@@ -113,9 +113,9 @@ class Client final : public HttpClient {
   }
 
   HttpResponse send(const HttpRequest& request) override {
-    std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(nullptr, curl_slist_free_all);
+    std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(nullptr, libcurl().slist_free_all);
     for (const std::string& line : request.headers) {
-      curl_slist* longer = curl_slist_append(headers.get(), line.c_str());
+      curl_slist* longer = libcurl().slist_append(headers.get(), line.c_str());
       if (longer == nullptr) throw std::bad_alloc();
       if (headers == nullptr) headers.reset(longer);
     }
@@ -130,18 +130,18 @@ class Client final : public HttpClient {
       set(option, &transfer);
     message_[0] = '\0';
 
-    const CURLcode code = curl_easy_perform(handle_.get());
+    const CURLcode code = libcurl().easy_perform(handle_.get());
     if (transfer.thrown) std::rethrow_exception(transfer.thrown);
     HttpResponse& response = transfer.response;
     if (transfer.has_stalled || code == CURLE_OPERATION_TIMEDOUT) {
       response.failure = fmt::format("it timed out after {} s", timeout);
     } else if (code != CURLE_OK && !transfer.was_abandoned) {
-      response.failure = message_[0] != '\0' ? trimmed(message_) : curl_easy_strerror(code);
+      response.failure = message_[0] != '\0' ? trimmed(message_) : libcurl().easy_strerror(code);
       if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
         response.failure += " (SSL_CERT_FILE names the certificates to trust)";
     }
     const char* redirect = nullptr;
-    curl_easy_getinfo(handle_.get(), CURLINFO_REDIRECT_URL, &redirect);
+    libcurl().easy_getinfo(handle_.get(), CURLINFO_REDIRECT_URL, &redirect);
     if (redirect != nullptr) response.redirect = redirect;
     return std::move(response);
   }
@@ -149,14 +149,14 @@ class Client final : public HttpClient {
  private:
   template <class Value>
   void set(CURLoption option, Value value) {
-    const CURLcode code = curl_easy_setopt(handle_.get(), option, value);
+    const CURLcode code = libcurl().easy_setopt(handle_.get(), option, value);
     if (code == CURLE_OK) return;
     throw FileError(fmt::format("libcurl refuses its option {}: {}.", static_cast<int>(option),
-                                curl_easy_strerror(code)));
+                                libcurl().easy_strerror(code)));
   }
 
   char message_[CURL_ERROR_SIZE] = {};
-  std::unique_ptr<CURL, void (*)(CURL*)> handle_{curl_easy_init(), curl_easy_cleanup};
+  std::unique_ptr<CURL, void (*)(CURL*)> handle_{libcurl().easy_init(), libcurl().easy_cleanup};
 };
 
 }  // namespace

@@ -1,10 +1,8 @@
-#include <curl/curl.h>
 #include <fmt/format.h>
-#include <openssl/evp.h>
 
+#include "api.hpp"
 #include "client.hpp"
 #include "ferry/error.hpp"
-#include "platform/shared_library.hpp"
 
 namespace ferry::core::curl {
 namespace {
@@ -12,17 +10,17 @@ namespace {
 class EvpHasher final : public Hasher {
  public:
   explicit EvpHasher(const EVP_MD* kind) {
-    check(context_ != nullptr && EVP_DigestInit_ex(context_.get(), kind, nullptr) == 1);
+    check(context_ != nullptr && libcrypto().start(context_.get(), kind, nullptr) == 1);
   }
 
   void add(std::string_view bytes) override {
-    check(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()) == 1);
+    check(libcrypto().update(context_.get(), bytes.data(), bytes.size()) == 1);
   }
 
   std::string finish() override {
     unsigned char hash[EVP_MAX_MD_SIZE];
     unsigned size = 0;
-    check(EVP_DigestFinal_ex(context_.get(), hash, &size) == 1);
+    check(libcrypto().finish(context_.get(), hash, &size) == 1);
     return fmt::format("{:02x}", fmt::join(hash, hash + size, ""));
   }
 
@@ -31,14 +29,15 @@ class EvpHasher final : public Hasher {
     if (!succeeded) throw FileError("libcrypto cannot compute the hash of a download.");
   }
 
-  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
+  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{libcrypto().new_context(),
+                                                              libcrypto().free_context};
 };
 
 /// In lower case, and empty if the URL has none.
 std::string part_of(CURLU* url, CURLUPart part) {
   char* found = nullptr;
-  if (curl_url_get(url, part, &found, CURLU_NO_DEFAULT_PORT) != CURLUE_OK) return {};
-  const std::unique_ptr<char, void (*)(void*)> owned(found, curl_free);
+  if (libcurl().url_get(url, part, &found, CURLU_NO_DEFAULT_PORT) != CURLUE_OK) return {};
+  const std::unique_ptr<char, void (*)(void*)> owned(found, libcurl().free);
   std::string text = found;
   for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   return text;
@@ -47,13 +46,19 @@ std::string part_of(CURLU* url, CURLUPart part) {
 class CurlExtension final : public CurlLibrary {
  public:
   ExtensionStatus status() override {
-    const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
-    const curl_version_info_data& info = *curl_version_info(CURLVERSION_NOW);
-    ExtensionStatus status = {
-        .path = library_holding(reinterpret_cast<void*>(&curl_version_info)).value_or(""),
-        .version = info.version};
+    try {
+      libcurl();
+      libcrypto();
+    } catch (const DeviceError& error) {
+      return {
+          .reason = error.what(),
+          .fix = "Install libcurl 7.85 or later and OpenSSL 3: in Debian, libcurl4 and libssl3."};
+    }
+    const CURLcode started = libcurl().global_init(CURL_GLOBAL_DEFAULT);
+    const curl_version_info_data& info = *libcurl().version_info(CURLVERSION_NOW);
+    ExtensionStatus status = {.path = libcurl().library.path(), .version = info.version};
     constexpr unsigned oldest = 0x075500;
-    if (started != CURLE_OK) status.reason = curl_easy_strerror(started);
+    if (started != CURLE_OK) status.reason = libcurl().easy_strerror(started);
     if (info.version_num < oldest) status.reason = "it is older than 7.85";
     if ((info.features & CURL_VERSION_SSL) == 0) status.reason = "it was built without TLS";
     status.functional = status.reason.empty();
@@ -64,12 +69,13 @@ class CurlExtension final : public CurlLibrary {
   std::unique_ptr<HttpClient> client() override { return new_client(); }
 
   std::unique_ptr<Hasher> hasher(HashKind kind) override {
-    return std::make_unique<EvpHasher>(kind == HashKind::sha1 ? EVP_sha1() : EVP_sha256());
+    return std::make_unique<EvpHasher>(kind == HashKind::sha1 ? libcrypto().sha1()
+                                                              : libcrypto().sha256());
   }
 
   std::string origin_of(const std::string& text) override {
-    const std::unique_ptr<CURLU, void (*)(CURLU*)> url(curl_url(), curl_url_cleanup);
-    if (curl_url_set(url.get(), CURLUPART_URL, text.c_str(), 0) != CURLUE_OK) return {};
+    const std::unique_ptr<CURLU, void (*)(CURLU*)> url(libcurl().url(), libcurl().url_cleanup);
+    if (libcurl().url_set(url.get(), CURLUPART_URL, text.c_str(), 0) != CURLUE_OK) return {};
     const std::string scheme = part_of(url.get(), CURLUPART_SCHEME);
     if (scheme != "http" && scheme != "https") return {};
     const std::string port = part_of(url.get(), CURLUPART_PORT);
