@@ -14,6 +14,8 @@ dependencies:
   - ninja
   - ccache
   - pkg-config
+  - python>=3.10
+  - pip
   - cli11
   - dlpack
   - fmt

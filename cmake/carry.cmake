@@ -3,11 +3,14 @@
 
 # glibc stays behind. So does the system's own C++ runtime: the GPU drivers of another system may
 # need a newer one.
+if(NOT DEFINED ferry_system_runtimes)
+  set(ferry_system_runtimes "stdc\\+\\+|gcc_s")
+endif()
 file(GET_RUNTIME_DEPENDENCIES MODULES ${ferry_carrier}
   RESOLVED_DEPENDENCIES_VAR ferry_libraries
   CONFLICTING_DEPENDENCIES_PREFIX ferry_twice
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|mvec|dl|rt|pthread)\\.so"
-  POST_EXCLUDE_REGEXES "^(/usr)?/lib[^/]*/([^/]*-linux-gnu/)?lib(stdc\\+\\+|gcc_s)\\.so")
+  POST_EXCLUDE_REGEXES "^(/usr)?/lib[^/]*/([^/]*-linux-gnu/)?lib(${ferry_system_runtimes})\\.so")
 # One file that is reached by two paths counts as a conflict.
 foreach(name IN LISTS ferry_twice_FILENAMES)
   list(GET ferry_twice_${name} 0 first)

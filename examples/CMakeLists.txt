@@ -20,18 +20,3 @@ set_tests_properties(examples_fine_tune PROPERTIES
 
 add_executable(speak speak.cpp)
 target_link_libraries(speak PRIVATE ferry::ferry nlohmann_json::nlohmann_json)
-
-function(ferry_has_numpy result python)
-  execute_process(COMMAND ${python} -c "from numpy import from_dlpack" RESULT_VARIABLE failed ERROR_QUIET)
-  if(failed)
-    set(${result} FALSE PARENT_SCOPE)
-  endif()
-endfunction()
-find_program(FERRY_PYTHON python3 VALIDATOR ferry_has_numpy)
-add_test(NAME examples_from_python COMMAND ${FERRY_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/from_python.py
-  $<TARGET_FILE:ferry> ${CMAKE_CURRENT_SOURCE_DIR}/five_garments.onnx)
-set_tests_properties(examples_from_python PROPERTIES
-  ENVIRONMENT FERRY_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/cache)
-if(NOT FERRY_PYTHON)
-  set_tests_properties(examples_from_python PROPERTIES DISABLED ON)
-endif()

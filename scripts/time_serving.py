@@ -1,19 +1,17 @@
 #!/usr/bin/env python3
-"""Serves requests of changing sizes through the C API on the CPU, and prints the time and memory.
+"""Serves requests of changing sizes from Python on the CPU, and prints the time and memory.
 
-    scripts/time_serving.py build/lib/libferry.so
+    PYTHONPATH=build/lib/python scripts/time_serving.py
 
 It needs PyTorch, torchvision, ONNX Runtime and huggingface_hub. Each figure comes from a process
 of its own, with empty caches.
 """
 
 import concurrent.futures
-import ctypes
 import math
 import multiprocessing
 import os
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -22,16 +20,15 @@ from typing import Any
 
 import numpy
 
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
-from from_python import Model
+import ferry
 
 Request = list[Any]
 ROUNDS = 5
 
 
-def server(library: str | None, path: str, threads: int = 0) -> Callable[[Request], object]:
-    """ferry's, or without a library ONNX Runtime's. 0 threads means all."""
-    if library is None:
+def server(is_ferry: bool, path: str, threads: int = 0) -> Callable[[Request], object]:
+    """ferry's, or ONNX Runtime's. 0 threads means all."""
+    if not is_ferry:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -39,10 +36,10 @@ def server(library: str | None, path: str, threads: int = 0) -> Callable[[Reques
         session = onnxruntime.InferenceSession(path, options)
         names = [port.name for port in session.get_inputs()]
         return lambda request: session.run(None, dict(zip(names, request, strict=True)))
-    ferry = ctypes.CDLL(library)
-    ferry.ferry_set_threads(threads)
-    model = Model(ferry, path, "cpu")
-    return lambda request: model(*request)
+    ferry.set_threads(threads)
+    model = ferry.load(path, "cpu")
+    names = [port.name for port in model.inputs]
+    return lambda request: model.run(dict(zip(names, request, strict=True)))
 
 
 def sentences() -> list[Request]:
@@ -51,9 +48,9 @@ def sentences() -> list[Request]:
     return [[ids, numpy.ones_like(ids), numpy.zeros_like(ids)] for ids in tokens]
 
 
-def two_passes(library: str | None, path: str) -> tuple[float, float, float]:
+def two_passes(is_ferry: bool, path: str) -> tuple[float, float, float]:
     """The seconds of each, and the most that a request but the first took over its later time."""
-    serve = server(library, path)
+    serve = server(is_ferry, path)
 
     def seconds(request: Request) -> float:
         start = time.perf_counter()
@@ -64,8 +61,8 @@ def two_passes(library: str | None, path: str) -> tuple[float, float, float]:
     return sum(cold), sum(warm), max(a / b for a, b in zip(cold[1:], warm[1:], strict=True))
 
 
-def requests_a_second(library: str, path: str, callers: int) -> float:
-    serve, requests = server(library, path, threads=1), sentences()
+def requests_a_second(path: str, callers: int) -> float:
+    serve, requests = server(True, path, threads=1), sentences()
     serve(requests[0])
     start = time.perf_counter()
     with concurrent.futures.ThreadPoolExecutor(callers) as pool:
@@ -73,7 +70,7 @@ def requests_a_second(library: str, path: str, callers: int) -> float:
     return len(requests) / (time.perf_counter() - start)
 
 
-def peak_megabytes(library: str, path: str, shapes: list[tuple[int, ...]]) -> float:
+def peak_megabytes(path: str, shapes: list[tuple[int, ...]]) -> float:
     """Beyond what Python and NumPy hold."""
 
     def status(name: str) -> float:
@@ -81,7 +78,7 @@ def peak_megabytes(library: str, path: str, shapes: list[tuple[int, ...]]) -> fl
         return int(words[words.index(name) + 1]) * 1024 / 1e6
 
     before = status("VmRSS:")
-    serve = server(library, path)
+    serve = server(True, path)
     ones = numpy.ones(max(map(math.prod, shapes)), numpy.float32)
     for shape in shapes:
         serve([ones[: math.prod(shape)].reshape(shape)])
@@ -107,15 +104,15 @@ def alone(work: Callable[..., Any], *arguments: Any) -> Any:
             return pool.apply(work, arguments)
 
 
-def main(library: str) -> None:
+def main() -> None:
     from huggingface_hub import hf_hub_download
 
     minilm = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    rounds = [[alone(two_passes, side, minilm) for side in (library, None)] for _ in range(ROUNDS)]
+    rounds = [[alone(two_passes, side, minilm) for side in (True, False)] for _ in range(ROUNDS)]
     for name, runs in zip(("ferry", "ONNX Runtime"), zip(*rounds, strict=True), strict=True):
         cold, warm, worst = map(statistics.median, zip(*runs, strict=True))
         print(f"MiniLM, {name}: {cold:.2f} s, then {warm:.2f} s; at worst {worst:.1f} times warm")
-    rates = [[alone(requests_a_second, library, minilm, n) for n in (1, 2)] for _ in range(ROUNDS)]
+    rates = [[alone(requests_a_second, minilm, n) for n in (1, 2)] for _ in range(ROUNDS)]
     one, two = map(statistics.median, zip(*rates, strict=True))
     print(f"MiniLM, one caller and two: {one:.1f} and {two:.1f} requests a second, {two / one:.2f}")
 
@@ -126,15 +123,11 @@ def main(library: str) -> None:
         alone(export, folder)
         for name, shapes in (("resnet18", pictures), ("conv", sounds)):
             cases = (shapes, [max(shapes, key=math.prod)])
-            every, largest = (
-                alone(peak_megabytes, library, f"{folder}/{name}.onnx", c) for c in cases
-            )
+            every, largest = (alone(peak_megabytes, f"{folder}/{name}.onnx", c) for c in cases)
             print(
                 f"{name}: {every:.0f} MB, and {largest:.0f} for the largest, {every / largest:.2f}"
             )
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    main(sys.argv[1])
+    main()

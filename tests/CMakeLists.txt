@@ -72,7 +72,7 @@ configure_file(${PROJECT_SOURCE_DIR}/examples/five_garments.onnx fixtures/five_g
 # Programs that scripts build. scripts/fuzz compiles its own copy of the parsers, with Clang.
 add_library(fuzz_parsers OBJECT fuzz/parsers.cpp)
 target_link_libraries(fuzz_parsers PRIVATE ferry_core nlohmann_json::nlohmann_json)
-foreach(program run_precisions run_tokenizer time_changes time_loader time_network)
+foreach(program run_precisions run_tokenizer time_c_call time_changes time_loader time_network)
   add_executable(${program} benchmarks/${program}.cpp)
   target_link_libraries(${program} PRIVATE ferry)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
@@ -81,6 +81,7 @@ target_sources(time_network PRIVATE ${PROJECT_SOURCE_DIR}/cli/timing.cpp)
 target_include_directories(time_network PRIVATE ${PROJECT_SOURCE_DIR}/cli)
 target_link_libraries(time_network PRIVATE ferry_core)
 target_link_libraries(run_tokenizer PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(time_c_call PRIVATE dlpack::dlpack)
 if(TARGET ferry_vulkan)
   set(vulkan_parts api context drivers hardware heap pipeline)
   list(TRANSFORM vulkan_parts REPLACE .+ ../ext/vulkan/\\0.cpp)
@@ -92,7 +93,7 @@ if(TARGET ferry_vulkan)
 endif()
 
 add_subdirectory(fakes)
-ferry_add_tests(extensions ferry nlohmann_json::nlohmann_json)
+ferry_add_tests(extensions ferry nlohmann_json::nlohmann_json dlpack::dlpack)
 target_compile_definitions(extensions_tests PRIVATE FERRY_BUILD_DIR="${PROJECT_BINARY_DIR}")
 add_dependencies(extensions_tests fakes ferry_cli)
 
@@ -112,6 +113,21 @@ foreach(fixture IN LISTS fixtures)
   configure_file(${fixture} ${fixture} COPYONLY)
 endforeach()
 configure_file(${PROJECT_SOURCE_DIR}/docs/onnx.md fixtures/onnx.md COPYONLY)
+
+# The module was built for the stable ABI, so any Python that has NumPy can test it.
+function(ferry_has_numpy result python)
+  execute_process(COMMAND ${python} -c "import numpy" RESULT_VARIABLE failed ERROR_QUIET)
+  if(failed)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+find_program(FERRY_PYTHON python3 VALIDATOR ferry_has_numpy)
+add_test(NAME python COMMAND ${FERRY_PYTHON} -B -m unittest discover -s ${CMAKE_CURRENT_SOURCE_DIR}/python)
+set_tests_properties(python PROPERTIES ENVIRONMENT
+  "FERRY_CACHE_DIR=${PROJECT_BINARY_DIR}/tests/cache;PYTHONPATH=${PROJECT_BINARY_DIR}/lib/python")
+if(NOT FERRY_PYTHON OR NOT TARGET ferry_python)
+  set_tests_properties(python PROPERTIES DISABLED ON)
+endif()
 
 foreach(check exports tree subproject packages)
   add_test(NAME install_${check} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/${check}

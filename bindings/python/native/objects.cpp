@@ -1,0 +1,21 @@
+#include "objects.hpp"
+
+#include <cstring>
+
+namespace ferry::python {
+
+Object text_from(const char* text) {
+  return owned(PyUnicode_DecodeUTF8(text, std::strlen(text), "replace"));
+}
+
+std::vector<const char*> texts_in(PyObject* tuple) {
+  std::vector<const char*> texts(PyTuple_Size(tuple));
+  for (size_t i = 0; i < texts.size(); ++i) {
+    PyObject* item = PyTuple_GetItem(tuple, i);
+    // Both formats refuse a null character, at which C would cut the text short.
+    if (PyArg_Parse(item, PyBytes_Check(item) ? "y" : "s", &texts[i]) == 0) throw Raised();
+  }
+  return texts;
+}
+
+}  // namespace ferry::python
