@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/format.hpp"
 #include "base/interruption.hpp"
 #include "ferry/text_encoder.hpp"
 #include "language/messages.hpp"
@@ -29,7 +30,7 @@ SettingsFile object_of(const char* name, const char* text,
   SettingsFile object = SettingsFile::parse(name, text);
   for (const auto& [member, value] : object.json().items()) {
     if (std::ranges::count(members, member) == 0)
-      object.refuse(member, fmt::format("It takes {}.", fmt::join(members, ", ")));
+      object.refuse(member, fmt::format("It takes {}.", fmt::join(std::span(members), ", ")));
   }
   return object;
 }

@@ -274,7 +274,7 @@ class Flattener {
       // A step runs only if its condition holds.
       TensorProto& condition = graph_.made_tensors.emplace_back(
           TensorProto{.name = body.inputs[1].name, .type = 9, .bytes = {"\1"}});
-      if (is_list(1)) condition.sizes = {1};
+      if (is_list(1)) condition.sizes.assign(1, 1);
       graph_.values[inputs[1]].stored = &condition;
       inputs.erase(inputs.begin() + 1);
     }

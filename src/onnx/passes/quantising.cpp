@@ -240,7 +240,8 @@ void unpack_narrow_integers(Graph& graph) {
     TensorProto& bytes = graph.made_tensors.emplace_back(*stored);
     bytes.type = core::row_of(kind % 2 == 0 ? DType::u8 : DType::i8).onnx.value();
     // Its rows stay apart if each is whole bytes.
-    if (shape.rank() == 0 || bytes.sizes.back() % fields != 0) bytes.sizes = {shape.elements()};
+    if (shape.rank() == 0 || bytes.sizes.back() % fields != 0)
+      bytes.sizes.assign(1, shape.elements());
     bytes.sizes.back() = core::ceil_div(bytes.sizes.back(), fields);
     graph.values[number].stored = nullptr;
     graph.values.push_back({graph.values[number].name, &bytes});
