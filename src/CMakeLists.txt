@@ -16,7 +16,9 @@ target_link_libraries(ferry_core
 # another's, and must round alike in vectors and in the scalar code that ends them. Only GCC needs
 # to be told to unroll a block; Clang and clang-tidy ignore that flag.
 ferry_sources(simd_sources backends/cpu/simd)
-set(unused_targets "HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
+# The bits below AVX3's are newer Highways' variants of it. They would be chosen in its place, and
+# the loops would then take themselves to have 16 registers and no dot products.
+set(unused_targets "(HWY_AVX3-1)|HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
 set_property(SOURCE ${simd_sources} PROPERTY
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(${unused_targets})")
 set_property(SOURCE ${simd_sources} PROPERTY
