@@ -70,9 +70,7 @@ void Unlocked::take_gil() {
   try {
     PyEval_RestoreThread(state_);
   } catch (...) {
-    // While it exits, Python before 3.14 ends such a thread by unwinding it, which would abort the
-    // process at the first noexcept. Later ones leave it asleep, as this does.
-    for (;;) std::this_thread::sleep_for(1h);
+    sleep_for_good();
   }
 }
 

@@ -1,8 +1,14 @@
 #include "objects.hpp"
 
+#include <chrono>
 #include <cstring>
+#include <thread>
 
 namespace ferry::python {
+
+void sleep_for_good() {
+  for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+}
 
 Object text_from(const char* text) {
   return owned(PyUnicode_DecodeUTF8(text, std::strlen(text), "replace"));

@@ -35,6 +35,10 @@ void parse(PyObject* arguments, const char* format, Places*... places) {
   if (PyArg_ParseTuple(arguments, format, places...) == 0) throw Raised();
 }
 
+/// While it exits, Python before 3.14 ends a daemon thread that wants the GIL by unwinding it,
+/// which would abort the process at the first noexcept. Later ones leave it asleep, as this does.
+[[noreturn]] void sleep_for_good();
+
 /// The body of a function that Python calls.
 template <class Body>
 PyObject* guarded(const Body& body) noexcept {
@@ -45,6 +49,8 @@ PyObject* guarded(const Body& body) noexcept {
   } catch (const std::exception&) {
     // Only containers throw here.
     return PyErr_NoMemory();
+  } catch (...) {
+    sleep_for_good();
   }
 }
 
