@@ -64,6 +64,8 @@ Folders usual_folders(std::string_view name) {
 
   extend(folders, Folders{"/usr/local/nvidia/lib64", "/usr/lib64-nvidia", "/usr/lib/wsl/lib",
                           "/run/opengl-driver/lib"});
+  // Where JetPack's releases keep a Jetson's driver.
+  extend(folders, Folders{"/usr/lib/aarch64-linux-gnu/nvidia", "/usr/lib/aarch64-linux-gnu/tegra"});
   return folders;
 }
 
