@@ -9,8 +9,9 @@ endif()
 file(GET_RUNTIME_DEPENDENCIES MODULES ${ferry_carrier}
   RESOLVED_DEPENDENCIES_VAR ferry_libraries
   CONFLICTING_DEPENDENCIES_PREFIX ferry_twice
+  DIRECTORIES ${ferry_sysroot_folders}
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|mvec|dl|rt|pthread)\\.so"
-  POST_EXCLUDE_REGEXES "^(/usr)?/lib[^/]*/([^/]*-linux-gnu/)?lib(${ferry_system_runtimes})\\.so")
+  POST_EXCLUDE_REGEXES "(^(/usr)?/lib[^/]*|/[^/]*-linux-gnu)/lib(${ferry_system_runtimes})\\.so")
 # One file that is reached by two paths counts as a conflict.
 foreach(name IN LISTS ferry_twice_FILENAMES)
   list(GET ferry_twice_${name} 0 first)

@@ -4,9 +4,14 @@
 # Installs the libraries that the target's file needs and another machine may lack, and their
 # licences. The arguments that follow go to `install`.
 function(ferry_carry_libraries target headers)
+  if(CMAKE_CROSSCOMPILING)
+    set(sysroot_folders ${CMAKE_SYSROOT}/lib ${CMAKE_SYSROOT}/usr/lib)
+    list(TRANSFORM sysroot_folders APPEND /${CMAKE_LIBRARY_ARCHITECTURE})
+  endif()
   install(CODE "
     set(ferry_carrier [[$<TARGET_FILE:${target}>]])
     set(ferry_headers [[${headers}]])
+    set(ferry_sysroot_folders [[${sysroot_folders}]])
     include([[${CMAKE_CURRENT_FUNCTION_LIST_DIR}/carry.cmake]])" ${ARGN})
 endfunction()
 

@@ -34,6 +34,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   # `omp simd` loop serves every operation, including a few that have no vector form.
   add_compile_options(-Wno-deprecated-declarations -Wno-pass-failed)
 endif()
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  # So that it computes as on x86-64, where a char is signed and the baseline has no fused
+  # multiply-add. GCC would also note an ABI change of its version 10 in most files.
+  add_compile_options(-fsigned-char -ffp-contract=off -Wno-psabi)
+endif()
 if(FERRY_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)
 endif()

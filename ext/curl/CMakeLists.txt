@@ -7,8 +7,9 @@ endif()
 
 ferry_add_extension(curl)
 target_include_directories(ferry_curl SYSTEM PRIVATE ${CURL_INCLUDE_DIRS} ${OPENSSL_INCLUDE_DIR})
-# A conda environment's libraries are outside the loader's folders. A wheel is for other machines.
-if(NOT SKBUILD)
+# A conda environment's libraries are outside the loader's folders. A wheel and a cross build are for
+# other machines.
+if(NOT SKBUILD AND NOT CMAKE_CROSSCOMPILING)
   find_library(FERRY_CURL_LIBRARY curl)
   cmake_path(GET FERRY_CURL_LIBRARY PARENT_PATH curl_folder)
   cmake_path(GET OPENSSL_CRYPTO_LIBRARY PARENT_PATH crypto_folder)

@@ -102,12 +102,14 @@ class NarrowGpu final : public StandInGpu {
   };
 };
 
-/// The parameter is "cpu"; an extension that supplies devices; "sm_70" for a CUDA device that is
-/// given the kernels of that generation; or "small" for Oclgrind as a SmallGpu.
+/// The parameter is "cpu"; "cpu_sample", which is few enough cases for an emulator; an extension
+/// that supplies devices; "sm_70" for a CUDA device that is given the kernels of that generation;
+/// or "small" for Oclgrind as a SmallGpu.
 class Kernels : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     std::string extension = GetParam();
+    if (extension == "cpu_sample") extension = "cpu";
     if (extension == "sm_70") extension = "cuda";
     if (extension == "small") extension = "opencl";
     devices_ = extension == "cpu" ? std::vector{&cpu::backend()} : extension_devices(extension);
@@ -127,8 +129,9 @@ class Kernels : public testing::TestWithParam<std::string> {
   /// A GPU that is really a CPU compiles slowly, so it gets only `sample` of the small cases.
   void check(const std::vector<Case>& cases, size_t sample) {
     for (Backend* device : devices_) {
-      const GpuTarget target =
+      GpuTarget target =
           device->is_host() ? GpuTarget{} : static_cast<GpuBackend*>(device)->target();
+      target.compiles_slowly |= GetParam() == "cpu_sample";
       std::vector<Case> chosen;
       for (const Case& test : cases) {
         if (target.compiles_slowly && test.is_large) continue;
@@ -156,7 +159,7 @@ class Kernels : public testing::TestWithParam<std::string> {
   /// Tries every candidate with `family` in its name. A GPU that is really a CPU tries one of them,
   /// on one case in every `spacing`, and with real matrices not always the same one.
   void check_family(const std::string& family, std::vector<Case> cases, size_t spacing) {
-    if (GetParam() == "cpu") GTEST_SKIP() << "this device has none";
+    if (devices_[0]->is_host()) GTEST_SKIP() << "this device has none";
     GpuTarget target = static_cast<GpuBackend*>(devices_[0])->target();
     const bool is_slow = target.compiles_slowly;
     const bool has_matrices =
@@ -249,7 +252,8 @@ TEST_P(Kernels, LoopedStencils) { check_family("-looped", large_window_cases(), 
 TEST_P(Kernels, EveryStencil) { check_family("stencil", depthwise_cases(), 4); }
 
 INSTANTIATE_TEST_SUITE_P(On, Kernels,
-                         testing::Values("cpu", "cuda", "sm_70", "vulkan", "opencl", "small"),
+                         testing::Values("cpu", "cpu_sample", "cuda", "sm_70", "vulkan", "opencl",
+                                         "small"),
                          [](const auto& instance) { return instance.param; });
 
 }  // namespace

@@ -22,9 +22,15 @@ std::string system_description() {
 
 std::string processor_name() {
   std::ifstream facts("/proc/cpuinfo");
+  std::string maker;
   for (std::string line; std::getline(facts, line);) {
     const size_t colon = line.find(": ");
-    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+    if (colon == std::string::npos) continue;
+    std::string value = line.substr(colon + 2);
+    if (line.starts_with("model name")) return value;
+    // Arm64's have no name there. Their numbers still keep one's tuning results from another.
+    if (line.starts_with("CPU implementer")) maker = value;
+    if (line.starts_with("CPU part")) return fmt::format("Arm core {} of maker {}", value, maker);
   }
   return "the host's processor";
 }

@@ -29,6 +29,9 @@ struct Accumulators {
   static constexpr hn::ScalableTag<T> tag = {};
   static constexpr int64_t lanes = hn::MaxLanes(tag);
 
+  // GCC would compile an implicit one for the baseline, which cannot inline that of NEON's vectors.
+  HWY_INLINE Accumulators() {}
+
   HWY_INLINE void clear() {
 #pragma GCC unroll 24
     for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = hn::Zero(tag);
