@@ -13,9 +13,10 @@ namespace ferry::core::curl {
 /// From the folder in which the build found it, if it is there; else wherever the loader does.
 SharedLibrary open_library(const char* built_with, const std::string& soname);
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define FERRY_IMPORT(member, name) \
   decltype(&::name) member = library.symbol<decltype(::name)>(#name)
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct CurlApi {
   SharedLibrary library = open_library(FERRY_CURL_FOLDER, "libcurl.so.4");

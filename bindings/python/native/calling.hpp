@@ -20,7 +20,7 @@ class Unlocked {
 
   /// For the library's callbacks on this thread. Once an action has raised, no other is run.
   template <class Action>
-  void with_gil(const Action& action) noexcept {
+  void with_gil(const Action& action) {
     if (has_raised_) return;
     take_gil();
     const auto body = [&] { return action(), none(); };
