@@ -126,6 +126,16 @@ Device first_device(const Tensors& inputs) {
   return inputs.empty() ? Device() : inputs[0].device();
 }
 
+/// The CPU if there is none.
+Device device_of_first_on_cuda(const DLManagedTensorVersioned* const* inputs, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    const DLManagedTensorVersioned& x = *not_null(not_null(inputs, "inputs")[i], "inputs[i]");
+    if (x.version.major == core::dlpack_version.major && x.dl_tensor.device.device_type == kDLCUDA)
+      return Device(fmt::format("cuda:{}", x.dl_tensor.device.device_id));
+  }
+  return {};
+}
+
 /// The CPU if no input is on a GPU.
 Device shared_gpu(const Tensors& inputs) {
   Device gpu;
@@ -221,9 +231,10 @@ ferry_status ferry_model_run_versioned(const ferry_model* model, const char* con
                                        void* stream) {
   return attempt([&] {
     not_null(outputs, "outputs");
+    // First, since giving an input back waits for the GPU, and that would spoil a capture.
+    c::follow(device_of_first_on_cuda(inputs, input_count), stream);
     const Tensors given = borrowed_all(inputs, input_count);
     const Device home = shared_gpu(given);
-    c::follow(home, stream);
     c::hand_over(run_chosen(model, input_names, given, output_names, output_count), home, stream,
                  outputs);
   });
