@@ -59,7 +59,11 @@ bool fuses(GpuBackend& device) {
 template <class Real, class Bits>
 bool keeps_subnormals(GpuBackend& device) {
   const auto times = [](Value a, Value b) { return a * b; };
-  return std::bit_cast<Bits>(computed<Real>(device, std::bit_cast<Real>(Bits{3}), 2, times)) == 6;
+  const auto root = [](Value a, Value /*b*/) { return sqrt(a); };
+  const auto tiny = std::bit_cast<Real>(Bits{3});
+  // NVIDIA's driver keeps them in a product, but not in a root.
+  return std::bit_cast<Bits>(computed<Real>(device, tiny, 2, times)) == 6 &&
+         computed<Real>(device, tiny, 0, root) > 0;
 }
 
 /// A compiler may drop a conversion that is undone at once.
