@@ -132,6 +132,24 @@ TEST(Fusion, ABiasesGradientIsSummedByTheProductThatMakesTheWeights) {
   EXPECT_EQ(std::ranges::count_if(kernels_for(false), sums_a_factor), 0);
 }
 
+TEST(Fusion, OnAGpuAWeightGradientGoesBeforeItsDataGradient) {
+  const auto step = [&](T x) {
+    Tape tape;
+    const Tensor input = tape.watch(x), weight = tape.watch(slice(slice(x, 2, {0, 3}), 3, {0, 3}));
+    const std::vector<Tensor> slopes = tape.gradients(sum(square(conv(input, weight))));
+    return conv(slopes[0], slopes[1]);
+  };
+  using core::Direction;
+  for (const bool is_for_gpu : {false, true}) {
+    std::vector<Direction> order;
+    for (const core::Group& group : groups_of(step, {2, 4, 8, 8}, is_for_gpu)) {
+      if (const auto* op = std::get_if<core::Convolution>(&group.root))
+        order.push_back(op->direction);
+    }
+    EXPECT_EQ(order.at(1), is_for_gpu ? Direction::weight_gradient : Direction::data_gradient);
+  }
+}
+
 TEST(Fusion, AHalfIsStoredRatherThanItsWidening) {
   const auto f = [](T x) {
     const Tensor wide = f32(bf16(tanh(x) * flip(x, 0) + flip(x, 1)));

@@ -95,7 +95,8 @@ Layout per_channel(const Shape& shape);
 
 std::vector<Case> scalar_op_cases();
 std::vector<Case> layout_cases();
-/// Copies whose input and output run along different axes.
+/// Maps in which a thread takes more than a vector, as when input and output run along different
+/// axes.
 std::vector<Case> transposing_cases();
 std::vector<Case> reduction_cases();
 std::vector<Case> fold_cases();

@@ -172,6 +172,13 @@ std::vector<Case> transposing_cases() {
     cases.push_back(d.store(name, Elementwise{}, {d.plus(x, shift)}, {row_major_layout(shape)}));
     cases.back().is_large = shape.elements() > 30000;
   }
+  // A thread takes several rows, and reads the columns' numbers once.
+  const Shape rows = {4101, 64};
+  Draft d;
+  Term y = d.cast(d.read(DType::bf16, row_major_layout(rows)), DType::f32);
+  for (int i = 0; i < 3; ++i) y = d.plus(d.plus(y, y), d.read(DType::f32, per_channel(rows)));
+  cases.push_back(
+      d.store("a norm", Elementwise{}, {d.cast(y, DType::bf16)}, {row_major_layout(rows)}));
   return cases;
 }
 

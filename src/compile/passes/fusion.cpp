@@ -66,10 +66,30 @@ class Fuser {
     std::erase_if(waiting, [&](int number) { return join_a_chain(number); });
     for (const int number : waiting) merge(number);
     for (const int number : waiting) join_a_producer(number);
+    put_weight_gradients_first();
     return in_order();
   }
 
  private:
+  /// Nothing reads a weight gradient soon. So it goes before the data gradient of the same
+  /// convolution, whose results are then still in L2 for the next kernel.
+  void put_weight_gradients_first() {
+    const auto goes = [&](int number, Direction direction) {
+      const auto* op = std::get_if<Convolution>(&groups_[number].root);
+      return op != nullptr && op->direction == direction && !groups_[number].writes.empty();
+    };
+    for (int number = 0; number < std::ssize(groups_); ++number) {
+      if (!goes(number, Direction::weight_gradient)) continue;
+      for (const Access& read : groups_[number].prologues[1].reads) {
+        for (const int reader : readers_[read.buffer]) {
+          const int other = home_of(reader);
+          if (goes(other, Direction::data_gradient) && !ordering_.precedes(other, number))
+            ordering_.require(number, other);
+        }
+      }
+    }
+  }
+
   /// Weights that are joined for one product would be held twice. Beside a product of many rows,
   /// joining them again costs nothing much, and brings them into L2.
   void find_joins_to_redo() {

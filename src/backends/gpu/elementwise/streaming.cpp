@@ -25,10 +25,13 @@ Lanes lanes_for(const Mapping& source, const ReducingJob& job) {
   return lanes_along(source, along_reduced ? reduced : kept, job.sizes);
 }
 
-auto reader_of(const Mapping& source) {
-  return [&](Lanes lanes) {
-    return [code = StageCode(source, lanes)](const Values& indices, Value guard) {
-      return code.evaluate(code.at(indices), guard);
+/// What is the same for all of a result's items is read once.
+auto reader_of(const Mapping& source, const ReducingJob& job) {
+  return [&](Lanes lanes, const Values& first, Value has_result) {
+    const StageCode code(source, lanes);
+    const StageCode::Fetched still = code.fetch_still(code.at(first), has_result, job.reduced);
+    return [code, still](const Values& indices, Value guard) {
+      return code.evaluate_fetched(code.fetch(code.at(indices), guard, still));
     };
   };
 }
@@ -80,7 +83,7 @@ void add_reduction(Assembly& assembly, const Problem& problem, bool may_split) {
   for (const Reducer reducer : reduction.reducers) {
     job.parts.push_back({reducer, type_for(stage.expr.dtype(static_cast<int>(job.parts.size())))});
   }
-  job.make_reader = reader_of(source);
+  job.make_reader = reader_of(source, job);
   add_reducing_kernels(assembly, job);
 }
 
@@ -108,7 +111,7 @@ void add_direct_gemm(Assembly& assembly, const Gemm& gemm, bool may_split) {
                code.is_inside(position, guard));
     };
   }
-  job.make_reader = [&](Lanes lanes) {
+  job.make_reader = [&](Lanes lanes, const Values& /*first*/, Value /*has_result*/) {
     return [left = StageCode(gemm.left, lanes), right = StageCode(gemm.right, lanes)](
                const Values& indices, Value guard) {
       const Position a = left.at(indices);
@@ -144,7 +147,7 @@ void add_partial_sums(Assembly& assembly, const Gemm& gemm, Region partials, int
   const DType dtype = compute_type(gemm.dtype);
   const Expr expr = leaf_expr(ScalarOp::input, dtype);
   const Mapping source{&expr, partials.buffer, 1, {{dtype}}, {address}};
-  job.make_reader = reader_of(source);
+  job.make_reader = reader_of(source, job);
   add_reducing_kernels(assembly, job);
 }
 

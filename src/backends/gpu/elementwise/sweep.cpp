@@ -47,10 +47,14 @@ Sweep::Sweep(const Assembly& assembly, Mapping mapping, const Shape& shape, int 
       threads_(assembly.block_threads()) {
   const int last = shape.rank() - 1;
   bool crosses = false;
-  int64_t element_bytes = 0;
+  int64_t element_bytes = 0, column_bytes = 0;
   for (size_t operand = 0; operand < mapping_.operands.size(); ++operand) {
-    if (!is_large(mapping_, operand)) continue;
     const std::vector<int64_t>& steps = mapping_.forms[operand].steps;
+    if (!is_large(mapping_, operand)) {
+      if (steps[last] != 0 && std::ranges::count(steps, 0) == last)
+        column_bytes += size_of(mapping_.operands[operand].dtype);
+      continue;
+    }
     crosses = crosses || (steps[last] != 1 && std::ranges::count(steps, 1) > 0);
     element_bytes += size_of(mapping_.operands[operand].dtype);
   }
@@ -62,7 +66,13 @@ Sweep::Sweep(const Assembly& assembly, Mapping mapping, const Shape& shape, int 
   }
   const int64_t elements = product_of(extents_);
   items_ = shape.elements() / elements;
-  while (adapts && rounds_ < 8 && rounds_ * elements * element_bytes < 2 * widest_vector &&
+  keeps_columns_ = adapts && patch_.empty() && threads_ % (sizes_[last] / lanes_.width) == 0;
+  const auto wants_more = [&] {
+    // A norm's many numbers for each channel would keep L1 busier than the elements keep memory.
+    return rounds_ * elements * element_bytes < 2 * widest_vector ||
+           (keeps_columns_ && 2 * column_bytes > 5 * rounds_ * element_bytes);
+  };
+  while (adapts && rounds_ < 8 && wants_more() &&
          2 * rounds_ * elements * std::ssize(mapping_.expr->code) <= most_patch_instructions &&
          items_ / rounds_ >= 2 * items_to_fill * assembly.target().multiprocessors) {
     rounds_ *= 2;
@@ -123,9 +133,8 @@ Position Sweep::moved(const StageCode& code, const Position& corner, size_t elem
                               {offset.begin(), offset.end()});
 }
 
-std::vector<StageCode::Fetched> Sweep::fetch(const StageCode& code, const Position& corner,
-                                             Value guard) const {
-  if (patch_.empty()) return {code.fetch(corner, guard)};
+std::vector<StageCode::Fetched> Sweep::fetch_patch(const StageCode& code, const Position& corner,
+                                                   Value guard) const {
   std::vector<StageCode::Fetched> all(patch_.size(), StageCode::Fetched(mapping_.inputs));
   for (size_t input = 0; input < mapping_.inputs; ++input) {
     const DType dtype = mapping_.operands[input].dtype;
@@ -168,6 +177,7 @@ void Sweep::print(Value block) const {
     std::vector<int64_t> counts = sizes_;
     for (size_t loop = 0; loop < counts.size(); ++loop) counts[loop] /= extents_[loop];
     std::vector<std::tuple<Position, Value, std::vector<StageCode::Fetched>>> taken;
+    StageCode::Fetched of_columns;
     for (int round = 0; round < rounds_; ++round) {
       const Value item = first + round * threads_;
       Values indices = unravel(item, sizes(counts));
@@ -175,7 +185,12 @@ void Sweep::print(Value block) const {
         indices[loop] = indices[loop] * extents_[loop];
       const Position corner = code.at(indices);
       const Value exists = round == 0 ? Value(true) : item < items;
-      taken.emplace_back(corner, exists, fetch(code, corner, exists));
+      if (keeps_columns_ && round == 0)
+        of_columns =
+            code.fetch_still(corner, true, consecutive(0, static_cast<int>(counts.size()) - 1));
+      taken.emplace_back(corner, exists,
+                         patch_.empty() ? std::vector(1, code.fetch(corner, exists, of_columns))
+                                        : fetch_patch(code, corner, exists));
     }
     for (const auto& [corner, exists, fetched] : taken) write(code, corner, exists, fetched);
   });

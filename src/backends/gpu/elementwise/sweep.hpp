@@ -26,8 +26,8 @@ class Sweep {
   bool try_patches(int vector_bytes);
   /// The longest that are aligned and cover the patch.
   std::vector<Run> runs_of(size_t operand) const;
-  std::vector<StageCode::Fetched> fetch(const StageCode& code, const Position& corner,
-                                        Value guard) const;
+  std::vector<StageCode::Fetched> fetch_patch(const StageCode& code, const Position& corner,
+                                              Value guard) const;
   void write(const StageCode& code, const Position& corner, Value guard,
              const std::vector<StageCode::Fetched>& fetched) const;
   Position moved(const StageCode& code, const Position& corner, size_t element) const;
@@ -40,6 +40,8 @@ class Sweep {
   int64_t items_;
   /// Items of few bytes are taken several at a time, to have enough loads in flight.
   int rounds_ = 1;
+  /// All of a thread's items are at one place along the last loop.
+  bool keeps_columns_ = false;
 };
 
 }  // namespace ferry::core::gpu

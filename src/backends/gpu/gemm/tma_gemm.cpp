@@ -138,9 +138,12 @@ class HopperKernel {
             rings_.right_bytes};
   }
 
-  /// Shared taps come one after the other, for the same channels.
-  Value k_of(Value step_in_tile) const {
-    if (!plan_.taps) return step_in_tile * size(shape_.tile.k);
+  /// The splits take the steps in turn, so that together they go through memory from its start,
+  /// which the kernel before has left in L2. Shared taps come one after the other, for the same
+  /// channels.
+  Value k_of(const Block& block, Value step_in_tile) const {
+    if (!plan_.taps)
+      return (step_in_tile * size(tiling_.split_k) + block.split) * size(shape_.tile.k);
     const SharedTaps& taps = *plan_.taps;
     const Values place = unravel(step_in_tile, {1, taps.channels / shape_.tile.k, taps.count});
     return (place[0] * taps.count + place[2]) * size(taps.channels) + place[1] * shape_.tile.k;
@@ -159,14 +162,13 @@ class HopperKernel {
       const std::function<void(const Block&, Value ordinal, Value first, Value end)>& body) const {
     const Variable done(0);
     const Variable ordinal(0);
-    const int64_t last_steps = ceil_div(tiling_.gemm.size(Role::k), shape_.tile.k) -
-                               (tiling_.split_k - 1) * tiling_.steps_per_split;
+    const int64_t all_steps = ceil_div(tiling_.gemm.size(Role::k), shape_.tile.k);
     loop(block_index(), tile_count(tiling_.tiles()), tile_count(grid_.blocks), [&](Value number) {
       const Block block(tiling_, number);
       const Value first = done.get();
-      const Value end = first + convert(select(block.split == size(tiling_.split_k - 1),
-                                               size(last_steps), block.steps),
-                                        Type::i32);
+      const Value steps = size(all_steps / tiling_.split_k) +
+                          select(block.split < size(all_steps % tiling_.split_k), 1, 0);
+      const Value end = first + convert(steps, Type::i32);
       body(block, ordinal.get(), first, end);
       done.set(end);
       ordinal.set(ordinal.get() + 1);
@@ -182,7 +184,7 @@ class HopperKernel {
         for_each_tile([&](const Block& block, Value ordinal, Value first, Value end) {
           loop(first, end, 1, [&](Value step) {
             const Value slot = step % slots_;
-            const Value k = block.first_k + k_of(step - first);
+            const Value k = k_of(block, step - first);
             const Value needs_left = step % rings_.steps_per_left == 0;
             const Value needs_right = plan_.keeps_columns ? ordinal == 0 : Value(true);
             emptied_.wait(slot, step / slots_ - 1);

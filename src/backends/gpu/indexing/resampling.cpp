@@ -43,7 +43,7 @@ void add_resampling(Assembly& assembly, const Problem& problem) {
     }
   }
 
-  job.make_reader = [&](Lanes lanes) {
+  job.make_reader = [&](Lanes lanes, const Values& /*first*/, Value /*has_result*/) {
     std::vector<StageCode> codes;
     codes.reserve(inputs.size());
     for (const Mapping& input : inputs) codes.emplace_back(input, codes.empty() ? lanes : Lanes());

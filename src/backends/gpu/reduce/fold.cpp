@@ -68,7 +68,7 @@ void add_fold_by_position(Assembly& assembly, const Problem& problem) {
   for (Affine& form : epilogue.forms) form.steps.resize(job.sizes.size());
   const int innermost = job.kept.back();
   job.lanes = lanes_of(problem, epilogue, innermost);
-  job.make_reader = [&](Lanes lanes) {
+  job.make_reader = [&](Lanes lanes, const Values& /*first*/, Value /*has_result*/) {
     std::vector<FoldAxis> along;
     along.reserve(axes);
     for (int axis = 0; axis < axes; ++axis) along.emplace_back(windows, axis);

@@ -254,8 +254,8 @@ class ReducingKernels {
   }
 
   Values read(const Worker& worker) const {
-    const ReducingJob::Reader reader = job_.make_reader(job_.lanes);
     const Values kept = result_indices(worker);
+    const ReducingJob::Reader reader = job_.make_reader(job_.lanes, kept, worker.has_result);
     const Values reduced_sizes = sizes_of(job_.reduced);
     const int width = job_.lanes.width;
     if (job_.prefetch && Kernel::current().options().starts_early) {

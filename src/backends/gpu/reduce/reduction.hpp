@@ -23,8 +23,9 @@ struct ReducingJob {
   /// norm do when the channels are last. Neighbouring threads then take neighbouring results.
   bool results_interleave = false;
   std::vector<Accumulator::Part> parts;
-  /// Called inside the kernel, with lanes that may be fewer than were asked for.
-  std::function<Reader(Lanes)> make_reader;
+  /// Called inside the kernel, with lanes that may be fewer than were asked for. `first` has the
+  /// indices of the thread's result, if it `has_result`.
+  std::function<Reader(Lanes, const Values& first, Value has_result)> make_reader;
   /// If set, it is given each thread's first items, before the kernel ahead of this one has ended.
   std::function<void(Lanes, const Values& indices, Value guard)> prefetch;
   const Mapping* epilogue;

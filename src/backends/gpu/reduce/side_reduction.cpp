@@ -67,7 +67,7 @@ void SideReducer::add_last_kernel() {
                         .reduced = {shape.rank()},
                         .lanes = {kept.back()},
                         .parts = parts_,
-                        .make_reader = [&](Lanes) { return read_state; },
+                        .make_reader = [&](Lanes, const Values&, Value) { return read_state; },
                         .epilogue = &epilogue,
                         .may_split = false,
                         .elements_in_states = pass_.prologues[0].shape.elements() / channels_,
