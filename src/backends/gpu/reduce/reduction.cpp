@@ -103,6 +103,7 @@ class Worker {
     }
     if (items.is_constant() && sharing_.items <= most_unrolled_items) {
       std::vector<Values> states;
+      states.reserve(sharing_.items);
       for (int item = 0; item < sharing_.items; ++item)
         states.push_back(state_of(item, has_result));
       Values total = states[0];
