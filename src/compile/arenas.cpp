@@ -1,4 +1,5 @@
 #include "compile/arenas.hpp"
+#include "compile/structure.hpp"
 #include "ferry/error.hpp"
 
 #include <algorithm>
@@ -50,9 +51,8 @@ std::vector<Memory> allocate_pieces(Backend& device, int64_t bytes) {
 }  // namespace
 
 int64_t arena_piece_bytes(const Backend& device) {
-  const int64_t most = device.is_host()
-                           ? INT64_MAX
-                           : static_cast<const GpuBackend&>(device).target().largest_allocation;
+  const GpuTarget* target = target_of(device);
+  const int64_t most = target != nullptr ? target->largest_allocation : INT64_MAX;
   return (most / overhang - 1) * overhang;
 }
 

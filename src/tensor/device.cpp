@@ -2,6 +2,7 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "base/format.hpp"
+#include "compile/structure.hpp"
 #include "ferry/moving.hpp"
 #include "platform/environment.hpp"
 #include "plugins/extension.hpp"
@@ -17,15 +18,13 @@ using core::Backend;
 std::atomic<Backend*> chosen_by_program = nullptr;
 std::atomic<int> local_rank = 0;
 
-const core::GpuTarget& target_of_gpu(Backend* backend) {
-  return static_cast<core::GpuBackend*>(backend)->target();
-}
-
 /// Null if the extension has none. It is integrated only if they all are.
 Backend* own_gpu(const std::string& extension) {
   std::vector<Backend*> gpus = core::extension_devices(extension);
-  std::erase_if(gpus, [](Backend* backend) { return target_of_gpu(backend).runs_on_host; });
-  const auto is_integrated = [](Backend* backend) { return target_of_gpu(backend).is_integrated; };
+  std::erase_if(gpus, [](Backend* backend) { return core::target_of(*backend)->runs_on_host; });
+  const auto is_integrated = [](Backend* backend) {
+    return core::target_of(*backend)->is_integrated;
+  };
   if (!std::ranges::all_of(gpus, is_integrated)) std::erase_if(gpus, is_integrated);
   return gpus.empty() ? nullptr : gpus[local_rank % gpus.size()];
 }
@@ -55,7 +54,7 @@ Backend* first_gpu() {
   for (const std::string& extension : core::device_kinds()) {
     if (core::extension_status(extension).has_only_cpus) continue;
     Backend* backend = own_gpu(extension);
-    if (backend != nullptr && !target_of_gpu(backend).is_integrated) return backend;
+    if (backend != nullptr && !core::target_of(*backend)->is_integrated) return backend;
     if (integrated == nullptr) integrated = backend;
   }
   return integrated;

@@ -4,6 +4,7 @@
 
 #include "base/format.hpp"
 #include "compile/dispatch.hpp"
+#include "compile/structure.hpp"
 #include "reference/reference.hpp"
 #include "support/problems.hpp"
 
@@ -171,8 +172,8 @@ std::vector<std::string> faults_of(Backend& device, const Case& test, const Dema
                                    std::vector<Candidate> candidates) {
   const Problem& problem = test.problem;
   const std::vector<Operand> operands = problem.operands();
-  const bool flushes =
-      !device.is_host() && !static_cast<GpuBackend&>(device).target().keeps_subnormals;
+  const GpuTarget* target = target_of(device);
+  const bool flushes = target != nullptr && !target->keeps_subnormals;
   const std::vector<Bytes> before = initial_memory(test, flushes);
   const std::vector<Bytes> wanted = solved_by_reference(problem, before);
   const CandidateSource source = candidates_on(device);
