@@ -54,9 +54,4 @@ class Structure {
   mutable std::mutex mutex_;
 };
 
-/// Null for the CPU.
-inline const GpuTarget* target_of(const Backend& device) {
-  return device.is_host() ? nullptr : &static_cast<const GpuBackend&>(device).target();
-}
-
 }  // namespace ferry::core

@@ -140,4 +140,9 @@ class GpuBackend : public Backend {
   virtual std::shared_ptr<const GpuProgram> build(const KernelSource& source) = 0;
 };
 
+/// Null for the CPU.
+inline const GpuTarget* target_of(const Backend& device) {
+  return device.is_host() ? nullptr : &static_cast<const GpuBackend&>(device).target();
+}
+
 }  // namespace ferry::core
