@@ -155,22 +155,31 @@ class StoreRanges {
   }
 
   /// Adds nothing where f32 would overflow or underflow, since the f64 reference cannot judge that.
-  void add_samples(const Shape& index, double root, double doubt,
+  void add_samples(const Shape& index, const std::vector<Number>& roots,
+                   const std::function<double(double root)>& doubt_about,
                    std::vector<Sample>& samples) const {
     const std::vector<Number> inputs = inputs_at(index);
-    std::vector<std::vector<Number>> outcomes;
-    for (const Number tried : {Number{root}, Number{root - doubt}, Number{root + doubt}}) {
-      outcomes.push_back(reference::evaluate(every_step_, inputs, {&tried, 1}));
-      if (!stays_in_range(outcomes.back())) return;
+    std::vector<std::vector<Number>> outcomes = {reference::evaluate(every_step_, inputs, roots)};
+    for (int signs = 0; signs < 1 << roots.size(); ++signs) {
+      std::vector<Number> tried = roots;
+      for (size_t slot = 0; slot < roots.size(); ++slot)
+        tried[slot].real += (signs >> slot & 1 ? 1 : -1) * doubt_about(roots[slot].real);
+      outcomes.push_back(reference::evaluate(every_step_, inputs, tried));
     }
+    if (!std::ranges::all_of(outcomes, [&](const auto& steps) { return stays_in_range(steps); }))
+      return;
     for (int output = 0; output < std::ssize(problem_.outputs); ++output) {
       const Operand& operand = problem_.outputs[output];
       const auto outcome = [&](int number) {
         return as_real(outcomes[number][problem_.epilogue.expr.results[output]], operand.dtype);
       };
-      auto [lowest, highest] = std::minmax({outcome(0), outcome(1), outcome(2)});
+      double lowest = outcome(0), highest = lowest;
+      for (int number = 1; number < std::ssize(outcomes); ++number) {
+        lowest = std::min(lowest, outcome(number));
+        highest = std::max(highest, outcome(number));
+      }
       if (is_floating(operand.dtype)) {
-        // For a turning point between the three, and for the epilogue's own rounding.
+        // For a turning point between them, and for the epilogue's own rounding.
         const double slack = (highest - lowest) / 4 + 0x1p-17 * (std::abs(outcome(0)) + 1);
         lowest = rounded(lowest - slack, operand.dtype);
         highest = rounded(highest + slack, operand.dtype);
@@ -236,10 +245,13 @@ Expectation expectation_for(const Problem& problem, const Demands& demands, Effo
     return Number{static_cast<double>(value), value};
   };
   const DType dtype = problem.root_dtype();
-  Problem root_alone = without_side(problem);
-  root_alone.epilogue = {problem.epilogue.shape, {}, leaf_expr(ScalarOp::root, dtype)};
+  ExprBuilder builder;
+  std::vector<Term> leaves = {builder.root(0, dtype)};
+  if (problem.partner_distance() > 0) leaves.push_back(builder.root(1, dtype));
+  Problem unfinished = without_side(problem);
+  unfinished.epilogue = {problem.epilogue.shape, {}, builder.finish(leaves)};
   // A cast leaves these values as they are, and the reference is much faster without it.
-  for (Stage& prologue : root_alone.prologues) {
+  for (Stage& prologue : unfinished.prologues) {
     if (!has_op(prologue, computes) && prologue.inputs.size() == 1 && !prologue.inputs[0].is_iota &&
         prologue.expr.code.size() == 2 && is_floating(prologue.inputs[0].dtype)) {
       prologue = plain_stage(prologue.inputs[0]);
@@ -249,11 +261,11 @@ Expectation expectation_for(const Problem& problem, const Demands& demands, Effo
   const int64_t terms = terms_per_result(problem);
   const std::vector<Shape> indices = sampled_indices(
       problem.epilogue.shape, std::clamp<int64_t>(effort.terms / terms, 3, effort.results));
-  std::vector<double> roots;
+  std::vector<std::vector<Number>> roots;
   double squares = 0;
   for (const Shape& index : indices) {
-    roots.push_back(reference::outputs_at(root_alone, read, index)[0].real);
-    if (std::isfinite(roots.back())) squares += roots.back() * roots.back();
+    const double root = roots.emplace_back(reference::outputs_at(unfinished, read, index))[0].real;
+    if (std::isfinite(root)) squares += root * root;
   }
   const double typical = std::sqrt(std::max<double>(squares / std::ssize(roots), terms));
   const double noise = noise_of(problem, demands) * typical;
@@ -265,10 +277,9 @@ Expectation expectation_for(const Problem& problem, const Demands& demands, Effo
 
   Expectation expectation;
   const StoreRanges ranges(problem, read);
-  for (size_t i = 0; i < indices.size(); ++i) {
-    ranges.add_samples(indices[i], roots[i], noise + rounding * std::abs(roots[i]),
-                       expectation.samples);
-  }
+  const auto doubt_about = [&](double root) { return noise + rounding * std::abs(root); };
+  for (size_t i = 0; i < indices.size(); ++i)
+    ranges.add_samples(indices[i], roots[i], doubt_about, expectation.samples);
   expectation.excludes_nan =
       expectation.samples.size() == indices.size() * problem.outputs.size() &&
       !has_op(problem.epilogue, can_make_nan) &&

@@ -29,11 +29,19 @@ struct TuningJob {
   std::optional<WinnerNote> note;
   std::vector<Measurement> measurements;
   Expectation expectation;
-  RunnablePtr winner;
+  Measurement winner;
   double weight = 1;
   /// How many of ferry's own candidates are to be tried, and the next that might be.
   size_t trials = 0, next_candidate = 0;
   size_t unfinished_jobs = 0;
+
+  /// How many come before the long shot, if there is one, and before a GPU's last resort, which can
+  /// take a thousand times as long as the others.
+  size_t contenders(const Backend& device) const {
+    const size_t count = candidates.size();
+    if (count > 1 && candidates[count - 2].least_seconds > 0) return count - 2;
+    return device.is_host() || count == 1 ? count : count - 1;
+  }
 };
 
 bool is_own(const Candidate& candidate) { return candidate.name.starts_with("ferry:"); }
@@ -66,7 +74,7 @@ class Tuner {
     if (!place) return;
     const Measurement measurement =
         enter(tuning.candidates[*place], tuning.problem, demands_, source_);
-    tuning.winner = measurement.runnable;
+    tuning.winner = measurement;
     log(tuning, fmt::format("{}, remembered{}", measurement.name, standings({&measurement, 1})));
   }
 
@@ -77,9 +85,21 @@ class Tuner {
     if (!has_time()) return log_undecided(tunings);
     std::ranges::stable_sort(tunings, std::greater(), &TuningJob::weight);
     share_out_trials(tunings);
+    hold_round(tunings, &Tuner::preparations_of);
+    hold_round(tunings, &Tuner::long_shot_of);
+    budget_ = budget_ - watch_.seconds();
+    log_undecided(tunings);
+  }
+
+ private:
+  bool has_time() const { return demands_.deterministic || watch_.seconds() < budget_; }
+
+  using Jobs = std::vector<std::function<void()>>;
+
+  void hold_round(std::span<TuningJob* const> tunings, Jobs (Tuner::*jobs_of)(TuningJob&)) {
     std::vector<std::pair<TuningJob*, std::function<void()>>> jobs;
     for (TuningJob* tuning : tunings) {
-      for (std::function<void()>& job : preparations_of(*tuning)) {
+      for (std::function<void()>& job : (this->*jobs_of)(*tuning)) {
         jobs.emplace_back(tuning, std::move(job));
         ++tuning->unfinished_jobs;
       }
@@ -88,20 +108,26 @@ class Tuner {
       if (has_time()) jobs[job].second();
       finish_job(*jobs[job].first);
     });
-    budget_ = budget_ - watch_.seconds();
-    log_undecided(tunings);
   }
 
- private:
-  bool has_time() const { return demands_.deterministic || watch_.seconds() < budget_; }
+  /// Sets it against a winner that has turned out slow enough to lose to it.
+  Jobs long_shot_of(TuningJob& tuning) {
+    const size_t place = tuning.contenders(device_);
+    if (place + 2 != tuning.candidates.size() ||
+        tuning.winner.seconds <= tuning.candidates[place].least_seconds) {
+      return {};
+    }
+    return {[this, &tuning, place] {
+      tuning.measurements = {tuning.winner,
+                             enter(tuning.candidates[place], tuning.problem, demands_, source_)};
+    }};
+  }
 
-  std::vector<std::function<void()>> preparations_of(TuningJob& tuning) {
-    std::vector<std::function<void()>> jobs = {[this, &tuning] {
+  Jobs preparations_of(TuningJob& tuning) {
+    Jobs jobs = {[this, &tuning] {
       tuning.expectation = expectation_for(tuning.problem, demands_, checking_effort);
     }};
-    // A GPU's last resort can take a thousand times as long as its other candidates.
-    const size_t count = tuning.candidates.size();
-    tuning.measurements.resize(device_.is_host() || count == 1 ? count : count - 1);
+    tuning.measurements.resize(tuning.contenders(device_));
     for (size_t i = 0; i < tuning.measurements.size(); ++i) {
       if (device_.is_host() || !is_own(tuning.candidates[i])) {
         tuning.next_candidate = i + 1;
@@ -122,7 +148,9 @@ class Tuner {
   void prepare_next(TuningJob& tuning) {
     const auto next = [&] {
       const std::lock_guard lock(mutex_);
-      return tuning.next_candidate++;
+      const size_t place = tuning.next_candidate;
+      if (place < tuning.measurements.size()) ++tuning.next_candidate;
+      return place;
     };
     for (size_t place = next(); place < tuning.measurements.size(); place = next()) {
       if (prepare(tuning, place)) return;
@@ -164,13 +192,13 @@ class Tuner {
     if (winner == nullptr && tuning.next_candidate < tuning.candidates.size() - 1)
       return try_the_rest(tuning);
     // The last resort needs no workspace and takes anything. Unproven, it is not remembered.
-    const Measurement chosen =
-        winner != nullptr ? *winner
-                          : enter(tuning.candidates.back(), tuning.problem, demands_, source_);
-    tuning.winner = chosen.runnable;
+    tuning.winner = winner != nullptr
+                        ? *winner
+                        : enter(tuning.candidates.back(), tuning.problem, demands_, source_);
     if (winner != nullptr) tuning.note->write(*winner);
-    log(tuning, fmt::format("{}, {}{}", chosen.name, demands_.deterministic ? "checked" : "tuned",
-                            standings(tuning.measurements)));
+    log(tuning,
+        fmt::format("{}, {}{}", tuning.winner.name, demands_.deterministic ? "checked" : "tuned",
+                    standings(tuning.measurements)));
   }
 
   /// For when all that were tried have failed.
@@ -189,7 +217,7 @@ class Tuner {
 
   static void log_undecided(std::span<TuningJob* const> tunings) {
     for (const TuningJob* tuning : tunings) {
-      if (!tuning->winner) log(*tuning, "no time or memory is left for a trial");
+      if (!tuning->winner.runnable) log(*tuning, "no time or memory is left for a trial");
     }
   }
 
@@ -248,13 +276,13 @@ std::vector<RunnablePtr> tune(Backend& device, std::span<const Problem> problems
 
   std::vector<TuningJob*> open;
   for (TuningJob& tuning : tunings) {
-    if (!tuning.winner) open.push_back(&tuning);
+    if (!tuning.winner.runnable) open.push_back(&tuning);
   }
   if (!open.empty()) tuner.decide(open);
 
   std::vector<RunnablePtr> winners;
   winners.reserve(tunings.size());
-  for (const TuningJob& tuning : tunings) winners.push_back(tuning.winner);
+  for (const TuningJob& tuning : tunings) winners.push_back(tuning.winner.runnable);
   return winners;
 }
 

@@ -58,6 +58,8 @@ struct Candidate {
   bool fuses = false;
   /// If not, a side reduction is left to a pass of its own.
   bool gathers_side = false;
+  /// If not zero, it is worth a trial only if the best of the others takes longer than this.
+  double least_seconds = 0;
 };
 
 }  // namespace ferry::core

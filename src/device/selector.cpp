@@ -59,8 +59,14 @@ bool is_the_root(const Problem& problem, int output) {
 
 /// An output that can take the fusion root's result in place of a temporary, or -1. One that wants
 /// nothing else is best; another is then finished in place.
-int output_for_root(const Problem& problem, const Operand& preferred) {
-  if (problem.epilogue.expr.is_just(ScalarOp::root)) return 0;
+int output_for_root(const Problem& problem) {
+  if (problem.partner_distance() > 0) return -1;
+  if (problem.epilogue.expr.is_just(ScalarOp::root) &&
+      reshaped_layout(problem.outputs[0].layout, problem.root_shape())) {
+    return 0;
+  }
+  const Operand preferred =
+      preferred_operand(problem, problem.root_dtype(), problem.epilogue.shape);
   int found = -1;
   for (int number = 0; number < std::ssize(problem.outputs); ++number) {
     const Operand& output = problem.outputs[number];
@@ -85,12 +91,15 @@ void add_epilogue(Sequence& sequence, const Problem& problem, const Operand& res
   for (Instruction& instruction : alone.epilogue.expr.code) {
     if (instruction.op != ScalarOp::root) continue;
     instruction.op = ScalarOp::input;
-    instruction.payload = std::ssize(alone.epilogue.inputs);
+    instruction.payload += std::ssize(alone.epilogue.inputs);
   }
-  alone.epilogue.inputs.push_back(result);
   std::vector<int> buffers =
       consecutive(problem.first_buffer(problem.prologues.size()), problem.first_output());
-  buffers.push_back(result_buffer);
+  const Layout layout = *reshaped_layout(result.layout, problem.epilogue.shape);
+  for (int slot = 0; slot <= (problem.partner_distance() > 0); ++slot) {
+    alone.epilogue.inputs.push_back({result.dtype, slot == 0 ? layout : partner_layout(layout)});
+    buffers.push_back(result_buffer);
+  }
 
   alone.epilogue.expr.results.clear();
   for (int output = 0; output < std::ssize(problem.outputs); ++output) {
@@ -106,15 +115,9 @@ void add_epilogue(Sequence& sequence, const Problem& problem, const Operand& res
 /// Gives the candidate the fusion root alone, with elementwise kernels before and after it.
 Prepared prepare_unfused(const Candidate& candidate, const Problem& problem, const Demands& demands,
                          const CandidateSource& source) {
-  const DType dtype = problem.root_dtype();
-  const Operand preferred = preferred_operand(problem, dtype, problem.epilogue.shape);
-  const int output = output_for_root(problem, preferred);
-  const Operand result = output >= 0 ? problem.outputs[output] : preferred;
-  Problem bare{problem.root, {}, {result.shape(), {}, leaf_expr(ScalarOp::root, dtype)}, {result}};
-  for (const Stage& prologue : problem.prologues) {
-    const Operand loaded = preferred_operand(problem, prologue.expr.dtype(), prologue.shape);
-    bare.prologues.push_back(prologue.is_plain() ? prologue : plain_stage(loaded));
-  }
+  const Problem bare = root_alone(problem);
+  const Operand& result = bare.outputs[0];
+  const int output = output_for_root(problem);
   Prepared root = try_prepare(candidate, bare, demands);
   if (std::holds_alternative<Refusal>(root)) return root;
 
@@ -166,6 +169,20 @@ Prepared prepare_or_run_out(const Candidate& candidate, const Problem& problem,
 }
 
 }  // namespace
+
+Problem root_alone(const Problem& problem) {
+  const DType dtype = problem.root_dtype();
+  const Shape shape = problem.root_shape();
+  Operand result = preferred_operand(problem, dtype, shape);
+  if (const int output = output_for_root(problem); output >= 0)
+    result.layout = *reshaped_layout(problem.outputs[output].layout, shape);
+  Problem bare{problem.root, {}, {shape, {}, leaf_expr(ScalarOp::root, dtype)}, {result}};
+  for (const Stage& prologue : problem.prologues) {
+    const Operand loaded = preferred_operand(problem, prologue.expr.dtype(), prologue.shape);
+    bare.prologues.push_back(prologue.is_plain() ? prologue : plain_stage(loaded));
+  }
+  return bare;
+}
 
 Prepared prepare_candidate(const Candidate& candidate, const Problem& problem,
                            const Demands& demands, const CandidateSource& source) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/arithmetic.hpp"
+#include "base/lists.hpp"
 
 namespace ferry::core {
 namespace {
@@ -33,6 +34,15 @@ class Builder {
     return coordinate;
   }
 
+  /// The one index that those loops make.
+  Coordinate through(const std::vector<int>& loops) const {
+    Coordinate coordinate = at({});
+    int64_t step = 1;
+    for (size_t i = loops.size(); i-- > 0; step *= contraction.loops[loops[i]].size)
+      coordinate.steps[loops[i]] = step;
+    return coordinate;
+  }
+
   Coordinate within(int64_t extent, Coordinate coordinate) const {
     int64_t lowest = coordinate.start;
     int64_t highest = coordinate.start;
@@ -47,25 +57,25 @@ class Builder {
   Contraction contraction;
 };
 
-Contraction matmul(const Shape& left, const Shape& right) {
+Contraction matmul(const Problem& problem) {
+  const Shape& left = problem.prologues[0].shape;
+  const Shape& result = problem.epilogue.shape;
+  const int first_row = left.rank() - 2, first_column = first_column_axis(left, result);
   Builder b;
-  const int rank = left.rank();
-  const std::vector<int> batch = b.loops(Role::batch, subshape(left, 0, rank - 2));
-  const int row = b.loop(Role::row, left[rank - 2]);
-  const int column = b.loop(Role::column, right[rank - 1]);
-  const int k = b.loop(Role::k, left[rank - 1]);
-  const auto matrix = [&](int first, int second) {
-    std::vector<Coordinate> coordinates;
-    coordinates.reserve(rank);
-    for (const int loop : batch) coordinates.push_back(b.at({{loop}}));
-    coordinates.push_back(b.at({{first}}));
-    coordinates.push_back(b.at({{second}}));
-    return coordinates;
-  };
-  b.contraction.left = matrix(row, k);
-  b.contraction.right = matrix(k, column);
-  b.contraction.result = matrix(row, column);
-  return b.contraction;
+  const std::vector<int> batch = b.loops(Role::batch, subshape(result, 0, first_row));
+  const std::vector<int> rows = b.loops(Role::row, subshape(result, first_row, first_column));
+  const std::vector<int> columns =
+      b.loops(Role::column, subshape(result, first_column, result.rank()));
+  const int k = b.loop(Role::k, left[left.rank() - 1]);
+
+  Contraction& c = b.contraction;
+  for (const int loop : batch) c.left.push_back(b.at({{loop}}));
+  c.right = c.left;
+  extend(c.left, std::vector{b.through(rows), b.through({k})});
+  extend(c.right, std::vector{b.through({k}), b.through(columns)});
+  for (int axis = 0; axis < result.rank(); ++axis) c.result.push_back(b.at({{axis}}));
+  if (problem.partner_distance() > 0) c.partner_loop = result.rank() - 2;
+  return c;
 }
 
 /// The forward pass and the weight gradient: the same loops in other roles.
@@ -168,10 +178,16 @@ int64_t Contraction::size(Role role) const {
   return product;
 }
 
+int first_column_axis(const Shape& left, const Shape& result) {
+  const int64_t rows = subshape(left, 0, left.rank() - 1).elements();
+  int axis = left.rank() - 1;
+  while (subshape(result, 0, axis).elements() < rows) ++axis;
+  return axis;
+}
+
 std::vector<Contraction> contractions_of(const Problem& problem) {
   const auto* convolution = std::get_if<Convolution>(&problem.root);
-  if (convolution == nullptr)
-    return {matmul(problem.prologues[0].shape, problem.prologues[1].shape)};
+  if (convolution == nullptr) return {matmul(problem)};
   if (convolution->direction == Direction::data_gradient) return data_gradient(*convolution);
   return {over_outputs(*convolution)};
 }

@@ -35,10 +35,15 @@ struct Contraction {
   std::vector<Coordinate> left, right, result;
   /// The prologues that the two sides read.
   int left_stage = 0, right_stage = 1;
+  /// If the epilogue reads partners: the loop of two along which they lie.
+  std::optional<int> partner_loop = {};
 
   /// The product of the role's loops. Only K can be zero, and the result is then zero.
   int64_t size(Role role) const;
 };
+
+/// Where the columns begin in the shape of a Matmul's epilogue, given that of its left factor.
+int first_column_axis(const Shape& left, const Shape& result);
 
 /// The contractions that together write each element of a Matmul's or Convolution's result once.
 /// There are several only for a strided data gradient: one for each position within the stride.

@@ -79,6 +79,7 @@ bool Problem::multiplies() const {
 
 bool Problem::is_bare() const {
   return epilogue.expr.is_just(ScalarOp::root) && epilogue.inputs.empty() && !side &&
+         epilogue.shape == root_shape() &&
          std::all_of(prologues.begin(), prologues.end(), [&](const Stage& prologue) {
            return prologue.is_plain() && prologue.inputs[0].dtype == outputs[0].dtype;
          });
@@ -86,9 +87,27 @@ bool Problem::is_bare() const {
 
 DType Problem::root_dtype(int slot) const {
   for (const Instruction& instruction : epilogue.expr.code) {
-    if (instruction.op == ScalarOp::root && instruction.payload == slot) return instruction.dtype;
+    if (instruction.op == ScalarOp::root && (instruction.payload == slot || multiplies()))
+      return instruction.dtype;
   }
   return prologues[0].expr.dtype(slot);
+}
+
+Shape Problem::root_shape() const {
+  if (!std::holds_alternative<Matmul>(root) || prologues[0].shape.rank() > 2) return epilogue.shape;
+  return {prologues[0].shape[0], prologues[1].shape[1]};
+}
+
+int64_t Problem::partner_distance() const {
+  const bool reads_partners = std::holds_alternative<Matmul>(root) &&
+                              std::ranges::any_of(epilogue.expr.code, [](const Instruction& one) {
+                                return one.op == ScalarOp::root && one.payload == 1;
+                              });
+  return reads_partners ? epilogue.shape[epilogue.shape.rank() - 1] : 0;
+}
+
+Layout partner_layout(const Layout& layout) {
+  return *viewed_layout(Slice{layout.rank() - 2, 1, 2, -1}, layout);
 }
 
 SidePass::SidePass(const Problem& whole)

@@ -57,6 +57,10 @@ struct SideReduction {
 /// those of the epilogue, the outputs, and then any side reduction's inputs and outputs. An
 /// output may share its buffer with an input of the epilogue that has the same layout, so a
 /// kernel reads all that an index needs before it writes there.
+///
+/// On a GPU, the epilogue of a Matmul of two matrices may cut the rows and the columns into several
+/// axes, such as samples and tokens, or heads and features. If those end in [2, distance], it may
+/// also read root leaf 1, the result's partner: the one at the other place along the axis of two.
 struct Problem {
   FusionRoot root;
   std::vector<Stage> prologues;  ///< One for each argument of the fusion root.
@@ -81,6 +85,10 @@ struct Problem {
   bool is_bare() const;
   /// The dtype of the fusion root's result number `slot`. A product of halves may give f32.
   DType root_dtype(int slot = 0) const;
+  /// The epilogue's shape, with any axes that it cuts put together again.
+  Shape root_shape() const;
+  /// How many columns lie between partners; zero if the epilogue reads none.
+  int64_t partner_distance() const;
 };
 
 /// A problem's side reduction as a problem of its own, to be run after the rest.
@@ -92,6 +100,9 @@ struct SidePass {
 };
 
 Problem without_side(Problem problem);
+
+/// With each result's partner in its place.
+Layout partner_layout(const Layout& layout);
 
 /// The stage that reads one operand.
 Stage plain_stage(const Operand& operand);

@@ -76,7 +76,7 @@ class Solver {
                    [](const Collective&) -> Numbers {
                      throw Error("One rank cannot check a collective.");
                    },
-                   [&](const Matmul&) { return Numbers{{matmul_at(index)}}; },
+                   [&](const Matmul&) { return products_at(index); },
                    [&](const Convolution& op) { return Numbers{{convolution_at(op, index)}}; }},
         problem_.root);
     return stage_at(problem_.prologues.size(), index, roots);
@@ -184,7 +184,20 @@ class Solver {
     return {0, order[index[1]]};
   }
 
-  double matmul_at(const Shape& index) const {
+  std::vector<Number> products_at(Shape index) const {
+    std::vector<Number> found = {{matmul_at(index)}};
+    if (problem_.partner_distance() == 0) return found;
+    index[index.rank() - 2] ^= 1;
+    found.push_back({matmul_at(index)});
+    return found;
+  }
+
+  double matmul_at(const Shape& in_epilogue) const {
+    const Shape shape = problem_.root_shape();
+    Shape index = shape;
+    int64_t number = position_of(row_major_layout(problem_.epilogue.shape), in_epilogue);
+    for (int axis = shape.rank() - 1; axis >= 0; number /= shape[axis--])
+      index[axis] = number % shape[axis];
     const int last = index.rank() - 1;
     Shape left = index;
     Shape right = index;

@@ -238,6 +238,24 @@ TEST_P(Kernels, SideReductionsOnTensorCores) {
   check_family("mma", side_reduction_cases(half()), 2);
 }
 TEST_P(Kernels, EveryTilingWithTma) { check_family("tma", tma_cases(), 1); }
+TEST_P(Kernels, Partners) {
+  if (devices_[0]->is_host()) GTEST_SKIP() << "only a GPU's epilogues have them";
+  check(partner_cases(), 5);
+}
+TEST_P(Kernels, PartnersOnTensorCores) {
+  const GpuTarget* target = target_of(*devices_[0]);
+  const int64_t widest_warp = target != nullptr && target->compiles_slowly ? 16 : 64;
+  std::vector<Case> cases = partner_cases(half());
+  std::erase_if(cases, [&](const Case& test) {
+    return widest_warp % std::max<int64_t>(1, 2 * test.problem.partner_distance()) != 0;
+  });
+  check_family("mma", cases, 2);
+}
+TEST_P(Kernels, PartnersWithTma) {
+  std::vector<Case> cases = partner_cases();
+  std::erase_if(cases, [](const Case& test) { return test.problem.root_shape()[0] == 1; });
+  check_family("tma", cases, 1);
+}
 TEST_P(Kernels, MergedGroups) { check_family("-merged", small_group_cases(half()), 2); }
 TEST_P(Kernels, RowsOfWindows) { check_family("-rows", first_layer_cases(), 3); }
 TEST_P(Kernels, SpaceToDepth) {

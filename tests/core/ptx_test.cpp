@@ -12,10 +12,10 @@ TEST(Ptx, Assembles) {
   Assembler old_gpu(70);
   Assembler new_gpu(90);
   int turn = 0;
-  for (const auto& cases :
-       {scalar_op_cases(), layout_cases(), reduction_cases(), fold_cases(), matmul_cases(),
-        convolution_cases(), tensor_core_cases(), tma_cases(), depthwise_cases(),
-        first_layer_cases(), small_group_cases(), large_window_cases(), transposing_cases()}) {
+  for (const auto& cases : {scalar_op_cases(), layout_cases(), reduction_cases(), fold_cases(),
+                            matmul_cases(), convolution_cases(), tensor_core_cases(), tma_cases(),
+                            depthwise_cases(), first_layer_cases(), small_group_cases(),
+                            large_window_cases(), transposing_cases(), partner_cases()}) {
     for (size_t i = 0; i < cases.size(); i += 1 + cases.size() / 14, ++turn) {
       SCOPED_TRACE(cases[i].name);
       const auto all = gpu::candidates(turn % 3 == 0 ? old_gpu : new_gpu, cases[i].problem);

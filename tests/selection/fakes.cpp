@@ -42,11 +42,12 @@ class FakeRunnable final : public Runnable {
 }  // namespace
 
 Candidate Fake::candidate() const {
-  return {name, [fake = *this](const Problem& problem, const Demands&) -> Prepared {
-            ++*fake.preparations;
-            if (fake.refuses) return Refusal{"not today"};
-            return std::make_shared<FakeRunnable>(fake, problem);
-          }};
+  const auto prepare = [fake = *this](const Problem& problem, const Demands&) -> Prepared {
+    ++*fake.preparations;
+    if (fake.refuses) return Refusal{"not today"};
+    return std::make_shared<FakeRunnable>(fake, problem);
+  };
+  return {.name = name, .prepare = prepare, .least_seconds = least_seconds};
 }
 
 std::string name_of(const RunnablePtr& runnable) { return runnable ? runnable->name() : ""; }

@@ -17,6 +17,7 @@ struct Fake {
   bool refuses = false;
   int64_t workspace = 0;
   Fault fault = Fault::none;
+  double least_seconds = 0;
   std::shared_ptr<std::atomic<int>> preparations = std::make_shared<std::atomic<int>>();
   std::shared_ptr<std::atomic<int>> runs = std::make_shared<std::atomic<int>>();
 

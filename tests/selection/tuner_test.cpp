@@ -73,6 +73,17 @@ TEST_F(Tuning, OnACrowdedCpuTheOrderDecidesBetweenCloseTimes) {
   for (int width = 3; width < 7; ++width) EXPECT_EQ(winner(line(width)), "first");
 }
 
+TEST_F(Tuning, ALongShotIsTriedOnlyAgainstAWinnerThatItCouldBeat) {
+  fakes[1].least_seconds = 1000;
+  EXPECT_EQ(winner(line(8)), "slow");
+  EXPECT_EQ(*fakes[1].preparations, 0);
+  fakes[1].least_seconds = 1e-9;
+  EXPECT_EQ(winner(line(9)), "fast");
+  take_runs();
+  EXPECT_EQ(winner(line(9)), "fast");
+  EXPECT_EQ(take_runs(), 0);
+}
+
 TEST_F(Tuning, TheLogShowsTimingsAndRefusals) {
   fakes.push_back({.name = "unwilling", .refuses = true});
   setenv("FERRY_LOG", "select", 1);

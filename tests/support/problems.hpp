@@ -109,6 +109,8 @@ std::vector<Case> tensor_core_cases(DType half = DType::bf16);
 std::vector<Case> side_reduction_cases(DType half = DType::bf16);
 /// Those whose factors Hopper's TMA can read.
 std::vector<Case> tma_cases();
+/// Matmuls whose epilogues cut the rows and the columns into more axes, and read partners.
+std::vector<Case> partner_cases(DType half = DType::bf16);
 std::vector<Case> depthwise_cases();
 /// Depthwise ones, some of which gather each sample's means.
 std::vector<Case> large_window_cases();

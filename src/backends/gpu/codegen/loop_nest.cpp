@@ -150,10 +150,13 @@ Gemm::Gemm(const Problem& problem, const Contraction& contraction)
       const auto continues = [&](const Affine* form) {
         return form->steps[origins.back()] == form->steps[loop] * size;
       };
-      if (origins.back() >= 0 && !std::all_of(forms.begin(), forms.end(), continues)) {
+      const bool is_of_partners = contraction.partner_loop == static_cast<int>(loop);
+      if (origins.back() >= 0 && (is_of_partners || contraction.partner_loop == origins.back() ||
+                                  !std::all_of(forms.begin(), forms.end(), continues))) {
         loops.push_back({role, 1});
         origins.push_back(-1);
       }
+      if (is_of_partners) partner_loop = static_cast<int>(loops.size()) - 1;
       loops.back().size *= size;
       origins.back() = static_cast<int>(loop);
     }
@@ -185,6 +188,12 @@ std::vector<int> Gemm::loops_of(Role role) const {
     if (loops[loop].role == role) numbers.push_back(static_cast<int>(loop));
   }
   return numbers;
+}
+
+int64_t Gemm::partner_distance() const {
+  if (!partner_loop) return 0;
+  const Loop& next = loops[*partner_loop + 1];
+  return next.role == Role::column ? next.size : 1;
 }
 
 void Gemm::transpose() {

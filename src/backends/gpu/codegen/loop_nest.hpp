@@ -73,6 +73,8 @@ struct Gemm {
   int64_t size(Role role) const;
   /// The numbers of the role's loops, the slowest first. There is at least one.
   std::vector<int> loops_of(Role role) const;
+  /// In columns; zero if the epilogue reads no partners.
+  int64_t partner_distance() const;
   /// Exchanges rows with columns, and left with right.
   void transpose();
 
@@ -81,6 +83,9 @@ struct Gemm {
   std::optional<Role> side_role;
   /// If a side reduction sums an operand along K: that operand's own role.
   std::optional<Role> summed_role;
+  /// If the epilogue reads partners: the loop of two along which they lie. Only the columns' last
+  /// loop can come after it.
+  std::optional<int> partner_loop;
   Mapping left, right, epilogue;
   DType dtype;  ///< Of the operands.
   /// Of a depthwise convolution: its side reduction keeps the channels and the first of the rows'

@@ -54,6 +54,34 @@ ReducingJob product_job(const char* name, const Gemm& gemm) {
   return job;
 }
 
+/// Has each thread work out a result and its partner together, if the epilogue reads partners.
+ReducingJob with_partners(ReducingJob job, const Gemm& gemm) {
+  if (!gemm.partner_loop) return job;
+  const int loop = *gemm.partner_loop;
+  job.parts.push_back(job.parts[0]);
+  job.partner_loop = loop;
+  job.sizes[loop] = 1;
+  if (job.lanes.loop == loop) job.lanes.width = 1;
+  const auto of_partner = [loop](Values indices) {
+    indices[loop] = 1;
+    return indices;
+  };
+  job.make_reader = [make = job.make_reader, of_partner](Lanes lanes, const Values& first,
+                                                         Value has_result) {
+    return
+        [own = make(lanes, first, has_result), other = make(lanes, of_partner(first), has_result),
+         of_partner](const Values& indices, Value guard) {
+          return LaneValues{own(indices, guard)[0], other(of_partner(indices), guard)[0]};
+        };
+  };
+  if (!job.prefetch) return job;
+  job.prefetch = [one = job.prefetch, of_partner](Lanes lanes, const Values& indices, Value guard) {
+    one(lanes, indices, guard);
+    one(lanes, of_partner(indices), guard);
+  };
+  return job;
+}
+
 }  // namespace
 
 void add_elementwise(Assembly& assembly, const Problem& problem) {
@@ -125,7 +153,7 @@ void add_direct_gemm(Assembly& assembly, const Gemm& gemm, bool may_split) {
       return LaneValues{products};
     };
   };
-  add_reducing_kernels(assembly, job);
+  add_reducing_kernels(assembly, with_partners(job, gemm));
 }
 
 void add_partial_sums(Assembly& assembly, const Gemm& gemm, Region partials, int64_t splits) {
@@ -148,7 +176,7 @@ void add_partial_sums(Assembly& assembly, const Gemm& gemm, Region partials, int
   const Expr expr = leaf_expr(ScalarOp::input, dtype);
   const Mapping source{&expr, partials.buffer, 1, {{dtype}}, {address}};
   job.make_reader = reader_of(source, job);
-  add_reducing_kernels(assembly, job);
+  add_reducing_kernels(assembly, with_partners(job, gemm));
 }
 
 }  // namespace ferry::core::gpu

@@ -23,6 +23,11 @@ constexpr double hopeless_ratio = 2;
 /// Compiling takes as long as thousands of runs that are so much slower than the best.
 constexpr double bearable_ratio = 4, cycles_worth_no_compiling = 40000;
 
+/// Of the multiprocessor that estimates are for.
+constexpr double cycles_per_second = 1.75e9;
+/// A rival that is not expected to be so many times as fast is not worth a round of compiling.
+constexpr double least_gain = 1.1;
+
 /// The candidate, refusing the demands that its method does not suit.
 Candidate restricted(Candidate candidate, const GemmMethod& method, bool is_worth_a_trial) {
   candidate.prepare = [prepare = candidate.prepare, method, is_worth_a_trial](
@@ -44,7 +49,8 @@ std::vector<Gemm> gemms_of(const Problem& problem) {
   for (const Contraction& contraction : contractions_of(problem)) {
     Gemm& gemm = gemms.emplace_back(problem, contraction);
     const auto pace = [&](Role role) { return gemm.epilogue.pace(gemm.loops_of(role).back()); };
-    if (pace(Role::row) < pace(Role::column) && gemm.size(Role::column) > 1) gemm.transpose();
+    if (pace(Role::row) < pace(Role::column) && gemm.size(Role::column) > 1 && !gemm.partner_loop)
+      gemm.transpose();
   }
   return gemms;
 }
@@ -68,6 +74,8 @@ void add_gemms(Assembly& assembly, const Problem& problem, const std::vector<Gem
 struct Offer {
   GemmMethod method;
   std::optional<Restating> restating = {};
+  /// It is of the fusion root alone, and the epilogue takes a pass of its own.
+  bool is_unfused = false;
 
   Candidate candidate(GpuBackend& device) const {
     const auto add = [offer = *this](Assembly& assembly, const Problem& problem) {
@@ -80,11 +88,14 @@ struct Offer {
       RestatedConvolution(problem, *offer.restating).add_kernels(assembly, add_all);
     };
     Candidate found = kernel_candidate(device, method.name + suffix(), add);
-    found.gathers_side = method.gathers_side;
+    found.fuses = !is_unfused;
+    found.gathers_side = method.gathers_side && !is_unfused;
     return found;
   }
 
-  std::string suffix() const { return restating ? restating->suffix() : ""; }
+  std::string suffix() const {
+    return (restating ? restating->suffix() : "") + (is_unfused ? "-unfused" : "");
+  }
   bool splits_k() const { return method.name.find("-splitk") != std::string::npos; }
   /// Its kernels are the same however K is split.
   std::string kernel_name() const {
@@ -123,6 +134,34 @@ std::vector<Offer> offers_for(const GpuTarget& target, const Problem& problem,
   return offers;
 }
 
+/// Those that the stage's expression reads.
+int64_t bytes_read_by(const Stage& stage) {
+  Expr expr = stage.expr;
+  int64_t bytes = 0;
+  for (const int input : drop_unused_inputs(expr)) bytes += stage.inputs[input].distinct_bytes();
+  return bytes;
+}
+
+/// The same for the fusion root alone. None if that is all there is to the problem.
+std::vector<Offer> unfused_offers_for(const GpuTarget& target, const Problem& problem) {
+  const Problem alone = root_alone(problem);
+  double passes = 0;
+  if (!problem.epilogue.expr.is_just(ScalarOp::root) || alone.outputs != problem.outputs) {
+    int64_t moved = alone.outputs[0].distinct_bytes() + bytes_read_by(problem.epilogue);
+    for (const Operand& output : problem.outputs) moved += output.distinct_bytes();
+    passes += copy_estimate(target, moved / 2);
+  }
+  if (problem.side)
+    passes += copy_estimate(target, bytes_read_by(SidePass(problem).problem.prologues[0]) / 2);
+  if (passes == 0) return {};
+  std::vector<Offer> offers = offers_for(target, alone);
+  for (Offer& offer : offers) {
+    offer.is_unfused = true;
+    offer.method.estimate += passes;
+  }
+  return offers;
+}
+
 /// In the order in which they deserve a trial. Like methods have like errors in their estimates, so
 /// each is marked down for those like it that come before it.
 std::vector<Offer> with_variety(std::vector<Offer> offers) {
@@ -142,6 +181,23 @@ std::vector<Offer> with_variety(std::vector<Offer> offers) {
   offers.clear();
   for (auto& entry : ranked) offers.push_back(std::move(entry.second));
   return offers;
+}
+
+/// The first of them that the demands allow. An epilogue can cost far more than the model thinks,
+/// so a fusion has to beat this.
+Candidate long_shot(GpuBackend& device, const std::vector<Offer>& unfused) {
+  const auto prepare = [&device, unfused](const Problem& problem, const Demands& demands) {
+    Prepared prepared;
+    for (const Offer& offer : unfused) {
+      prepared = restricted(offer.candidate(device), offer.method, true).prepare(problem, demands);
+      if (std::holds_alternative<RunnablePtr>(prepared)) break;
+    }
+    return prepared;
+  };
+  const double cycles = unfused[0].method.estimate + copy_estimate(device.target(), 0);
+  return {.name = "ferry:unfused",
+          .prepare = prepare,
+          .least_seconds = least_gain * cycles / cycles_per_second};
 }
 
 Candidate last_resort(GpuBackend& device) {
@@ -228,7 +284,18 @@ std::vector<Candidate> gemm_candidates(GpuBackend& device, const Problem& proble
   } shortlists[2];
 
   const size_t most = device.target().compiles_slowly ? 1 : most_methods;
-  for (const Offer& offer : with_variety(offers_for(device.target(), problem))) {
+  std::vector<Offer> offers = offers_for(device.target(), problem);
+  const std::vector<Offer> unfused = unfused_offers_for(device.target(), problem);
+  double best_fused[] = {INFINITY, INFINITY};
+  for (const Offer& offer : offers) {
+    double& best = best_fused[offer.method.rounds_to_tf32];
+    best = std::min(best, offer.method.estimate);
+  }
+  std::ranges::copy_if(unfused, std::back_inserter(offers), [&](const Offer& offer) {
+    return offer.method.estimate < best_fused[offer.method.rounds_to_tf32];
+  });
+  std::ranges::stable_sort(offers, {}, [](const Offer& offer) { return offer.method.estimate; });
+  for (const Offer& offer : with_variety(std::move(offers))) {
     const GemmMethod& method = offer.method;
     Shortlist& list = shortlists[method.rounds_to_tf32];
     list.best = std::min(list.best, method.estimate);
@@ -240,6 +307,7 @@ std::vector<Candidate> gemm_candidates(GpuBackend& device, const Problem& proble
     if (!is_worth_a_trial && !is_first_versatile) continue;
     result.push_back(restricted(offer.candidate(device), method, is_worth_a_trial));
   }
+  if (!unfused.empty()) result.push_back(long_shot(device, unfused));
   result.push_back(last_resort(device));
   return result;
 }

@@ -38,10 +38,12 @@ void leave_side_row(const Tiling& tiling, const Grid& grid, const ColumnMerge& m
 
 MmaEpilogue::Patch::Patch(const Tiling& tiling, const Grid& grid, const WarpShares& shares)
     : lanes(tiling.result_lanes(grid.partials ? 4 : 8)),
-      columns(std::gcd(shares.columns, std::min(most_patch_columns, warp_threads * lanes.width))),
+      columns(std::min(patch_columns(shares.columns), warp_threads * lanes.width)),
       rows(columns == most_patch_columns ? strip_rows / 2 : strip_rows) {}
 
 int MmaEpilogue::Patch::rows_at_once() const { return warp_threads * lanes.width / columns; }
+
+int MmaEpilogue::patch_columns(int columns) { return std::gcd(columns, most_patch_columns); }
 
 int64_t MmaEpilogue::staging_bytes(const WarpShares& shares) {
   return shares.warps * floats_for_each_warp * 4;
@@ -89,8 +91,8 @@ void MmaEpilogue::stage(const Values& sums, int strip, int top, int left) const 
   }
 }
 
-Values MmaEpilogue::unstage(Value row) const {
-  const Value own = seat_.warp * floats_for_each_warp + staged(own_row_, own_column_);
+Values MmaEpilogue::unstage(Value row, Value column) const {
+  const Value own = seat_.warp * floats_for_each_warp + staged(own_row_, column);
   Values values;
   for (int done = 0; done < patch_.lanes.width; done += 4) {
     const Values four =
@@ -98,6 +100,13 @@ Values MmaEpilogue::unstage(Value row) const {
     extend(values, four);
   }
   return values;
+}
+
+Values MmaEpilogue::partners_of(const Values& sums, Value row) const {
+  const auto distance = static_cast<int>(tiling_.gemm.partner_distance());
+  if (patch_.columns % (2 * distance) != 0) return {};
+  if (patch_.lanes.width > distance) return {sums[1], sums[0]};
+  return unstage(row, own_column_ ^ distance);
 }
 
 void MmaEpilogue::prefetch(const Block& block) const {
@@ -147,9 +156,11 @@ void MmaEpilogue::write_patches(const Block& block,
         }
         for (int down = 0; down < together; down += step) {
           const auto& [row, fetched] = pieces[down / step];
-          Values sums = unstage(first + down);
+          Values sums = unstage(first + down, own_column_);
           if (shares_.is_opaque) sums = without_stray_nans(block, row.index, column.index, sums);
-          const LaneValues elements = writer.write(row, column, fetched, sums);
+          const LaneValues elements =
+              writer.write(row, column, fetched, sums,
+                           writer.wants_partners() ? partners_of(sums, first + down) : Values());
           if (tallies_.empty()) continue;
           // What a column past the end gathers goes nowhere, so it needs no guard.
           tallies_[left / patch_.columns].add(

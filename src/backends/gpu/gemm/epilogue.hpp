@@ -29,6 +29,8 @@ void leave_side_row(const Tiling& tiling, const Grid& grid, const ColumnMerge& m
 
 class MmaEpilogue {
  public:
+  /// The most that a warp stages at once, if it has so many.
+  static int patch_columns(int columns);
   /// The shared memory that `write` needs, and that `finish` does.
   static int64_t staging_bytes(const WarpShares& shares);
   static int64_t finishing_bytes(const Tiling& tiling, const Grid& grid, const WarpShares& shares);
@@ -61,7 +63,9 @@ class MmaEpilogue {
                      const std::function<void(int top, int left)>& stage_patch) const;
   Value staged(Value row, Value column) const;
   void stage(const Values& sums, int strip, int top, int left) const;
-  Values unstage(Value row) const;
+  Values unstage(Value row, Value column) const;
+  /// Empty unless the patch holds them.
+  Values partners_of(const Values& sums, Value row) const;
 
   const Tiling& tiling_;
   const Grid& grid_;

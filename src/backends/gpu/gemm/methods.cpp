@@ -111,7 +111,8 @@ struct BlockCost {
   bool hides_writing;  ///< Behind another tile's steps.
   /// The shares of the left and the right tile that a step has to fetch.
   double left_share = 1, right_share = 1;
-  int warps = 16;  ///< Those on a multiprocessor that write results.
+  int warps = 16;         ///< Those on a multiprocessor that write results.
+  int patch_columns = 1;  ///< Among which a result can be given its partner.
 };
 
 /// A soft maximum of times that overlap, such as compute, memory and latency, so that of two
@@ -244,7 +245,8 @@ class Lister {
            .gathers_side = !gemm_.summed_role || OperandSums::can_gather(gemm_, tile)},
           plan->gemm, tile,
           {1, step, 0, shape.teams > 1, shares_taps ? 1.0 / plan->taps->count : 1,
-           plan->keeps_columns ? 0.0 : 1.0, 4 * shape.down * shape.teams},
+           plan->keeps_columns ? 0.0 : 1.0, 4 * shape.down * shape.teams,
+           MmaEpilogue::patch_columns(tile.columns)},
           !shares_taps,
           [shape, shares_taps](Assembly& assembly, const Gemm& gemm, int64_t split_k,
                                SideReducer* side) {
@@ -301,7 +303,8 @@ class Lister {
           gemm_, tile,
           {std::max<int64_t>(resident, 1), step, latency_cycles / std::max(shape.slots - 1, 1),
            resident > 1, 1, 1,
-           static_cast<int>(std::max<int64_t>(resident, 1)) * shape.threads() / warp_threads},
+           static_cast<int>(std::max<int64_t>(resident, 1)) * shape.threads() / warp_threads,
+           MmaEpilogue::patch_columns(tile.columns / shape.across)},
           true, [shape](Assembly& assembly, const Gemm& gemm, int64_t split_k, SideReducer* side) {
             add_mma_gemm(assembly, gemm, shape, split_k, side);
           });
@@ -329,6 +332,8 @@ class Lister {
     if (target_.compiles_slowly && may_split && whole.steps_per_split >= 8 &&
         whole.tiles() < places)
       choices = {2};
+    if (gemm.partner_loop && cost.patch_columns % (2 * gemm.partner_distance()) != 0)
+      choices.erase(1);
     for (const int64_t split_k : choices) {
       GemmMethod& method = methods_.emplace_back(like);
       if (split_k > 1) method.name += fmt::format("-splitk{}", split_k);

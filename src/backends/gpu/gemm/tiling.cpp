@@ -6,6 +6,7 @@
 #include "backends/gpu/elementwise/streaming.hpp"
 #include "backends/gpu/language/warp.hpp"
 #include "base/arithmetic.hpp"
+#include "ferry/error.hpp"
 
 namespace ferry::core::gpu {
 namespace {
@@ -219,11 +220,15 @@ void EpilogueWriter::prefetch(const Line& row, const Line& column) const {
 }
 
 LaneValues EpilogueWriter::write(const Line& row, const Line& column,
-                                 const StageCode::Fetched& fetched, const Values& values) const {
+                                 const StageCode::Fetched& fetched, const Values& values,
+                                 const Values& partners) const {
+  if (wants_partners() && partners.empty())
+    throw DeviceError("it needs an epilogue whose partners lie together in its tiles");
   const Value guard = row.exists & column.exists;
   if (!partials_) {
     const Position position = row.position + column.position;
-    return code_.write_fetched(position, code_.is_inside(position, guard), fetched, {values});
+    return code_.write_fetched(position, code_.is_inside(position, guard), fetched,
+                               {values, partners});
   }
   const Value matrix = block_.split * block_.batches.size() + block_.batch;
   store_elements(*partials_,

@@ -157,9 +157,11 @@ class EpilogueWriter {
                            const StageCode::Fetched& of_column = {}) const;
   /// Starts to bring those others towards the multiprocessor.
   void prefetch(const Line& row, const Line& column) const;
-  /// `values` has a result for each lane. Returns the side reduction's elements, if there is one.
+  /// `values` has a result for each lane, and so has `partners` if it `wants_partners`. Returns the
+  /// side reduction's elements, if there is one.
   LaneValues write(const Line& row, const Line& column, const StageCode::Fetched& fetched,
-                   const Values& values) const;
+                   const Values& values, const Values& partners = {}) const;
+  bool wants_partners() const { return block_.tiling.gemm.partner_loop && !partials_; }
 
  private:
   const Block& block_;

@@ -1,6 +1,7 @@
 #include "backends/gpu/gemm/tma_epilogue.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backends/gpu/codegen/elements.hpp"
 #include "backends/gpu/conv/stray_nans.hpp"
@@ -50,6 +51,22 @@ std::optional<EpilogueMatrices::Matrix> matrix_of(const Gemm& gemm, size_t opera
   return {{operand, map, bytes * patch_columns / line_bytes}};
 }
 
+/// After how many columns the form is back where it was, if that is within `most`; or else `most`.
+int period_of(const Gemm& gemm, const Affine& form, int most) {
+  int64_t period = gemm.size(Role::column);
+  for (const int loop : gemm.loops_of(Role::column)) {
+    if (form.steps[loop] != 0) break;
+    period /= gemm.loops[loop].size;
+  }
+  return static_cast<int>(std::min<int64_t>(std::lcm(period, pair_spacing), most));
+}
+
+/// Does a lane that holds a sum hold its partner too?
+bool holds_partners(const Gemm& gemm, const WarpShares& shares) {
+  const int64_t distance = gemm.partner_distance();
+  return distance <= 1 || (distance % pair_spacing == 0 && shares.columns % (2 * distance) == 0);
+}
+
 int bytes_of(const std::vector<EpilogueMatrices::Matrix>& matrices) {
   int bytes = 0;
   for (const auto& matrix : matrices) bytes += matrix.boxes * box_bytes;
@@ -74,7 +91,8 @@ Place further(const Place& place, Value bytes) { return {place.region, place.ind
 std::optional<EpilogueMatrices> EpilogueMatrices::of(const Gemm& gemm, const WarpShares& shares) {
   const Mapping& epilogue = gemm.epilogue;
   if (!epilogue.limits.empty() || shares.columns % patch_columns != 0 ||
-      gemm.loops_of(Role::column).size() > 1 || gemm.size(Role::column) % pair_spacing != 0) {
+      gemm.loops[gemm.loops_of(Role::column).back()].size % 2 != 0 ||
+      gemm.size(Role::column) % pair_spacing != 0 || !holds_partners(gemm, shares)) {
     return {};
   }
   EpilogueMatrices found{.patches = shares.strips * shares.columns / patch_columns,
@@ -83,14 +101,20 @@ std::optional<EpilogueMatrices> EpilogueMatrices::of(const Gemm& gemm, const War
     const auto moves_with = [&](Role role) {
       return even_step(gemm, epilogue.forms[operand], role) != 0;
     };
+    const Operand& own = epilogue.operands[operand];
     const bool is_input = operand < epilogue.inputs;
-    if (is_input && moves_with(Role::column))
-      found.registers += pairs_in_patch * size_of(epilogue.operands[operand].dtype) / 4;
-    if (is_input && (epilogue.operands[operand].is_iota || !moves_with(Role::row) ||
-                     !moves_with(Role::column))) {
+    const bool is_line =
+        is_input && (own.is_iota || !moves_with(Role::row) || !moves_with(Role::column));
+    const std::optional<Matrix> matrix = is_line ? std::nullopt : matrix_of(gemm, operand);
+    if (is_input && !is_line && !matrix && distinct_elements(own.layout) < own.shape().elements()) {
+      const int period = period_of(gemm, epilogue.forms[operand], shares.columns);
+      found.tables.push_back({operand, period});
+      found.registers += shares.strips * period / pair_spacing * std::max(2, size_of(own.dtype));
       continue;
     }
-    const std::optional<Matrix> matrix = matrix_of(gemm, operand);
+    if (is_input && moves_with(Role::column))
+      found.registers += own.is_iota ? 2 : pairs_in_patch * size_of(own.dtype) / 4;
+    if (is_line) continue;
     if (!matrix) return {};
     (is_input ? found.inputs : found.outputs).push_back(*matrix);
   }
@@ -211,6 +235,46 @@ std::vector<TmaEpilogue::Pairs> TmaEpilogue::take_inputs(const Block& block, int
   return inputs;
 }
 
+std::vector<TmaEpilogue::Pairs> TmaEpilogue::read_tables(const EpilogueWriter& writer) const {
+  std::vector<Pairs> all;
+  for (const auto& [operand, period] : matrices_.tables) {
+    for (int strip = 0; strip < shares_.strips; ++strip) {
+      const EpilogueWriter::Line rows[] = {writer.row(first_row(strip) + lane_ / 4),
+                                           writer.row(first_row(strip) + lane_ / 4 + 8)};
+      Pairs& pairs = all.emplace_back();
+      for (int left = 0; left < period; left += pair_spacing) {
+        const EpilogueWriter::Line column = writer.column(first_column(0) + lane_ % 4 * 2 + left);
+        for (const EpilogueWriter::Line& row : rows) {
+          pairs.push_back(writer.code().fetch_one(operand, row.position + column.position,
+                                                  row.exists & column.exists));
+        }
+      }
+    }
+  }
+  return all;
+}
+
+void TmaEpilogue::add_tables(const std::vector<Pairs>& tables, int patch,
+                             std::vector<Pairs>& inputs) const {
+  for (size_t table = 0; table < matrices_.tables.size(); ++table) {
+    const Pairs& period = tables[table * shares_.strips + patch % shares_.strips];
+    const int first = patch / shares_.strips * pairs_in_patch;
+    for (int pair = first; pair < first + pairs_in_patch; ++pair)
+      inputs[matrices_.tables[table].operand].push_back(period[pair % period.size()]);
+  }
+}
+
+LaneValues TmaEpilogue::roots_at(const Values& sums, int strip, int column, int half) const {
+  const auto pair_at = [&](int left) {
+    const auto first = sums.begin() + (strip * shares_.columns + left) / 2 + 2 * half;
+    return Values(first, first + 2);
+  };
+  const Values own = pair_at(column);
+  const auto distance = static_cast<int>(tiling_.gemm.partner_distance());
+  if (distance <= 1) return {own, {own[1], own[0]}};
+  return {own, pair_at(column / distance % 2 == 0 ? column + distance : column - distance)};
+}
+
 std::vector<TmaEpilogue::Pairs> TmaEpilogue::evaluate(
     const EpilogueWriter& writer, int patch, const Values& sums,
     const std::vector<StageCode::Fetched>& of_columns, const std::vector<Pairs>& inputs) const {
@@ -229,8 +293,8 @@ std::vector<TmaEpilogue::Pairs> TmaEpilogue::evaluate(
       }
       fetched = writer.fetch(
           row, writer.column(first_column(patch) + lane_ % 4 * 2 + across * pair_spacing), fetched);
-      const auto own = sums.begin() + (strip * shares_.columns + left) / 2 + 2 * pair;
-      const LaneValues found = writer.code().evaluate_fetched(fetched, {{own, own + 2}});
+      const LaneValues found = writer.code().evaluate_fetched(
+          fetched, roots_at(sums, strip, left + across * pair_spacing, half));
       for (const Matrix& matrix : matrices_.outputs) {
         const Values& values = found[matrix.operand - mapping.inputs];
         results[matrix.operand][pair] =
@@ -275,7 +339,7 @@ void TmaEpilogue::send_results(const Block& block, int patch,
 }
 
 void TmaEpilogue::write(const Block& block, const std::function<Values()>& await_sums) const {
-  const EpilogueWriter writer(block, {tiling_.gemm.loops_of(Role::column)[0], 2}, {});
+  const EpilogueWriter writer(block, {tiling_.gemm.loops_of(Role::column).back(), 2}, {});
   const auto fetch_columns = [&](int patch) {
     std::vector<StageCode::Fetched> all;
     for (int left = 0; left < patch_columns; left += pair_spacing)
@@ -283,10 +347,12 @@ void TmaEpilogue::write(const Block& block, const std::function<Values()>& await
     return all;
   };
   std::vector<StageCode::Fetched> of_columns = fetch_columns(0);
+  const std::vector<Pairs> tables = read_tables(writer);
   const Values sums = without_stray_nans(block, shares_, seat_, await_sums());
   for (int patch = 0; patch < matrices_.patches; ++patch) {
-    const std::vector<Pairs> results =
-        evaluate(writer, patch, sums, of_columns, take_inputs(block, patch));
+    std::vector<Pairs> inputs = take_inputs(block, patch);
+    add_tables(tables, patch, inputs);
+    const std::vector<Pairs> results = evaluate(writer, patch, sums, of_columns, inputs);
     const int next = patch + 1;
     if (next < matrices_.patches && next % shares_.strips == 0) of_columns = fetch_columns(next);
     send_results(block, patch, results);

@@ -20,10 +20,18 @@ struct EpilogueMatrices {
     int boxes;  ///< That make up a patch.
   };
 
+  /// An input that repeats, as the angles of a rotary embedding do for each head. A lane reads its
+  /// own elements of it, once for the tile.
+  struct Table {
+    size_t operand;
+    int period;  ///< In columns, and at most the warp's.
+  };
+
   /// For each warp.
   int64_t staging_bytes() const;
 
   std::vector<Matrix> inputs, outputs;
+  std::vector<Table> tables;
   int patches;    ///< Of a warp in a tile.
   int registers;  ///< For a thread's sums and what it reads for one patch.
   /// How many patches of each can be on their way.
@@ -61,6 +69,11 @@ class TmaEpilogue {
   void start_loading(const Block& block, int patch) const;
   /// By operand.
   std::vector<Pairs> take_inputs(const Block& block, int patch) const;
+  /// For each table and then each strip, over one period.
+  std::vector<Pairs> read_tables(const EpilogueWriter& writer) const;
+  void add_tables(const std::vector<Pairs>& tables, int patch, std::vector<Pairs>& inputs) const;
+  /// Those of a lane's pair of sums in the strip, and their partners.
+  LaneValues roots_at(const Values& sums, int strip, int column, int half) const;
   std::vector<Pairs> evaluate(const EpilogueWriter& writer, int patch, const Values& sums,
                               const std::vector<StageCode::Fetched>& of_columns,
                               const std::vector<Pairs>& inputs) const;

@@ -281,10 +281,13 @@ class ReducingKernels {
   void write(const Worker& worker, const Values& state) const {
     const StageCode code(*job_.epilogue, lanes_are_kept_ ? job_.lanes : Lanes());
     when(worker.leads(), [&] {
-      code.write(
-          code.at(result_indices(worker)), true,
-          per_result_.results(state, size(job_.elements_in_states > 0 ? job_.elements_in_states
-                                                                      : gemm(job_.reduced))));
+      Values indices = result_indices(worker);
+      const LaneValues results = per_result_.results(
+          state, size(job_.elements_in_states > 0 ? job_.elements_in_states : gemm(job_.reduced)));
+      code.write(code.at(indices), true, results);
+      if (!job_.partner_loop) return;
+      indices[*job_.partner_loop] = 1;
+      code.write(code.at(indices), true, {results[1], results[0]});
     });
   }
 

@@ -37,6 +37,9 @@ struct ReducingJob {
   /// The number of items is an argument if it is large, so that one kernel finishes every tiling of
   /// a GEMM.
   bool serves_any_count = false;
+  /// A kept loop that has size one here and two in the epilogue. The two parts are its two results,
+  /// and each is written with the other for its partner.
+  std::optional<int> partner_loop = {};
 };
 
 void add_reducing_kernels(Assembly& assembly, const ReducingJob& job);
