@@ -267,7 +267,8 @@ std::shared_ptr<PlanCache::Ready> PlanCache::new_plan(const Variant& variant, co
   bool was_fused = is_hot;
   std::shared_ptr<Ready> ready;
   if (is_hot) {
-    const Structure structure(graph, changed, target_of(variant.device), Structure::Sizes::traced);
+    const Structure structure(graph, changed, target_of(variant.device),
+                              variant.device.memory_bytes(), Structure::Sizes::traced);
     ready = std::make_shared<Ready>(variant, structure, structure.groups(), true);
   } else {
     ready = plan_for_any_size(*family, variant, changed, was_fused);
@@ -304,8 +305,8 @@ std::shared_ptr<PlanCache::Ready> PlanCache::plan_for_any_size(Family& family,
       return std::make_shared<Ready>(variant, *structure, *groups, false);
   }
   was_fused = true;
-  const auto structure =
-      std::make_shared<Structure>(graph, changed, target_of(variant.device), Structure::Sizes::any);
+  const auto structure = std::make_shared<Structure>(graph, changed, target_of(variant.device), 0,
+                                                     Structure::Sizes::any);
   {
     const Lock lock(family.mutex);
     if (family.structures.size() == structures_kept) family.structures.pop_back();

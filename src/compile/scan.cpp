@@ -20,7 +20,8 @@ Schedule body_schedule(Backend& device, const Problem& problem, Demands demands)
     body.node(body.sources()[input]).result = problem.prologues[input].inputs[0];
   demands.sizes_vary = demands.sizes_vary || (!demands.recurs && !demands.deterministic);
   demands.recurs = true;
-  const Structure structure(body, {}, target_of(device),
+  // Weights that were joined would be copied at every run, so they are given no room.
+  const Structure structure(body, {}, target_of(device), 0,
                             demands.sizes_vary ? Structure::Sizes::any : Structure::Sizes::traced);
   return {device, structure, structure.groups(), demands};
 }

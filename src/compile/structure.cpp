@@ -6,9 +6,10 @@
 #include "compile/passes/fusion.hpp"
 #include "compile/passes/horizontal_fusion.hpp"
 #include "compile/passes/inlining.hpp"
+#include "compile/passes/joining.hpp"
 #include "compile/passes/layouts.hpp"
 #include "compile/passes/overlap.hpp"
-#include "device/sequence.hpp"
+#include "compile/passes/splitting.hpp"
 #include "platform/forks.hpp"
 
 namespace ferry::core {
@@ -32,20 +33,22 @@ void for_each_formula(Group& whole, const Visit& visit) {
 
 }  // namespace
 
-Structure::Structure(const Graph& traced, Lifted lifted, const GpuTarget* target, Sizes sizes)
+Structure::Structure(const Graph& traced, Lifted lifted, const GpuTarget* target,
+                     int64_t memory_bytes, Sizes sizes)
     : lifted_(std::move(lifted)) {
   SimplifiedGraph simplified(traced, lifted_);
+  const bool is_hot_on_gpu = target != nullptr && sizes == Sizes::traced;
+  if (is_hot_on_gpu) split_sliced_products(simplified);
   if (sizes == Sizes::traced) assign_layouts(simplified);
   const Graph& graph = simplified.graph;
-  recipes_ = sizes == Sizes::any
-                 ? std::make_unique<Recipes>(traced, simplified.origins)
-                 : std::make_unique<Recipes>(
-                       graph, consecutive(0, static_cast<int>(graph.nodes().size())));
+  recipes_ = sizes == Sizes::any ? std::make_unique<Recipes>(traced, simplified.origins)
+                                 : std::make_unique<Recipes>(graph);
   twins_ = std::move(simplified.twins);
   groups_ = with_collectives_early(fuse(graph, *recipes_, target));
   std::stable_partition(groups_.begin(), groups_.end(),
                         [](const Group& group) { return group.is_invariant; });
   groups_ = with_parts_in_place(std::move(groups_), graph, *recipes_, target);
+  if (is_hot_on_gpu) groups_ = with_products_joined(std::move(groups_), graph, memory_bytes);
   if (target != nullptr) groups_ = fused_horizontally(std::move(groups_), *target);
 
   std::vector<int> wanted;

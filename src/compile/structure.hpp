@@ -20,8 +20,10 @@ class Structure {
 
   enum class Sizes : uint8_t { any, traced };
 
-  /// `target` is null for the CPU. For the traced sizes alone, layouts are chosen anew.
-  Structure(const Graph& traced, Lifted lifted, const GpuTarget* target, Sizes sizes);
+  /// `target` is null for the CPU. For the traced sizes alone, layouts are chosen anew, and on a
+  /// GPU products are split and joined.
+  Structure(const Graph& traced, Lifted lifted, const GpuTarget* target, int64_t memory_bytes,
+            Sizes sizes);
 
   /// The kernels, in order and with the loop-invariant ones first. A group's `node` is a traced
   /// one.

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "base/lists.hpp"
+#include "compile/passes/finer_axes.hpp"
 #include "compile/passes/inlining.hpp"
 #include "compile/passes/merging.hpp"
 #include "compile/passes/ordering.hpp"
@@ -32,6 +33,7 @@ class Fuser {
   Fuser(const Graph& graph, Recipes& recipes, const GpuTarget* target)
       : graph_(graph),
         target_(target),
+        cuts_axes_(target != nullptr && recipes.are_sizes_fixed()),
         next_buffer_(static_cast<int>(graph.nodes().size() + graph.outputs().size())) {
     for (const int source : graph.sources()) {
       if (graph.nodes()[source].kind <= SourceKind::captured) invariant_buffers_.insert(source);
@@ -216,7 +218,9 @@ class Fuser {
     };
     for (const Access& read : group.reads()) {
       const auto writer = writer_.find(read.buffer);
-      if (is_elementwise && writer != writer_.end()) producers.push_back(home_of(writer->second));
+      const bool may_be_epilogue =
+          is_elementwise || (cuts_axes_ && std::holds_alternative<Concatenate>(group.root));
+      if (may_be_epilogue && writer != writer_.end()) producers.push_back(home_of(writer->second));
       if (2 * distinct_elements(read.operand.layout) >= elements) add_recent(readers_[read.buffer]);
     }
     if (is_elementwise && elements <= tiny_elements) {
@@ -233,7 +237,9 @@ class Fuser {
     std::unordered_set<int> tried;
     for (const int partner : partners(number)) {
       if (partner == number || !tried.insert(partner).second) continue;
-      if (absorb(partner, number, merged(groups_[partner], groups_[number]))) return;
+      const Group &first = groups_[partner], &second = groups_[number];
+      if (absorb(partner, number, merged(first, second))) return;
+      if (cuts_axes_ && absorb(partner, number, merged_over_finer_axes(first, second))) return;
     }
   }
 
@@ -369,6 +375,7 @@ class Fuser {
 
   const Graph& graph_;
   const GpuTarget* target_;
+  bool cuts_axes_;
   int next_buffer_;
   std::vector<Group> groups_;
   Ordering ordering_;

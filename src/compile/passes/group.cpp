@@ -76,6 +76,26 @@ std::optional<Formula> derived_formula(Recipes::Kind kind, Formula formula, Reci
   return formula;
 }
 
+Access relaid(Access access, const Layout& layout) {
+  access.operand.layout = layout;
+  access.recipe = access.recipe.book->fixed(layout);
+  return access;
+}
+
+Formula relaid(Formula formula, const Shape& shape,
+               const std::function<Layout(const Access&)>& layout_for) {
+  formula.shape = shape;
+  formula.recipe = formula.recipe.book->fixed(row_major_layout(shape));
+  for (Access& read : formula.reads) read = relaid(read, layout_for(read));
+  return formula;
+}
+
+Access index_along(int axis, const Shape& shape, const Access& any) {
+  Layout layout{shape, repeated(shape.rank(), 0)};
+  layout.strides[axis] = 1;
+  return relaid({any.buffer, {DType::i64, {}, true}, any.recipe}, layout);
+}
+
 void FormulaBuilder::define(const Access& access, Term value) {
   accesses_.push_back(access);
   values_.push_back(value);

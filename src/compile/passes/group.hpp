@@ -2,6 +2,7 @@
 
 // A Group is a Problem that knows which buffers it reads and writes.
 
+#include <functional>
 #include <set>
 #include <vector>
 
@@ -45,6 +46,17 @@ Formula plain_formula(const Access& access);
 std::optional<Access> derived_access(Recipes::Kind kind, Access access, Recipe like);
 /// The same for all of a formula's reads.
 std::optional<Formula> derived_formula(Recipes::Kind kind, Formula formula, Recipe like);
+
+// These three are for a graph whose sizes are fixed.
+
+/// The same buffer under another layout.
+Access relaid(Access access, const Layout& layout);
+/// The formula over another shape, with each read's layout changed to suit.
+Formula relaid(Formula formula, const Shape& shape,
+               const std::function<Layout(const Access&)>& layout_for);
+/// The index along one axis of the shape. An iota reads no memory, so it is bound to the buffer of
+/// `any`, which the kernel has anyway.
+Access index_along(int axis, const Shape& shape, const Access& any);
 
 /// Joins formulas of one shape into one, which reads each access once.
 class FormulaBuilder {

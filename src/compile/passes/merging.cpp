@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/lists.hpp"
+#include "ir/attention.hpp"
 
 namespace ferry::core {
 namespace {
@@ -196,6 +197,12 @@ bool sums_columns(const Group& group) {
   return terms.shape.rank() > 1 && reduction->axes == row_major_order(terms.shape.rank() - 1);
 }
 
+bool takes_any_strides(const FusionRoot& root) {
+  if (const auto* composite = std::get_if<Composite>(&root))
+    return composite->name == Attention::forward || composite->name == Attention::backward;
+  return !std::holds_alternative<Scan>(root) && !std::holds_alternative<Collective>(root);
+}
+
 bool clobbers_its_input(const Group& group) {
   for (const Access& write : group.writes) {
     for (const Formula& prologue : group.prologues) {
@@ -279,7 +286,8 @@ std::optional<Group> with_column_sums(Group chain, Group sums, size_t most_argum
 }
 
 std::optional<Group> with_side_reduction(Group product, Group reduction) {
-  if (!product.problem().multiplies()) return std::nullopt;
+  const Problem problem = product.problem();
+  if (!problem.multiplies() || problem.epilogue.shape != problem.root_shape()) return std::nullopt;
   reshape_column_sums(reduction, product.epilogue.recipe);
   const auto* root = std::get_if<Reduction>(&reduction.root);
   // No GEMM gathers a sum along its rows, which is better off with what follows it.

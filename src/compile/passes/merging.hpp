@@ -26,6 +26,9 @@ bool reduces_rows(const Group& group);
 /// Over all axes but the last, in f32.
 bool sums_columns(const Group& group);
 
+/// Not so for those that were told, as they were traced, how their inputs lie.
+bool takes_any_strides(const FusionRoot& root);
+
 /// Does it read a buffer that it writes, other than each element just before replacing it?
 bool clobbers_its_input(const Group& group);
 

@@ -1,6 +1,7 @@
 #include "compile/passes/recipes.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace ferry::core {
 
@@ -21,10 +22,16 @@ bool assume(LayoutTest test, Recipe a, Recipe b) {
   return true;
 }
 
+Recipes::Recipes(const Graph& graph)
+    : traced_(&graph), origins_(graph.nodes().size()), are_sizes_fixed_(true) {
+  std::iota(origins_.begin(), origins_.end(), 0);
+}
+
 template <class Lookup>
 std::optional<Layout> Recipes::evaluated(const Step& step, const Graph& traced,
                                          const Lookup& at) const {
   switch (step.kind) {
+    case Kind::fixed: return std::nullopt;
     case Kind::node: return step.from < 0 ? Layout() : traced.nodes()[step.from].result.layout;
     case Kind::output: return traced.outputs()[step.from].layout;
     case Kind::taps: {
@@ -76,6 +83,12 @@ std::optional<Recipe> Recipes::add(const Step& step) {
   steps_.push_back(step);
   layouts_.push_back(*layout);
   return Recipe{this, known_[step] = static_cast<int>(steps_.size()) - 1};
+}
+
+Recipe Recipes::fixed(const Layout& layout) {
+  steps_.push_back({Kind::fixed, -1, -1});
+  layouts_.push_back(layout);
+  return {this, static_cast<int>(steps_.size()) - 1};
 }
 
 Recipe Recipes::of(Kind kind, int node_or_output) {

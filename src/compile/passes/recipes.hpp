@@ -38,6 +38,7 @@ bool have_one_place_for_each_index(const Layout& a, const Layout& b);
 class Recipes {
  public:
   enum class Kind : uint8_t {
+    fixed,     ///< One that follows from nothing, and so serves the traced sizes alone.
     node,      ///< A node's result.
     output,    ///< An output's layout.
     taps,      ///< Of the result of a Fold of single taps: the positions that they lie on.
@@ -55,11 +56,16 @@ class Recipes {
   /// that has none.
   Recipes(const Graph& traced, std::vector<int> origins)
       : traced_(&traced), origins_(std::move(origins)) {}
+  /// For a graph that will have no other sizes.
+  explicit Recipes(const Graph& graph);
   Recipes(const Recipes&) = delete;
   Recipes& operator=(const Recipes&) = delete;
 
   Recipe of(Kind kind, int node_or_output);
   Recipe span_of(int node, int input) { return add({Kind::span, origins_[node], input}).value(); }
+  bool are_sizes_fixed() const { return are_sizes_fixed_; }
+  /// Only if they are.
+  Recipe fixed(const Layout& layout);
   /// Nothing if the layout cannot be seen in that way.
   static std::optional<Recipe> derived(Kind kind, Recipe from, Recipe like);
 
@@ -106,6 +112,7 @@ class Recipes {
   std::vector<Assumption> assumptions_;
   std::vector<int> places_;  ///< Among the steps that are kept; -1 for the others.
   int kept_ = 0;
+  bool are_sizes_fixed_ = false;
 };
 
 }  // namespace ferry::core
