@@ -31,10 +31,8 @@ std::vector<Candidate> own_candidates(Backend& device, const Problem& problem) {
   if (device.kind() == DeviceKind::reference && !std::holds_alternative<Composite>(problem.root))
     return {cpu::reference_candidate()};
   if (std::holds_alternative<Concatenate>(problem.root)) {
-    // More parts than this in one kernel would take long to compile, and save little.
-    constexpr size_t most_buffers = 32;
     const bool batches = !device.is_host() && !target_of(device)->compiles_slowly;
-    return {concatenation_candidate(candidates_on(device), batches ? most_buffers : 0,
+    return {concatenation_candidate(candidates_on(device), batches ? most_batched_buffers : 0,
                                     [&device](std::span<const Problem> parts) {
                                       return gpu::batch_candidate(static_cast<GpuBackend&>(device),
                                                                   parts);

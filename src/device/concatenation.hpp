@@ -4,6 +4,9 @@
 
 namespace ferry::core {
 
+/// Parts with more buffers than this in one kernel would take long to compile, and save little.
+constexpr size_t most_batched_buffers = 32;
+
 /// Solves a Concatenate on any device, as one of `source`'s elementwise kernels for each part.
 /// `batched` solves up to `most_buffers` worth of parts in one kernel. If that is 0 it is not
 /// called.

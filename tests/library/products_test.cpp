@@ -135,9 +135,10 @@ std::vector<Case> cases(const Device& device = {}) {
     return x + gate * biased(x, x.size(2), 1);
   };
   const auto unlike = [](T x) {
-    return matmul(tanh(biased(x, 16, 1)), transpose(dense(x, 16, 2))) +
+    return matmul(abs(biased(x, 16, 1)), transpose(dense(x, 16, 2))) +
            sum(relu(biased(x, 8, 3)), {.axis = 1});
   };
+  const auto costly = [](T x) { return matmul(gelu(dense(x, 16, 1)), transpose(dense(x, 16, 2))); };
   const auto dependent = [](T x) { return dense(swish(dense(x, 16, 1)) * dense(x, 16, 2), 8, 3); };
   const auto gated_halves = [](T x) {
     const Tensors halves = chunk(biased(x, 32, 1), 2, -1);
@@ -164,6 +165,7 @@ std::vector<Case> cases(const Device& device = {}) {
           {"the layer, interleaved", with_layer(true), {2, 5, 24}, 2},
           {"a gate for each sample", gated, {3, 5, 16}, 1},
           {"unlike epilogues", unlike, {6, 24}, 3},
+          {"a costly epilogue, which stays with its own columns", costly, {6, 24}, 3},
           {"a gated layer, whose second product waits for the first", dependent, {6, 24}, 3},
           {"a gate and its values from one layer", gated_halves, {2, 5, 24}, 3},
           {"q, k and v from one layer", from_one_layer, {2, 5, 24}, 3},
@@ -233,7 +235,7 @@ Tensor step(std::mt19937& random, T x, T earlier) {
       const Tensors parts = split(dense(x, 80, salt), {32, 16, 32}, -1);
       return (parts[2] + earlier) * dense(parts[1], 32, 5) + softmax(parts[0]);
     }
-    case 11: return softmax(y) + softmax(tanh(biased(x, 32, 4)), 1);
+    case 11: return softmax(y) + softmax(abs(biased(x, 32, 4)), 1);
     default: return reshape(softmax(reshape(y, {pick({1, 2, 16}), -1})), x.shape()) + earlier;
   }
 }

@@ -5,12 +5,10 @@
 
 #include "compile/passes/inlining.hpp"
 #include "compile/passes/merging.hpp"
+#include "device/concatenation.hpp"
 
 namespace ferry::core {
 namespace {
-
-/// More parts than this in one kernel would take long to compile, and save little.
-constexpr size_t most_batched_buffers = 32;
 
 /// One part's prologue, followed by the epilogue over that part of the result.
 Group part_of(const Group& whole, int number, Recipes& recipes) {

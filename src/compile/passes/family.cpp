@@ -92,6 +92,8 @@ std::string kinship_of(const Group& product) {
   key.add(input.buffer, input.operand, product.problem().root_dtype(),
           product.writes[0].operand.dtype,
           with_size(product.prologues[1].shape, weights_axis(product), 1));
+  // Beside another epilogue, a costly one would be paid for in that one's columns too.
+  if (product.epilogue.is_transcendental()) key.add(product.epilogue.expr);
   if (const auto* op = std::get_if<Convolution>(&product.root))
     key.add(op->stride, op->dilation, op->pad, spatial_part(op->output));
   return key.bytes();

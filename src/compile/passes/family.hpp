@@ -12,7 +12,7 @@ namespace ferry::core {
 int64_t columns_of(const Group& product);
 /// Does it write whole rows of those columns, one after the other?
 bool writes_rows(const Group& product);
-/// Equal for products that differ only in their weights' columns and in their epilogues.
+/// Equal for products that differ only in their weights' columns and in cheap epilogues.
 std::string kinship_of(const Group& product);
 
 class Family {

@@ -49,6 +49,12 @@ void note_origins(const Group& chain, std::vector<Problem>& problems) {
 
 }  // namespace
 
+bool Formula::is_transcendental() const {
+  return std::ranges::any_of(expr.code, [](const Instruction& one) {
+    return one.op >= ScalarOp::exp && one.op <= ScalarOp::cos;
+  });
+}
+
 Formula plain_formula(const Access& access) {
   return {access.operand.shape(),
           access.recipe,

@@ -37,6 +37,9 @@ struct Formula {
   std::vector<Access> reads;
   Expr expr;
   bool is_invariant = false;
+
+  /// Does it take an exponential, a sine or the like?
+  bool is_transcendental() const;
 };
 
 /// The formula that reads one access.

@@ -75,10 +75,6 @@ std::vector<Usage> usage_of(const Graph& graph) {
   return usage;
 }
 
-bool is_transcendental(const Instruction& instruction) {
-  return instruction.op >= ScalarOp::exp && instruction.op <= ScalarOp::cos;
-}
-
 bool is_worth_storing(const Formula& formula, const Operand& result, const Usage& usage,
                       bool is_for_gpu) {
   const size_t instructions = formula.expr.code.size();
@@ -93,7 +89,7 @@ bool is_worth_storing(const Formula& formula, const Operand& result, const Usage
   if (usage.need == Need::once) return true;
   if (usage.users == 1) return false;
   // A CPU reads an exponential back sooner than it computes it again.
-  if (!is_for_gpu && std::ranges::any_of(formula.expr.code, is_transcendental)) return true;
+  if (!is_for_gpu && formula.is_transcendental()) return true;
   int64_t read = 0;
   for (const Access& access : formula.reads) read += access.operand.distinct_bytes();
   const int64_t traffic_if_stored = read + (usage.users + 1) * result.distinct_bytes();

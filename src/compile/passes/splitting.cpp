@@ -126,8 +126,9 @@ class Splitter {
         if (column % alignment != 0 || std::ranges::any_of(chain, cuts)) return false;
       }
       with_epilogues += has_user(user, [&](const Node& reader) {
-        return reader.as<Map>() != nullptr &&
-               reader.result.shape().elements() == shape_of(user).elements();
+        // A rotation may be written for each half by itself.
+        const int64_t count = reader.result.shape().elements(), all = shape_of(user).elements();
+        return reader.as<Map>() != nullptr && (count == all || 2 * count == all);
       });
     }
     const auto overlap = [](const auto& a, const auto& b) { return a.second > b.first; };
