@@ -1,5 +1,7 @@
 # The installed tree: the runtime, the command, and what it takes to build against them.
 
+# The names of local functions would be a fifth of the libraries' size. The build tree keeps them.
+install(CODE "$<$<CONFIG:Release>:set(CMAKE_INSTALL_DO_STRIP ON)>")
 ferry_install_runtime()
 if(TARGET ferry_cli)
   install(TARGETS ferry_cli RUNTIME DESTINATION bin)
