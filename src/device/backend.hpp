@@ -17,7 +17,7 @@
 namespace ferry::core {
 
 /// A place in a device's memory. Buffers given to kernels are aligned to `buffer_alignment`, but
-/// for those of one element.
+/// for those of one element, and on the CPU for a plan's arguments.
 struct Buffer {
   void* handle = nullptr;  ///< A host pointer, a device's address or a cl_mem.
   int64_t offset = 0;      ///< In bytes.

@@ -36,6 +36,38 @@ TEST(DLPack, NeverWritesToWhatItBorrowed) {
   EXPECT_TRUE(holds(owner, {1, 2}));
 }
 
+TEST(DLPack, ACompiledFunctionReadsItInPlaceAtAnyAlignment) {
+  const Tensor filters = randn({8, 8, 3, 3}), taps = randn({8, 1, 3, 3}), matrix = randn({8, 33});
+  const auto all = [&](const Tensor& x) {
+    const Tensor image = permute(x, {0, 3, 1, 2});
+    return std::vector{x,
+                       relu(x),
+                       sum(x, {.axis = 1}),
+                       softmax(x),
+                       matmul(x, matrix),
+                       matmul(x, swap_axes(x, 2, 3)),
+                       conv(image, filters),
+                       conv(image, taps, {.groups = 8}),
+                       max_pool(image, {2, 2}),
+                       dot_product_attention(x, x, x, {.need_weights = false}).y};
+  };
+  const auto checked = compile(all);
+  const auto pure = compile_pure(all);
+  const Tensor aligned = randn({1, 9, 9, 8});
+  const std::vector<Tensor> expected = checked(aligned);
+  for (const int64_t skipped : {1, 4, 15}) {
+    const Tensor owner = concatenate({full({skipped}, NAN), reshape(aligned, {-1})});
+    const Tensor x =
+        from_dlpack(to_dlpack(reshape(slice(owner, 0, {.start = skipped}), aligned.shape())));
+    for (const std::vector<Tensor>& found : {checked(x), pure(x)}) {
+      EXPECT_EQ(Internals::data(found[0]).first_element().address(),
+                (Internals::data(owner).first_element() + 4 * skipped).address());
+      for (size_t i = 0; i < found.size(); ++i)
+        EXPECT_EQ(found[i].to_vector<float>(), expected[i].to_vector<float>()) << i;
+    }
+  }
+}
+
 TEST(DLPack, SharesEveryDtypeOnEveryDeviceThatCan) {
   for (const Device& device : devices()) {
     if (device != Device() && !device.name().starts_with("cuda")) {

@@ -1,6 +1,8 @@
 """Arrays into a model and out of it."""
 
+import ctypes
 import gc
+import mmap
 import sys
 import unittest
 import weakref
@@ -69,6 +71,18 @@ class Arrays(unittest.TestCase):
                 with self.subTest(name, repeats=repeats):
                     expected = np.concatenate([np.array(view, "f4")] * repeats)
                     self.assert_same(model.run({"x": view})["y"], expected)
+
+    def test_an_array_is_read_at_any_alignment_and_not_beyond_its_ends(self) -> None:
+        model, page = load("square"), mmap.PAGESIZE
+        memory = np.frombuffer(mmap.mmap(-1, 3 * page), "f4")
+        for start in (memory.ctypes.data, memory.ctypes.data + 2 * page):
+            closed = ctypes.CDLL(None).mprotect(ctypes.c_void_p(start), ctypes.c_size_t(page), 0)
+            self.assertEqual(closed, 0)
+        for size in (3, 17, 31):
+            for first in (page // 4 + 1, page // 2 - size * size):
+                x = memory[first : first + size * size].reshape(size, size)
+                x[:] = np.arange(x.size).reshape(x.shape) % 7
+                self.assert_same(model.run({"x": x})["y"], x @ x)
 
     def test_a_scalar_is_an_array_without_axes(self) -> None:
         for x in (np.float32(2.5), np.array(7), np.bool_(True)):

@@ -47,15 +47,11 @@ class TensorVisitor final : public detail::Visitor {
   core::Key* key_;
 };
 
-/// Dense, and on the host aligned too, since kernels read it where it is.
+/// Dense, since a GPU copies it as one block, and a CPU's convolutions and pools lose more on gaps
+/// than the copy costs. The CPU reads it where it is, however that is aligned.
 Tensor as_argument(const Tensor& x) {
   require_value(x, "pass a tensor to a compiled function");
-  const Tensor dense = densely(evaluated(x));
-  const detail::TensorData& data = Internals::data(dense);
-  const bool is_aligned = data.first_element().offset % core::buffer_alignment == 0;
-  return is_aligned || !data.device->is_host()
-             ? dense
-             : copy_in_order(dense, core::memory_order(data.operand.layout));
+  return densely(evaluated(x));
 }
 
 /// The arguments of a call, and all that tells which graph it is likely to make.
