@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "base/interruption.hpp"
 #include "device/sequence.hpp"
 #include "platform/environment.hpp"
 
@@ -39,6 +40,8 @@ Prepared try_prepare(const Candidate& candidate, const Problem& problem, const D
     return Refusal{fmt::format("it needs {} of workspace, and the limit is {}", format_bytes(bytes),
                                format_bytes(demands.workspace_limit))};
   } catch (const OutOfMemoryError&) {
+    throw;
+  } catch (const Interruption&) {
     throw;
   } catch (const Error& error) {
     return Refusal{error.what()};

@@ -80,6 +80,10 @@ ForkGuard::ForkGuard(Helping) {
 
 ForkGuard::~ForkGuard() { allow_forks(); }
 
+bool is_holding_off_forks() { return depth > 0; }
+
+bool is_keeping_a_fork_waiting() { return depth > 0 && waiting_forks > 0; }
+
 bool was_forked_midway() { return is_midway; }
 
 // The last handler to be registered is the first to be called.

@@ -35,6 +35,10 @@ class Lock {
 void hold_off_forks() noexcept;
 void allow_forks() noexcept;
 
+/// Does this thread have a guard? And is a fork on another waiting for it?
+bool is_holding_off_forks();
+bool is_keeping_a_fork_waiting();
+
 /// Would a guard throw? Destructors ask first, and then leave their work undone.
 bool was_forked_midway();
 

@@ -31,6 +31,7 @@ struct Errand {
       for (size_t number = next++; number < count; number = next++) job(number);
       return nullptr;
     } catch (...) {
+      next = count;
       return std::current_exception();
     }
   }
