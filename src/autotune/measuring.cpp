@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/format.hpp"
+#include "base/interruption.hpp"
 
 namespace ferry::core {
 namespace {
@@ -46,6 +47,7 @@ void run_final(TuningHarness& harness, std::span<Measurement> measurements, doub
     });
   }
   for (int round = 0; round < rounds; ++round) {
+    stop_if_interrupted();
     for (const auto& finalist : finalists) {
       Measurement& measurement = *finalist.first;
       attempt(measurement,
@@ -73,6 +75,7 @@ const Measurement* autotune(TuningHarness& harness, std::span<Measurement> measu
     return kind == TuningGoal::time_all ? std::max(50 * best, 1e-3) : 1.5 * best + 50e-6;
   };
   for (Measurement& measurement : measurements) {
+    stop_if_interrupted();
     check(harness, measurement);
     if (kind == TuningGoal::first_right && measurement.runnable) return &measurement;
     attempt(measurement, [&] {

@@ -1,6 +1,7 @@
 #include "autotune/tuner.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <charconv>
 #include <deque>
 #include <mutex>
@@ -8,6 +9,7 @@
 
 #include "autotune/winners.hpp"
 #include "base/format.hpp"
+#include "base/interruption.hpp"
 #include "platform/environment.hpp"
 #include "platform/forks.hpp"
 #include "platform/limits/cores.hpp"
@@ -92,7 +94,9 @@ class Tuner {
   }
 
  private:
-  bool has_time() const { return demands_.deterministic || watch_.seconds() < budget_; }
+  bool has_time() const {
+    return !is_abandoned_ && (demands_.deterministic || watch_.seconds() < budget_);
+  }
 
   using Jobs = std::vector<std::function<void()>>;
 
@@ -104,9 +108,16 @@ class Tuner {
         ++tuning->unfinished_jobs;
       }
     }
+    // An interruption is not charged to the budget. The winners that it follows are remembered.
     for_each_on_threads(jobs.size(), preparing_threads(device_), [&](size_t job) {
-      if (has_time()) jobs[job].second();
-      finish_job(*jobs[job].first);
+      try {
+        stop_if_interrupted();
+        if (has_time()) jobs[job].second();
+        finish_job(*jobs[job].first);
+      } catch (...) {
+        is_abandoned_ = true;
+        throw;
+      }
     });
   }
 
@@ -229,6 +240,7 @@ class Tuner {
   std::mutex mutex_;
   std::deque<TuningJob*> ready_;
   bool is_measuring_ = false;
+  std::atomic<bool> is_abandoned_ = false;  ///< `decide` is about to throw.
 };
 
 double seconds_allowed() {
