@@ -7,6 +7,7 @@
 #include "backends/gpu/gemm/choices.hpp"
 #include "backends/gpu/recurrent/resident.hpp"
 #include "base/bounded_cache.hpp"
+#include "base/interruption.hpp"
 #include "base/lists.hpp"
 #include "base/parallel.hpp"
 #include "compile/scan.hpp"
@@ -148,6 +149,7 @@ std::vector<RunnablePtr> prepare_all(Backend& device,
   const CandidateSource source =
       demands.sizes_vary ? candidates_for_any_size(device) : untried_candidates_on(device);
   for_each_on_threads(steps.size(), preparing_threads(device), [&](size_t place) {
+    stop_if_interrupted();
     const std::vector<Problem>& step = steps[place];
     if (step.size() > 1) {
       runnables[place] = select(step[0], demands, [&](const Problem&) {
@@ -193,7 +195,12 @@ void run_primitive(Backend& device, const Primitive& primitive, std::span<const 
     // First, so that other threads carry on with the old kernel rather than tune it too.
     choices.insert(key.bytes(), choice);
     if (choice.calls_until_tuning == 0) {
-      if (RunnablePtr winner = tuned(device, problem(), demands)) choice.runnable = winner;
+      try {
+        if (RunnablePtr winner = tuned(device, problem(), demands)) choice.runnable = winner;
+      } catch (const Interruption&) {
+        choices.insert(key.bytes(), {choice.runnable, 1});
+        throw;
+      }
       choices.insert(key.bytes(), choice);
     }
   }

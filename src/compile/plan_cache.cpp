@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/format.hpp"
+#include "base/interruption.hpp"
 #include "compile/dispatch.hpp"
 #include "compile/preparing.hpp"
 #include "compile/profile.hpp"
@@ -230,7 +231,13 @@ std::shared_ptr<PlanCache::Ready> PlanCache::ready_for(const Call& call,
     if (serves()) return ready;
     changed = progress.changed;
   }
-  ready = new_plan(variant, changed, ready.get(), must_be_hot);
+  try {
+    ready = new_plan(variant, changed, ready.get(), must_be_hot);
+  } catch (const Interruption&) {
+    const Lock lock(mutex_);
+    progress.is_being_tuned = false;
+    throw;
+  }
   std::vector<std::shared_ptr<const void>> dropped;
   const Lock lock(mutex_);
   dropped.push_back(std::exchange(progress.ready, ready));

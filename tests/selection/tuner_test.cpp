@@ -4,7 +4,10 @@
 
 #include <gmock/gmock.h>
 
+#include <set>
+
 #include "base/disk_cache.hpp"
+#include "base/interruption.hpp"
 #include "compile/dispatch.hpp"
 #include "platform/threads/threads.hpp"
 #include "selection/fakes.hpp"
@@ -232,6 +235,32 @@ TEST_F(Tuning, EightAtOnceLeaveOneWholeEntry) {
   EXPECT_EQ(take_runs(), 0);
 }
 
+/// Does `work` stop when it is told to, at the check of that number?
+bool is_interrupted_at(int check, const std::function<void()>& work) {
+  set_interrupt_check([](void* left) { return --*static_cast<int*>(left) == 0 ? 1 : 0; }, &check);
+  bool has_stopped = false;
+  try {
+    work();
+  } catch (const Interruption&) {
+    has_stopped = true;
+  }
+  set_interrupt_check(nullptr, nullptr);
+  EXPECT_EQ(has_stopped, check <= 0);
+  return has_stopped;
+}
+
+TEST_F(Tuning, AnInterruptionAnywhereKeepsOnlyFinishedChoices) {
+  const std::array problems = {line(8), line(9)};
+  const auto tune_both = [&] { tune(cpu::backend(), problems, {}, source(), budget); };
+  std::set<size_t> kept;
+  for (int check = 1; is_interrupted_at(check, tune_both); ++check) {
+    kept.insert(entries().size());
+    for (const Problem& problem : problems) EXPECT_EQ(winner(problem), "fast");
+    for (const fs::path& entry : entries()) fs::remove(entry);
+  }
+  EXPECT_THAT(kept, ::testing::ElementsAre(0, 1));
+}
+
 TEST_F(Tuning, EagerUseTunesOnlyWhatRecursAndMatters) {
   const auto run = [](int64_t size, int calls, const Demands& demands) {
     const Operand matrix{DType::f32, row_major_layout({size, size})};
@@ -248,6 +277,8 @@ TEST_F(Tuning, EagerUseTunesOnlyWhatRecursAndMatters) {
   run(16, 10, {});
   run(128, 10, {.deterministic = true});
   run(128, 3, {});
+  EXPECT_TRUE(entries().empty());
+  EXPECT_TRUE(is_interrupted_at(1, [&] { run(128, 1, {}); }));
   EXPECT_TRUE(entries().empty());
   run(128, 2, {});
   EXPECT_EQ(entries().size(), 1);
