@@ -12,6 +12,7 @@
 
 using namespace ferry;
 using c::attempt;
+using c::attempt_computing;
 using c::not_null;
 using core::Json;
 
@@ -112,7 +113,7 @@ std::array<Tensor, 1> embedded(const ferry_language_model* model, const char* co
 
 ferry_status ferry_language_model_load(const char* folder_or_name, const char* options,
                                        ferry_language_model** model) {
-  return attempt([&] {
+  return attempt_computing([&] {
     not_null(model, "model");
     const SettingsFile given = object_of("The options", options != nullptr ? options : "{}",
                                          {"device", "dtype", "quantize", "revision"});
@@ -142,7 +143,7 @@ ferry_status ferry_language_model_describe(const ferry_language_model* model, co
 
 ferry_status ferry_generate(const ferry_language_model* model, const char* request,
                             ferry_text_handler handler, void* context, const char** result) {
-  return attempt([&] {
+  return attempt_computing([&] {
     not_null(result, "result");
     language::require_decoder(not_null(model, "model")->model, "generate text");
     Request given = request_in(not_null(request, "request"), model->model.tokenizer());
@@ -168,7 +169,7 @@ ferry_status ferry_generate(const ferry_language_model* model, const char* reque
 
 ferry_status ferry_embed(const ferry_language_model* model, const char* const* texts, size_t count,
                          DLManagedTensor** embeddings) {
-  return attempt([&] {
+  return attempt_computing([&] {
     not_null(embeddings, "embeddings");
     c::hand_over(embedded(model, texts, count), Device(), embeddings);
   });
@@ -176,7 +177,7 @@ ferry_status ferry_embed(const ferry_language_model* model, const char* const* t
 
 ferry_status ferry_embed_versioned(const ferry_language_model* model, const char* const* texts,
                                    size_t count, DLManagedTensorVersioned** embeddings) {
-  return attempt([&] {
+  return attempt_computing([&] {
     not_null(embeddings, "embeddings");
     c::hand_over(embedded(model, texts, count), Device(), nullptr, embeddings);
   });

@@ -14,6 +14,7 @@
 
 using namespace ferry;
 using c::attempt;
+using c::attempt_computing;
 using c::not_null;
 using c::texts_in;
 using Tensors = std::vector<Tensor>;
@@ -157,7 +158,7 @@ ferry_status ferry_model_load(const char* path, const char* device, ferry_model*
 ferry_status ferry_model_load_outputs(const char* path, const char* device,
                                       const char* const* output_names, size_t output_count,
                                       ferry_model** model) {
-  return attempt([&] {
+  return attempt_computing([&] {
     const std::string file = not_null(path, "path");
     not_null(model, "model");
     const OnnxOptions options = {texts_in(output_names, output_count, "output_names")};
@@ -198,7 +199,7 @@ ferry_status ferry_model_describe(const ferry_model* model, const char** json) {
 
 ferry_status ferry_model_run(const ferry_model* model, const DLManagedTensor* const* inputs,
                              size_t input_count, DLManagedTensor** outputs, size_t output_count) {
-  return attempt([&] {
+  return attempt_computing([&] {
     not_null(model, "model");
     not_null(outputs, "outputs");
     if (input_count != model->inputs.size() || output_count > model->outputs.size()) {
@@ -216,7 +217,7 @@ ferry_status ferry_model_run_named(const ferry_model* model, const char* const* 
                                    const DLManagedTensor* const* inputs, size_t input_count,
                                    const char* const* output_names, DLManagedTensor** outputs,
                                    size_t output_count) {
-  return attempt([&] {
+  return attempt_computing([&] {
     not_null(outputs, "outputs");
     const Tensors given = borrowed_all(inputs, input_count);
     c::hand_over(run_chosen(model, input_names, given, output_names, output_count),
@@ -229,7 +230,7 @@ ferry_status ferry_model_run_versioned(const ferry_model* model, const char* con
                                        size_t input_count, const char* const* output_names,
                                        DLManagedTensorVersioned** outputs, size_t output_count,
                                        void* stream) {
-  return attempt([&] {
+  return attempt_computing([&] {
     not_null(outputs, "outputs");
     // First, since giving an input back waits for the GPU, and that would spoil a capture.
     c::follow(device_of_first_on_cuda(inputs, input_count), stream);
@@ -242,7 +243,7 @@ ferry_status ferry_model_run_versioned(const ferry_model* model, const char* con
 
 ferry_status ferry_model_predict(const ferry_model* model, const char* const* paths, size_t count,
                                  size_t top, const char** json) {
-  return attempt([&] {
+  return attempt_computing([&] {
     not_null(json, "json");
     if (!not_null(model, "model")->predictor)
       throw Error("An ONNX file does not say how to read its inputs from files. Run it on arrays.");

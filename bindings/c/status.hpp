@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/interruption.hpp"
 #include "ferry/error.hpp"
 #include "ferry/ferry.h"
 
@@ -21,6 +22,15 @@ ferry_status attempt(const Action& action) noexcept {
   } catch (...) {
     return status_of_exception();
   }
+}
+
+/// For an action that may compile or tune.
+template <class Action>
+ferry_status attempt_computing(const Action& action) noexcept {
+  return attempt([&] {
+    core::refuse_call_from_locked_check();
+    action();
+  });
 }
 
 template <class T>

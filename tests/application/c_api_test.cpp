@@ -131,6 +131,42 @@ TEST_F(CApi, FeedsACacheBackAndKeepsEachOutputItsOwn) {
     EXPECT_TRUE(holds(sum(caches[step]), {2.0 * step * (step + 1)}));
 }
 
+TEST_F(CApi, InterruptsTuningWhichTheNextCallTakesUp) {
+  const Scratch cache;
+  set_cache_folder(cache.folder());
+  set_threads(1);
+  GraphWriter graph;
+  graph.input("x", {"n", "n"}).node("MatMul", {"x", "x"}, "y");
+  const Model model = load(scratch.write("square.onnx", graph.output("y").file()));
+  const Tensors inputs = {ones({600, 600})};
+  const auto has_winner = [&] { return std::filesystem::exists(cache.path("winners")); };
+  run(model, inputs);
+
+  // Nothing asks the check until the sizes grow hot.
+  std::string refusal;
+  const auto check = [](void* message) {
+    ferry_model* other = nullptr;
+    EXPECT_EQ(ferry_model_load("other.onnx", "cpu", &other), FERRY_ERROR);
+    *static_cast<std::string*>(message) = ferry_error_message();
+    return 1;
+  };
+  ferry_set_interrupt_check(check, &refusal);
+  ferry_status status = FERRY_OK;
+  for (int call = 0; call < 1000 && status == FERRY_OK; ++call) {
+    Tensors outputs;
+    status = run(model, inputs, outputs);
+  }
+  ferry_set_interrupt_check(nullptr, nullptr);
+  expect_failure(status, FERRY_ERROR, "interrupted");
+  EXPECT_THAT(refusal, HasSubstr("compiling or tuning"));
+  EXPECT_FALSE(has_winner());
+
+  EXPECT_TRUE(all_of(run(model, inputs)[0] == 600).item<bool>());
+  EXPECT_TRUE(has_winner());
+  set_threads(0);
+  set_cache_folder("");
+}
+
 TEST_F(CApi, InterruptsALoopThatNeverEnds) {
   const GraphWriter body =
       GraphWriter().formals({"i", "go", "s"}).node("Neg", {"s"}, "t").outputs({"go", "t"});
@@ -139,10 +175,10 @@ TEST_F(CApi, InterruptsALoopThatNeverEnds) {
   const Model model = load(scratch.write("endless.onnx", graph.output("y").file()));
   Tensors outputs;
   int steps = 0;
-  ferry_set_interrupt_check([](void* count) { return ++*static_cast<int*>(count) / 5; }, &steps);
+  ferry_set_interrupt_check([](void* count) { return ++*static_cast<int*>(count) / 500; }, &steps);
   expect_failure(run(model, {ones({1})}, outputs), FERRY_ERROR, "interrupted");
   ferry_set_interrupt_check(nullptr, nullptr);
-  EXPECT_EQ(steps, 5);
+  EXPECT_EQ(steps, 500);
 
   const std::jthread impatient([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(5)))

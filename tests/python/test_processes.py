@@ -53,6 +53,49 @@ class Processes(unittest.TestCase):
             with self.subTest(call):
                 self.assert_prints("cpu", text, source, DEVICE)
 
+    def test_ctrl_c_ends_tuning_and_the_model_goes_on(self) -> None:
+        # A handler can tell that it was called during tuning, as ferry then refuses its call.
+        text = """
+            import ferry, numpy, signal, sys, tempfile
+            def press_if_tuning(*_):
+                try:
+                    ferry.load("absent.onnx", "cpu")
+                except ferry.FileError:
+                    pass
+                except ferry.Error:
+                    signal.setitimer(signal.ITIMER_REAL, 0)
+                    raise KeyboardInterrupt
+            with tempfile.TemporaryDirectory() as cache:
+                ferry.set_cache_folder(cache)
+                signal.signal(signal.SIGALRM, press_if_tuning)
+                signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+                try:
+                    for size in (1536, 3072, 6144):
+                        model = ferry.load(sys.argv[1], "cpu")
+                        inputs = {"x": numpy.ones((size, size), "f4")}
+                        for _ in range(30):
+                            model.run(inputs)
+                except KeyboardInterrupt:
+                    print((model.run(inputs)["y"] == size).all())
+            """
+        self.assert_prints("True", text, onnx_file("square"))
+
+    def test_exit_is_clean_while_threads_wait_to_tune(self) -> None:
+        text = """
+            import ferry, itertools, numpy, sys, threading, time
+            ferry.set_cache_folder("/dev/null")
+            ferry.set_deterministic(True)
+            model = ferry.load(sys.argv[1], "cpu")
+            def serve(first):
+                for size in itertools.count(first):
+                    model.run({"x": numpy.ones((size, size), "f4")})
+            for first in (1500, 1600, 1700):
+                threading.Thread(target=serve, args=[first], daemon=True).start()
+            time.sleep(0.2)
+            print("done")
+            """
+        self.assert_prints("done", text, onnx_file("square"))
+
     def test_exit_is_clean_while_threads_compute(self) -> None:
         text = """
             import ferry, numpy, sys, threading, time

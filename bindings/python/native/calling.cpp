@@ -15,7 +15,10 @@ using namespace std::chrono_literals;
 constexpr auto between_looks = 100ms;
 
 thread_local Unlocked* innermost = nullptr;
+/// Python runs signals' handlers on no other.
+thread_local bool is_main_thread = false;
 std::atomic<int> threads_in_library = 0;
+std::atomic<bool> is_exiting = false;
 
 /// The library warns on any thread and under a mutex, where waiting for the GIL could deadlock.
 struct Warnings {
@@ -42,9 +45,10 @@ const char* exception_for(ferry_status status) {
   }
 }
 
-/// Libraries' destructors must not run under a daemon thread that is still computing. It stops for
-/// good when it next wants the GIL.
+/// Libraries' destructors must not run under a daemon thread that is still computing. Its call is
+/// interrupted, and it then stops for good as it wants the GIL.
 void wait_for_daemon_threads() {
+  is_exiting = true;
   while (threads_in_library > 0) std::this_thread::sleep_for(1ms);
 }
 
@@ -76,8 +80,10 @@ void Unlocked::take_gil() {
 
 int Unlocked::run_signal_handlers(void* /*context*/) {
   if (innermost == nullptr) return 0;
+  if (is_exiting) return 1;
   Unlocked& self = *innermost;
-  if (std::chrono::steady_clock::now() - self.last_look_ > between_looks) {
+  // Another thread might never get the GIL, and would then keep the library's locks for good.
+  if (is_main_thread && std::chrono::steady_clock::now() - self.last_look_ > between_looks) {
     self.with_gil([] {
       if (PyErr_CheckSignals() != 0) throw Raised();
     });
@@ -119,8 +125,13 @@ PyObject* after_warnings(PyObject* result) {
 void prepare_for_calls() {
   check(ferry_set_warning_handler(note_warning, nullptr));
   Py_AtExit(wait_for_daemon_threads);
+  // Whichever thread imports the module, a pending call is made on the main one.
+  Py_AddPendingCall([](void* /*context*/) { return is_main_thread = true, 0; }, nullptr);
 }
 
-void forget_other_threads() { threads_in_library = 0; }
+void forget_other_threads() {
+  threads_in_library = 0;
+  is_main_thread = true;
+}
 
 }  // namespace ferry::python
