@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "base/format.hpp"
 #include "base/json.hpp"
@@ -9,7 +8,9 @@
 #include "ferry/compile.hpp"
 #include "ferry/moving.hpp"
 #include "ferry/predictor.hpp"
+#include "platform/files.hpp"
 #include "status.hpp"
+#include "tensor/dlpack.hpp"
 #include "tensors.hpp"
 
 using namespace ferry;
@@ -132,7 +133,7 @@ Device device_of_first_on_cuda(const DLManagedTensorVersioned* const* inputs, si
   for (size_t i = 0; i < count; ++i) {
     const DLManagedTensorVersioned& x = *not_null(not_null(inputs, "inputs")[i], "inputs[i]");
     if (x.version.major == core::dlpack_version.major && x.dl_tensor.device.device_type == kDLCUDA)
-      return Device(fmt::format("cuda:{}", x.dl_tensor.device.device_id));
+      return device_from(x.dl_tensor.device);
   }
   return {};
 }
@@ -164,9 +165,7 @@ ferry_status ferry_model_load_outputs(const char* path, const char* device,
     const OnnxOptions options = {texts_in(output_names, output_count, "output_names")};
     const bool is_auto = device == nullptr || device == std::string_view("auto");
     const Device place = is_auto ? gpu_device() : Device(device);
-    std::error_code unreadable;
-    const bool is_trained =
-        std::filesystem::is_directory(file, unreadable) || file.ends_with(".safetensors");
+    const bool is_trained = core::is_folder(file) || file.ends_with(".safetensors");
     if (is_trained && output_count > 0)
       throw Error(fmt::format("Cannot choose the outputs of {}: it is not an ONNX file.", file));
     ferry_model loaded = is_trained ? trained_model(file, place) : onnx_model(file, place, options);

@@ -8,6 +8,7 @@
 #include "ferry/error.hpp"
 #include "hub/names.hpp"
 #include "io/text_file.hpp"
+#include "platform/files.hpp"
 
 namespace ferry::hub {
 namespace {
@@ -30,16 +31,6 @@ void write_if_possible(const fs::path& path, const std::string& text) {
 
 }  // namespace
 
-bool is_file(const fs::path& path) {
-  std::error_code absent;
-  return fs::is_regular_file(path, absent);
-}
-
-bool is_folder(const fs::path& path) {
-  std::error_code absent;
-  return fs::is_directory(path, absent);
-}
-
 void make_folder(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path, error);
@@ -59,12 +50,12 @@ fs::path Cache::blob(const std::string& etag) const { return folder_ / "blobs" /
 std::optional<std::string> Cache::commit_of(const std::string& revision) const {
   std::string commit = revision;
   if (!is_commit(revision)) std::ifstream(folder_ / "refs" / revision) >> commit;
-  if (is_commit(commit) && is_folder(snapshot(commit))) return commit;
+  if (is_commit(commit) && core::is_folder(snapshot(commit))) return commit;
   return std::nullopt;
 }
 
 bool Cache::is_known_absent(const std::string& commit, const std::string& file) const {
-  return is_file(folder_ / ".no_exist" / commit / file);
+  return core::is_file(folder_ / ".no_exist" / commit / file);
 }
 
 void Cache::note_commit(const std::string& revision, const std::string& commit) const {
@@ -90,12 +81,12 @@ void Cache::lock_blob(const std::string& etag, core::LockFile& lock,
 void Cache::link(const std::string& etag, const std::string& commit,
                  const std::string& file) const {
   const fs::path path = snapshot(commit) / file;
-  if (is_file(path)) return;
+  if (core::is_file(path)) return;
   make_folder(path.parent_path());
   std::error_code error;
   fs::remove(path, error);  // A link whose blob was deleted.
   fs::create_symlink(blob(etag).lexically_relative(path.parent_path()), path, error);
-  if (is_file(path)) return;
+  if (core::is_file(path)) return;
   // On a file system without links the snapshot holds the file itself, as huggingface_hub's does.
   fs::rename(blob(etag), path, error);
   if (error) refuse_cache(path, error.message());

@@ -17,9 +17,6 @@
 
 namespace ferry::hub {
 
-/// Follows links, and never throws.
-bool is_file(const std::filesystem::path& path);
-bool is_folder(const std::filesystem::path& path);
 /// With its parents. Throws FileError.
 void make_folder(const std::filesystem::path& path);
 

@@ -159,7 +159,7 @@ void fetch(const Download& download, Remote& remote, const Cache& cache) {
   });
   const fs::path path = cache.snapshot(download.commit) / download.name;
   const std::optional<int64_t> present = size_on_disk(blob);
-  if (!is_file(path) && (!present || (size && present != size))) {
+  if (!core::is_file(path) && (!present || (size && present != size))) {
     make_folder(blob.parent_path());
     Transfer(download, remote, partial).complete_as(blob);
     has_reported = true;

@@ -8,6 +8,7 @@
 #include "hub/download.hpp"
 #include "hub/names.hpp"
 #include "platform/environment.hpp"
+#include "platform/files.hpp"
 #include "platform/forks.hpp"
 
 namespace ferry {
@@ -44,7 +45,7 @@ class ModelFiles::Snapshot {
 
   std::optional<std::string> find(const std::string& file, bool is_needed) {
     const fs::path path = folder() / file;
-    if (hub::is_file(path) || (!is_known_absent(file) && fetch(file, is_needed))) {
+    if (core::is_file(path) || (!is_known_absent(file) && fetch(file, is_needed))) {
       // Only now, so that a first download that fails leaves the revision's last snapshot in use.
       if (remote_ && !has_noted_commit_.exchange(true))
         cache_.note_commit(options_.revision, commit_);
@@ -125,8 +126,8 @@ void check_file_name(const std::string& file, const std::string& folder) {
 
 ModelFiles::ModelFiles(const std::string& folder_or_name, const FetchOptions& options)
     : folder_(folder_or_name) {
-  if (hub::is_folder(folder_)) return;
-  if (hub::is_file(folder_)) {
+  if (core::is_folder(folder_)) return;
+  if (core::is_file(folder_)) {
     throw FileError(fmt::format("{} is a file. Give the model's folder, or its name on the hub.",
                                 core::printable(folder_)));
   }
@@ -149,7 +150,7 @@ std::optional<std::string> ModelFiles::find(const std::string& file) const {
   check_file_name(file, folder_);
   if (snapshot_ != nullptr) return snapshot_->find(file, false);
   const fs::path path = fs::path(folder_) / file;
-  return hub::is_file(path) ? std::optional<std::string>(path) : std::nullopt;
+  return core::is_file(path) ? std::optional<std::string>(path) : std::nullopt;
 }
 
 std::string ModelFiles::path(const std::string& file) const {

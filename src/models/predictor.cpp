@@ -19,15 +19,17 @@
 #include "ferry/parameters.hpp"
 #include "ferry/reductions.hpp"
 #include "io/weights/safetensors.hpp"
+#include "platform/files.hpp"
 #include "saving/saving.hpp"
 
 namespace ferry {
 namespace {
 
 Predictor trained(std::string path, const Device& device) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(path, ignored)) {
-    path = std::filesystem::path(path) / "model.safetensors";
+  if (core::is_folder(path)) path = std::filesystem::path(path) / "model.safetensors";
+  if (path.ends_with(".onnx")) {
+    throw FileError(
+        path + " is not a model that ferry train saved. For ONNX, use ferry run or load_onnx.");
   }
   SafetensorsFile file = read_safetensors_file(path);
   const std::optional<models::Blueprint> blueprint = models::Blueprint::from(file.metadata, path);

@@ -152,6 +152,16 @@ std::string InputFile::start(int64_t most) const {
   return bytes;
 }
 
+bool is_file(const std::filesystem::path& path) {
+  std::error_code absent;
+  return std::filesystem::is_regular_file(path, absent);
+}
+
+bool is_folder(const std::filesystem::path& path) {
+  std::error_code absent;
+  return std::filesystem::is_directory(path, absent);
+}
+
 bool is_read_only(const std::string& path) {
   return ::faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES;
 }

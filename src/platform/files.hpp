@@ -36,6 +36,10 @@ class InputFile {
 
 using WriteBytes = std::function<void(std::span<const std::byte>)>;
 
+/// These follow links, and give false for what cannot be looked at.
+bool is_file(const std::filesystem::path& path);
+bool is_folder(const std::filesystem::path& path);
+
 /// For this process. `replace_file` refuses such a file.
 bool is_read_only(const std::string& path);
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "base/dlpack.hpp"
 #include "base/dtypes.hpp"
 #include "base/format.hpp"
 #include "platform/mapping.hpp"
 #include "tensor/apply.hpp"
+#include "tensor/dlpack.hpp"
 
 namespace ferry {
 namespace {
@@ -19,14 +19,6 @@ DType dtype_from(const DLDataType& type) {
   throw ShapeError(fmt::format(
       "from_dlpack: ferry has no dtype for DLPack's type code {} with {} bits and {} lanes.",
       type.code, type.bits, type.lanes));
-}
-
-Device device_from(const DLDevice& device) {
-  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) return {};
-  if (device.device_type == kDLCUDA) return Device(fmt::format("cuda:{}", device.device_id));
-  throw DeviceError(fmt::format(
-      "from_dlpack: expected a tensor on the CPU or on CUDA, found DLPack's device type {}.",
-      static_cast<int>(device.device_type)));
 }
 
 DLDevice dlpack_device(const core::Backend& device) {
@@ -123,6 +115,14 @@ Tensor imported(Managed* managed) {
 }
 
 }  // namespace
+
+Device device_from(const DLDevice& device) {
+  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) return {};
+  if (device.device_type == kDLCUDA) return Device(fmt::format("cuda:{}", device.device_id));
+  throw DeviceError(fmt::format(
+      "from_dlpack: expected a tensor on the CPU or on CUDA, found DLPack's device type {}.",
+      static_cast<int>(device.device_type)));
+}
 
 DLManagedTensor* to_dlpack(const Tensor& x) { return exported_as<DLManagedTensor>(x); }
 

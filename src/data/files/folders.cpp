@@ -32,9 +32,7 @@ bool holds_picture(const Entry& file) {
                                   ".3fr", ".erf", ".iiq", ".ovr"})) {
     return false;
   }
-  std::error_code broken_link;
-  return fs::is_regular_file(file.path, broken_link) &&
-         is_picture(core::InputFile(file.path).start(64));
+  return core::is_file(file.path) && is_picture(core::InputFile(file.path).start(64));
 }
 
 }  // namespace
@@ -42,11 +40,6 @@ bool holds_picture(const Entry& file) {
 std::string Entry::extension() const { return lower_case(fs::path(name).extension().string()); }
 
 std::string Entry::stem() const { return lower_case(fs::path(name).stem().string()); }
-
-bool is_folder(const std::string& path) {
-  std::error_code unreadable;
-  return fs::is_directory(path, unreadable);
-}
 
 bool has_picture_extension(const std::string& name) {
   return is_among(Entry{.name = name}.extension(),

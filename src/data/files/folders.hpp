@@ -15,7 +15,6 @@ struct Entry {
   std::string stem() const;
 };
 
-bool is_folder(const std::string& path);
 /// Is the file named as a picture is, even one of a format that is not read here?
 bool has_picture_extension(const std::string& name);
 /// The folder that a file lies in.

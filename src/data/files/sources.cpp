@@ -13,6 +13,7 @@
 #include "io/images/picture.hpp"
 #include "io/text.hpp"
 #include "platform/environment.hpp"
+#include "platform/files.hpp"
 
 namespace ferry {
 namespace {
@@ -251,7 +252,7 @@ Part open_idx_part(const IdxPaths& paths, std::optional<TaskKind> task) {
 }
 
 std::optional<Part> open_part(const std::string& path, const PartRequest& request) {
-  if (is_folder(path)) return folder_part(path, request);
+  if (core::is_folder(path)) return folder_part(path, request);
   const Bytes file = map_file(path);
   const FileKind kind = kind_of(path, file.view);
   if (kind == FileKind::npz) return shelf_part(npz_shelf(path, file), request);
@@ -263,11 +264,11 @@ std::optional<Part> open_part(const std::string& path, const PartRequest& reques
 }
 
 bool is_picture_file(const std::string& path) {
-  return !is_folder(path) && kind_of(path, map_file(path).view) == FileKind::picture;
+  return !core::is_folder(path) && kind_of(path, map_file(path).view) == FileKind::picture;
 }
 
 std::unique_ptr<Inputs> open_unlabelled(const std::string& path, const TableRequest& request) {
-  if (is_folder(path)) {
+  if (core::is_folder(path)) {
     PictureSearch search;
     if (search.add_folder(path) == 0) throw FileError(path + " holds no pictures.");
     return picture_inputs(search.finish());
