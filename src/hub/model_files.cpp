@@ -37,8 +37,6 @@ class ModelFiles::Snapshot {
           model_, options_.revision, settings.cache.string(), why_offline_));
     }
     commit_ = *cached;
-    // A cache that huggingface_hub filled does not say which files the model lacks.
-    warns_of_unknown_files_ = !settings.is_offline;
   }
 
   fs::path folder() const { return cache_.snapshot(commit_); }
@@ -84,7 +82,8 @@ class ModelFiles::Snapshot {
       const std::string remark = fmt::format(
           "{} of {} is not in the cache, and cannot be fetched: {}.", file, model_, why_offline_);
       if (is_needed) throw FileError(remark);
-      if (warns_of_unknown_files_) core::warn_once("going on as if there were none: " + remark);
+      // Another program may have cached only the files that it reads.
+      core::warn_once("going on as if there were none: " + remark);
       return false;
     }
     try {
@@ -108,7 +107,6 @@ class ModelFiles::Snapshot {
   std::string commit_;
   std::optional<hub::Remote> remote_;
   std::string why_offline_;  ///< If there is no remote.
-  bool warns_of_unknown_files_ = false;
 
   std::atomic<bool> has_noted_commit_ = false;
   std::mutex mutex_;

@@ -200,6 +200,19 @@ TEST_F(Hub, UsesTheCacheWhenTheServerIsDownOrSilent) {
   EXPECT_THAT(failure_of([] { ModelFiles("owner/other"); }), HasSubstr("HF_HUB_OFFLINE is set"));
 }
 
+TEST_F(Hub, OfflineItWarnsOfAFileThatWasNeverAskedFor) {
+  fetch_weights();
+  ASSERT_EQ(ModelFiles("owner/model").find("no"), std::nullopt);
+  set("HF_HUB_OFFLINE", "1");
+  const ModelFiles files("owner/model");
+  std::vector<std::string> warnings;
+  set_warning_handler([&](const std::string& text) { warnings.push_back(text); });
+  EXPECT_EQ(files.find("no"), std::nullopt);
+  EXPECT_EQ(files.find("modules.json"), std::nullopt);
+  set_warning_handler({});
+  EXPECT_THAT(warnings, ::testing::ElementsAre(HasSubstr("modules.json of owner/model is not")));
+}
+
 TEST_F(Hub, ResumesWhatWasCutShort) {
   at_store = [](Request&, Reply& reply) { reply.bytes_sent = 1000; };
   EXPECT_THAT(failure_of(fetch_weights),
