@@ -112,6 +112,45 @@ TEST_F(FineTuning, StoppingAndResumingGivesTheSameBits) {
   EXPECT_TRUE(fails_with([&] { train_run(again); }, {"other samples"}));
 }
 
+/// With other paths in its settings, since those are absolute.
+void copy_checkpoint(const std::string& from, const std::string& to, const Metadata& new_paths) {
+  Metadata metadata = read_safetensors_metadata(from);
+  std::string& settings = metadata.at("note.settings");
+  for (const auto& [before, after] : new_paths)
+    settings.replace(settings.find(before), before.size(), after);
+  write_safetensors(to, read_safetensors(from), metadata);
+}
+
+// Run this with each release whose checkpoint differs, and keep that in tests/fixtures as it is.
+TEST_F(FineTuning, DISABLED_WriteAReleasesCheckpoint) {
+  TrainRunOptions given = options("run");
+  given.lora = 1;
+  train_run(given, {.should_stop = [asked = 0]() mutable { return ++asked == 9; }});
+  copy_checkpoint(scratch.path("run/checkpoint.safetensors"), "lora_checkpoint.safetensors",
+                  {{given.data, "DATA_PATH"}, {given.model, "MODEL_PATH"}});
+  given.resume = true;
+  for (const RunEpoch& epoch : train_run(given).epochs)
+    std::printf("%.6f %.6f\n", epoch.loss, epoch.test.loss);
+}
+
+TEST_F(FineTuning, AReleasesCheckpointGoesOnAsItDid) {
+  const TrainRunOptions given = options("run");
+  std::filesystem::create_directory(given.out);
+  // It was stopped in the middle of its second epoch.
+  copy_checkpoint(beside_program("fixtures/release_0.2/lora_checkpoint.safetensors"),
+                  given.out + "/checkpoint.safetensors",
+                  {{"DATA_PATH", given.data}, {"MODEL_PATH", given.model}});
+  const RunSummary run = train_run({.device = "cpu", .out = given.out, .resume = true},
+                                   {.on_note = [](const std::string&) {}});
+  const double losses[][2] = {
+      {5.232104, 3.603218}, {3.018030, 2.265356}, {2.119070, 1.756339}, {1.650980, 1.462463}};
+  ASSERT_EQ(run.epochs.size(), std::size(losses));
+  for (size_t i = 0; i < std::size(losses); ++i) {
+    EXPECT_NEAR(run.epochs[i].loss, losses[i][0], 1e-3);
+    EXPECT_NEAR(run.epochs[i].test.loss, losses[i][1], 1e-3);
+  }
+}
+
 TEST_F(FineTuning, NeitherAnAdapterNorTheBaseIsLost) {
   const Altered base("llama"), other("adapter");
   TrainRunOptions given = options("");
