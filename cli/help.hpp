@@ -8,6 +8,7 @@ constexpr const char* general_help = R"(Examples:
   ferry train pets/ --out run    Learn from a subfolder of pictures for each class
   ferry predict run photo.jpg    Apply what that saved
   ferry generate MODEL           Chat with a language model, by its name on Hugging Face
+  ferry run model.onnx           Describe an ONNX model; with --input, run it
   ferry doctor                   See which devices work here, and why others do not
   ferry train --help             A command's own options and examples
 
@@ -24,6 +25,7 @@ Environment:
   FERRY_TUNE_SECONDS   The most that a process spends on tuning; by default 60
   FERRY_PROBE_TIMEOUT  Seconds that a vendor's library may take to start
   FERRY_RANK_TIMEOUT   Seconds that a rank may be silent before its job is ended
+  FERRY_STALL_TIMEOUT  Seconds that ranks may take to connect, or to finish an exchange
   OMP_NUM_THREADS      The CPU's threads
   HF_HOME, HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE   As for Hugging Face's own tools
 
@@ -32,11 +34,11 @@ The exit status is 0 on success, 1 on a failure and 2 on bad usage.
 
 constexpr const char* train_examples = R"(  ferry train
   ferry train pets/ --out run
-  ferry train homes.csv --label price --ignore id
+  ferry train homes.csv --label price
   ferry train pets/ --model resnet18 --weights model.safetensors --augment crop,flip
   ferry train --resume --out run --epochs 50
   ferry train chats.jsonl --model HuggingFaceTB/SmolLM2-135M-Instruct --lora 8 --out tuned
-  mpirun -np 2 ferry train pets/
+  mpirun -n 2 ferry train pets/
 )";
 
 constexpr const char* evaluate_examples = R"(  ferry evaluate run more_pets/

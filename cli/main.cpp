@@ -155,6 +155,7 @@ void add_model(CLI::App& command, ModelChoice& model) {
 void declare_doctor(CLI::App& command, DoctorCommand& options) {
   command.add_option("--require", options.require, "Fail unless these extensions work")
       ->delimiter(',')
+      ->default_str("")
       ->check(CLI::IsMember(core::extension_names()));
   command.add_flag("--json", options.json, "Print the result as one JSON object");
 }
@@ -179,7 +180,9 @@ void declare_data(CLI::App& command, TrainRunOptions& options) {
 void declare_recipe(CLI::App& command, TrainRunOptions& options) {
   const CLI::Validator is_network = CLI::IsMember(runs::words_for("--model"));
   const auto unless_lora = [&command, is_network](std::string& name) {
-    return command.count("--lora") + command.count("--resume") > 0 ? "" : is_network(name);
+    if (command.count("--lora") + command.count("--resume") > 0) return std::string();
+    const std::string fault = is_network(name);
+    return fault.empty() ? fault : fault + ". A language model needs --lora RANK.";
   };
   command
       .add_option("--model", options.model,
@@ -191,7 +194,7 @@ void declare_recipe(CLI::App& command, TrainRunOptions& options) {
   add_list(command, "--hidden", options.hidden, "An mlp's layers, or 0 for a linear model")
       ->check(accept("a whole number from 0", is_seed))
       ->default_str("256,128");
-  add_path(command, "--weights", options.weights, "A safetensors file to start from");
+  add_path(command, "--weights", options.weights, "A safetensors file, or a run, to start from");
   add_count(command, "--epochs", options.epochs, "Passes over the training set, in all");
   add_count(command, "--batch", options.batch, "Samples in each step");
   add_word(command, "--optimiser", options.optimiser, "The rule for each step", "adamw");
@@ -248,8 +251,8 @@ void declare_evaluate(CLI::App& command, EvaluateCommand& evaluate) {
 }
 
 void declare_predict(CLI::App& command, PredictCommand& options) {
-  add_path(command, "DIR", options.run, "The folder that ferry train saved, or the model in it");
-  command.get_option("DIR")->required();
+  add_path(command, "RUN", options.run, "The folder that ferry train saved, or the model in it");
+  command.get_option("RUN")->required();
   command
       .add_option("INPUT", options.inputs, "Pictures, folders of them, or npy, npz or CSV files")
       ->required()

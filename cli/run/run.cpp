@@ -81,6 +81,12 @@ std::function<void()> compiled_run(const OnnxModel& model, const NamedTensors& i
 }  // namespace
 
 void run_model(const RunOptions& options) {
+  if (core::is_folder(options.model)) {
+    throw FileError(
+        fmt::format("{} is a folder, not an ONNX file. For a run's folder use ferry predict, and "
+                    "for a language model ferry generate or ferry embed.",
+                    options.model));
+  }
   OnnxModel model = load_onnx(options.model, {options.outputs});
   if (options.inputs.empty() && options.out.empty() && !options.time && !options.profile) {
     return describe(model, options.json);

@@ -130,8 +130,7 @@ Ledger inherited_ledger(const TrainRunOptions& options, const std::optional<Blue
   throw Error(fmt::format(
       "{} does not say which samples it was trained on, as no model of release 0.1 does, so none "
       "can be held out for testing. Name samples that it has never seen with --test, or train "
-      "without "
-      "--weights.",
+      "without --weights.",
       options.weights));
 }
 

@@ -149,6 +149,8 @@ void check_options(const TrainRunOptions& options) {
   check_word("--quantize", options.quantize);
   if (options.lora == 0 && !options.resume && !options.quantize.empty())
     throw Error("--quantize is for a language model, with --lora.");
+  if (options.lora == 0 && !options.resume && options.data.ends_with(".jsonl"))
+    throw Error("JSON Lines are for fine-tuning a language model. Add --model MODEL --lora RANK.");
   check_word("--optimiser", options.optimiser);
   check_word("--schedule", options.schedule);
   check_word("--dtype", options.dtype);

@@ -160,6 +160,7 @@ TEST_F(FineTuning, NeitherAnAdapterNorTheBaseIsLost) {
   EXPECT_TRUE(fails_with([&] { train_run(given); }, {"pretrained model"}));
   given = options("run"), given.hidden = {3};
   EXPECT_TRUE(fails_with([&] { train_run(given); }, {"--hidden does not go with --lora"}));
+  EXPECT_TRUE(fails_with([&] { train_run({.data = given.data}); }, {"--model MODEL --lora RANK"}));
 }
 
 }  // namespace

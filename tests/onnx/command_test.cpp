@@ -122,6 +122,7 @@ TEST_F(RunCommand, FailsWithTheCauseAndWritesNothing) {
                {"m.onnx --input x=gone.npy", 1, "gone.npy"},
                {"m.onnx --input x=m.onnx", 1, "m.onnx"},
                {"x.data", 1, "not an ONNX model"},
+               {".", 1, "use ferry predict"},
                {"m.onnx --input x.data", 2, "NAME=FILE"},
                {"", 2, "MODEL"}};
   for (const auto& [arguments, status, message] : cases) {
