@@ -128,8 +128,8 @@ ferry_status ferry_language_model_load(const char* folder_or_name, const char* o
       generator.emplace(loaded);
     const Json description = {{"device", loaded.device().name()},
                               {"dtype", to_string(loaded.dtype())},
-                              {"context", loaded.context()},
-                              {"vocabulary", loaded.vocabulary()}};
+                              {"context_length", loaded.context_length()},
+                              {"vocabulary_size", loaded.vocabulary_size()}};
     *model = new ferry_language_model{loaded, TextEncoder(loaded), generator,
                                       core::to_text(description)};
   });

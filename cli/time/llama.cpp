@@ -39,7 +39,7 @@ LanguageModel llama1b(const Device& device, const std::string& quantize) {
 std::function<Tensor()> llama_step(const std::string& workload, const LanguageModel& model,
                                    int64_t batch, Running mode, const Ranks& ranks) {
   const auto random_ids = [&](int64_t count) {
-    return randint(0, model.vocabulary(), {batch, count}, {.device = model.device()});
+    return randint(0, model.vocabulary_size(), {batch, count}, {.device = model.device()});
   };
   if (workload == "llama1b-lora") return lora_step(model, random_ids(length), mode, ranks);
   const bool is_prefill = workload == "llama1b-prefill";

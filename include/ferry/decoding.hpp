@@ -16,10 +16,10 @@ struct RotaryPositionsOptions {
   bool interleaved = false;
 };
 
-/// Rotary embeddings: in each head, pair i of the features turns by position * frequencies[i].
+/// Rotary embeddings (RoPE): in each head, pair i of features turns by position * frequencies[i].
 /// x, y: [batch..., length, heads * head_size]. positions: integers that broadcast to
-/// [batch..., length], by default 0, 1, ... frequencies: [head_size / 2], at first base^(-2i /
-/// head_size).
+/// [batch..., length], by default 0, 1, ...
+/// frequencies: [head_size / 2], at first base^(-2i / head_size).
 struct RotaryPositions {
   State frequencies;
   bool interleaved;

@@ -45,8 +45,8 @@ Device default_device();
 
 /// Is there a usable GPU? Like the next two, it never throws or prints.
 bool functional();
-/// Does this extension work: "onednn", "cuda", "cublas", "cudnn", "vulkan", "opencl", "nccl" or
-/// "mpi"?
+/// Does this extension work: "onednn", "cuda", "cublas", "cudnn", "vulkan", "opencl", "nccl",
+/// "mpi", "tiff" or "curl"?
 bool functional(const std::string& extension);
 /// Why the extension does not work, and what to do about it. Empty if it works.
 std::string why_not(const std::string& extension);

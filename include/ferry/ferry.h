@@ -68,8 +68,9 @@ FERRY_EXPORT ferry_status ferry_set_warning_handler(ferry_warning_handler handle
 typedef int (*ferry_interrupt_check)(void* context);
 
 /** For the calling thread alone, whose long calls then ask `check` between their steps: those of a
- * download, of loading a language model, of a generation and of an ONNX Loop, and the batches of
- * embeddings and predictions. Null undoes it. */
+ * download, of loading a language model, of compiling and tuning, of a generation and of an ONNX
+ * Loop, and the batches of embeddings and predictions. The model stays usable. While the thread
+ * compiles or tunes, `check` cannot load or run a model. Null undoes it. */
 FERRY_EXPORT void ferry_set_interrupt_check(ferry_interrupt_check check, void* context);
 
 /* Models. */
@@ -92,8 +93,8 @@ FERRY_EXPORT void ferry_model_free(ferry_model* model);
 FERRY_EXPORT size_t ferry_model_input_count(const ferry_model* model);
 FERRY_EXPORT size_t ferry_model_output_count(const ferry_model* model);
 /** A JSON object with `device`; `inputs`, `optional_inputs` and `outputs`, each a list of `name`,
- * `dtype` and `shape`; and a trained model's `classes` and table `columns`. It lasts as long as the
- * model. */
+ * `dtype` and `shape`; and a trained model's `classes`, and its table's `columns` and `encodings`.
+ * It lasts as long as the model. */
 FERRY_EXPORT ferry_status ferry_model_describe(const ferry_model* model, const char** json);
 
 /** Runs the model, and waits for it. Threads may run one model at the same time.
@@ -149,8 +150,8 @@ FERRY_EXPORT ferry_status ferry_language_model_load(const char* folder_or_name, 
                                                     ferry_language_model** model);
 /** Null is ignored. */
 FERRY_EXPORT void ferry_language_model_free(ferry_language_model* model);
-/** A JSON object with `device`, `dtype`, `context` and `vocabulary`. It lasts as long as the model.
- */
+/** A JSON object with `device`, `dtype`, `context_length` and `vocabulary_size`. It lasts as long
+ * as the model. */
 FERRY_EXPORT ferry_status ferry_language_model_describe(const ferry_language_model* model,
                                                         const char** json);
 

@@ -37,7 +37,8 @@ class ModelFiles {
   /// The folder itself, or the snapshot's in the cache, which holds only what has been fetched.
   const std::string& folder() const;
   /// The path of a file such as "1_Pooling/config.json", fetched if need be; nothing if the model
-  /// has no such file. Offline, the model has only what is cached.
+  /// has no such file. Offline, the model has only what is cached, and a file that it may have
+  /// had costs a warning.
   std::optional<std::string> find(const std::string& file) const;
   /// The same, or a FileError that names the file and the model.
   std::string path(const std::string& file) const;

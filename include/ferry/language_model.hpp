@@ -60,8 +60,9 @@ class LanguageModel {
   /// Throws if the model's files had none.
   const Tokenizer& tokenizer() const;
   /// The most tokens that it takes in one sequence.
-  int64_t context() const;
-  int64_t vocabulary() const;
+  int64_t context_length() const;
+  /// The rows of its table of tokens, which may be more than its tokenizer has.
+  int64_t vocabulary_size() const;
   /// A classifier's.
   const std::vector<std::string>& labels() const;
   Device device() const;

@@ -12,8 +12,8 @@ namespace ferry {
 
 struct ScanOptions {
   int axis = 0;  ///< Of the steps, in each input and each output.
-  bool reverse =
-      false;  ///< From the last step to the first. Each output stays at its step's place.
+  /// From the last step to the first. Each output stays at its step's place.
+  bool reverse = false;
 };
 
 template <class Outputs, class Carried>
@@ -39,9 +39,8 @@ FlatScan scan(const FlatStep& step, const std::vector<Tensor>& xs, const std::ve
 /// stacked. `xs`, the state and the output are each a tensor, an LSTMState, or a vector, tuple or
 /// pair of those.
 ///
-///     const auto [sums, total] =
-///         scan([](const Tensor& x, const Tensor& s) { return std::pair(s + x, s + x); }, xs,
-///         zero);
+///     const auto add = [](const Tensor& x, const Tensor& s) { return std::pair(s + x, s + x); };
+///     const auto [sums, total] = scan(add, xs, zeros({}));
 ///
 /// `step` is traced, as by `compile`, so that a long loop compiles as fast as a short one. It is
 /// called any number of times, has to do the same in each, and cannot read its values. The first

@@ -40,7 +40,7 @@ Example from_text(const std::string& text, const LanguageModel& model) {
   // So that the model learns where a text ends.
   const std::optional<int64_t> end = model.tokenizer().eos_id();
   if (end && !ids.empty() && ids.back() != *end) ids.push_back(*end);
-  return in_windows(ids, model.context());
+  return in_windows(ids, model.context_length());
 }
 
 Example from_messages(const std::vector<ChatMessage>& messages, const LanguageModel& model) {
@@ -48,9 +48,10 @@ Example from_messages(const std::vector<ChatMessage>& messages, const LanguageMo
     return model.tokenizer().encode_chat({messages.begin(), messages.begin() + count},
                                          {.add_generation_prompt = prompts});
   };
-  if (const int64_t length = std::ssize(first(messages.size(), false)); length > model.context()) {
+  if (const int64_t length = std::ssize(first(messages.size(), false));
+      length > model.context_length()) {
     throw Error(fmt::format("the conversation has {} tokens, and the model's context is {}.",
-                            length, model.context()));
+                            length, model.context_length()));
   }
   Example example;
   for (size_t turn = 1; turn < messages.size(); ++turn) {
@@ -121,7 +122,7 @@ std::vector<Example> read_any_text(const std::string& path, const LanguageModel&
   const std::string text = read_unicode(path);
   if (path.ends_with(".jsonl") || (text.starts_with("{\"") && !path.ends_with(".txt")))
     return examples_in(path, text, model);
-  Example whole = in_windows(model.tokenizer().encode(text), model.context());
+  Example whole = in_windows(model.tokenizer().encode(text), model.context_length());
   if (whole.empty())
     throw FileError(path + " has fewer than two tokens, so none can be predicted.");
   return {std::move(whole)};
@@ -137,7 +138,7 @@ Batch batch_of(std::span<const Passage* const> passages, const LanguageModel& mo
   // Sizes are rounded so that they recur. A passage's last token is only predicted, not read.
   int64_t length = 1;
   for (const Passage* passage : passages) length = std::max(length, std::ssize(passage->ids) - 1);
-  length = std::min(core::round_up(length, 16), model.context());
+  length = std::min(core::round_up(length, 16), model.context_length());
   const int64_t rows = std::max<int64_t>(std::ssize(passages), 1);
   std::vector<int64_t> ids(rows * length), places, labels;
   for (int64_t row = 0; row < std::ssize(passages); ++row) {

@@ -87,8 +87,8 @@ const Tokenizer& LanguageModel::tokenizer() const {
                   "save_pretrained.");
 }
 
-int64_t LanguageModel::context() const { return network_->facts.context; }
-int64_t LanguageModel::vocabulary() const { return network_->facts.vocabulary; }
+int64_t LanguageModel::context_length() const { return network_->facts.context; }
+int64_t LanguageModel::vocabulary_size() const { return network_->facts.vocabulary; }
 const std::vector<std::string>& LanguageModel::labels() const { return network_->facts.labels; }
 Device LanguageModel::device() const { return weight_device(network_->tokens()); }
 DType LanguageModel::dtype() const { return weight_dtype(network_->tokens()); }

@@ -118,7 +118,8 @@ TextEncoder::TextEncoder(const LanguageModel& model) {
     return model(ids, {.mask = mask, .type_ids = types});
   };
   parts_ = std::make_shared<Parts>(
-      Parts{model, head, std::min(head.max_length.value_or(model.context()), model.context()),
+      Parts{model, head,
+            std::min(head.max_length.value_or(model.context_length()), model.context_length()),
             compile_pure(embed), compile_pure(classify)});
 }
 

@@ -23,6 +23,8 @@ Path = str | os.PathLike[str]
 class Port:
     """An input or an output, as far as the model describes it."""
 
+    __module__ = "ferry"
+
     name: str
     dtype: str | None  # As "f32".
     shape: tuple[int | str | None, ...] | None  # A size that each run decides is a name, or None.
@@ -50,7 +52,8 @@ class Model:
 
     def __init__(self, source: str, handle: object, description: str) -> None:
         about = json.loads(description)
-        self._source, self._handle, self._is_for_text = source, handle, "context" in about
+        self._source, self._handle = source, handle
+        self._is_for_text = "context_length" in about
         self.device: str = about["device"]
         self.inputs = ports_in(about.get("inputs", []))
         self.optional_inputs = ports_in(about.get("optional_inputs", []))
@@ -62,8 +65,8 @@ class Model:
         self.encodings: list[dict[str, Any]] = about.get("encodings", [])
         # A language model's.
         self.dtype: str | None = about.get("dtype")
-        self.context: int | None = about.get("context")
-        self.vocabulary: int | None = about.get("vocabulary")
+        self.context_length: int | None = about.get("context_length")
+        self.vocabulary_size: int | None = about.get("vocabulary_size")
 
     def __repr__(self) -> str:
         return f"<ferry.Model {self._source} on {self.device}>"

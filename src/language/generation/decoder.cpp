@@ -19,7 +19,7 @@ Step advance(const LanguageModel& model, const std::vector<KeyValueCache>& cache
     inputs.mask = positions(start, caches[0].keys.size(1)) >= step.padding;
     // A row that has filled the context goes along with the others, and its tokens are dropped.
     inputs.positions =
-        clip(positions(start, length) + start - step.padding, 0, model.context() - 1);
+        clip(positions(start, length) + start - step.padding, 0, model.context_length() - 1);
   }
   const Tensor logits = model.logits(select(model.features(step.ids, inputs), 1, -1));
   const Tensor ids = sample(logits, sampling, step.seen, uniforms);

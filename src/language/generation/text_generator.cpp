@@ -107,7 +107,7 @@ class BatchRun {
 
   /// In pieces, which bound the memory. Nothing if it was cancelled.
   std::optional<Step> read_prompts(const Decoder& decoder) {
-    const int64_t rows = std::ssize(rows_), vocabulary = model_.vocabulary();
+    const int64_t rows = std::ssize(rows_), vocabulary = model_.vocabulary_size();
     const Device device = model_.device();
     const bool penalises = rules_.sampling.repetition_penalty != 1;
     std::vector<int64_t> ids(rows * length_), padding;
@@ -155,7 +155,7 @@ class BatchRun {
       return finish(row, FinishReason::stop_text);
     if (std::ssize(result.ids) < row.limit) return;
     const bool is_full = row.limit < rules_.max_tokens &&
-                         std::ssize(result.prompt_ids) + row.limit > model_.context();
+                         std::ssize(result.prompt_ids) + row.limit > model_.context_length();
     finish(row, is_full ? FinishReason::context : FinishReason::max_tokens);
   }
 
@@ -180,14 +180,14 @@ class BatchRun {
 
 void check_prompt(const std::vector<int64_t>& ids, const LanguageModel& model) {
   if (ids.empty()) throw Error("The prompt is empty, and the model has no token to start with.");
-  if (std::ssize(ids) > model.context()) {
+  if (std::ssize(ids) > model.context_length()) {
     throw Error(fmt::format("The prompt has {} tokens, and the context of {} is {}. Shorten it.",
-                            ids.size(), model.description(), model.context()));
+                            ids.size(), model.description(), model.context_length()));
   }
   for (const int64_t id : ids) {
-    if (id >= 0 && id < model.vocabulary()) continue;
+    if (id >= 0 && id < model.vocabulary_size()) continue;
     throw Error(fmt::format("The prompt has the token {}, and the vocabulary of {} is {}.", id,
-                            model.description(), model.vocabulary()));
+                            model.description(), model.vocabulary_size()));
   }
 }
 
@@ -235,7 +235,8 @@ std::vector<GeneratedText> TextGenerator::generate(const std::vector<std::vector
     check_prompt(prompts[i], model);
     results[i].prompt_ids = prompts[i];
     // The last token is never read, so it may stand just beyond the context.
-    const int64_t room = std::min(model.context() + 1, rules.max_length) - std::ssize(prompts[i]);
+    const int64_t room =
+        std::min(model.context_length() + 1, rules.max_length) - std::ssize(prompts[i]);
     std::seed_seq stream = {seed >> 32, seed & UINT32_MAX, uint64_t{i}};
     rows.push_back(
         {i, &results[i], std::clamp<int64_t>(room, 1, rules.max_tokens), std::mt19937_64(stream)});
