@@ -53,9 +53,14 @@ GenerateOptions options_in(const SettingsFile& request) {
     if (!request.json()[name].is_number_unsigned()) request.refuse(name, "It is a whole number.");
     return request.json()[name].get<uint64_t>();
   };
-  return {.max_tokens = whole("max_tokens"),
+  const auto count = [&](const char* name) -> std::optional<int64_t> {
+    const std::optional<uint64_t> given = whole(name);
+    if (!given) return {};
+    return std::min<uint64_t>(*given, INT64_MAX);
+  };
+  return {.max_tokens = count("max_tokens"),
           .temperature = number("temperature"),
-          .top_k = whole("top_k"),
+          .top_k = count("top_k"),
           .top_p = number("top_p"),
           .min_p = number("min_p"),
           .repetition_penalty = number("repetition_penalty"),
@@ -93,15 +98,29 @@ struct Request {
   bool is_list;
 };
 
-Request request_in(const char* text, const Tokenizer& tokenizer) try {
+/// JSON from the caller is read as a file of settings is, but no file is at fault.
+template <class Read>
+auto read_argument(const Read& read) try {
+  return read();
+} catch (const FileError& error) {
+  throw Error(error.what());
+}
+
+LanguageModelOptions model_options_in(const char* text) {
+  const SettingsFile given = object_of("The options", text != nullptr ? text : "{}",
+                                       {"device", "dtype", "quantize", "revision"});
+  LanguageModelOptions options = language::model_options(
+      given.word("device", "auto"), given.word("dtype", ""), given.word("quantize", ""));
+  options.fetch.revision = given.word("revision", "main");
+  return options;
+}
+
+Request request_in(const char* text, const Tokenizer& tokenizer) {
   const SettingsFile given =
       object_of("The request", text,
                 {"prompt", "prompts", "messages", "system", "raw", "max_tokens", "temperature",
                  "top_k", "top_p", "min_p", "repetition_penalty", "seed", "stop"});
   return {options_in(given), prompts_in(given, tokenizer), given.has("prompts")};
-} catch (const FileError& error) {
-  // It is read as a file of settings is, but no file is at fault.
-  throw Error(error.what());
 }
 
 std::array<Tensor, 1> embedded(const ferry_language_model* model, const char* const* texts,
@@ -115,11 +134,7 @@ ferry_status ferry_language_model_load(const char* folder_or_name, const char* o
                                        ferry_language_model** model) {
   return attempt_computing([&] {
     not_null(model, "model");
-    const SettingsFile given = object_of("The options", options != nullptr ? options : "{}",
-                                         {"device", "dtype", "quantize", "revision"});
-    LanguageModelOptions loading = language::model_options(
-        given.word("device", "auto"), given.word("dtype", ""), given.word("quantize", ""));
-    loading.fetch.revision = given.word("revision", "main");
+    LanguageModelOptions loading = read_argument([&] { return model_options_in(options); });
     loading.fetch.on_progress = [](const FetchProgress&) { core::stop_if_interrupted(); };
     const LanguageModel loaded =
         load_language_model(not_null(folder_or_name, "folder_or_name"), loading);
@@ -146,7 +161,9 @@ ferry_status ferry_generate(const ferry_language_model* model, const char* reque
   return attempt_computing([&] {
     not_null(result, "result");
     language::require_decoder(not_null(model, "model")->model, "generate text");
-    Request given = request_in(not_null(request, "request"), model->model.tokenizer());
+    const Tokenizer& tokenizer = model->model.tokenizer();
+    Request given =
+        read_argument([&] { return request_in(not_null(request, "request"), tokenizer); });
     GenerateOptions& options = given.options;
     bool is_cancelled = false;
     const auto hand = [&](size_t prompt, std::string_view text) {

@@ -248,7 +248,9 @@ ferry_status ferry_model_predict(const ferry_model* model, const char* const* pa
       throw Error("An ONNX file does not say how to read its inputs from files. Run it on arrays.");
     const PredictOptions options = {.top = static_cast<int64_t>(std::min<size_t>(top, INT64_MAX))};
     thread_local std::string text;
-    text = core::to_text(json_of((*model->predictor)(texts_in(paths, count, "paths"), options)));
+    std::vector<Prediction> predictions;
+    if (count > 0) predictions = (*model->predictor)(texts_in(paths, count, "paths"), options);
+    text = core::to_text(json_of(predictions));
     *json = text.c_str();
   });
 }

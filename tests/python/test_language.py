@@ -71,6 +71,23 @@ class Generation(unittest.TestCase):
                 thread.join(60)
                 self.assertFalse(thread.is_alive())
 
+    def test_has_the_sizes_of_its_config(self) -> None:
+        config = json.loads((LLAMA / "config.json").read_text())
+        self.assertEqual(self.model.context_length, config["max_position_embeddings"])
+        self.assertEqual(self.model.vocabulary_size, config["vocab_size"])
+
+    def test_a_limit_may_be_any_size(self) -> None:
+        options: Any = {"temperature": 1, "seed": 1, "max_tokens": 5}
+        self.assertEqual(
+            self.model.generate("a", top_k=2**64 - 1, **options).ids,
+            self.model.generate("a", top_k=0, **options).ids,
+        )
+
+    def test_a_bad_option_of_loading_is_no_fault_of_a_file(self) -> None:
+        with self.assertRaisesRegex(ferry.Error, "revision") as caught:
+            ferry.load(LLAMA, DEVICE, revision=3)  # type: ignore[arg-type]
+        self.assertIs(type(caught.exception), ferry.Error)
+
     def test_bad_requests_name_their_cause(self) -> None:
         chat = [{"role": "user", "content": "a"}]
         cases: list[tuple[Any, dict[str, Any], type[Exception], str]] = [

@@ -84,6 +84,9 @@ class TrainedRun(unittest.TestCase):
 
             model = ferry.load(run, DEVICE)
             found = model.predict(table, top=2)
+            self.assertEqual(model.predict([]), [])
+            mistaken = command("predict", onnx_file("echo"), table, *device)
+            self.assertIn("use ferry run", mistaken.stderr)
             with self.assertRaisesRegex(ferry.FileError, "absent.csv"):
                 model.predict([table, "absent.csv"])
 
