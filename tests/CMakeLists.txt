@@ -59,7 +59,7 @@ add_dependencies(onnx_tests ferry_cli)
 # The manual's pages are the only copy of their code. All else in them is blanked, line for line.
 ferry_add_tests(manual ferry)
 target_include_directories(manual_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-foreach(page guide language compiling data distributed onnx reference from-flux-and-pytorch)
+foreach(page guide language compiling precision data distributed onnx reference from-flux-and-pytorch)
   set(text ${PROJECT_SOURCE_DIR}/docs/${page}.md)
   add_custom_command(OUTPUT ${page}.inc DEPENDS ${text} VERBATIM
     COMMAND sed -e "/^```cpp$/,/^```$/!s/.*//" -e "s/^```.*//" ${text} > ${page}.inc)

@@ -39,6 +39,10 @@ TEST_F(Manual, Compiling) {
 #include "compiling.inc"
 }
 
+TEST_F(Manual, Precision) {
+#include "precision.inc"
+}
+
 TEST_F(Manual, Data) {
 #include "data.inc"
 }

@@ -38,9 +38,10 @@ class Onnx(unittest.TestCase):
 
     def test_the_manuals_program_runs(self) -> None:
         root = FIXTURES.parents[1]
-        text = (root / "docs/python.md").read_text().split("```python\n")[1].split("```")[0]
-        ran = program(f"import os; os.chdir({str(root)!r})\n{text}")
-        self.assertIn("(4, 5)", ran.stdout, ran.stderr)
+        for page, ending in (("docs/python.md", ""), ("README.md", "print(logits.shape)")):
+            text = (root / page).read_text().split("```python\n")[1].split("```")[0]
+            ran = program(f"import os; os.chdir({str(root)!r})\n{text}{ending}")
+            self.assertIn("(4, 5)", ran.stdout, ran.stderr)
 
     def test_each_failure_has_its_exception_and_names_its_cause(self) -> None:
         model, file = load("both"), onnx_file("both")
