@@ -121,16 +121,20 @@ class Tuner {
     });
   }
 
-  /// Sets it against a winner that has turned out slow enough to lose to it.
-  Jobs long_shot_of(TuningJob& tuning) {
+  /// Has the winner turned out slow enough to lose to it?
+  bool awaits_long_shot(const TuningJob& tuning) const {
     const size_t place = tuning.contenders(device_);
-    if (place + 2 != tuning.candidates.size() ||
-        tuning.winner.seconds <= tuning.candidates[place].least_seconds) {
-      return {};
-    }
-    return {[this, &tuning, place] {
+    return place + 2 == tuning.candidates.size() && tuning.next_candidate <= place &&
+           tuning.winner.seconds > tuning.candidates[place].least_seconds;
+  }
+
+  Jobs long_shot_of(TuningJob& tuning) {
+    if (!awaits_long_shot(tuning)) return {};
+    return {[this, &tuning] {
+      const size_t place = tuning.contenders(device_);
       tuning.measurements = {tuning.winner,
                              enter(tuning.candidates[place], tuning.problem, demands_, source_)};
+      tuning.next_candidate = place + 1;
     }};
   }
 
@@ -206,7 +210,7 @@ class Tuner {
     tuning.winner = winner != nullptr
                         ? *winner
                         : enter(tuning.candidates.back(), tuning.problem, demands_, source_);
-    if (winner != nullptr) tuning.note->write(*winner);
+    if (winner != nullptr && !awaits_long_shot(tuning)) tuning.note->write(*winner);
     log(tuning,
         fmt::format("{}, {}{}", tuning.winner.name, demands_.deterministic ? "checked" : "tuned",
                     standings(tuning.measurements)));
