@@ -9,6 +9,7 @@
 #include "backends/gpu/conv/depthwise.hpp"
 #include "backends/gpu/conv/restating.hpp"
 #include "backends/gpu/elementwise/streaming.hpp"
+#include "backends/gpu/gemm/cost_model.hpp"
 #include "backends/gpu/gemm/methods.hpp"
 #include "base/bounded_cache.hpp"
 #include "base/format.hpp"

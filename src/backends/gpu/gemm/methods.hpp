@@ -1,6 +1,6 @@
 #pragma once
 
-// The ways in which a GPU can compute a GEMM, and how long each might take.
+// The ways in which a GPU can compute a GEMM.
 
 #include <string>
 
@@ -12,8 +12,7 @@ struct GemmMethod {
   std::string name;
   /// Estimates are at their worst between families, so trials are spread among them.
   std::string family = {};
-  /// In a multiprocessor's cycles, and good only for putting methods in order.
-  double estimate = 0;
+  double estimate = 0;  ///< As the `CostModel` has it.
   /// For the GEMM that it was listed for, or another of the same problem.
   /// It is given a reducer only if it `gathers_side`.
   std::function<void(Assembly&, const Gemm&, SideReducer*)> add = {};
@@ -27,11 +26,5 @@ struct GemmMethod {
 /// If any `tiles` are given, other tilings are left out.
 std::vector<GemmMethod> gemm_methods(const GpuTarget& target, const Gemm& gemm,
                                      std::span<const Tile> tiles = {});
-
-/// No method's is lower.
-double least_estimate(const GpuTarget& target, const Gemm& gemm);
-
-/// What a kernel that only copies would add to an estimate.
-double copy_estimate(const GpuTarget& target, int64_t bytes);
 
 }  // namespace ferry::core::gpu
