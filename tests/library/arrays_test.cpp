@@ -6,6 +6,7 @@
 #include <numbers>
 #include <random>
 
+#include "compile/structure.hpp"
 #include "support/comparing.hpp"
 
 namespace ferry::testing {
@@ -323,10 +324,17 @@ void check_against_the_standard_library(const Target& on) {
     }
   }
   std::mt19937_64 random(1);
+  const core::GpuTarget* gpu = core::target_of(Internals::backend(on.device));
+  const auto is_flushed = [&](Real x) {
+    return gpu != nullptr && !gpu->keeps_subnormals && std::fpclassify(x) == FP_SUBNORMAL;
+  };
   for (int i = 0; i < 20000; ++i) {
     const auto bits = static_cast<Bits>(random()), other = static_cast<Bits>(random());
-    a.push_back(std::bit_cast<Real>(bits));
-    b.push_back(std::bit_cast<Real>(i % 2 == 0 ? other : bits ^ (other >> 5)));
+    const auto p = std::bit_cast<Real>(bits),
+               q = std::bit_cast<Real>(i % 2 == 0 ? other : bits ^ (other >> 5));
+    if (is_flushed(p) || is_flushed(q) || is_flushed(std::fmod(p, q))) continue;
+    a.push_back(p);
+    b.push_back(q);
   }
   const Tensor x = on.tensor(a, {a.size()}), y = on.tensor(b, {b.size()});
   Values rests, angles;

@@ -48,17 +48,20 @@ struct LongDivision {
 
   /// Right if the quotient has no more digits than a pass.
   Tensor pass(In x, In y) const {
-    // Large numbers are scaled down, so that neither the splitting nor a product overflows.
+    // Large numbers are scaled down, so that neither the splitting nor a product overflows. Small
+    // ones are scaled up, since some GPUs would take a subnormal low half for zero.
     const double down = std::ldexp(1.0, -split_bits - 1);
-    const Tensor divisor = abs(y), scale = where(divisor > 1, ones_like(y) * down, 1);
+    const Tensor divisor = abs(y), one = ones_like(y);
+    const Tensor scale =
+        where(divisor > 1, one * down, where(divisor < 0x1p-64, one / (down * down), 1));
     const Tensor small = divisor * scale, high = leading_half(small), low = small - high;
     const Tensor up = 1 / scale;
     Tensor rest = where((divisor > 0) & isfinite(x), abs(x), NAN);
     for (int place = digits_in_a_pass - 1; place >= 0; --place) {
       const double shift = std::ldexp(1.0, place * digit_bits);
       const Tensor unit = divisor * shift, times = floor(rest / unit) * shift;
-      const Tensor left = (rest * scale - times * high - times * low) * up;
-      rest = where(rest < unit, rest, where(left < 0, left + unit, left));
+      const Tensor left = rest * scale - times * high - times * low;
+      rest = where(rest < unit, rest, where(left < 0, left + small * shift, left) * up);
     }
     return where(x < 0, -rest, rest);
   }
