@@ -30,6 +30,9 @@ struct Recording {
   const Backend* device;
   std::vector<std::unique_ptr<Commands>> parts;
   bool is_free = false;  ///< The next command is, as `begin_step` means it.
+  /// A step that was not free has recorded nothing yet, so the next command has to wait in its
+  /// place.
+  bool owes_barrier = false;
   /// If it has copies, which name the heap's buffers: how many of those had been destroyed by then.
   std::optional<int64_t> destroyed_buffers;
 };
@@ -136,7 +139,9 @@ class Device final : public GpuBackend {
   }
 
   void begin_step(bool is_free) override {
-    if (is_capturing()) capturing->is_free = is_free;
+    if (!is_capturing()) return;
+    capturing->owes_barrier = capturing->owes_barrier || !is_free;
+    capturing->is_free = !capturing->owes_barrier;
   }
 
  private:
@@ -260,6 +265,7 @@ class Device final : public GpuBackend {
         parts.push_back(std::move(next));
       }
       add(*parts.back(), std::exchange(capturing->is_free, false));
+      capturing->owes_barrier = false;
       parts.back()->operations += operations;
     });
   }

@@ -221,6 +221,26 @@ TEST_F(Vulkan, ARecordingHasBarriersOnlyBetweenStepsThatDependOnEachOther) {
   });
 }
 
+TEST_F(Vulkan, AStepThatLaunchesNothingStillOrdersThoseAroundIt) {
+  install_gpu("type=discrete");
+  run([&] {
+    GpuBackend& device = device_of("vulkan");
+    const auto program = numbering_program(device);
+    const Numbers numbers(device, 3);
+    const auto barriers_if_second = [&](bool is_free) {
+      const auto work = [&] {
+        for (const auto& [step_is_free, blocks] : {std::pair(false, 3), {is_free, 0}, {true, 3}}) {
+          device.begin_step(step_is_free);
+          program->launch(blocks, {&numbers.buffer, 1}, {});
+        }
+      };
+      return count_of("barriers between kernels", [&] { device.capture(work); });
+    };
+    EXPECT_EQ(barriers_if_second(true), 0);
+    EXPECT_EQ(barriers_if_second(false), 1);
+  });
+}
+
 TEST_F(Vulkan, ARecordedCopySurvivesNewBuffersAtItsAddresses) {
   install_gpu("type=discrete");
   run([&] {
