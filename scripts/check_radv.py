@@ -24,6 +24,7 @@ BUILD = Path(__file__).resolve().parent.parent / "build"
 WORKLOADS = {
     "resnet50-infer-256": ["f16"],
     "resnet50-train": ["f16", "bf16"],
+    "bert-infer": ["f16"],
     "vitb16-train": ["f16"],
     "llama1b-decode": ["f16", "bf16"],
 }

@@ -1,5 +1,6 @@
 // Has the first Vulkan driver that the loader finds compile the kernels of `ferry time`'s
-// workloads, and runs none of them. scripts/check_radv.py gives it AMD's compiler, with no GPU.
+// workloads or the zoo's bert-infer, and runs none of them. scripts/check_radv.py gives it AMD's
+// compiler, with no GPU.
 //
 //   compile_workloads WORKLOAD DTYPE
 
@@ -53,6 +54,17 @@ std::function<Tensor()> step_of(const std::string& name, const Device& device, D
       return cli::Trial(work, work.model(), device, dtype, cli::Running::checked, Ranks()).step;
   }
   // Every layer has the same kernels.
+  if (name == "bert-infer") {
+    constexpr const char* two_layers_of_bert = R"({
+      "model_type": "bert", "architectures": ["BertModel"], "vocab_size": 30522, "num_hidden_layers": 2,
+      "hidden_size": 768, "intermediate_size": 3072, "num_attention_heads": 12,
+      "max_position_embeddings": 512})";
+    const auto features =
+        [model = random_language_model(two_layers_of_bert, {.device = device, .dtype = dtype})](
+            const Tensor& ids, const Tensor& mask) { return model.features(ids, {.mask = mask}); };
+    const Tensor ids = randint(0, 30000, {32, 384}, {.device = device});
+    return cli::step_of(features, cli::Running::checked, ids, ids > 0);
+  }
   constexpr const char* two_layers_of_llama = R"({
     "model_type": "llama", "vocab_size": 128256, "tie_word_embeddings": true, "num_hidden_layers": 2,
     "hidden_size": 2048, "intermediate_size": 8192, "num_attention_heads": 32, "num_key_value_heads": 8,
