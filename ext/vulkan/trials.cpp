@@ -66,13 +66,20 @@ bool keeps_subnormals(GpuBackend& device) {
          computed<Real>(device, tiny, 0, root) > 0;
 }
 
-/// A compiler may drop a conversion that is undone at once.
+/// Alone and in a pair, and each time undone at once, since a compiler may drop such a conversion.
 bool rounds_to_f16(GpuBackend& device) {
-  const auto both = [](Value a, Value b) {
+  const auto alone = [](Value a, Value b) {
     return from_f16_bits(to_f16_bits(a)) - from_f16_bits(to_f16_bits(b));
   };
-  return computed<float>(device, 2051, 2049, both) == 4 &&
-         computed<float>(device, 0x3p-25F, 0, both) == 0x1p-23F;
+  const auto paired = [](Value a, Value b) {
+    const Value both = to_f16_bits(a, b);
+    return from_f16_bits(both) - from_f16_bits(both >> 16);
+  };
+  const auto rounds = [&](Value (*difference)(Value, Value)) {
+    return computed<float>(device, 2051, 2049, difference) == 4 &&
+           computed<float>(device, 0x3p-25F, 0, difference) == 0x1p-23F;
+  };
+  return rounds(alone) && rounds(paired);
 }
 
 bool finishes_long_loops(GpuBackend& device) {
@@ -84,6 +91,8 @@ bool finishes_long_loops(GpuBackend& device) {
   return computed<float>(device, 69999, 1, count) == 70000;
 }
 
+/// The mode that asks for the nearest f16 does not reach bf16 on NVIDIA's driver, which cuts the
+/// low bits off, and so even makes an infinity of some NaNs.
 bool rounds_to_bf16(GpuBackend& device, bool may_flush) {
   // Ties each way, either side of a tie, overflow, infinity, a subnormal number, and NaN.
   const std::vector<uint32_t> given = {0x3f808000, 0xbf818000, 0x3f808001, 0x3f817fff,

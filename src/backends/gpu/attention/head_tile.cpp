@@ -1,5 +1,6 @@
 #include "backends/gpu/attention/head_tile.hpp"
 
+#include "backends/gpu/attention/softmax.hpp"
 #include "backends/gpu/codegen/elements.hpp"
 #include "backends/gpu/language/warp.hpp"
 #include "base/arithmetic.hpp"
@@ -44,28 +45,77 @@ Place HeadTile::place(Value slot, Value row, Value feature) const {
   return {memory_, (slot * rows_ + row) * pitch_ + feature * size_of(dtype_), 1};
 }
 
+int HeadTile::piece_width() const {
+  return std::min(source_.width(), piece_bytes / size_of(dtype_));
+}
+
+bool HeadTile::is_copy() const {
+  return source_.dtype() == dtype_ && piece_width() * size_of(dtype_) == piece_bytes;
+}
+
+int HeadTile::turns() const {
+  return static_cast<int>(ceil_div(rows_ * features_ / piece_width(), block_threads()));
+}
+
+int HeadTile::registers() const { return turns() * (is_copy() ? piece_bytes / 4 : piece_width()); }
+
+HeadTile::Piece HeadTile::piece(Value turn) const {
+  const int across = features_ / piece_width(), threads = block_threads();
+  // A thread that keeps its place in every row has addresses that differ only by constants.
+  const bool keeps_place = threads % across == 0;
+  const Value number = thread_index() + (keeps_place ? Value(0) : turn * threads);
+  const Value row = number / across + (keeps_place ? turn * (threads / across) : Value(0));
+  const Value feature = number % across * piece_width();
+  const bool fits =
+      rows_ * across % threads == 0 || (turn.is_constant() && turn.integer + 1 < turns());
+  return {row, feature, fits ? Value(true) : row < rows_,
+          features_ == source_.features() ? Value(true) : feature < source_.features()};
+}
+
+Values HeadTile::read(const Piece& piece, const Values& batch, Value first) const {
+  const Value row = first + piece.row, guard = piece.is_in_tile & piece.has_feature;
+  if (!is_copy()) return source_.read(batch, row, piece.feature, piece_width(), guard);
+  return load(source_.place(batch, row, piece.feature), Type::i32, piece_bytes / 4,
+              guard & source_.has_row(row));
+}
+
+void HeadTile::stage(const Piece& piece, const Values& values, Value slot) const {
+  const Place to = place(slot, piece.row, piece.feature);
+  if (is_copy()) return store(to, values, piece.is_in_tile);
+  store_elements(memory_, to.index / size_of(dtype_), dtype_, values, piece.is_in_tile);
+}
+
+LaneValues HeadTile::read(const Values& batch, Value first) const {
+  LaneValues pieces;
+  for (int turn = 0; turn < turns(); ++turn) pieces.push_back(read(piece(turn), batch, first));
+  return pieces;
+}
+
+void HeadTile::stage(const LaneValues& pieces, Value slot) const {
+  for (int turn = 0; turn < turns(); ++turn) stage(piece(turn), pieces[turn], slot);
+}
+
 void HeadTile::fetch(const Values& batch, Value first, Value slot) const {
-  const int width = std::min(source_.width(), piece_bytes / size_of(dtype_));
-  const bool is_copy = source_.dtype() == dtype_ && width * size_of(dtype_) == piece_bytes;
-  const int across = features_ / width, pieces = rows_ * across, threads = block_threads();
-  const auto fetch_piece = [&](Value piece) {
-    const Value row = piece / across, feature = piece % across * width;
-    const Value has_feature =
-        features_ == source_.features() ? Value(true) : feature < source_.features();
-    const Place to = place(slot, row, feature);
-    if (is_copy) {
-      return copy_async(to, source_.place(batch, first + row, feature), piece_bytes,
-                        has_feature & source_.has_row(first + row));
+  const GpuTarget& target = Kernel::current().target();
+  int together = target.compiles_slowly ? 1 : std::min(turns(), 16);
+  while (turns() % together != 0) --together;
+  loop(0, turns(), together, [&](Value done) {
+    // A store waits for its load, and so would all the loads after it.
+    std::vector<std::pair<Piece, Values>> waiting;
+    for (int turn = 0; turn < together; ++turn) {
+      const Piece own = piece(done + turn);
+      if (!is_copy() || !target.has_async_copies) {
+        waiting.emplace_back(own, read(own, batch, first));
+        continue;
+      }
+      when(own.is_in_tile, [&] {
+        copy_async(place(slot, own.row, own.feature),
+                   source_.place(batch, first + own.row, own.feature), piece_bytes,
+                   own.has_feature & source_.has_row(first + own.row));
+      });
     }
-    store_elements(memory_, to.index / size_of(dtype_), dtype_,
-                   source_.read(batch, first + row, feature, width, has_feature), true);
-  };
-  if (pieces > 8 * threads || Kernel::current().target().compiles_slowly)
-    return loop(thread_index(), pieces, threads, fetch_piece);
-  for (int done = 0; done < pieces; done += threads) {
-    const Value piece = thread_index() + done;
-    when(done + threads <= pieces ? Value(true) : piece < pieces, [&] { fetch_piece(piece); });
-  }
+    for (const auto& [own, values] : waiting) stage(own, values, slot);
+  });
 }
 
 Values HeadTile::matrices(int first_row, int first_feature, bool transposed,
@@ -80,21 +130,7 @@ Factor HeadTile::factor(Value slot, Value row, int feature, bool is_k_major) con
   return {memory_, place(slot, row, feature).index, pitch_, is_k_major};
 }
 
-void HeadTile::add_weighted_on_matrices(const Variables& sums, const Values& weights,
-                                        Value slot) const {
-  const Factor left = exchange_->as_left(weights, dtype_);
-  Values all = sums.get();
-  for (int first = 0; first < features_; first += MatrixExchange::patch_columns) {
-    const MatrixSums some(slab, std::min(MatrixExchange::patch_columns, features_ - first), dtype_);
-    some.add_product(left, factor(slot, 0, first, false), rows_);
-    const Values more = exchange_->in_lanes(some);
-    for (size_t i = 0; i < more.size(); ++i) all[first / 2 + i] = all[first / 2 + i] + more[i];
-  }
-  sums.set(all);
-}
-
 void HeadTile::add_weighted(const Variables& sums, const Values& weights, Value slot) const {
-  if (exchange_) return add_weighted_on_matrices(sums, weights, slot);
   if (!has_tensor_cores_) return add_weighted_plainly(sums, weights, slot);
   for (int row = 0; row < rows_; row += slab) {
     Values right;
@@ -134,6 +170,26 @@ void HeadTile::add_weighted_plainly(const Variables& sums, const Values& weights
     sums.set(all);
   });
   warp_barrier();
+}
+
+WeightedSums::WeightedSums(const HeadTile& tile)
+    : tile_(tile), in_lanes_(new_sums(tile.exchange_ ? 0 : tile.features())) {
+  if (tile.exchange_) on_matrices_.emplace(slab, tile.features(), tile.dtype_);
+}
+
+void WeightedSums::add(const Values& weights, Value slot) const {
+  if (!on_matrices_) return tile_.add_weighted(in_lanes_, weights, slot);
+  on_matrices_->add_product(tile_.exchange_->as_left(weights, tile_.dtype_),
+                            tile_.factor(slot, 0, 0, false), tile_.rows());
+}
+
+void WeightedSums::scale(const Values& factors) const {
+  if (on_matrices_) return tile_.exchange_->scale(*on_matrices_, factors);
+  rescale(in_lanes_, factors);
+}
+
+Values WeightedSums::get() const {
+  return on_matrices_ ? tile_.exchange_->in_lanes(*on_matrices_) : in_lanes_.get();
 }
 
 OwnRows::OwnRows(const HeadRows& source, bool has_tensor_cores) : source_(source) {

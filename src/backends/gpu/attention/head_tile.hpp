@@ -5,6 +5,7 @@
 
 #include "backends/gpu/attention/head_rows.hpp"
 #include "backends/gpu/attention/matrix_exchange.hpp"
+#include "backends/gpu/codegen/stage_code.hpp"
 
 namespace ferry::core::gpu {
 
@@ -25,11 +26,31 @@ class HeadTile {
   /// Starts to copy the rows from `first` on into a slot.
   void fetch(const Values& batch, Value first, Value slot) const;
 
-  /// Adds the rows, in these proportions, to each of the warp's sums.
-  void add_weighted(const Variables& sums, const Values& weights, Value slot) const;
+  // Without asynchronous copies, a tile can wait in registers while another is used.
+
+  /// What each thread would hold of it.
+  int registers() const;
+  LaneValues read(const Values& batch, Value first) const;
+  void stage(const LaneValues& pieces, Value slot) const;
 
  private:
   friend class OwnRows;
+  friend class WeightedSums;
+
+  /// What a thread moves at once.
+  struct Piece {
+    Value row, feature;
+    Value is_in_tile, has_feature;
+  };
+
+  int piece_width() const;
+  /// Are the pieces moved as they are, 16 bytes at a time?
+  bool is_copy() const;
+  /// How many each thread moves.
+  int turns() const;
+  Piece piece(Value turn) const;
+  Values read(const Piece& piece, const Values& batch, Value first) const;
+  void stage(const Piece& piece, const Values& values, Value slot) const;
 
   Place place(Value slot, Value row, Value feature) const;
   Values matrices(int first_row, int first_feature, bool transposed,
@@ -37,7 +58,7 @@ class HeadTile {
                   const std::function<Value(Value lane)>& feature) const;
   /// From that row and feature on, as a factor whose K runs along the features or else the rows.
   Factor factor(Value slot, Value row, int feature, bool is_k_major) const;
-  void add_weighted_on_matrices(const Variables& sums, const Values& weights, Value slot) const;
+  void add_weighted(const Variables& sums, const Values& weights, Value slot) const;
   void add_weighted_plainly(const Variables& sums, const Values& weights, Value slot) const;
 
   HeadRows source_;
@@ -46,6 +67,24 @@ class HeadTile {
   int rows_, features_, pitch_;
   Region memory_;
   std::optional<MatrixExchange> exchange_;
+};
+
+/// For each of a warp's rows, a sum of a tile's rows. On cooperative matrices it stays in those
+/// until it is asked for. The whole warp must make each call.
+class WeightedSums {
+ public:
+  explicit WeightedSums(const HeadTile& tile);
+
+  /// Adds the rows in a slot, in these proportions.
+  void add(const Values& weights, Value slot) const;
+  /// Multiplies each of the lane's two rows.
+  void scale(const Values& factors) const;
+  Values get() const;
+
+ private:
+  const HeadTile& tile_;
+  std::optional<MatrixSums> on_matrices_;
+  Variables in_lanes_;
 };
 
 /// The rows that a block keeps while others pass by. Plain arithmetic reads them from their buffer

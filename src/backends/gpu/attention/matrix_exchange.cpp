@@ -16,7 +16,7 @@ constexpr int pitch_for(int weights) { return 2 * weights + 16; }
 
 }  // namespace
 
-int MatrixExchange::bytes(int step) { return slab * (sums_pitch + pitch_for(step)); }
+int MatrixExchange::bytes(int step) { return slab * std::max(sums_pitch, pitch_for(step)); }
 
 MatrixExchange::MatrixExchange(int step)
     : weights_pitch_(pitch_for(step)),
@@ -24,15 +24,28 @@ MatrixExchange::MatrixExchange(int step)
                                                 warp_threads * bytes(step))),
       start_(thread_index() / warp_threads * bytes(step)) {}
 
+// Each use starts with a barrier, since other lanes may still be reading what the last one left.
+
 Factor MatrixExchange::as_left(const Values& weights, DType dtype) const {
-  const Region region{memory_.buffer, memory_.start + slab * sums_pitch};
   const Value own = start_ + lane_row(0) * weights_pitch_ + lane_column() * 2;
+  warp_barrier();
   for (size_t i = 0; i < weights.size(); i += 2) {
-    store({region, own + (8 * half_of(i) * weights_pitch_ + 2 * column_of(i)), 1},
+    store({memory_, own + (8 * half_of(i) * weights_pitch_ + 2 * column_of(i)), 1},
           packed({weights[i], weights[i + 1]}, dtype));
   }
   warp_barrier();
-  return {region, start_, weights_pitch_, true};
+  return {memory_, start_, weights_pitch_, true};
+}
+
+void MatrixExchange::scale(const MatrixSums& sums, const Values& factors) const {
+  warp_barrier();
+  // The four lanes of a row write four columns each.
+  for (int half = 0; half < 2; ++half) {
+    store({memory_, start_ + lane_row(half) * sums_pitch + lane_column() * 8, 1},
+          Values(4, factors[half]));
+  }
+  warp_barrier();
+  sums.scale({memory_, start_, 1}, sums_pitch);
 }
 
 Values MatrixExchange::in_lanes(const MatrixSums& sums) const {
@@ -40,13 +53,13 @@ Values MatrixExchange::in_lanes(const MatrixSums& sums) const {
   Values all;
   for (int left = 0; left < sums.columns(); left += patch_columns) {
     const int columns = std::min(patch_columns, sums.columns() - left);
+    warp_barrier();
     sums.store(0, left, columns, {memory_, start_, 1}, sums_pitch);
     warp_barrier();
     for (int i = 0; i < columns / 2; i += 2) {
       const Place pair{memory_, own + (8 * half_of(i) * sums_pitch + 4 * column_of(i)), 1};
       extend(all, load(pair, Type::f32, 2));
     }
-    warp_barrier();
   }
   return all;
 }

@@ -17,14 +17,16 @@ class MatrixExchange {
 
   explicit MatrixExchange(int step);
 
-  /// Rounds the weights. The factor lasts until the next call of this.
+  /// Rounds the weights. The factor lasts until the next call of any of these.
   Factor as_left(const Values& weights, DType dtype) const;
+  /// Multiplies the lane's two rows, for which its neighbours must give the same factors.
+  void scale(const MatrixSums& sums, const Values& factors) const;
   Values in_lanes(const MatrixSums& sums) const;
 
  private:
   int weights_pitch_;
   Region memory_;
-  Value start_;  ///< Of the warp's part, in bytes. The sums come first.
+  Value start_;  ///< Of the warp's part, in bytes.
 };
 
 }  // namespace ferry::core::gpu

@@ -62,15 +62,15 @@ class Step {
 };
 
 void write_gradient(const AttentionProblem& problem, Input input, const WarpWalk& walk,
-                    const Values& batch, const Variables& sums) {
-  if (input != Input::v) rescale(sums, Values(2, walk.scores.gradient_factor()));
-  HeadRows::of_part(problem, input).write_sums(batch, walk.first_own(), sums.get());
+                    const Values& batch, Values sums) {
+  if (input != Input::v) sums = times(sums, Values(sums.size(), walk.scores.gradient_factor()));
+  HeadRows::of_part(problem, input).write_sums(batch, walk.first_own(), sums);
 }
 
 /// For halves it also mends the table's deltas, and walks again if they were too far out.
-Variables sum_over_keys(const AttentionProblem& problem, const WalkShape& shape, WarpWalk& walk,
-                        const Region& table, Value first_query) {
-  Variables sums = new_sums(walk.streamed[0].features());
+Values sum_over_keys(const AttentionProblem& problem, const WalkShape& shape, WarpWalk& walk,
+                     const Region& table, Value first_query) {
+  const Variables result = new_sums(walk.streamed[0].features());
   const bool checks = is_half(problem.dtype);
   const Region is_wanted = Kernel::current().allocate_shared(4);
   if (checks) store({is_wanted, 0, 4}, {0}, thread_index() == 0);
@@ -80,11 +80,11 @@ Variables sum_over_keys(const AttentionProblem& problem, const WalkShape& shape,
       const QueryFields fields = fields_of_rows(table, first_query, shape.step / 2);
       std::optional<DeltaCheck> check;
       if (checks) check.emplace();
-      sums.set(Values(sums.size(), zero()));
+      const WeightedSums sums(walk.streamed[0]);
       walk.run([&](const ScoreTile& tile, Value slot) {
-        walk.streamed[0].add_weighted(sums, Step(walk, tile, slot, fields).of_products(check),
-                                      slot);
+        sums.add(Step(walk, tile, slot, fields).of_products(check), slot);
       });
+      result.set(sums.get());
       if (!checks) return;
       const Values errors = check->errors(), all = fields(QueryTable::delta),
                    deltas = {all[0], all[2]};
@@ -99,7 +99,7 @@ Variables sum_over_keys(const AttentionProblem& problem, const WalkShape& shape,
       goes.set(load({is_wanted, 0, 4}, Type::i32, 1)[0]);
     });
   });
-  return sums;
+  return result.get();
 }
 
 void add_query_gradient(Assembly& assembly, const AttentionProblem& problem, const Region& table) {
@@ -112,8 +112,8 @@ void add_query_gradient(Assembly& assembly, const AttentionProblem& problem, con
         const Values at = unravel(convert(block_index(), Type::i32), {1, count});
         const Values batch = batch_indices(problem.batch, at[0]);
         walk.start(batch, (count - 1 - at[1]) * shape.rows());
-        const Variables sums = sum_over_keys(problem, shape, walk, table,
-                                             first_query_of(problem, at[0]) + walk.first_own());
+        const Values sums = sum_over_keys(problem, shape, walk, table,
+                                          first_query_of(problem, at[0]) + walk.first_own());
         write_gradient(problem, Input::q, walk, batch, sums);
       });
 }
@@ -129,16 +129,17 @@ void add_key_gradients(Assembly& assembly, const AttentionProblem& problem, cons
         const Values batch = batch_indices(problem.batch, at[0]);
         walk.start(batch, at[1] * shape.rows());
         const Value first_query = first_query_of(problem, at[0]);
-        const Variables k_sums = new_sums(of_k ? walk.streamed[0].features() : 0);
-        const Variables v_sums = new_sums(of_v ? walk.streamed[1].features() : 0);
+        std::optional<WeightedSums> k_sums, v_sums;
+        if (of_k) k_sums.emplace(walk.streamed[0]);
+        if (of_v) v_sums.emplace(walk.streamed[1]);
         walk.run([&](const ScoreTile& tile, Value slot) {
           const Step step(walk, tile, slot,
                           fields_of_columns(table, first_query + tile.first_other, shape.step / 2));
-          if (of_v) walk.streamed[1].add_weighted(v_sums, step.weights(), slot);
-          if (of_k) walk.streamed[0].add_weighted(k_sums, step.of_products(), slot);
+          if (of_v) v_sums->add(step.weights(), slot);
+          if (of_k) k_sums->add(step.of_products(), slot);
         });
-        if (of_k) write_gradient(problem, Input::k, walk, batch, k_sums);
-        if (of_v) write_gradient(problem, Input::v, walk, batch, v_sums);
+        if (of_k) write_gradient(problem, Input::k, walk, batch, k_sums->get());
+        if (of_v) write_gradient(problem, Input::v, walk, batch, v_sums->get());
       });
 }
 

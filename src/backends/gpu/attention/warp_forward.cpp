@@ -45,13 +45,12 @@ void print_walk(const AttentionProblem& problem, const WalkShape& shape, int64_t
   // Under a causal mask the last queries have the most to do, and so go first.
   walk.start(batch, (tiles - 1 - at[1]) * shape.rows());
   const OnlineSoftmax softmax;
-  const Variables sums = new_sums(walk.streamed[1].features());
+  const WeightedSums sums(walk.streamed[1]);
   walk.run(
       [&](const ScoreTile& tile, Value slot) {
         const Variables scores = walk.own[0].times(walk.streamed[0], slot);
-        rescale(sums, softmax.weigh(scores, walk.scores.score(scores, tile).factor));
-        walk.streamed[1].add_weighted(
-            sums, times(scores.get(), walk.scores.gains(tile, scores.size())), slot);
+        sums.scale(softmax.weigh(scores, walk.scores.score(scores, tile).factor));
+        sums.add(times(scores.get(), walk.scores.gains(tile, scores.size())), slot);
       },
       at[2], parts);
   const LaneValues statistics = softmax.statistics();

@@ -80,7 +80,25 @@ void WarpWalk::start(const Values& batch, Value first_own) {
   span_ = scores.span_of(batch, first_own, shape_.rows());
 }
 
+bool WarpWalk::passes_through(int registers) const {
+  const GpuTarget& target = Kernel::current().target();
+  return !target.has_async_copies && !target.compiles_slowly &&
+         streamed[0].registers() + streamed[1].registers() <= registers;
+}
+
+std::vector<LaneValues> WarpWalk::read(Value first_other) const {
+  return {streamed[0].read(batch_, first_other), streamed[1].read(batch_, first_other)};
+}
+
+void WarpWalk::stage(const std::vector<LaneValues>& tiles, Value slot) const {
+  for (size_t i = 0; i < tiles.size(); ++i) streamed[i].stage(tiles[i], slot);
+}
+
 void WarpWalk::fetch(Value first_other, Value slot) const {
+  // One wait for memory serves both tiles, if they fit beside the sums.
+  constexpr int registers_in_use = 120;
+  if (passes_through(Kernel::current().target().thread_registers - registers_in_use))
+    return stage(read(first_other), slot);
   for (const HeadTile& tile : streamed) tile.fetch(batch_, first_other, slot);
   commit_copies();
 }
@@ -107,18 +125,23 @@ void WarpWalk::run(const std::function<void(const ScoreTile&, Value slot)>& body
   for (OwnRows& rows : own) {
     if (holds_own_rows_) rows.hold();
   }
+  // Without asynchronous copies the next tiles wait in registers while these are used.
+  const bool reads_ahead = passes_through(32);
   loop(first, end, 1, [&](Value number) {
     const Value slot = (number - first) % shape_.slots, has_next = number + 1 < end;
     const auto fetch_next = [&] {
       when(has_next, [&] { fetch((number + 1) * step, (slot + 1) % shape_.slots); });
     };
     if (shape_.slots > 1) fetch_next();
+    std::vector<LaneValues> ahead;
+    if (reads_ahead) ahead = read(select(has_next, (number + 1) * step, scores.other_length()));
     when(are_warps_emulated() ? Value(true) : first_own_ < own_length_, [&] {
       body({batch_, first_own_, number * step, span_}, slot);
     });
     if (shape_.slots == 1) {
       shared_barrier();
-      fetch_next();
+      stage(ahead, 0);
+      if (!reads_ahead) fetch_next();
     }
     wait_for_copies(0);
     shared_barrier();

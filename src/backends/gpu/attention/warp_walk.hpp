@@ -44,6 +44,10 @@ class WarpWalk {
   std::vector<HeadTile> streamed;
 
  private:
+  /// Do a thread's pieces of one step's tiles take at most so many registers on their way?
+  bool passes_through(int registers) const;
+  std::vector<LaneValues> read(Value first_other) const;
+  void stage(const std::vector<LaneValues>& tiles, Value slot) const;
   void fetch(Value first_other, Value slot) const;
 
   const WalkShape& shape_;

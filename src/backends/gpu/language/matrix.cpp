@@ -63,6 +63,17 @@ void MatrixSums::add_product(const Factor& left, const Factor& right, int k) con
   }
 }
 
+void MatrixSums::scale(const Place& factors, int pitch) const {
+  const int across = columns_ / column_step_;
+  for (int row = 0; row < strip_rows; row += row_step_) {
+    Values args = {dtype_, factors.index * factors.scale + first_row_ * pitch, pitch};
+    const auto first = sums_.begin() + row / row_step_ * across;
+    args.insert(args.end(), first, first + across);
+    Kernel::current().add(
+        {Op::scale_sums, {}, args, {Region::shared, factors.region.start + row * pitch}, 1});
+  }
+}
+
 void MatrixSums::store(int top, int left, int columns, const Place& to, int pitch) const {
   const Value own = to.index * to.scale + first_row_ * pitch + first_column_ * sum_bytes;
   when(is_needed_, [&] {

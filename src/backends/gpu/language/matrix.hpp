@@ -31,6 +31,9 @@ class MatrixSums {
 
   /// `k` is a multiple of 16.
   void add_product(const Factor& left, const Factor& right, int k) const;
+  /// Multiplies each of 16 rows, which must be all, by its own number. Shared memory has that
+  /// number 16 times over in each of 16 lines, `pitch` bytes apart.
+  void scale(const Place& factors, int pitch) const;
   /// Writes 16 rows from `top` on to shared memory, `pitch` bytes apart. The columns are all from
   /// `left` on, or a multiple of 32.
   void store(int top, int left, int columns, const Place& to, int pitch) const;

@@ -68,7 +68,8 @@ enum class Op : uint8_t {
                 ///< K-major.
   add_product,  ///< Then the sums, which change, and the two factors.
   store_sums,   ///< Then the index, the pitch and the sums.
-  ptx,          ///< An instruction that only NVIDIA has. Its arguments include what it writes.
+  scale_sums,  ///< Then the index and the pitch of a matrix of f32, and the sums to multiply by it.
+  ptx,         ///< An instruction that only NVIDIA has. Its arguments include what it writes.
   // Control. A variable is a register that `declare` makes and `assign` changes.
   declare,
   assign,

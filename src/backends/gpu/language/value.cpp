@@ -235,7 +235,9 @@ Value to_f16_bits(Value low, Value high) {
   if (high.is_constant() && std::bit_cast<uint64_t>(high.real) == 0)
     return target().has_f16_conversion ? compute(Op::to_f16, Type::i32, {low})
                                        : emulated_to_f16(low);
-  if (target().has_packed_conversions)
+  // SPIR-V converts a pair as it does one, even on a driver that cannot round to bf16.
+  const bool is_spirv = target().language == KernelLanguage::spirv;
+  if (is_spirv ? target().has_f16_conversion : target().has_packed_conversions)
     return compute_since_ampere(Op::pack_f16, Type::i32, {low, high});
   return to_f16_bits(low) | (to_f16_bits(high) << 16);
 }

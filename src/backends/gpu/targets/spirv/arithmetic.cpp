@@ -54,7 +54,6 @@ bool must_be_exact(Op op) {
   return op == Op::add || op == Op::subtract || op == Op::multiply || op == Op::fma;
 }
 
-/// Mesa otherwise drops a conversion to f16 and back, and with it the rounding.
 Id exact(Module& module, Id result) {
   module.decorate(result, DecorationNoContraction);
   return result;

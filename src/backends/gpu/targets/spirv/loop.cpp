@@ -2,7 +2,7 @@
 
 namespace ferry::core::gpu::spirv {
 
-Loop::Loop(Module& module, Type type, Words range, bool is_limited)
+Loop::Loop(Module& module, Type type, Words range, bool is_limited, bool stays_rolled)
     : module_(module), type_(module.type(type)), range_(std::move(range)), is_limited_(is_limited) {
   module.add(OpStore, {variable_, range_[0]});
   module.add(OpBranch, {header_});
@@ -11,7 +11,7 @@ Loop::Loop(Module& module, Type type, Words range, bool is_limited)
   const Id condition =
       module.compute(OpSLessThan, module.type(Type::boolean), {counter_, range_[1]});
   const Id inside = module.new_id();
-  module.add(OpLoopMerge, {merge_, next_, 0});
+  module.add(OpLoopMerge, {merge_, next_, stays_rolled ? LoopControlDontUnrollMask : 0});
   module.add(OpBranchConditional, {condition, inside, merge_});
   module.begin_block(inside);
 }

@@ -8,7 +8,7 @@ namespace ferry::core::gpu::spirv {
 class Loop {
  public:
   /// `range` is the start, the end and the step. `is_limited` is as SpirvDialect has it.
-  Loop(Module& module, Type type, Words range, bool is_limited);
+  Loop(Module& module, Type type, Words range, bool is_limited, bool stays_rolled);
 
   Id counter() const { return counter_; }
   void end(const Parameters& parameters);

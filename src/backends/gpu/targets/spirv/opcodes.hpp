@@ -85,6 +85,7 @@ constexpr uint32_t MemorySemanticsAcquireReleaseMask = 0x8, MemorySemanticsUnifo
                    MemorySemanticsWorkgroupMemoryMask = 0x100,
                    MemorySemanticsMakeAvailableMask = 0x2000,
                    MemorySemanticsMakeVisibleMask = 0x4000;
+constexpr uint32_t LoopControlDontUnrollMask = 0x2;
 constexpr uint32_t MemoryAccessAlignedMask = 0x2, MemoryAccessNonPrivatePointerMask = 0x20;
 
 }  // namespace ferry::core::gpu::spirv

@@ -43,6 +43,18 @@ bool orders_buffers(const std::vector<Statement>& statements) {
   return false;
 }
 
+/// Is there a product of matrices between that `begin_loop` and its end? NVIDIA's driver unrolls
+/// such a loop eight times unless it is told not to, which triples its time to compile and makes it
+/// spill.
+bool multiplies_in_loop(const Statement* statement) {
+  for (int depth = 1; depth > 0;) {
+    const Op op = (++statement)->op;
+    if (op == Op::add_product) return true;
+    depth += (op == Op::begin_loop ? 1 : 0) - (op == Op::end_loop ? 1 : 0);
+  }
+  return false;
+}
+
 class Printer {
  public:
   Printer(const Program& program, const GpuTarget& target)
@@ -131,6 +143,14 @@ class Printer {
     return from == to ? value : module_.compute(OpBitcast, to, {value});
   }
 
+  /// The same word, by way of a zero that the driver cannot see. NVIDIA's and Mesa's otherwise drop
+  /// a conversion to f16 and back, and with it the rounding.
+  Id hidden(Id word) {
+    const Id zero = module_.compute(OpShiftRightLogical, word_,
+                                    {parameters_.load(Parameters::block_count), module_.word(31)});
+    return module_.compute(OpBitwiseXor, word_, {word, zero});
+  }
+
   void load(const Statement& statement) {
     const Values& results = statement.results;
     const int count = static_cast<int>(results.size()), bytes = count * statement.bytes;
@@ -208,6 +228,10 @@ class Printer {
     } else if (statement.op == Op::add_product) {
       registers_.assign(statement.args[1], module_.compute(OpCooperativeMatrixMulAddKHR, sums,
                                                            {args[2], args[3], args[1]}));
+    } else if (statement.op == Op::scale_sums) {
+      const Id factors = shared_.load_matrix(statement, sums, CooperativeMatrixLayoutRowMajorKHR);
+      for (size_t i = 3; i < args.size(); ++i)
+        registers_.assign(statement.args[i], module_.compute(OpFMul, sums, {args[i], factors}));
     } else {
       shared_.store_matrix(statement, args[3]);
     }
@@ -237,12 +261,16 @@ class Printer {
       case Op::zero_sums:
       case Op::load_matrix:
       case Op::add_product:
+      case Op::scale_sums:
       case Op::store_sums: return print_matrices(statement, args);
+      case Op::to_f16:
+      case Op::pack_f16: return give(hidden(print_arithmetic(module_, statement, args)));
       case Op::begin_if: return conditions_.push_back(module_.begin_if(args[0]));
       case Op::end_if: module_.end_if(conditions_.back()); return conditions_.pop_back();
       case Op::begin_loop:
-        return give(
-            loops_.emplace_back(module_, result.type, args, target_.spirv.limits_loops).counter());
+        loops_.emplace_back(module_, result.type, args, target_.spirv.limits_loops,
+                            multiplies_in_loop(&statement));
+        return give(loops_.back().counter());
       case Op::end_loop: loops_.back().end(parameters_); return loops_.pop_back();
       default:
         give(print_arithmetic(module_, statement, args));
