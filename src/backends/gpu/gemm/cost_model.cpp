@@ -29,6 +29,18 @@ double overlapped(std::initializer_list<double> cycles) {
   return std::cbrt(sum);
 }
 
+/// Of one step.
+double multiplying_cycles(const MmaShape& shape) {
+  const double work = 1.0 * shape.rows * shape.columns * shape.k_bytes;
+  if (shape.cores != TensorCores::matrices)
+    return work / (shape.cores == TensorCores::warpgroup ? 2200 : 1500);
+  // Without asynchronous copies a tile passes through L1 and then into shared memory, which share
+  // one port with the warps' loads from there.
+  constexpr double port_bytes = 128;
+  const int lines = (shape.across + 2) * shape.rows + (shape.down + 2) * shape.columns;
+  return overlapped({work / 2100, lines * shape.k_bytes / port_bytes});
+}
+
 double bytes_of(const Mapping& mapping) {
   int64_t bytes = 0;
   for (const Operand& operand : mapping.operands) bytes += operand.distinct_bytes();
@@ -70,13 +82,11 @@ std::optional<BlockCost> CostModel::block(const MmaShape& shape) const {
   const bool is_opaque = shape.cores == TensorCores::matrices;
   const int loads = pieces(tile, 16 / size_of(gemm_.dtype));
   // A thread keeps the place of each of its loads in registers, and for matrices the values too.
-  const int for_each_load = is_opaque ? 6 : 3;
+  const int for_each_load = is_opaque ? 5 : 3;
   const int registers =
       tile.rows * tile.columns / shape.threads() + for_each_load * loads / shape.threads() + 40;
   if (registers > target_.thread_registers) return std::nullopt;
-  const double rate = shape.cores == TensorCores::warpgroup ? 2200 : 1500;
-  const double step =
-      std::max(tile.rows * tile.columns * shape.k_bytes / rate, 24.0 * loads / instructions);
+  const double step = std::max(multiplying_cycles(shape), 24.0 * loads / instructions);
   const int64_t slots = std::min<int64_t>(shape.slots, Tiling(gemm_, tile, 1).steps_per_split);
   // Vulkan gives a block at most half of a multiprocessor's shared memory.
   const int64_t shared_bytes = target_.shared_bytes * (is_opaque ? 2 : 1);

@@ -30,6 +30,8 @@ constexpr auto matrices = TensorCores::matrices;
 // clang-format off
 constexpr MmaShape mma_shapes[] = {
     // cores    rows  columns  bytes  down  across  slots
+    {warp,      128,  256,     128,   2,    4,      3},
+    {warp,      128,  256,     64,    2,    4,      4},
     {warp,      128,  128,     128,   2,    2,      3},
     {warp,      128,  128,     64,    2,    2,      4},
     {warp,      128,  64,      128,   2,    2,      3},
@@ -47,14 +49,12 @@ constexpr MmaShape mma_shapes[] = {
     {warpgroup, 128,  64,      128,   1,    1,      3},
     {warpgroup, 64,   256,     128,   1,    2,      2},
     {warpgroup, 64,   128,     128,   1,    1,      3},
-    {matrices,  128,  256,     64,    2,    4,      1},
-    {matrices,  256,  128,     64,    4,    2,      1},
-    {matrices,  128,  128,     64,    2,    2,      2},
-    {matrices,  128,  128,     128,   4,    2,      1},
-    {matrices,  256,  64,      64,    8,    1,      1},
-    {matrices,  128,  64,      64,    2,    2,      2},
+    {matrices,  192,  128,     128,   4,    2,      1},
+    {matrices,  128,  128,     128,   2,    2,      1},
+    {matrices,  96,   128,     128,   2,    2,      1},
+    {matrices,  256,  64,      64,    4,    1,      1},
     {matrices,  128,  64,      128,   4,    2,      1},
-    {matrices,  64,   128,     64,    2,    2,      2},
+    {matrices,  64,   128,     128,   2,    2,      1},
     {matrices,  64,   64,      128,   2,    2,      1},
     {matrices,  128,  32,      64,    4,    1,      2},
     {matrices,  128,  16,      128,   4,    1,      1},

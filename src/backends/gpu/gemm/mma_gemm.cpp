@@ -1,10 +1,12 @@
 #include "backends/gpu/gemm/mma_gemm.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/gpu/gemm/epilogue.hpp"
 #include "backends/gpu/gemm/padded_operand.hpp"
 #include "backends/gpu/gemm/swizzled_operand.hpp"
+#include "base/lists.hpp"
 
 namespace ferry::core::gpu {
 namespace {
@@ -58,6 +60,22 @@ class TileProduct {
       }
       commit_copies();
     }
+    // An operand that waits in registers leaves none for a second slab.
+    if (!by_warpgroups_ && !fits_at_once_ && left_.copies_asynchronously() &&
+        right_.copies_asynchronously()) {
+      take_steps_a_slab_ahead();
+    } else {
+      take_steps();
+    }
+    wait_for_copies(0);
+    barrier();
+    return sums_.get();
+  }
+
+ private:
+  int slabs() const { return shape_.k_bytes / slab_bytes; }
+
+  void take_steps() const {
     loop(0, block_.steps, 1, [&](Value step) {
       const Value slot = convert(step, Type::i32) % shape_.slots;
       const Value free_slot = convert(step + lead_, Type::i32) % shape_.slots;
@@ -70,26 +88,53 @@ class TileProduct {
       const LaneValues from_right =
           fits_at_once_ ? LaneValues() : right_.start(step + lead_, free_slot);
       commit_copies();
-      if (!by_warpgroups_) multiply_by_warps(slot);
+      for (int slab = 0; !by_warpgroups_ && slab < slabs(); ++slab)
+        multiply_by_warps(fragments(slot, slab));
       left_.finish(from_left, free_slot);
       right_.finish(from_right, free_slot);
       if (by_warpgroups_) wait_for_warpgroup_products(overlaps_ ? 1 : 0);
     });
     if (overlaps_) wait_for_warpgroup_products(0);
-    wait_for_copies(0);
-    barrier();
-    return sums_.get();
   }
 
- private:
-  int slabs() const { return shape_.k_bytes / slab_bytes; }
+  /// Each slab is loaded while the one before it is multiplied, across the step's barrier too, so
+  /// the tensor cores have work while the warps wait for each other and for shared memory.
+  void take_steps_a_slab_ahead() const {
+    wait_for_copies(lead_ - 1);
+    barrier();
+    const Variables first_slab(fragments(0, 0));
+    const Variable current_slot(0), free_slot(lead_);
+    loop(0, block_.steps, 1, [&](Value step) {
+      const Value slot = current_slot.get(), next_slot = select(slot == lead_, 0, slot + 1);
+      Values current = first_slab.get();
+      for (int slab = 1; slab < slabs(); ++slab) {
+        const Values next = fragments(slot, slab);
+        // All the copies at once would hold up the loads behind them.
+        if (slab == 1) left_.start(step + lead_, free_slot.get());
+        if (slab == std::min(2, slabs() - 1)) right_.start(step + lead_, free_slot.get());
+        multiply_by_warps(std::exchange(current, next));
+      }
+      commit_copies();
+      wait_for_copies(lead_ - 1);
+      barrier();
+      first_slab.set(fragments(next_slot, 0));
+      multiply_by_warps(current);
+      free_slot.set(slot);
+      current_slot.set(next_slot);
+    });
+  }
 
-  void multiply_by_warps(Value slot) const {
-    for (int slab = 0; slab < slabs(); ++slab) {
-      const Values rows = left_.fragments(slot, slab, first_row_, own_rows_);
-      multiply_in_warp(sums_, rows, right_.fragments(slot, slab, first_column_, own_columns_),
-                       block_.tiling.gemm.dtype);
-    }
+  /// The warp's words of the left operand, and then of the right.
+  Values fragments(Value slot, int slab) const {
+    Values words = left_.fragments(slot, slab, first_row_, own_rows_);
+    extend(words, right_.fragments(slot, slab, first_column_, own_columns_));
+    return words;
+  }
+
+  void multiply_by_warps(const Values& words) const {
+    const auto middle = words.begin() + 4 * strips_;
+    multiply_in_warp(sums_, {words.begin(), middle}, {middle, words.end()},
+                     block_.tiling.gemm.dtype);
   }
 
   void multiply_by_warpgroups(Value slot) const {

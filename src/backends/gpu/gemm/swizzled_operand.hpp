@@ -19,6 +19,7 @@ class SwizzledOperand {
   SwizzledOperand(const Block& block, Role role, int threads, const Region& memory,
                   int slot_stride);
 
+  bool copies_asynchronously() const;
   /// Starts to bring a step's tile into a slot. What cannot be copied asynchronously is returned,
   /// to be given to `finish` once other work has hidden the wait for it.
   LaneValues start(Value step, Value slot) const;
@@ -35,7 +36,6 @@ class SwizzledOperand {
   Value plain_offset(Value outer, Value k) const;
   Value swizzled(Value offset) const;
   Place place_of(const OperandLoader::Piece& piece, Value slot) const;
-  bool copies_asynchronously() const;
 
   OperandLoader reader_;
   Role role_;
