@@ -27,10 +27,13 @@ TEST(Quantization, ProductsAreThoseOfTheMatrixThatTheCodesStandFor) {
     bool has_zeros;
     DType dtype;
   } cases[] = {
-      {1, 37, 70, 4, 32, false, DType::f32},      {3, 5, 200, 8, 32, true, DType::f32},
-      {1, 2100, 2048, 4, 32, false, DType::bf16}, {1, 1025, 8192, 8, 32, false, DType::f16},
-      {2, 4099, 576, 4, 128, true, DType::bf16},  {7, 130, 48, 2, 16, true, DType::f32},
-      {16, 33, 96, 4, 16, false, DType::f32},     {70, 50, 100, 4, 32, false, DType::bf16}};
+      {1, 37, 70, 4, 32, false, DType::f32},     {3, 5, 200, 8, 32, true, DType::f32},
+      {5, 37, 600, 4, 32, true, DType::f16},     {1, 2100, 2048, 4, 32, false, DType::bf16},
+      {1, 1025, 8192, 8, 32, false, DType::f16}, {2, 4099, 576, 4, 128, true, DType::bf16},
+      {7, 130, 48, 2, 16, true, DType::f32},     {16, 33, 96, 4, 16, false, DType::f32},
+      {70, 50, 100, 4, 32, false, DType::bf16},  {16, 530, 2048, 4, 32, false, DType::bf16},
+      {9, 17, 1040, 8, 16, true, DType::bf16},   {13, 64, 200, 2, 128, false, DType::f16},
+      {6, 20, 70, 4, 32, false, DType::f16}};
   seed(2);
   for (const auto& one : cases) {
     SCOPED_TRACE(&one - cases);
@@ -57,7 +60,7 @@ TEST(Quantization, ProductsAreThoseOfTheMatrixThatTheCodesStandFor) {
                                        placed(weights.zeros)),
                                wanted + 1, one.rows > 16 ? 1e-2 : 1e-5));
         },
-        &one < cases + 2 ? OpenCl::run : OpenCl::skip);
+        &one < cases + 3 ? OpenCl::run : OpenCl::skip);
   }
 }
 
