@@ -180,7 +180,8 @@ class Lister {
                                is_doubled ? "-doubled" : "", shares_taps ? "-shared" : ""),
            .family = "tma",
            .is_versatile = false,
-           .gathers_side = !gemm_.summed_role || OperandSums::can_gather(gemm_, tile)},
+           .gathers_side = !gemm_.summed_role || OperandSums::can_gather(gemm_, tile),
+           .patch_columns = MmaEpilogue::patch_columns(tile.columns)},
           plan->gemm, tile, costs_.block(shape, *plan, shares_taps), !shares_taps,
           [shape, shares_taps](Assembly& assembly, const Gemm& gemm, int64_t split_k,
                                SideReducer* side) {
@@ -210,7 +211,8 @@ class Lister {
            .family = "mma",
            .rounds_to_tf32 = gemm_.dtype == DType::f32,
            .is_versatile = is_versatile(tile),
-           .gathers_side = !gemm_.summed_role},
+           .gathers_side = !gemm_.summed_role,
+           .patch_columns = MmaEpilogue::patch_columns(tile.columns / shape.across)},
           gemm_, tile, *cost, true,
           [shape](Assembly& assembly, const Gemm& gemm, int64_t split_k, SideReducer* side) {
             add_mma_gemm(assembly, gemm, shape, split_k, side);
@@ -239,6 +241,8 @@ class Lister {
     if (target_.compiles_slowly && may_split && whole.steps_per_split >= 8 &&
         whole.tiles() < places)
       choices = {2};
+    if (gemm.partner_loop && like.patch_columns % (2 * gemm.partner_distance()) != 0)
+      choices.erase(1);
     for (const int64_t split_k : choices) {
       GemmMethod& method = methods_.emplace_back(like);
       if (split_k > 1) method.name += fmt::format("-splitk{}", split_k);

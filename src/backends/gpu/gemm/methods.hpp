@@ -21,6 +21,8 @@ struct GemmMethod {
   bool is_versatile = true;
   bool gathers_side = false;
   Tile tile = {};  ///< If it is tiled.
+  /// Without split-K, it can give a result its partner only if the two lie among so many columns.
+  int patch_columns = 1;
 };
 
 /// If any `tiles` are given, other tilings are left out.
