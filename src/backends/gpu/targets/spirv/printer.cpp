@@ -144,9 +144,10 @@ class Printer {
   }
 
   /// The same word, by way of a zero that the driver cannot see. NVIDIA's and Mesa's otherwise drop
-  /// a conversion to f16 and back, and with it the rounding.
+  /// a conversion to f16 and back, and with it the rounding. The shift is arithmetic so that every
+  /// bit is unknown, those of a pair's high half too.
   Id hidden(Id word) {
-    const Id zero = module_.compute(OpShiftRightLogical, word_,
+    const Id zero = module_.compute(OpShiftRightArithmetic, word_,
                                     {parameters_.load(Parameters::block_count), module_.word(31)});
     return module_.compute(OpBitwiseXor, word_, {word, zero});
   }
