@@ -34,9 +34,12 @@ std::optional<WalkShape> WalkShape::of(const GpuTarget& target, const AttentionP
   const int64_t own = owns_queries ? problem.queries : problem.keys;
   const int64_t other = owns_queries ? problem.keys : problem.queries;
   const bool is_narrow = std::max(problem.features, problem.value_features) <= 128;
+  // On cooperative matrices a long step takes so much shared memory that too few blocks fit.
+  const bool has_long_steps =
+      walk == Walk::forward && is_narrow && !matrices_of(target, problem.dtype);
   const int most_warps = std::min(4, target.max_block_threads / warp_threads);
-  WalkShape shape{has_tensor_cores, own <= slab ? 1 : most_warps,
-                  walk == Walk::forward && is_narrow ? 64 : 32, target.has_async_copies ? 2 : 1};
+  WalkShape shape{has_tensor_cores, own <= slab ? 1 : most_warps, has_long_steps ? 64 : 32,
+                  target.has_async_copies ? 2 : 1};
   if (specialises && other <= shape.step) shape.slots = 1;
   while (shared_bytes(target, problem, shape, walk) > target.shared_bytes) {
     if (shape.step > (has_tensor_cores ? slab : 8)) {
