@@ -6,7 +6,6 @@
 #include <numbers>
 #include <random>
 
-#include "compile/structure.hpp"
 #include "support/comparing.hpp"
 
 namespace ferry::testing {

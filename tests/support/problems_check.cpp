@@ -4,7 +4,6 @@
 
 #include "base/format.hpp"
 #include "compile/dispatch.hpp"
-#include "compile/structure.hpp"
 #include "reference/reference.hpp"
 #include "support/problems.hpp"
 
