@@ -1,5 +1,4 @@
 #include "compile/arenas.hpp"
-#include "compile/structure.hpp"
 #include "ferry/error.hpp"
 
 #include <algorithm>

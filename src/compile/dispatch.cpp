@@ -11,7 +11,6 @@
 #include "base/lists.hpp"
 #include "base/parallel.hpp"
 #include "compile/scan.hpp"
-#include "compile/structure.hpp"
 #include "device/collective.hpp"
 #include "device/concatenation.hpp"
 #include "device/slice_update.hpp"

@@ -2,7 +2,6 @@
 
 #include "backends/cpu/cpu.hpp"
 #include "base/format.hpp"
-#include "compile/structure.hpp"
 #include "ferry/moving.hpp"
 #include "platform/environment.hpp"
 #include "plugins/extension.hpp"

@@ -188,15 +188,18 @@ TEST(Products, TakeInWhatFollowsThemAndJoinThoseBesideThem) {
 }
 
 TEST(Products, WeightsTooLargeToHoldTwiceStayApart) {
-  for (const int64_t features : {1024, 4096}) {
-    const Tensor first = zeros({4096, features}), second = zeros({4096, features});
+  for (const int64_t features : {1024, 8192}) {
+    const Tensor first = broadcast_to(randn({features}), {4096, features}),
+                 second = broadcast_to(randn({features}), {4096, features});
     const auto traced = [&](Trace& trace) {
       const Tensor x =
           trace.add_input(core::cpu::backend(), {DType::f32, core::row_major_layout({2, 4096})});
+      // The plan makes the halves, and their copy counts all the same.
+      const Autocast halves(DType::bf16);
       return matmul(matmul(x, first), transpose(matmul(x, second)));
     };
     EXPECT_EQ(std::ranges::count(groups_of(traced, &hopper), false, &core::Group::is_invariant),
-              features == 1024 ? 2 : 3);
+              features == 1024 ? 3 : 4);
   }
 }
 

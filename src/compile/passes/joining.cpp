@@ -12,6 +12,7 @@
 namespace ferry::core {
 namespace {
 
+/// The copies of weights may take one part in so many of the memory.
 constexpr int64_t share_of_memory = 128;
 /// In elements, so that each product's columns start where vectors can be read.
 constexpr int64_t alignment = 8;
@@ -36,6 +37,16 @@ struct Move {
     return lowest >= 0 && highest < columns ? std::optional(layout) : std::nullopt;
   }
 };
+
+int64_t copied_bytes(const Family& family) {
+  if (family.weights_in_place()) return 0;
+  int64_t bytes = 0;
+  for (const Group& product : family.members()) {
+    const Formula& weights = product.prologues[1];
+    bytes += weights.shape.elements() * size_of(weights.expr.dtype());
+  }
+  return bytes;
+}
 
 class Joiner {
  public:
@@ -133,18 +144,6 @@ class Joiner {
     }
     std::erase_if(all, [](const std::vector<size_t>& kin) { return kin.size() < 2; });
     return all;
-  }
-
-  /// Weights that the plan has made itself are not kept beside their copy.
-  int64_t copied_bytes(const Family& family) {
-    if (family.weights_in_place()) return 0;
-    int64_t bytes = 0;
-    for (const Group& product : family.members()) {
-      const Access& read = product.prologues[1].reads[0];
-      if (writers_[read.buffer].empty() || readers_[read.buffer].size() > 1)
-        bytes += read.operand.shape().elements() * size_of(read.operand.dtype);
-    }
-    return bytes;
   }
 
   void join(const Family& family, size_t place) {
