@@ -135,8 +135,9 @@ TEST_F(Recipe, DecaysWeightsButNotBiases) {
 
 TEST_F(Recipe, PredictsTheLikeliestClassesAndEvaluates) {
   const Json run = json_of("train data --device cpu --epochs 2 --batch 16 --out run");
-  for (const Json& prediction :
-       json_of("predict run data/t10k-images-idx3-ubyte.gz --top 5")["predictions"]) {
+  const Json answer = json_of("predict run data/t10k-images-idx3-ubyte.gz --top 5");
+  ASSERT_FALSE(answer["predictions"].empty());
+  for (const Json& prediction : answer["predictions"]) {
     const Json& top = prediction["top"];
     ASSERT_EQ(top.size(), 3);
     EXPECT_EQ(top[0]["label"], prediction["label"]);
