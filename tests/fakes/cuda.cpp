@@ -202,7 +202,9 @@ EXPORT int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, Stream
 }
 
 EXPORT int cuStreamCreate(Stream** stream, unsigned /*flags*/) {
-  return in_context([&] { *stream = new Stream; });
+  // They last as long as the process, as ferry's do.
+  static auto& streams = *new std::deque<Stream>;
+  return in_context([&] { *stream = &streams.emplace_back(); });
 }
 EXPORT int cuStreamCreateWithPriority(Stream** stream, unsigned flags, int /*priority*/) {
   return cuStreamCreate(stream, flags);
