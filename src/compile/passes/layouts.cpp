@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compile/passes/factoring.hpp"
+#include "compile/passes/rewriting.hpp"
 #include "ir/problem.hpp"
 #include "ir/resampling.hpp"
 
@@ -44,10 +45,10 @@ AxisList order_after(std::span<const Layout> inputs) {
 class Assigner {
  public:
   explicit Assigner(const SimplifiedGraph& given)
-      : old_(given.graph.nodes()), old_origins_(given.origins), exact_(old_.size(), -1) {
+      : old_(given.graph.nodes()), exact_(old_.size(), -1) {
     for (const Node& node : old_) {
       const auto number = static_cast<int>(values_.size());
-      origin_ = old_origins_[number];
+      made.set_origin(given.origins[number]);
       std::optional<Factored> value = node.primitive ? rewritten(node) : std::nullopt;
       values_.push_back(value ? *value : unfactored(as_traced(node)));
       // A copy that was dropped has to be made again for those who ask for it.
@@ -69,8 +70,7 @@ class Assigner {
                                     : copied(number, memory_order(node.result.layout));
   }
 
-  Graph graph;
-  std::vector<int> origins;
+  Rewriting made;
 
  private:
   /// A node in the new graph, and how its axes make up those of the old one.
@@ -79,7 +79,7 @@ class Assigner {
     Factors factors;
   };
 
-  const Operand& result(int node) const { return graph.nodes()[node].result; }
+  const Operand& result(int node) const { return made.result(node); }
   bool has_changed(int number) const { return exact_[number] != values_[number].node; }
   Factored unfactored(int node) const { return {node, single_factors(result(node).shape())}; }
 
@@ -89,21 +89,13 @@ class Assigner {
            is_plain(*map->expr, {&old_[node.inputs[0]].result, 1});
   }
 
-  int append(Node node) {
-    origins.push_back(origin_);
-    return graph.add(std::move(node));
-  }
-
   int add(const Primitive& primitive, const std::vector<int>& inputs) {
-    std::vector<Operand> operands;
-    operands.reserve(inputs.size());
-    for (const int input : inputs) operands.push_back(result(input));
-    return append({primitive, inputs, result_of(primitive, operands)});
+    return made.add({primitive, inputs});
   }
 
   int as_traced(Node node) {
     for (int& input : node.inputs) input = exact(input);
-    return append(std::move(node));
+    return made.append(std::move(node));
   }
 
   int reshaped(int node, const Shape& shape) {
@@ -251,8 +243,6 @@ class Assigner {
   }
 
   const std::vector<Node>& old_;
-  const std::vector<int>& old_origins_;
-  int origin_ = -1;               ///< Of the nodes that are being added.
   std::vector<Factored> values_;  ///< By old node.
   std::vector<int> exact_;        ///< Likewise; -1 until it is asked for.
   std::map<std::pair<int, std::vector<int64_t>>, int> copies_;
@@ -262,14 +252,7 @@ class Assigner {
 
 void assign_layouts(SimplifiedGraph& simplified) {
   Assigner assigner(simplified);
-  for (GraphOutput output : simplified.graph.outputs()) {
-    output.node = assigner.exact(output.node);
-    if (output.overwrites) output.overwrites = assigner.exact(*output.overwrites);
-    assigner.graph.add_output(output);
-  }
-  for (int& source : simplified.sources) source = assigner.exact(source);
-  simplified.graph = std::move(assigner.graph);
-  simplified.origins = std::move(assigner.origins);
+  assigner.made.replace(simplified, [&](int node) { return assigner.exact(node); });
 }
 
 }  // namespace ferry::core

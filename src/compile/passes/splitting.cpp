@@ -4,6 +4,7 @@
 #include <map>
 
 #include "compile/passes/merging.hpp"
+#include "compile/passes/rewriting.hpp"
 #include "ir/contraction.hpp"
 
 namespace ferry::core {
@@ -23,7 +24,7 @@ using Chain = std::vector<Link>;
 
 class Splitter {
  public:
-  explicit Splitter(const SimplifiedGraph& given)
+  explicit Splitter(SimplifiedGraph& given)
       : given_(given), old_(given.graph.nodes()), users_(old_.size()) {
     std::vector<int> outputs;
     for (const GraphOutput& output : given.graph.outputs()) {
@@ -44,25 +45,15 @@ class Splitter {
     }
   }
 
-  bool finds_any() const { return !chains_.empty(); }
-
-  SimplifiedGraph run() {
-    SimplifiedGraph result = given_;
+  void run() {
+    if (chains_.empty()) return;
     for (int number = 0; number < std::ssize(old_); ++number) {
-      origin_ = given_.origins[number];
+      made_.set_origin(given_.origins[number]);
       const auto chain = chains_.find(number);
       places_.push_back(chain != chains_.end() ? own_product(chain->second, number)
-                                               : add(with_new_inputs(number)));
+                                               : made_.add(with_new_inputs(number)));
     }
-    for (GraphOutput output : given_.graph.outputs()) {
-      output.node = places_[output.node];
-      if (output.overwrites) output.overwrites = places_[*output.overwrites];
-      graph_.add_output(output);
-    }
-    for (int& source : result.sources) source = places_[source];
-    result.graph = std::move(graph_);
-    result.origins = std::move(origins_);
-    return result;
+    made_.replace(given_, [&](int node) { return places_[node]; });
   }
 
  private:
@@ -136,17 +127,6 @@ class Splitter {
            with_epilogues <= most_with_epilogues;
   }
 
-  int add(Node node) {
-    if (node.primitive) {
-      std::vector<Operand> operands;
-      operands.reserve(node.inputs.size());
-      for (const int input : node.inputs) operands.push_back(graph_.nodes()[input].result);
-      node.result = result_of(*node.primitive, operands);
-    }
-    origins_.push_back(origin_);
-    return graph_.add(std::move(node));
-  }
-
   Node with_new_inputs(int number) const {
     Node node = old_[number];
     for (int& input : node.inputs) input = places_[input];
@@ -158,7 +138,7 @@ class Splitter {
     const Slice& wanted = *old_[slice].as<Slice>();
     int value = -1;
     for (const Link& link : chain) {
-      origin_ = given_.origins[link.node];
+      made_.set_origin(given_.origins[link.node]);
       const int64_t unit = unit_of(chain, link), last_unit = unit_of(chain, chain.back());
       const int64_t start = wanted.start * last_unit / unit,
                     count = wanted.count * last_unit / unit;
@@ -169,7 +149,8 @@ class Splitter {
         if (value >= 0 && input == (&link - 1)->node) {
           node.inputs[place] = value;
         } else if (axis >= 0 && shape_of(input)[axis] > 1) {
-          node.inputs[place] = add({Primitive(Slice{axis, start, count, 1}), {places_[input]}});
+          node.inputs[place] =
+              made_.add({Primitive(Slice{axis, start, count, 1}), {places_[input]}});
         }
       }
       if (node.as<Reshape>() != nullptr) {
@@ -177,27 +158,22 @@ class Splitter {
         shape[link.axis] = count;
         node.primitive = Primitive(Reshape{shape});
       }
-      value = add(std::move(node));
+      value = made_.add(std::move(node));
     }
     return value;
   }
 
-  const SimplifiedGraph& given_;
+  SimplifiedGraph& given_;
   const std::vector<Node>& old_;
   std::vector<std::set<int>> users_;
   std::set<int> outputs_;
   std::map<int, Chain> chains_;  ///< By each of the slices at their ends.
-  Graph graph_;
-  std::vector<int> origins_;
+  Rewriting made_;
   std::vector<int> places_;  ///< In the new graph, by old node.
-  int origin_ = -1;          ///< Of the nodes that are being added.
 };
 
 }  // namespace
 
-void split_sliced_products(SimplifiedGraph& simplified) {
-  Splitter splitter(simplified);
-  if (splitter.finds_any()) simplified = splitter.run();
-}
+void split_sliced_products(SimplifiedGraph& simplified) { Splitter(simplified).run(); }
 
 }  // namespace ferry::core
