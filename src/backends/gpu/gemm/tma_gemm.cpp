@@ -138,12 +138,23 @@ class HopperKernel {
             rings_.right_bytes};
   }
 
-  /// The splits take the steps in turn, so that together they go through memory from its start,
-  /// which the kernel before has left in L2. Shared taps come one after the other, for the same
-  /// channels.
+  int64_t all_steps() const { return ceil_div(tiling_.gemm.size(Role::k), shape_.tile.k); }
+
+  /// Splits that all run at once take the steps in turn, so that together they go through memory
+  /// from its start, which the kernel before has left in L2. In several waves, each would then read
+  /// again what the windows of the others had covered, so they take a range each.
+  Value step_of(const Block& block, Value step_in_tile) const {
+    const int64_t splits = tiling_.split_k;
+    if (splits == 1 || !Kernel::current().options().specialised || tiling_.tiles() <= grid_.blocks)
+      return step_in_tile * size(splits) + block.split;
+    return block.split * size(all_steps() / splits) +
+           smaller(block.split, convert(size(all_steps() % splits), block.split.type)) +
+           step_in_tile;
+  }
+
+  /// Shared taps come one after the other, for the same channels.
   Value k_of(const Block& block, Value step_in_tile) const {
-    if (!plan_.taps)
-      return (step_in_tile * size(tiling_.split_k) + block.split) * size(shape_.tile.k);
+    if (!plan_.taps) return step_of(block, step_in_tile) * size(shape_.tile.k);
     const SharedTaps& taps = *plan_.taps;
     const Values place = unravel(step_in_tile, {1, taps.channels / shape_.tile.k, taps.count});
     return (place[0] * taps.count + place[2]) * size(taps.channels) + place[1] * shape_.tile.k;
@@ -162,12 +173,11 @@ class HopperKernel {
       const std::function<void(const Block&, Value ordinal, Value first, Value end)>& body) const {
     const Variable done(0);
     const Variable ordinal(0);
-    const int64_t all_steps = ceil_div(tiling_.gemm.size(Role::k), shape_.tile.k);
     loop(block_index(), tile_count(tiling_.tiles()), tile_count(grid_.blocks), [&](Value number) {
       const Block block(tiling_, number);
       const Value first = done.get();
-      const Value steps = size(all_steps / tiling_.split_k) +
-                          select(block.split < size(all_steps % tiling_.split_k), 1, 0);
+      const Value steps = size(all_steps() / tiling_.split_k) +
+                          select(block.split < size(all_steps() % tiling_.split_k), 1, 0);
       const Value end = first + convert(steps, Type::i32);
       body(block, ordinal.get(), first, end);
       done.set(end);
