@@ -157,6 +157,17 @@ class Printer {
          word(statement, count), values);
   }
 
+  void begin_loop(const Statement& statement) {
+    const Value &index = statement.results[0], &start = statement.args[0], &end = statement.args[1],
+                &step = statement.args[2];
+    // A compiler makes a branch of a loop that turns at most once, and PoCL 5 crashes on the
+    // barriers in such a branch. It does not know that there is one dimension.
+    const bool may_turn_once = !start.is_constant() && end.is_constant() && step.is_constant() &&
+                               step.integer >= end.integer;
+    line("for ({0} {1} = {2}; {1} < {3}; {1} += {4}{5}) {{", type_name(index.type), text(index),
+         text(start), text(end), text(step), may_turn_once ? " * (int)get_work_dim()" : "");
+  }
+
   void print(const Statement& statement) {
     const auto arg = [&](size_t i) {
       return i < statement.args.size() ? text(statement.args[i]) : "";
@@ -169,9 +180,7 @@ class Printer {
       case Op::shared_barrier: return line("barrier(CLK_LOCAL_MEM_FENCE);");
       case Op::assign: return line("{} = {};", text(result), arg(0));
       case Op::begin_if: return line("if ({}) {{", arg(0));
-      case Op::begin_loop:
-        return line("for ({0} {1} = {2}; {1} < {3}; {1} += {4}) {{", type_name(result.type),
-                    text(result), arg(0), arg(1), arg(2));
+      case Op::begin_loop: return begin_loop(statement);
       case Op::end_if:
       case Op::end_loop: return line("}}");
       default: {
