@@ -35,12 +35,6 @@ class Fuser {
         target_(target),
         cuts_axes_(target != nullptr && recipes.are_sizes_fixed()),
         next_buffer_(static_cast<int>(graph.nodes().size() + graph.outputs().size())) {
-    for (const int source : graph.sources()) {
-      if (graph.nodes()[source].kind <= SourceKind::captured) invariant_buffers_.insert(source);
-    }
-    for (const GraphOutput& output : graph.outputs()) {
-      if (output.overwrites) invariant_buffers_.erase(*output.overwrites);
-    }
     if (target != nullptr) find_joins_to_redo();
     for (Group& group : inline_graph(graph, recipes, target != nullptr))
       add_group(with_invariance(std::move(group)));
@@ -379,7 +373,7 @@ class Fuser {
   int next_buffer_;
   std::vector<Group> groups_;
   Ordering ordering_;
-  std::unordered_set<int> invariant_buffers_;
+  std::set<int> invariant_buffers_ = invariant_sources(graph_);
   std::unordered_set<int> redone_;       ///< Nodes that could be loop-invariant, but are not to be.
   std::unordered_map<int, int> writer_;  ///< By buffer; sources have none.
   std::unordered_map<int, std::vector<int>> readers_;   ///< By buffer, ascending.

@@ -177,4 +177,15 @@ Problem Group::problem() const {
   return problem;
 }
 
+std::set<int> invariant_sources(const Graph& graph) {
+  std::set<int> buffers;
+  for (const int source : graph.sources()) {
+    if (graph.nodes()[source].kind <= SourceKind::captured) buffers.insert(source);
+  }
+  for (const GraphOutput& output : graph.outputs()) {
+    if (output.overwrites) buffers.erase(*output.overwrites);
+  }
+  return buffers;
+}
+
 }  // namespace ferry::core

@@ -136,4 +136,7 @@ struct Group {
   std::vector<Problem> problems() const;
 };
 
+/// The buffers of the weights and captured tensors that the graph does not overwrite.
+std::set<int> invariant_sources(const Graph& graph);
+
 }  // namespace ferry::core

@@ -54,9 +54,6 @@ class Joiner {
       : groups_(std::move(groups)),
         graph_(graph),
         next_buffer_(static_cast<int>(graph.nodes().size() + graph.outputs().size())) {
-    for (const int source : graph.sources()) {
-      if (graph.nodes()[source].kind <= SourceKind::captured) invariant_buffers_.insert(source);
-    }
     for (size_t number = 0; number < groups_.size(); ++number) {
       const Group& group = groups_[number];
       for (const Access& read : group.reads()) readers_[read.buffer].insert(number);
@@ -181,7 +178,7 @@ class Joiner {
   std::vector<Group> groups_;
   const Graph& graph_;
   int next_buffer_;
-  std::set<int> invariant_buffers_;
+  std::set<int> invariant_buffers_ = invariant_sources(graph_);
   std::unordered_map<int, std::set<size_t>> readers_, writers_;  ///< Places, by buffer.
   std::vector<Group> prepacking_;
   std::unordered_map<size_t, Group> joined_;  ///< By the place where each is to run.

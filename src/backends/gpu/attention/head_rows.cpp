@@ -15,10 +15,7 @@ Value zero() { return convert(0, Type::f32); }
 
 Variables new_sums(int64_t columns) { return Variables(Values(columns / 2, zero())); }
 
-Value across_row(Value own, Value (*merge)(Value, Value)) {
-  for (const int bits : {1, 2}) own = merge(own, exchanged(own, bits));
-  return own;
-}
+Value across_row(Value own, Value (*merge)(Value, Value)) { return butterfly(own, 1, 4, merge); }
 
 Value narrow_size(int64_t value) { return Kernel::current().parameter(convert(value, Type::i32)); }
 

@@ -118,6 +118,14 @@ Mapping prologue_mapping(const Problem& problem, size_t stage,
   return mapping_of(problem.prologues[stage], problem.first_buffer(stage), {}, coordinates);
 }
 
+std::vector<Mapping> prologue_mappings(const Problem& problem) {
+  std::vector<Mapping> mappings;
+  mappings.reserve(problem.prologues.size());
+  for (size_t stage = 0; stage < problem.prologues.size(); ++stage)
+    mappings.push_back(prologue_mapping(problem, stage));
+  return mappings;
+}
+
 Mapping epilogue_mapping(const Problem& problem, const std::vector<Coordinate>& coordinates) {
   Mapping mapping = mapping_of(problem.epilogue, problem.first_buffer(problem.prologues.size()),
                                problem.outputs, coordinates);

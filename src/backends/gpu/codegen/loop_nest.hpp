@@ -64,6 +64,8 @@ Mapping stage_mapping(const Stage& stage, int first_buffer);
 /// A prologue over its own axes, or over a contraction's loops if there are coordinates.
 Mapping prologue_mapping(const Problem& problem, size_t stage,
                          const std::vector<Coordinate>& coordinates = {});
+/// Each over its own axes.
+std::vector<Mapping> prologue_mappings(const Problem& problem);
 Mapping epilogue_mapping(const Problem& problem, const std::vector<Coordinate>& coordinates = {});
 
 /// A contraction in the form that its kernels work on.

@@ -60,9 +60,7 @@ void OperandSums::add(Value step, const Place& tile) const {
 void OperandSums::leave_in(const SideReducer& side, int64_t first_row) const {
   for (size_t own = 0; own < sums_.size(); ++own) {
     Values sums = sums_[own].get();
-    for (int bits = pieces_in_line; bits < warp_threads; bits *= 2) {
-      for (Value& sum : sums) sum = sum + exchanged(sum, bits);
-    }
+    for (Value& sum : sums) sum = butterfly(sum, pieces_in_line, warp_threads, std::plus());
     const Value first = (is_left_ ? block_.first_row : block_.first_column) +
                         panel(own) * panel_elements + lane_ * piece_elements;
     when((lane_ < pieces_in_line) & (panel(own) < panels_), [&] {

@@ -367,12 +367,8 @@ void TmaEpilogue::finish(const Region& memory, const std::function<void()>& sync
   synchronise();
   for (int pair = 0; pair < std::ssize(tallies_); ++pair) {
     for (int lane = 0; lane < 2; ++lane) {
-      Values state = tallies_[pair].lane(lane);
-      for (int bits = 4; bits < warp_threads; bits *= 2) {
-        Values theirs = state;
-        for (Value& value : theirs) value = exchanged(value, bits);
-        state = merge.accumulator.merged(state, theirs);
-      }
+      const Values state =
+          merge.accumulator.across_warp(tallies_[pair].lane(lane), 4, warp_threads);
       when(lane_ < 4,
            [&] { merge.offer(seat_.warp, lane_ * 2 + (pair * pair_spacing + lane), state); });
     }

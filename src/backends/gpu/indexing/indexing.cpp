@@ -211,9 +211,7 @@ void add_indexing(Assembly& assembly, const Problem& problem) {
   const auto& work = std::get<Indexing>(problem.root);
   const Shape& shape = problem.prologues[0].shape;
   const Type type = type_for(problem.prologues[0].expr.dtype());
-  std::vector<Mapping> stages;
-  for (size_t stage = 0; stage < problem.prologues.size(); ++stage)
-    stages.push_back(prologue_mapping(problem, stage));
+  std::vector<Mapping> stages = prologue_mappings(problem);
   stages.push_back(epilogue_mapping(problem));
   const auto moves_across = [](const Affine& form) { return form.steps[2] != 0; };
   const bool shares_positions =

@@ -13,10 +13,7 @@ void add_resampling(Assembly& assembly, const Problem& problem) {
   const std::vector<double>& attributes = std::get<Composite>(problem.root).attributes;
   const std::vector<int> axes(attributes.begin(), attributes.end());
   const Shape& shape = problem.epilogue.shape;
-  std::vector<Mapping> inputs;
-  inputs.reserve(problem.prologues.size());
-  for (size_t input = 0; input < problem.prologues.size(); ++input)
-    inputs.push_back(prologue_mapping(problem, input));
+  std::vector<Mapping> inputs = prologue_mappings(problem);
   Mapping epilogue = epilogue_mapping(problem);
 
   // The loops are the result's axes, then the taps along each that is resampled.

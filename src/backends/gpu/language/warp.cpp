@@ -74,6 +74,11 @@ Value exchanged(Value value, int bits) {
   return result;
 }
 
+Values exchanged(Values values, int bits) {
+  for (Value& value : values) value = exchanged(value, bits);
+  return values;
+}
+
 void warp_barrier() {
   if (!target().has_warp_shuffles) return shared_barrier();
   Kernel::current().add({.op = Op::subgroup_barrier, .generation = ampere});

@@ -19,6 +19,15 @@ void warp_barrier();
 
 /// The value that the lane whose number differs by `bits` has.
 Value exchanged(Value value, int bits);
+Values exchanged(Values values, int bits);
+
+/// Reduces a Value, or Values, over every `spacing`th lane of each group of `lanes`. Both are
+/// powers of two, and each lane gets its result.
+template <class State, class Merge>
+State butterfly(State own, int spacing, int lanes, const Merge& merge) {
+  for (int bits = spacing; bits < lanes; bits *= 2) own = merge(own, exchanged(own, bits));
+  return own;
+}
 
 /// Starts to bring the 128 bytes around a place into L2, where there is a way to.
 void prefetch(const Place& place, Value guard);

@@ -1,7 +1,9 @@
 #include "backends/gpu/reduce/accumulator.hpp"
-#include "backends/gpu/language/math.hpp"
 
 #include <limits>
+
+#include "backends/gpu/language/math.hpp"
+#include "backends/gpu/language/warp.hpp"
 
 namespace ferry::core::gpu {
 namespace {
@@ -101,6 +103,11 @@ Values Accumulator::merged(const Values& a, const Values& b, bool are_in_order) 
     }
   });
   return state;
+}
+
+Values Accumulator::across_warp(const Values& state, int spacing, int threads) const {
+  return butterfly(state, spacing, threads,
+                   [&](const Values& a, const Values& b) { return merged(a, b); });
 }
 
 Values Accumulator::lane_of(const Values& state, int wanted) const {

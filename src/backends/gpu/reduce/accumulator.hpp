@@ -22,6 +22,8 @@ class Accumulator {
   Values merged(const Values& a, const Values& b) const { return merged(a, b, false); }
   /// Fewer instructions do where `a` is not empty and all its positions come before those of `b`.
   Values merged(const Values& a, const Values& b, bool are_in_order) const;
+  /// Merges the states of every `spacing`th thread in each group of `threads` of a warp.
+  Values across_warp(const Values& state, int spacing, int threads) const;
   /// One lane, as the state of an accumulator with one lane.
   Values lane_of(const Values& state, int lane) const;
   /// `count` is the number of elements that were merged, as an index.

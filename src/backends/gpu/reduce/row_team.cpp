@@ -13,13 +13,16 @@ constexpr int slot_bytes = 8;
 
 Values RowTeam::merged(const Accumulator& accumulator, Values state) const {
   const auto is_one_word = [](const Value& value) { return size_of(value.type) == 4; };
-  const bool shuffles = !are_warps_emulated() && std::ranges::all_of(state, is_one_word);
-  for (int bits = 1; bits < (shuffles ? std::min(members_, warp_threads) : members_); bits *= 2) {
-    Values theirs = state;
-    for (Value& value : theirs) value = shuffles ? exchanged(value, bits) : partners(value, bits);
-    state = accumulator.merged(state, theirs);
+  if (are_warps_emulated() || !std::ranges::all_of(state, is_one_word)) {
+    for (int bits = 1; bits < members_; bits *= 2) {
+      Values theirs = state;
+      for (Value& value : theirs) value = partners(value, bits);
+      state = accumulator.merged(state, theirs);
+    }
+    return state;
   }
-  if (!shuffles || members_ <= warp_threads) return state;
+  state = accumulator.across_warp(state, 1, std::min(members_, warp_threads));
+  if (members_ <= warp_threads) return state;
   // The warps' states go to the lanes of each, which merge them in the same way.
   const int warps = threads_ / warp_threads, in_team = members_ / warp_threads;
   const Region memory = Kernel::current().allocate_shared(4 * warps * std::ssize(state));
@@ -30,12 +33,7 @@ Values RowTeam::merged(const Accumulator& accumulator, Values state) const {
   const Value source = warp / in_team * in_team + thread_index() % in_team;
   for (size_t i = 0; i < state.size(); ++i)
     state[i] = load({memory, i * warps + source, 4}, state[i].type, 1)[0];
-  for (int bits = 1; bits < in_team; bits *= 2) {
-    Values theirs = state;
-    for (Value& value : theirs) value = exchanged(value, bits);
-    state = accumulator.merged(state, theirs);
-  }
-  return state;
+  return accumulator.across_warp(state, 1, in_team);
 }
 
 /// That of the thread whose number differs by `bits`, through shared memory.
