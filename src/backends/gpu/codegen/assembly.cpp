@@ -6,6 +6,8 @@
 #include "base/arithmetic.hpp"
 #include "base/bounded_cache.hpp"
 #include "base/format.hpp"
+#include "platform/limits/cores.hpp"
+#include "platform/threads/threads.hpp"
 
 namespace ferry::core::gpu {
 namespace {
@@ -15,45 +17,10 @@ constexpr int64_t largest_narrow_index = INT32_MAX - (1 << 26);
 /// About what a GPU computes in the time that it takes to move one.
 constexpr double operations_in_a_byte = 16;
 
-class Launch final : public Runnable {
- public:
-  Launch(std::shared_ptr<const GpuProgram> program, int64_t blocks, double operations,
-         const Kernel& kernel)
-      : program_(std::move(program)),
-        blocks_(blocks),
-        operations_(operations),
-        scalars_(kernel.scalar_arguments()),
-        maps_(kernel.maps()) {}
-
-  void run(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
-    program_->launch_counted(operations_, blocks_, buffers, scalars_, maps_);
-  }
-
- private:
-  std::shared_ptr<const GpuProgram> program_;
-  int64_t blocks_;
-  double operations_;
-  std::vector<int64_t> scalars_;
-  std::vector<TensorMap> maps_;
-};
-
-std::shared_ptr<const GpuProgram> program_for(GpuBackend& device, const Kernel& kernel) {
+BoundedCache<std::shared_ptr<const GpuProgram>>& built_programs() {
   static auto& built = *new BoundedCache<std::shared_ptr<const GpuProgram>>(512);
-  const std::string key = kernel.key(Key().add(static_cast<void*>(&device)));
-  std::shared_ptr<const GpuProgram> program = built.find(key);
-  if (!program) {
-    program = device.build(kernel.source());
-    built.insert(key, program);
-  }
-  return program;
+  return built;
 }
-
-struct BlockTooLarge : DeviceError {
-  BlockTooLarge(int threads, int most)
-      : DeviceError(fmt::format("it needs {} threads, and the driver allows it {}", threads, most)),
-        allowed(most) {}
-  int allowed;
-};
 
 bool uses_f64(const Stage& stage) {
   const auto& code = stage.expr.code;
@@ -64,18 +31,38 @@ bool uses_f64(const Stage& stage) {
 
 }  // namespace
 
+class Assembly::Launch final : public Runnable {
+ public:
+  Launch(int64_t blocks, double operations, const Kernel& kernel)
+      : blocks_(blocks),
+        operations_(operations),
+        scalars_(kernel.scalar_arguments()),
+        maps_(kernel.maps()) {}
+
+  void run(std::span<const Buffer> buffers, Buffer /*workspace*/) const override {
+    program->launch_counted(operations_, blocks_, buffers, scalars_, maps_);
+  }
+
+  std::shared_ptr<const GpuProgram> program;
+
+ private:
+  int64_t blocks_;
+  double operations_;
+  std::vector<int64_t> scalars_;
+  std::vector<TensorMap> maps_;
+};
+
 RunnablePtr Assembly::of(GpuBackend& device, std::span<const Problem> problems,
                          const Demands& demands, const std::function<void(Assembly&)>& add) {
   for (int most_threads = device.target().max_block_threads;;) {
     Assembly assembly(device, problems, demands);
     assembly.target_.max_block_threads = most_threads;
-    try {
-      add(assembly);
-      return assembly.finish();
-    } catch (const BlockTooLarge& error) {
-      if (error.allowed < 1) throw;
-      most_threads = error.allowed;
-    }
+    add(assembly);
+    assembly.build();
+    const std::optional<int> limit = assembly.lower_thread_limit();
+    if (!limit) return assembly.finish();
+    if (*limit < 1) throw DeviceError("the driver allows it no threads");
+    most_threads = *limit;
   }
 }
 
@@ -133,10 +120,14 @@ void Assembly::add_kernel(const char* name, int64_t blocks, int threads,
     throw DeviceError(fmt::format("it needs {} threads and {} of shared memory", threads,
                                   format_bytes(kernel.shared_bytes())));
   }
-  const std::shared_ptr<const GpuProgram> program = program_for(device_, kernel);
-  if (threads > program->max_block_threads())
-    throw BlockTooLarge(threads, program->max_block_threads());
-  steps_.push_back({std::make_shared<Launch>(program, blocks, operations_, kernel), buffers()});
+  const auto launch = std::make_shared<Launch>(blocks, operations_, kernel);
+  steps_.push_back({launch, buffers(), threads});
+  std::string key = kernel.key(Key().add(static_cast<void*>(&device_)));
+  launch->program = built_programs().find(key);
+  if (launch->program) return;
+  if (const auto same = std::ranges::find(unbuilt_, key, &Unbuilt::key); same != unbuilt_.end())
+    return same->launches.push_back(launch.get());
+  unbuilt_.push_back({std::move(key), kernel.source(), {launch.get()}});
 }
 
 void Assembly::add_kernel_over(const char* name, int64_t items,
@@ -146,6 +137,26 @@ void Assembly::add_kernel_over(const char* name, int64_t items,
     const Value item = block_index_from_end() * threads + thread_index();
     when(item < size(items), [&] { body(item); });
   });
+}
+
+// Side by side, or a problem of several large kernels would keep a whole plan waiting.
+void Assembly::build() {
+  if (unbuilt_.empty()) return;
+  for_each_on_threads(unbuilt_.size(), usable_cores(), [&](size_t number) {
+    const Unbuilt& kernel = unbuilt_[number];
+    const std::shared_ptr<const GpuProgram> program = device_.build(kernel.source);
+    built_programs().insert(kernel.key, program);
+    for (Launch* launch : kernel.launches) launch->program = program;
+  });
+}
+
+std::optional<int> Assembly::lower_thread_limit() const {
+  std::optional<int> limit;
+  for (const Step& step : steps_) {
+    const int allowed = step.launch->program->max_block_threads();
+    if (allowed < step.threads) limit = std::min(allowed, limit.value_or(allowed));
+  }
+  return limit;
 }
 
 RunnablePtr Assembly::finish() const {

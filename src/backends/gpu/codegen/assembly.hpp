@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "backends/gpu/language/kernel.hpp"
 #include "device/sequence.hpp"
@@ -16,8 +17,6 @@ class Assembly {
   static RunnablePtr of(GpuBackend& device, std::span<const Problem> problems,
                         const Demands& demands, const std::function<void(Assembly&)>& add);
 
-  Assembly(GpuBackend& device, std::span<const Problem> problems, const Demands& demands);
-
   const GpuTarget& target() const { return target_; }
 
   bool specialises() const { return specialises_; }
@@ -31,21 +30,32 @@ class Assembly {
   Region scratch(int64_t bytes);
   /// For a buffer whose size is known only once its kernels have been added.
   void enlarge(Region scratch, int64_t bytes);
-  /// Builds the kernel that `body` prints.
+  /// Adds the kernel that `body` prints.
   void add_kernel(const char* name, int64_t blocks, int threads, const std::function<void()>& body);
 
   /// A kernel with one thread for each of `items`, whose number `body` is given.
   void add_kernel_over(const char* name, int64_t items, const std::function<void(Value)>& body);
 
-  RunnablePtr finish() const;
-
  private:
+  class Launch;
+  /// A kernel that the process has yet to build, and the steps that run it.
+  struct Unbuilt {
+    std::string key;
+    KernelSource source;
+    std::vector<Launch*> launches;
+  };
   struct Step {
-    RunnablePtr launch;
-    int buffers;
+    std::shared_ptr<Launch> launch;
+    int buffers, threads;
   };
 
+  Assembly(GpuBackend& device, std::span<const Problem> problems, const Demands& demands);
+
   void take_in(const Problem& problem);
+  void build();
+  /// Of the kernels that the driver allows fewer threads than they have, the lowest limit.
+  std::optional<int> lower_thread_limit() const;
+  RunnablePtr finish() const;
   int buffers() const { return own_buffers_ + static_cast<int>(scratch_bytes_.size()); }
 
   GpuBackend& device_;
@@ -56,6 +66,7 @@ class Assembly {
   double operations_ = 0;  ///< Of all the kernels, and so a bound for each.
   std::vector<int64_t> scratch_bytes_;
   std::vector<Step> steps_;
+  std::vector<Unbuilt> unbuilt_;
 };
 
 using AddKernels = std::function<void(Assembly&, const Problem&)>;

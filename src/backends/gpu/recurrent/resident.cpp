@@ -197,12 +197,12 @@ Candidate resident_scan_candidate(GpuBackend& device) {
     const std::optional<Division> division =
         Division::of(*recurrence, device.target(), demands.allow_tf32);
     if (!division) return Refusal{"it needs several steps, few samples, and weights that fit"};
-    Assembly assembly(device, {&problem, 1}, demands);
-    const Exchange exchange(assembly, *division);
-    assembly.add_kernel("resident_scan", division->row_tiles * division->unit_tiles,
-                        Division::threads,
-                        [&] { ResidentKernel(*recurrence, *division, exchange).print(); });
-    return assembly.finish();
+    return Assembly::of(device, {&problem, 1}, demands, [&](Assembly& assembly) {
+      const Exchange exchange(assembly, *division);
+      assembly.add_kernel("resident_scan", division->row_tiles * division->unit_tiles,
+                          Division::threads,
+                          [&] { ResidentKernel(*recurrence, *division, exchange).print(); });
+    });
   };
   return {"ferry:resident-scan", prepare, true};
 }
