@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
 #include <condition_variable>
 #include <list>
 #include <thread>
@@ -20,9 +21,10 @@ constexpr std::chrono::seconds longest_idle(30);
 struct Errand {
   const std::function<void(size_t)>& job;
   const size_t count;
-  size_t free_seats;
+  const int most_helpers;
   std::atomic<size_t> next = 0;
   int helpers = 0;
+  bool is_awaited = false;
   std::exception_ptr failure = {};
   std::condition_variable is_left = {};
 
@@ -56,16 +58,26 @@ class Helpers {
     const std::exception_ptr failure = errand.work();
     lock.lock();
     errands_.remove(&errand);
-    errand.is_left.wait(lock, [&] { return errand.helpers == 0; });
+    if (errand.helpers > 0) await(errand, lock);
     if (failure || errand.failure) std::rethrow_exception(failure ? failure : errand.failure);
   }
 
  private:
   Errand* wanting_help() const {
-    const auto found = std::ranges::find_if(errands_, [](const Errand* errand) {
-      return errand->free_seats > 0 && errand->next < errand->count;
+    const auto found = std::ranges::find_if(errands_, [&](const Errand* errand) {
+      return std::max(errand->helpers, seats_taken_) < errand->most_helpers &&
+             errand->next < errand->count;
     });
     return found != errands_.end() ? *found : nullptr;
+  }
+
+  /// The caller lends its seat while it waits, and the last helper to leave hands it one back.
+  void await(Errand& errand, std::unique_lock<std::mutex>& lock) {
+    errand.is_awaited = true;
+    --seats_taken_;
+    call_for_more(lock, 1);
+    lock.lock();
+    errand.is_left.wait(lock, [&] { return errand.helpers == 0; });
   }
 
   /// Each thread calls the next few, so that the first need not wait for them all, and short jobs
@@ -91,7 +103,7 @@ class Helpers {
     std::unique_lock lock(mutex_);
     for (;; --calls_) {
       while (Errand* errand = wanting_help()) {
-        --errand->free_seats;
+        ++seats_taken_;
         ++errand->helpers;
         std::exception_ptr failure;
         {
@@ -101,7 +113,11 @@ class Helpers {
         }
         lock.lock();
         if (!errand->failure) errand->failure = std::move(failure);
-        if (--errand->helpers == 0) errand->is_left.notify_one();
+        if (--errand->helpers == 0 && errand->is_awaited) {
+          errand->is_left.notify_one();
+        } else {
+          --seats_taken_;
+        }
       }
       ++sleepers_;
       if (!is_called_.wait_for(lock, longest_idle, [&] { return calls_ > 0; })) break;
@@ -114,6 +130,8 @@ class Helpers {
   std::mutex mutex_;
   std::condition_variable is_called_;
   std::list<Errand*> errands_;
+  /// The helpers at work on any errand, less the callers that wait.
+  int seats_taken_ = 0;
   /// A sleeper that has been called counts among the calls instead, until it wakes.
   int threads_ = 0, sleepers_ = 0, calls_ = 0;
 };
@@ -126,7 +144,7 @@ void for_each_on_threads(size_t count, size_t threads, const std::function<void(
     for (size_t number = 0; number < count; ++number) job(number);
     return;
   }
-  Errand errand{job, count, std::min(count, threads) - 1};
+  Errand errand{job, count, static_cast<int>(std::min<size_t>(threads, INT_MAX)) - 1};
   Helpers::of_this_process().run(errand);
 }
 

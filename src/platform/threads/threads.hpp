@@ -8,8 +8,9 @@
 namespace ferry::core {
 
 /// Calls `job` with each number below `count`, on up to `threads` threads, this one among them.
-/// For jobs that take milliseconds. After an exception no more are begun, and it is passed on once
-/// those under way have ended.
+/// Threads that are at work on other calls count too, so a job may call this in turn without
+/// multiplying them. For jobs that take milliseconds. After an exception no more are begun, and it
+/// is passed on once those under way have ended.
 void for_each_on_threads(size_t count, size_t threads, const std::function<void(size_t)>& job);
 
 /// Tries whether that many more threads, with stacks as large as OpenMP's, can exist at once.
