@@ -163,7 +163,7 @@ void QueryTable::add_kernel(Assembly& assembly, const AttentionProblem& problem,
       }
       dot.set(sum);
     });
-    const Value sum = butterfly(dot.get(), 1, team, std::plus());
+    const Value sum = butterfly(dot.get(), 1, team, added);
     // A query without weights passes no gradient back, even if its result is NaN.
     const Value is_void = statistics[1] == 0;
     const Value logarithm = select(is_void, INFINITY, log(statistics[1]) * log2e);
