@@ -7,6 +7,7 @@
 #include "ferry/text_encoder.hpp"
 #include "language/messages.hpp"
 #include "language/transformer.hpp"
+#include "options.hpp"
 #include "status.hpp"
 #include "tensors.hpp"
 
@@ -14,6 +15,8 @@ using namespace ferry;
 using c::attempt;
 using c::attempt_computing;
 using c::not_null;
+using c::object_of;
+using c::read_argument;
 using core::Json;
 
 struct ferry_language_model {
@@ -24,25 +27,6 @@ struct ferry_language_model {
 };
 
 namespace {
-
-/// A member that is misspelt must not go unnoticed.
-SettingsFile object_of(const char* name, const char* text,
-                       std::initializer_list<std::string_view> members) {
-  SettingsFile object = SettingsFile::parse(name, text);
-  for (const auto& [member, value] : object.json().items()) {
-    if (std::ranges::count(members, member) == 0)
-      object.refuse(member, fmt::format("It takes {}.", fmt::join(std::span(members), ", ")));
-  }
-  return object;
-}
-
-std::vector<std::string> texts_in(const SettingsFile& request, const char* name) {
-  if (!request.has(name)) return {};
-  const Json& list = request.json()[name];
-  if (!list.is_array() || !std::ranges::all_of(list, &Json::is_string))
-    request.refuse(name, "It takes a list of strings.");
-  return list;
-}
 
 GenerateOptions options_in(const SettingsFile& request) {
   const auto number = [&](const char* name) {
@@ -65,7 +49,7 @@ GenerateOptions options_in(const SettingsFile& request) {
           .min_p = number("min_p"),
           .repetition_penalty = number("repetition_penalty"),
           .seed = whole("seed"),
-          .stop = texts_in(request, "stop")};
+          .stop = request.words("stop")};
 }
 
 std::vector<std::vector<int64_t>> prompts_in(const SettingsFile& request,
@@ -87,7 +71,7 @@ std::vector<std::vector<int64_t>> prompts_in(const SettingsFile& request,
   if (request.has("messages")) return {chat(language::messages_in(request))};
   std::vector<std::vector<int64_t>> prompts;
   for (const std::string& text :
-       request.has("prompt") ? std::vector{request.word("prompt")} : texts_in(request, "prompts"))
+       request.has("prompt") ? std::vector{request.word("prompt")} : request.words("prompts"))
     prompts.push_back(is_raw ? tokenizer.encode(text) : chat({{"user", text}}));
   return prompts;
 }
@@ -97,14 +81,6 @@ struct Request {
   std::vector<std::vector<int64_t>> prompts;
   bool is_list;
 };
-
-/// JSON from the caller is read as a file of settings is, but no file is at fault.
-template <class Read>
-auto read_argument(const Read& read) try {
-  return read();
-} catch (const FileError& error) {
-  throw Error(error.what());
-}
 
 LanguageModelOptions model_options_in(const char* text) {
   const SettingsFile given = object_of("The options", text != nullptr ? text : "{}",

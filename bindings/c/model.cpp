@@ -1,13 +1,17 @@
 #include <algorithm>
 
+#include "base/dtypes.hpp"
 #include "base/format.hpp"
 #include "base/json.hpp"
 #include "data/tables/features.hpp"
 #include "descriptions/ports.hpp"
 #include "descriptions/predictions.hpp"
+#include "descriptions/training.hpp"
 #include "ferry/compile.hpp"
 #include "ferry/moving.hpp"
+#include "ferry/parameters.hpp"
 #include "ferry/predictor.hpp"
+#include "options.hpp"
 #include "platform/files.hpp"
 #include "status.hpp"
 #include "tensor/dlpack.hpp"
@@ -27,6 +31,7 @@ struct ferry_model {
   /// It takes tensors on any device.
   std::function<Tensors(const Tensors&)> run;
   std::optional<OnnxModel> onnx = {};
+  bool is_cast = false;
   core::Json encodings = core::Json::array();
   std::optional<Predictor> predictor = {};
   std::string description = {};
@@ -34,9 +39,38 @@ struct ferry_model {
 
 namespace {
 
-ferry_model onnx_model(const std::string& path, const Device& device, const OnnxOptions& options) {
-  const OnnxModel model = to(load_onnx(path, options), device);
-  std::function<Tensors(const Tensors&)> run = [model](const Tensors& x) { return model.run(x); };
+struct LoadOptions {
+  std::string device;
+  std::optional<DType> dtype = {};
+  OnnxOptions onnx = {};
+};
+
+LoadOptions load_options_in(const char* text) {
+  const SettingsFile given =
+      c::object_of("The options", text != nullptr ? text : "{}", {"device", "dtype", "outputs"});
+  return {given.word("device", "auto"),
+          runs::chosen_dtype(given.word("dtype", "")),
+          {given.words("outputs")}};
+}
+
+/// Callers read the outputs by their description, and NumPy has no bf16, so a cast stays inside.
+Tensors as_declared(Tensors outputs, const std::vector<OnnxPort>& ports) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const DType found = outputs[i].dtype();
+    const DType wanted = ports[i].dtype.value_or(core::is_half(found) ? DType::f32 : found);
+    if (is_floating(found) && is_floating(wanted)) outputs[i] = outputs[i].to(wanted);
+  }
+  return outputs;
+}
+
+ferry_model onnx_model(const std::string& path, const Device& device, const LoadOptions& options) {
+  OnnxModel model = load_onnx(path, options.onnx);
+  const bool is_cast = options.dtype.has_value();
+  if (is_cast) model = detail::with_cast_cells(model, *options.dtype);
+  model = to(model, device);
+  std::function<Tensors(const Tensors&)> run = [model, is_cast](const Tensors& x) {
+    return is_cast ? as_declared(model.run(x), model.outputs()) : model.run(x);
+  };
   if (model.can_compile()) run = compile_pure(run);
   return {device,
           model.inputs(),
@@ -47,7 +81,8 @@ ferry_model onnx_model(const std::string& path, const Device& device, const Onnx
             for (Tensor& x : inputs) x = x.to(device);
             return run(inputs);
           },
-          model};
+          model,
+          is_cast};
 }
 
 OnnxPort batches_of(const char* name, const Shape& sample) {
@@ -67,8 +102,31 @@ ferry_model trained_model(const std::string& path, const Device& device) {
           data.columns,
           [=](const Tensors& inputs) { return Tensors{predictor.outputs(inputs[0])}; },
           std::nullopt,
+          false,
           core::Json::parse(to_string(data)).at("encodings"),
           predictor};
+}
+
+void load(const char* path, const LoadOptions& options, ferry_model** model) {
+  const std::string file = not_null(path, "path");
+  not_null(model, "model");
+  const Device device = runs::chosen_device(options.device);
+  const bool is_trained = core::is_folder(file) || file.ends_with(".safetensors");
+  if (is_trained && (options.dtype || !options.onnx.outputs.empty())) {
+    throw Error(fmt::format("Cannot choose the {} of {}: it is not an ONNX file.",
+                            options.dtype ? "dtype" : "outputs", file));
+  }
+  ferry_model loaded = is_trained ? trained_model(file, device) : onnx_model(file, device, options);
+  loaded.description =
+      core::to_text({{"device", device.name()},
+                     {"inputs", json_of(loaded.inputs)},
+                     {"optional_inputs", json_of(loaded.onnx ? loaded.onnx->optional_inputs()
+                                                             : std::vector<OnnxPort>())},
+                     {"outputs", json_of(loaded.outputs)},
+                     {"classes", loaded.classes},
+                     {"columns", loaded.columns},
+                     {"encodings", loaded.encodings}});
+  *model = new ferry_model(std::move(loaded));
 }
 
 size_t place_of(const std::string& name, const std::vector<OnnxPort>& ports, const char* kind) {
@@ -88,7 +146,7 @@ Tensors run_named(const ferry_model& model, NamedTensors given) {
     for (auto& [name, x] : given) x = x.to(model.device);
     const NamedTensors results = model.onnx->run_named(given);
     for (const OnnxPort& port : model.outputs) all.push_back(results.at(port.name));
-    return all;
+    return model.is_cast ? as_declared(std::move(all), model.outputs) : all;
   }
   all.resize(model.inputs.size());
   for (const auto& [name, x] : given) all[place_of(name, model.inputs, "input")] = x;
@@ -153,33 +211,12 @@ Device shared_gpu(const Tensors& inputs) {
 }  // namespace
 
 ferry_status ferry_model_load(const char* path, const char* device, ferry_model** model) {
-  return ferry_model_load_outputs(path, device, nullptr, 0, model);
+  return attempt_computing([&] { load(path, {device != nullptr ? device : "auto"}, model); });
 }
 
-ferry_status ferry_model_load_outputs(const char* path, const char* device,
-                                      const char* const* output_names, size_t output_count,
-                                      ferry_model** model) {
-  return attempt_computing([&] {
-    const std::string file = not_null(path, "path");
-    not_null(model, "model");
-    const OnnxOptions options = {texts_in(output_names, output_count, "output_names")};
-    const bool is_auto = device == nullptr || device == std::string_view("auto");
-    const Device place = is_auto ? gpu_device() : Device(device);
-    const bool is_trained = core::is_folder(file) || file.ends_with(".safetensors");
-    if (is_trained && output_count > 0)
-      throw Error(fmt::format("Cannot choose the outputs of {}: it is not an ONNX file.", file));
-    ferry_model loaded = is_trained ? trained_model(file, place) : onnx_model(file, place, options);
-    loaded.description =
-        core::to_text({{"device", place.name()},
-                       {"inputs", json_of(loaded.inputs)},
-                       {"optional_inputs", json_of(loaded.onnx ? loaded.onnx->optional_inputs()
-                                                               : std::vector<OnnxPort>())},
-                       {"outputs", json_of(loaded.outputs)},
-                       {"classes", loaded.classes},
-                       {"columns", loaded.columns},
-                       {"encodings", loaded.encodings}});
-    *model = new ferry_model(std::move(loaded));
-  });
+ferry_status ferry_model_load_with(const char* path, const char* options, ferry_model** model) {
+  return attempt_computing(
+      [&] { load(path, c::read_argument([&] { return load_options_in(options); }), model); });
 }
 
 void ferry_model_free(ferry_model* model) { delete model; }

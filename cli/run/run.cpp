@@ -92,8 +92,8 @@ void run_model(const RunOptions& options) {
     return describe(model, options.json);
   }
   const Device device = runs::chosen_device(options.device);
-  if (!options.dtype.empty())
-    model = options.dtype == "f32" ? f32(model) : options.dtype == "f16" ? f16(model) : bf16(model);
+  if (const auto dtype = runs::chosen_dtype(options.dtype))
+    model = detail::with_cast_cells(model, *dtype);
   model = to(model, device);
   const NamedTensors inputs = read_inputs(options, model, device);
 

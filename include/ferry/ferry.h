@@ -81,11 +81,10 @@ typedef struct ferry_model ferry_model;
  * ONNX file. `device` is a device's name, or "auto" or null for the default one. */
 FERRY_EXPORT ferry_status ferry_model_load(const char* path, const char* device,
                                            ferry_model** model);
-/** Loads an ONNX file so that it gives the values of these names instead of its outputs. What they
- * do not depend on is left out, and need not be supported. */
-FERRY_EXPORT ferry_status ferry_model_load_outputs(const char* path, const char* device,
-                                                   const char* const* output_names,
-                                                   size_t output_count, ferry_model** model);
+/** The same, with a JSON object of options, or null: `device`, and for an ONNX file `dtype` and
+ * `outputs`. docs/c-api.md describes them. */
+FERRY_EXPORT ferry_status ferry_model_load_with(const char* path, const char* options,
+                                                ferry_model** model);
 /** Outputs that it gave stay valid. Null is ignored. */
 FERRY_EXPORT void ferry_model_free(ferry_model* model);
 

@@ -1,30 +1,23 @@
 #include "descriptions/language.hpp"
 
-#include <map>
-
 #include "base/format.hpp"
 #include "descriptions/training.hpp"
 
 namespace ferry::language {
 namespace {
 
-template <class T>
-std::optional<T> meaning(const std::string& word, const std::map<std::string, T>& words,
-                         const char* expectation) {
-  if (word.empty()) return {};
-  if (words.contains(word)) return words.at(word);
-  throw Error(fmt::format("Expected {}, found '{}'.", expectation, word));
+std::optional<Quantization> chosen_quantization(const std::string& name) {
+  if (name.empty()) return {};
+  if (name == "q8") return Quantization::q8;
+  if (name == "q4") return Quantization::q4;
+  throw Error(fmt::format("Expected q8 or q4 to quantize, found '{}'.", name));
 }
 
 }  // namespace
 
 LanguageModelOptions model_options(const std::string& device, const std::string& dtype,
                                    const std::string& quantize) {
-  return {runs::chosen_device(device),
-          meaning<DType>(dtype, {{"f32", DType::f32}, {"f16", DType::f16}, {"bf16", DType::bf16}},
-                         "f32, f16 or bf16 as the dtype"),
-          meaning<Quantization>(quantize, {{"q8", Quantization::q8}, {"q4", Quantization::q4}},
-                                "q8 or q4 to quantize")};
+  return {runs::chosen_device(device), runs::chosen_dtype(dtype), chosen_quantization(quantize)};
 }
 
 core::Json json_of(const GeneratedText& generated) {

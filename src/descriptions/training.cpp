@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/format.hpp"
 #include "descriptions/networks.hpp"
 #include "ferry/losses.hpp"
 #include "ferry/moving.hpp"
@@ -74,6 +75,14 @@ Schedule schedule_named(const std::string& name, int64_t steps) {
 
 Device chosen_device(const std::string& name) {
   return name == "auto" ? gpu_device() : Device(name);
+}
+
+std::optional<DType> chosen_dtype(const std::string& name) {
+  if (name.empty()) return {};
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    if (name == to_string(dtype)) return dtype;
+  }
+  throw Error(fmt::format("Expected f32, f16 or bf16 as the dtype, found '{}'.", name));
 }
 
 Tensor train_on_batch(const Chain& model, const Optimiser& optimiser, const Tensor& x,

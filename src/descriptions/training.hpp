@@ -28,6 +28,8 @@ Schedule schedule_named(const std::string& name, int64_t steps);
 
 /// The device that --device names. Only "auto" may fall back to the CPU, and then it says why.
 Device chosen_device(const std::string& name);
+/// The dtype that a model is to be loaded in: f32, f16 or bf16, or none for an empty name.
+std::optional<DType> chosen_dtype(const std::string& name);
 
 /// Trains on one batch, and gives the batch's mean loss.
 Tensor train_on_batch(const Chain& model, const Optimiser& optimiser, const Tensor& x,

@@ -81,6 +81,14 @@ std::string SettingsFile::word(const std::string& name,
   return json_[name];
 }
 
+std::vector<std::string> SettingsFile::words(const std::string& name) const {
+  if (!has(name)) return {};
+  const Json& list = json_[name];
+  if (!list.is_array() || !std::ranges::all_of(list, &Json::is_string))
+    expect(name, "a list of strings");
+  return list;
+}
+
 std::vector<int64_t> SettingsFile::ids(const std::string& name) const {
   if (!has(name)) return {};
   const Json list = json_[name].is_array() ? json_[name] : Json::array({json_[name]});

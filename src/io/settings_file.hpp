@@ -29,6 +29,8 @@ class SettingsFile {
   double number(const std::string& name, std::optional<double> otherwise = {}) const;
   bool flag(const std::string& name, bool otherwise) const;
   std::string word(const std::string& name, const std::optional<std::string>& otherwise = {}) const;
+  /// A list of strings, which is empty if it is absent.
+  std::vector<std::string> words(const std::string& name) const;
   /// One whole number from 0, a list of them, or none.
   std::vector<int64_t> ids(const std::string& name) const;
   /// Empty if it is absent.

@@ -61,8 +61,7 @@ void expect_failure(ferry_status found, ferry_status expected, const std::string
 }
 
 TEST_F(CApi, TakesInputsAndGivesOutputsByName) {
-  const std::string path = sum_and_difference();
-  const Model model = load(path);
+  const Model model = load(sum_and_difference());
   const std::array lent = {to_dlpack(ones({2})), to_dlpack(full({1, 2}, 5))};
   const auto run_named = [&](const Model& which, std::vector<const char*> inputs,
                              const char* output, Tensor& y) {
@@ -80,11 +79,6 @@ TEST_F(CApi, TakesInputsAndGivesOutputsByName) {
   expect_failure(run_named(model, {"b", "b"}, "sum", y), FERRY_SHAPE_ERROR, "twice");
   expect_failure(run_named(model, {"b"}, "sum", y), FERRY_SHAPE_ERROR, "a is missing");
 
-  const char* only = "difference";
-  ferry_model* part = nullptr;
-  ASSERT_EQ(ferry_model_load_outputs(path.c_str(), "cpu", &only, 1, &part), FERRY_OK);
-  EXPECT_EQ(ferry_model_output_count(Model(part, ferry_model_free).get()), 1);
-
   GraphWriter graph = GraphWriter()
                           .input("a", {"n", "2"})
                           .input("b", {"2"})
@@ -96,6 +90,28 @@ TEST_F(CApi, TakesInputsAndGivesOutputsByName) {
   ASSERT_EQ(run_named(with_default, {"b", "a"}, "y", y), FERRY_OK);
   EXPECT_TRUE(holds(y, {5, 5}));
   for (DLManagedTensor* x : lent) x->deleter(x);
+}
+
+TEST_F(CApi, LoadsWithOptions) {
+  const std::string path = sum_and_difference();
+  ferry_model* loaded = nullptr;
+  const auto load_with = [&](const char* options) {
+    return ferry_model_load_with(path.c_str(), options, &loaded);
+  };
+  ASSERT_EQ(load_with(nullptr), FERRY_OK);
+  EXPECT_EQ(ferry_model_output_count(Model(loaded, ferry_model_free).get()), 2);
+
+  ASSERT_EQ(load_with(R"({"device": "cpu", "outputs": ["difference"]})"), FERRY_OK);
+  const Tensors outputs = run(Model(loaded, ferry_model_free), {full({1, 2}, 5), ones({2})});
+  ASSERT_EQ(outputs.size(), 1);
+  EXPECT_TRUE(holds(outputs[0], {4, 4}));
+
+  expect_failure(load_with("{"), FERRY_ERROR, "not valid JSON");
+  expect_failure(load_with(R"({"dtpye": "f16"})"), FERRY_ERROR, "device, dtype, outputs");
+  expect_failure(load_with(R"({"dtype": "i8"})"), FERRY_ERROR, "f32, f16 or bf16");
+  expect_failure(load_with(R"({"outputs": "sum"})"), FERRY_ERROR, "a list of strings for outputs");
+  expect_failure(ferry_model_load_with("run.safetensors", R"({"dtype": "f16"})", &loaded),
+                 FERRY_ERROR, "dtype of run.safetensors: it is not an ONNX file");
 }
 
 TEST_F(CApi, TakesReadOnlyTensorsOfDLPack1AndGivesWriteableOnes) {

@@ -36,6 +36,20 @@ class Onnx(unittest.TestCase):
         self.assertEqual(model.run({"a": A}, []), {})
         self.assertEqual(list(load("both", outputs=["difference"]).run({"a": A})), ["difference"])
 
+    def test_a_cast_stays_inside(self) -> None:
+        file = FIXTURES.parents[1] / "examples/five_garments.onnx"
+        images = np.random.default_rng(0).random((3, 1, 28, 28), "f4")
+        exact = ferry.load(file, DEVICE).run({"images": images})["logits"]
+        for dtype, bits in (("f16", 11), ("bf16", 8)):
+            logits = ferry.load(file, DEVICE, dtype=dtype).run({"images": images})["logits"]
+            self.assertEqual(logits.dtype, np.float32)
+            assert_allclose(logits, exact, atol=8 * 2.0**-bits * abs(exact).max())
+            # What was rounded to so many bits has none after them.
+            assert_array_equal(np.frexp(logits)[0] * 2**bits % 1, 0)
+        both = load("both", dtype="bf16").run({"a": A, "b": A[0]})
+        self.assertEqual(both["sum"].dtype, np.float32)
+        assert_array_equal(both["sum"], [[2, 4], [4, 6]])
+
     def test_the_manuals_program_runs(self) -> None:
         root = FIXTURES.parents[1]
         for page, ending in (("docs/python.md", ""), ("README.md", "print(logits.shape)")):
@@ -62,6 +76,7 @@ class Onnx(unittest.TestCase):
             (lambda: ferry.load(__file__, DEVICE), ferry.FileError, "test_models.py"),
             (lambda: ferry.load(file, "tpu"), ferry.DeviceError, "tpu"),
             (lambda: ferry.load(file, quantize="q8"), ferry.Error, "`quantize` is for language"),
+            (lambda: load("both", dtype="half"), ferry.Error, "f32, f16 or bf16"),
             (lambda: ferry.load(LLAMA, outputs=["y"]), ferry.Error, "`outputs` is for ONNX"),
         ]
         for action, kind, message in cases:

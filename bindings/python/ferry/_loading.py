@@ -40,20 +40,21 @@ def load(
     """Loads an ONNX file, a folder that `ferry train` saved, or a language model.
 
     A language model is a folder as Hugging Face publishes it, or its name there. `device` is one
-    of `devices()`, or "cuda"; "auto" is a GPU if there is one. `outputs` names values that an ONNX
-    file is to give in place of its own outputs. The other options are for language models.
+    of `devices()`, or "cuda"; "auto" is a GPU if there is one. `dtype` casts an ONNX file or a
+    language model. `outputs` names values that an ONNX file is to give in place of its own outputs.
+    The other options are for language models.
     """
     name = os.fsdecode(source)
     # PyTorch's devices print as ferry's names.
-    device = str(device)
-    options = {"dtype": dtype, "quantize": quantize, "revision": revision}
+    options = {"device": str(device), "dtype": dtype}
+    for_text = {"quantize": quantize, "revision": revision}
     if is_language_model(name):
         if outputs is not None:
             raise Error(f"{name} is a language model, and `outputs` is for ONNX files.")
-        request = json.dumps({"device": device, **options})
+        request = json.dumps({**options, **for_text})
         return Model(name, *_native.load_language_model(os.fsencode(name), request))
-    for option, value in options.items():
+    for option, value in for_text.items():
         if value is not None:
             raise Error(f"`{option}` is for language models, and {name} is not one.")
-    wanted = () if outputs is None else names_in(outputs)
-    return Model(name, *_native.load_model(os.fsencode(name), device, wanted))
+    request = json.dumps({**options, "outputs": None if outputs is None else names_in(outputs)})
+    return Model(name, *_native.load_model(os.fsencode(name), request))

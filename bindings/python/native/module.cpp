@@ -47,13 +47,10 @@ Object text_of(const Function& function) {
 }
 
 Object load_model(PyObject* arguments) {
-  const char *path = nullptr, *device = nullptr;
-  PyObject* outputs = nullptr;
-  parse(arguments, "ysO!", &path, &device, &PyTuple_Type, &outputs);
-  const auto names = texts_in(outputs);
-  return loaded<ferry_model, ferry_model_free, ferry_model_describe>([&](ferry_model** model) {
-    return ferry_model_load_outputs(path, device, names.data(), names.size(), model);
-  });
+  const char *path = nullptr, *options = nullptr;
+  parse(arguments, "ys", &path, &options);
+  return loaded<ferry_model, ferry_model_free, ferry_model_describe>(
+      [&](ferry_model** model) { return ferry_model_load_with(path, options, model); });
 }
 
 Object run(PyObject* arguments) {
