@@ -67,13 +67,25 @@ LanguageModel read_model(const ModelFiles& files, const ModelFiles& tokenizing,
     origin->tokenizer_folder = tokenizing.folder();
     tokenizer = std::async(std::launch::async, load_tokenizer, tokenizing.folder());
   }
-  Weights weights(weights_path(files, name), options);
+  origin->weights = weights_path(files, name);
+  Weights weights(origin->weights, options);
   std::unique_ptr<Transformer> network =
       architecture.make(origin->config, architecture.head, weights);
   network->sentences = read_sentence_head(files, weights.device());
   if (tokenizer.valid()) origin->tokenizer = tokenizer.get();
   network->origin = origin;
   return LanguageParts::model(std::move(network));
+}
+
+ModelFiles base_of(const SettingsFile& adapter, const FetchOptions& fetch) {
+  const std::string name = adapter.word("base_model_name_or_path");
+  const std::string revision = adapter.word("revision", "main");
+  try {
+    return ModelFiles(name, {revision, fetch.on_progress});
+  } catch (const FileError& error) {
+    throw FileError(
+        fmt::format("{} {} names it as base_model_name_or_path.", error.what(), adapter.source()));
+  }
 }
 
 void write_text(const fs::path& path, std::string_view text) {
@@ -127,10 +139,7 @@ LanguageModel load_language_model(const std::string& folder_or_name,
   const SettingsFile config = SettingsFile::read(*adapter);
   files.path(adapter_weights);
   const ModelFiles base =
-      files.find(config_file) && files.find(weights_file)
-          ? files
-          : ModelFiles(config.word("base_model_name_or_path"),
-                       {config.word("revision", "main"), options.fetch.on_progress});
+      files.find(config_file) && files.find(weights_file) ? files : base_of(config, options.fetch);
   if (base.folder() != files.folder() && base.find(adapter_config))
     config.refuse("base_model_name_or_path", "That is an adapter too. Merge it first.");
   const ModelFiles& tokenizing = files.find(tokenizer_files[0]) ? files : base;

@@ -29,6 +29,7 @@ struct Origin {
   std::optional<Tokenizer> tokenizer = {};
   std::string folder = {};  ///< Empty if it has no files.
   std::string tokenizer_folder = {};
+  std::string weights = {};  ///< Their file, or the index of its shards.
 };
 
 /// A decoder's causal attention in one layer, through its cache if there are caches.

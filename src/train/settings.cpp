@@ -29,7 +29,9 @@ void each_setting(TrainRunOptions& options, const Visit& visit) {
   visit("--task", options.task, may_change);
   visit("--size", options.size, stays);
   visit("--augment", options.augment, stays);
-  visit("--model", options.model, stays);
+  visit("--lora", options.lora, stays);
+  // A language model is files too.
+  visit("--model", options.model, options.lora > 0 ? may_change : stays);
   visit("--hidden", options.hidden, stays);
   visit("--weights", options.weights, may_change);
   visit("--epochs", options.epochs, may_change);
@@ -43,7 +45,6 @@ void each_setting(TrainRunOptions& options, const Visit& visit) {
   visit("--dtype", options.dtype, stays);
   visit("--seed", options.seed, stays);
   visit("--deterministic", options.deterministic, may_change);
-  visit("--lora", options.lora, stays);
   visit("--quantize", options.quantize, stays);
 }
 
@@ -177,11 +178,11 @@ TrainRunOptions with_settings(TrainRunOptions options, const std::string& settin
                               const std::string& checkpoint) {
   const auto check = [&](const char* name, OnResume rule, const Json& earlier, const Json& value) {
     if (rule == OnResume::may_change) return;
-    if (name == std::string_view("--model") && earlier == lasting_name(value)) return;
     throw Error(fmt::format(
         "{0} is from a run with {1} {2}, not {3}. Leave {1} out to resume that run, or start "
-        "another from its model with --weights.",
-        checkpoint, name, to_text(earlier), to_text(value)));
+        "another{4}.",
+        checkpoint, name, to_text(earlier), to_text(value),
+        Json::parse(settings).value("--lora", 0) > 0 ? "" : " from its model with --weights"));
   };
   return merged(std::move(options), settings, checkpoint, check);
 }

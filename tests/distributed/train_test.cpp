@@ -203,6 +203,20 @@ TEST_F(Train, RanksWithDifferentDataOrOptionsAreRefused) {
                             "their options"));
 }
 
+TEST_F(Train, RanksWithDifferentLanguageModelsAreRefused) {
+  scratch.write("texts.jsonl", R"({"text": "A ferry"})");
+  for (const std::string rank : {"0", "1"}) {
+    std::filesystem::copy(ferry::testing::beside_program("fixtures/language/llama"),
+                          scratch.path("base" + rank));
+  }
+  NamedTensors weights = read_safetensors(scratch.path("base1/model.safetensors"));
+  Tensor& changed = weights.at("model.norm.weight");
+  changed = changed * 2;
+  write_safetensors(scratch.path("base1/model.safetensors"), weights);
+  EXPECT_TRUE(failed_saying(shell(2, "train texts.jsonl --model base$PMIX_RANK --lora 2 --out run"),
+                            "their --model"));
+}
+
 TEST_F(Train, ALauncherThatDisagreesWithMpiIsRefusedWithTheRemedy) {
   const std::pair<const char*, const char*> cases[] = {
       {"OMPI_COMM_WORLD_SIZE=4", "but MPI finds 1"},

@@ -112,6 +112,35 @@ TEST_F(FineTuning, StoppingAndResumingGivesTheSameBits) {
   EXPECT_TRUE(fails_with([&] { train_run(again); }, {"other samples"}));
 }
 
+TEST_F(FineTuning, ABaseIsKnownByItsContentsAndNotByItsPlace) {
+  train_run(options("whole"));
+  TrainRunOptions first = options("parts");
+  const RunCallbacks quiet = {.on_note = [](const std::string&) {}};
+  const auto resume_on = [&](const std::string& model) {
+    train_run({.model = model, .epochs = 4, .device = "cpu", .out = first.out, .resume = true},
+              quiet);
+  };
+  {
+    const Altered base("llama");
+    first.model = base.folder(), first.epochs = 2;
+    train_run(first);
+    NamedTensors weights = read_safetensors(base.path("model.safetensors"));
+    Tensor& changed = weights.at("model.norm.weight");
+    changed = changed * 2;
+    write_safetensors(base.path("model.safetensors"), weights);
+    EXPECT_TRUE(fails_with([&] { resume_on(""); }, {"other weights", "--model"}));
+  }
+  EXPECT_TRUE(fails_with<FileError>([&] { load_language_model(first.out); },
+                                    {first.model, "adapter_config.json"}));
+  const Altered other("llama");
+  other.set("config.json", {{"rms_norm_eps", 0.5}});
+  EXPECT_TRUE(fails_with([&] { resume_on(other.folder()); }, {"another config"}));
+
+  resume_on(folder_of("llama"));
+  EXPECT_EQ(adapter("parts"), adapter("whole"));
+  EXPECT_NO_THROW(load_language_model(first.out, {.device = Device()}));
+}
+
 /// With other paths in its settings, since those are absolute.
 void copy_checkpoint(const std::string& from, const std::string& to, const Metadata& new_paths) {
   Metadata metadata = read_safetensors_metadata(from);

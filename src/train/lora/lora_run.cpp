@@ -8,6 +8,7 @@
 #include "ferry/compile.hpp"
 #include "ferry/lora.hpp"
 #include "saving/adapters.hpp"
+#include "train/lora/base_digest.hpp"
 #include "train/settings.hpp"
 
 namespace ferry::runs {
@@ -45,6 +46,7 @@ std::string csv_of(const std::vector<RunEpoch>& epochs) {
 LoraRun::LoraRun(const LanguageModel& model, const TextSplit& data, const TrainRunOptions& options,
                  const Crew& crew, const RunFolder* folder)
     : model_(model),
+      base_digest_(base_digest(model)),
       data_(data),
       crew_(crew),
       folder_(folder),
@@ -61,6 +63,7 @@ LoraRun::LoraRun(const LanguageModel& model, const TextSplit& data, const TrainR
           crew.ranks().distribute(optimiser_for(trained_, options, order_.size()), trained_)),
       scorer_(model),
       loss_sum_(zeros({}).to(model.device())) {
+  crew.require_same(base_digest_, "their --model");
   const Ranks& ranks = crew.ranks();
   step_ = compile_pure([model, trained = trained_, optimiser = optimiser_, total = loss_sum_,
                         &ranks](const Tensor& x, const Tensor& y, const Tensor& tokens) {
@@ -158,6 +161,7 @@ void LoraRun::save() {
                          {"seconds", seconds_before_ + watch_.seconds()}};
   save_checkpoint(trained_, optimiser_, order_, folder_->path(RunFolder::checkpoint),
                   {{"settings", settings_text(summary_.options)},
+                   {"base", base_digest_},
                    {"digest", data_.digest},
                    {"progress", core::to_text(progress)}});
   folder_->remove(RunFolder::started);
@@ -169,13 +173,20 @@ void LoraRun::save() {
 }
 
 void LoraRun::resume(const std::string& checkpoint) {
-  if (read_checkpoint_notes(checkpoint)["digest"] != data_.digest) {
+  Metadata notes = read_checkpoint_notes(checkpoint);
+  if (notes["base"] != base_digest_) {
+    throw Error(
+        fmt::format("{} is from a run on a model with other weights or another config than {}. "
+                    "Resume it with a copy of its own model as --model, or start another run.",
+                    checkpoint, summary_.options.model));
+  }
+  if (notes["digest"] != data_.digest) {
     throw Error(
         fmt::format("{} is from a run on other samples than those of {}, or in another "
                     "order. Resume it with the same data, or start another run.",
                     checkpoint, summary_.options.data));
   }
-  Metadata notes = load_checkpoint(trained_, optimiser_, order_, checkpoint);
+  notes = load_checkpoint(trained_, optimiser_, order_, checkpoint);
   try {
     const Json progress = Json::parse(notes["progress"]);
     for (const Json& one : progress.at("epochs")) {

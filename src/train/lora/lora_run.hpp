@@ -31,6 +31,7 @@ class LoraRun {
   void save();
 
   LanguageModel model_;
+  std::string base_digest_;
   const TextSplit& data_;
   const Crew& crew_;
   const RunFolder* folder_;
