@@ -2,6 +2,7 @@
 
 // Text to token ids and back, and chat templates, from the files that Hugging Face publishes.
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -36,6 +37,8 @@ struct ChatMessage {
 
 struct ChatOptions {
   bool add_generation_prompt = true;  ///< Whether to end with the start of the assistant's turn.
+  /// What a template takes for the present, if it prints the date. By default the local time.
+  std::optional<std::chrono::local_seconds> now = {};
 };
 
 /// A cheap, immutable handle, which many threads may use at once. Text that is not UTF-8 is an

@@ -14,11 +14,15 @@
 #include "io/text_file.hpp"
 #include "language/messages.hpp"
 #include "language/transformer.hpp"
+#include "platform/environment.hpp"
 
 namespace ferry::language {
 namespace {
 
 constexpr int64_t longest_window = 2048, ignored = -100;
+
+/// For templates that print the date. With today's, a run would have other samples after midnight.
+constexpr std::chrono::local_days every_day(std::chrono::January / 1 / 2025);
 
 /// Each window starts with the last token of the one before, so that every token but the first is
 /// predicted once.
@@ -35,8 +39,19 @@ Example in_windows(const std::vector<int64_t>& ids, int64_t context) {
   return example;
 }
 
-Example from_text(const std::string& text, const LanguageModel& model) {
+std::vector<int64_t> ids_of_text(const std::string& text, const LanguageModel& model) {
   std::vector<int64_t> ids = model.tokenizer().encode(text);
+  if (ids != model.tokenizer().encode(text, {.parse_special = true})) {
+    core::warn_once(fmt::format(
+        "Some texts spell control tokens of {}, which are read as plain characters. Give a "
+        "conversation as `messages`, and not as its template writes it.",
+        model.description()));
+  }
+  return ids;
+}
+
+Example from_text(const std::string& text, const LanguageModel& model) {
+  std::vector<int64_t> ids = ids_of_text(text, model);
   // So that the model learns where a text ends.
   const std::optional<int64_t> end = model.tokenizer().eos_id();
   if (end && !ids.empty() && ids.back() != *end) ids.push_back(*end);
@@ -46,7 +61,7 @@ Example from_text(const std::string& text, const LanguageModel& model) {
 Example from_messages(const std::vector<ChatMessage>& messages, const LanguageModel& model) {
   const auto first = [&](size_t count, bool prompts) {
     return model.tokenizer().encode_chat({messages.begin(), messages.begin() + count},
-                                         {.add_generation_prompt = prompts});
+                                         {.add_generation_prompt = prompts, .now = every_day});
   };
   if (const int64_t length = std::ssize(first(messages.size(), false));
       length > model.context_length()) {
@@ -122,7 +137,7 @@ std::vector<Example> read_any_text(const std::string& path, const LanguageModel&
   const std::string text = read_unicode(path);
   if (path.ends_with(".jsonl") || (text.starts_with("{\"") && !path.ends_with(".txt")))
     return examples_in(path, text, model);
-  Example whole = in_windows(model.tokenizer().encode(text), model.context_length());
+  Example whole = in_windows(ids_of_text(text, model), model.context_length());
   if (whole.empty())
     throw FileError(path + " has fewer than two tokens, so none can be predicted.");
   return {std::move(whole)};

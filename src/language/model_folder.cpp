@@ -10,6 +10,7 @@
 #include "io/text_file.hpp"
 #include "io/weights/shard_index.hpp"
 #include "language/families/families.hpp"
+#include "language/weights_digest.hpp"
 #include "nn/adapting/layers_of.hpp"
 #include "nn/layer_support.hpp"
 #include "saving/adapters.hpp"
@@ -20,16 +21,18 @@ namespace {
 namespace fs = std::filesystem;
 using namespace language;
 
+constexpr const char* base_setting = "base_model_name_or_path";
 constexpr const char* config_file = "config.json";
 constexpr const char* generation_file = "generation_config.json";
 constexpr const char* weights_file = "model.safetensors";
+constexpr const char* index_file = "model.safetensors.index.json";
 constexpr const char* tokenizer_files[] = {"tokenizer.json", "tokenizer_config.json",
                                            "special_tokens_map.json", "chat_template.jinja"};
 
 /// The file of weights or the index of its shards, with all of them fetched.
 std::string weights_path(const ModelFiles& files, const std::string& name) {
   if (const std::optional<std::string> whole = files.find(weights_file)) return *whole;
-  const std::optional<std::string> index = files.find("model.safetensors.index.json");
+  const std::optional<std::string> index = files.find(index_file);
   if (!index) {
     try {
       return files.path(weights_file);
@@ -51,9 +54,9 @@ bool fetch_tokenizer(const ModelFiles& files) {
   return true;
 }
 
-/// `tokenizing` may be an adapter's files, if those have a tokenizer.
-LanguageModel read_model(const ModelFiles& files, const ModelFiles& tokenizing,
-                         const std::string& name, const LanguageModelOptions& options) {
+/// `outer` may be an adapter's files, whose tokenizer and sentence head then come first.
+LanguageModel read_model(const ModelFiles& files, const ModelFiles& outer, const std::string& name,
+                         const LanguageModelOptions& options) {
   const auto origin =
       std::make_shared<Origin>(Origin{name, SettingsFile::read(files.path(config_file))});
   origin->folder = files.folder();
@@ -62,6 +65,9 @@ LanguageModel read_model(const ModelFiles& files, const ModelFiles& tokenizing,
     if (const auto path = files.find(generation_file))
       origin->generation = SettingsFile::read(*path);
   }
+  const ModelFiles& tokenizing = outer.find(tokenizer_files[0]) ? outer : files;
+  const ModelFiles& pooling = outer.find(sentence_modules) ? outer : files;
+  origin->sentences_folder = pooling.folder();
   std::future<Tokenizer> tokenizer;
   if (fetch_tokenizer(tokenizing)) {
     origin->tokenizer_folder = tokenizing.folder();
@@ -71,20 +77,20 @@ LanguageModel read_model(const ModelFiles& files, const ModelFiles& tokenizing,
   Weights weights(origin->weights, options);
   std::unique_ptr<Transformer> network =
       architecture.make(origin->config, architecture.head, weights);
-  network->sentences = read_sentence_head(files, weights.device());
+  network->sentences = read_sentence_head(pooling, weights.device());
   if (tokenizer.valid()) origin->tokenizer = tokenizer.get();
   network->origin = origin;
   return LanguageParts::model(std::move(network));
 }
 
 ModelFiles base_of(const SettingsFile& adapter, const FetchOptions& fetch) {
-  const std::string name = adapter.word("base_model_name_or_path");
+  const std::string name = adapter.word(base_setting);
   const std::string revision = adapter.word("revision", "main");
   try {
     return ModelFiles(name, {revision, fetch.on_progress});
   } catch (const FileError& error) {
     throw FileError(
-        fmt::format("{} {} names it as base_model_name_or_path.", error.what(), adapter.source()));
+        fmt::format("{} {} names it as {}.", error.what(), adapter.source(), base_setting));
   }
 }
 
@@ -137,13 +143,24 @@ LanguageModel load_language_model(const std::string& folder_or_name,
   if (!adapter) return read_model(files, files, folder_or_name, options);
 
   const SettingsFile config = SettingsFile::read(*adapter);
-  files.path(adapter_weights);
-  const ModelFiles base =
-      files.find(config_file) && files.find(weights_file) ? files : base_of(config, options.fetch);
+  const AdapterBase recorded = recorded_base(files.path(adapter_weights));
+  const bool holds_base =
+      files.find(config_file) && (files.find(weights_file) || files.find(index_file));
+  const ModelFiles base = holds_base ? files : base_of(config, options.fetch);
   if (base.folder() != files.folder() && base.find(adapter_config))
-    config.refuse("base_model_name_or_path", "That is an adapter too. Merge it first.");
-  const ModelFiles& tokenizing = files.find(tokenizer_files[0]) ? files : base;
-  return with_adapter(read_model(base, tokenizing, folder_or_name, options), files.folder());
+    config.refuse(base_setting, "That is an adapter too. Merge it first.");
+  const LanguageModel model = read_model(base, files, folder_or_name, options);
+  // Whoever names another base in the config has chosen it.
+  if (!recorded.digest.empty() && (holds_base || config.word(base_setting) == recorded.name) &&
+      recorded.digest != weights_digest(LanguageParts::of(model).origin->weights)) {
+    throw FileError(fmt::format(
+        "The adapter {} was trained over other weights than those in {}. {}", folder_or_name,
+        base.folder(),
+        holds_base ? "Move that model, which may have it merged in already, to a folder of its own."
+                   : fmt::format("Name a copy of its own base as {} in {}.", base_setting,
+                                 config.source())));
+  }
+  return with_adapter(model, files.folder());
 }
 
 LanguageModel random_language_model(const std::string& config,
@@ -187,7 +204,7 @@ void save_language_model(const LanguageModel& model, const std::string& folder) 
     if (origin.tokenizer && fs::exists(from)) write_text(to / name, map_file(from).view);
   }
   for (const std::string& name : network.sentences.files)
-    write_text(to / name, map_file(fs::path(origin.folder) / name).view);
+    write_text(to / name, map_file(fs::path(origin.sentences_folder) / name).view);
   for (const auto& [name, tensors] : files) write_safetensors(to / name, tensors);
 }
 

@@ -98,9 +98,9 @@ void SentenceHead::ferry_fields(detail::Fields& fields, const std::string& path)
 
 SentenceHead read_sentence_head(const ModelFiles& files, const Device& device) {
   SentenceHead head;
-  const std::optional<std::string> listing = files.find("modules.json");
+  const std::optional<std::string> listing = files.find(sentence_modules);
   if (!listing) return head;
-  head.files.emplace_back("modules.json");
+  head.files.emplace_back(sentence_modules);
   const auto settings = [&](const std::string& name, bool is_needed) {
     if (!is_needed && !files.find(name)) return SettingsFile(name, Json::object());
     head.files.push_back(name);
@@ -114,8 +114,10 @@ SentenceHead read_sentence_head(const ModelFiles& files, const Device& device) {
     const double most = SettingsFile::read(*path).number("model_max_length", INFINITY);
     if (most >= 1 && most < 0x1p30) head.max_length = static_cast<int64_t>(most);
   }
-  transformer.require(
-      {{"transformer_task", "feature-extraction"}, {"module_output_name", "token_embeddings"}});
+  transformer.require({{"transformer_task", "feature-extraction"},
+                       {"module_output_name", "token_embeddings"},
+                       {"processing_kwargs", Json::object()},
+                       {"query_expansion", nullptr}});
   if (const SettingsFile kinds = transformer.section("modality_config"); kinds.has("message"))
     kinds.refuse("message", "Texts would go through the chat template.");
   head.lower_case = transformer.flag("do_lower_case", false);

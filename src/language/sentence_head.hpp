@@ -6,6 +6,8 @@
 
 namespace ferry::language {
 
+constexpr const char* sentence_modules = "modules.json";
+
 enum class Pooling { cls, max, mean, mean_sqrt_len_tokens, weightedmean, lasttoken };
 
 /// What sentence-transformers does around a transformer.

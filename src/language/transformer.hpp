@@ -28,7 +28,7 @@ struct Origin {
   std::optional<SettingsFile> generation = {};
   std::optional<Tokenizer> tokenizer = {};
   std::string folder = {};  ///< Empty if it has no files.
-  std::string tokenizer_folder = {};
+  std::string tokenizer_folder = {}, sentences_folder = {};
   std::string weights = {};  ///< Their file, or the index of its shards.
 };
 

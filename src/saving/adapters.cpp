@@ -20,13 +20,17 @@ namespace {
 
 namespace fs = std::filesystem;
 using core::Json;
+using Layers = std::vector<std::pair<std::string, Dense*>>;
+
+constexpr const char* base_name = "ferry.base";
+constexpr const char* base_digest = "ferry.base_digest";
 
 std::string name_in_file(const std::string& path, char factor) {
   return fmt::format("base_model.model.{}.lora_{}.weight", path, factor);
 }
 
 /// The layers' last names if those pick out just them, and otherwise their paths.
-std::set<std::string> targets_of(const std::vector<std::pair<std::string, Dense*>>& layers) {
+std::set<std::string> targets_of(const Layers& layers) {
   std::set<std::string> paths, names, others;
   for (const auto& [path, layer] : layers) {
     (layer->lora ? names : others).insert(path.substr(path.rfind('.') + 1));
@@ -36,12 +40,24 @@ std::set<std::string> targets_of(const std::vector<std::pair<std::string, Dense*
   return std::ranges::any_of(names, is_shared) ? paths : names;
 }
 
+/// An adapter of a transformer without its head lacks the name under which the head holds it.
+Layers as_the_file_names_them(Layers layers, const NamedTensors& tensors) {
+  for (const auto& [path, layer] : layers) {
+    if (tensors.contains(name_in_file(path, 'A'))) return layers;
+  }
+  for (auto& [path, layer] : layers) {
+    if (path.starts_with("model.") || path.starts_with("transformer.") || path.starts_with("bert."))
+      path.erase(0, path.find('.') + 1);
+  }
+  return layers;
+}
+
 bool is_finite(const Tensor& x) { return min(isfinite(x)).item<bool>(); }
 
 }  // namespace
 
-void detail::save_adapter(const Fields& fields, const std::string& folder,
-                          const std::string& base_model) {
+void write_adapter(const detail::Fields& fields, const std::string& folder,
+                   const AdapterBase& base) {
   const auto layers = layers_of<Dense>(fields);
   NamedTensors tensors;
   std::set<std::pair<int64_t, double>> kinds;
@@ -60,16 +76,33 @@ void detail::save_adapter(const Fields& fields, const std::string& folder,
   }
   const auto [rank, scale] = *kinds.begin();
   const double alpha = scale * static_cast<double>(rank);
-  const Json config = {
+  Json config = {
       {"peft_type", "LORA"},
-      {"base_model_name_or_path", base_model},
+      {"base_model_name_or_path", base.name},
       {"r", rank},
       {"lora_alpha", alpha == std::floor(alpha) ? Json(std::llround(alpha)) : Json(alpha)},
       {"target_modules", targets_of(layers)},
       {"inference_mode", true}};
+  if (!base.revision.empty()) config["revision"] = base.revision;
+  // PEFT's AutoPeftModel chooses its class by this.
+  if (std::ranges::count(layers, "lm_head", [](const auto& layer) { return layer.first; }) > 0)
+    config["task_type"] = "CAUSAL_LM";
+  // PEFT warns of any member of the config that it does not know.
+  Metadata metadata;
+  if (!base.digest.empty()) metadata = {{base_name, base.name}, {base_digest, base.digest}};
   make_folders(folder);
-  write_safetensors(fs::path(folder) / adapter_weights, tensors);
+  write_safetensors(fs::path(folder) / adapter_weights, tensors, metadata);
   write_text_file(fs::path(folder) / adapter_config, core::to_text(config) + "\n");
+}
+
+AdapterBase recorded_base(const std::string& weights_path) {
+  Metadata metadata = read_safetensors_metadata(weights_path);
+  return {.name = metadata[base_name], .digest = metadata[base_digest]};
+}
+
+void detail::save_adapter(const Fields& fields, const std::string& folder,
+                          const std::string& base_model) {
+  write_adapter(fields, folder, {base_model});
 }
 
 void detail::load_adapter(const Fields& fields, const std::string& folder) {
@@ -104,7 +137,7 @@ void detail::load_adapter(const Fields& fields, const std::string& folder) {
   const std::string file = fs::path(folder) / adapter_weights;
   NamedTensors tensors = read_safetensors(file);
   if (tensors.empty()) throw FileError(file + " holds no update.");
-  for (const auto& [path, layer] : layers_of<Dense>(fields)) {
+  for (const auto& [path, layer] : as_the_file_names_them(layers_of<Dense>(fields), tensors)) {
     if (!tensors.contains(name_in_file(path, 'A'))) continue;
     if (layer->lora)
       throw Error(fmt::format("with_adapter: {} has an update already. Merge that first.", path));
@@ -121,9 +154,16 @@ void detail::load_adapter(const Fields& fields, const std::string& folder) {
     layer->lora = {take('A', {rank, shape[1]}), take('B', {shape[0], rank}), scale};
   }
   if (tensors.empty()) return;
-  throw FileError(fmt::format(
-      "{} holds {}, which belongs to no Dense layer of this model. Is it for another one?", file,
-      tensors.begin()->first));
+  const std::string& name = tensors.begin()->first;
+  if (name.ends_with(".lora_A.weight") || name.ends_with(".lora_B.weight")) {
+    throw FileError(fmt::format(
+        "{} holds {}, which belongs to no Dense layer of this model. Is it for another one?", file,
+        name));
+  }
+  throw FileError(
+      fmt::format("{} holds {}. ferry applies only low-rank updates of Dense layers, so merge this "
+                  "adapter with PEFT's merge_and_unload.",
+                  file, name));
 }
 
 }  // namespace ferry

@@ -81,7 +81,7 @@ void RunWriter::save(const Trainer& trainer, const Metrics& metrics, Metadata no
   notes.insert(of_checkpoint_.begin(), of_checkpoint_.end());
   notes.merge(metrics.to_notes());
   trainer.save_checkpoint(folder_.path(RunFolder::checkpoint), std::move(notes));
-  folder_.remove(RunFolder::started);
+  folder_.take_over({adapter_config, adapter_weights});
   const KeptModels& models = trainer.models();
   if (models.best || trainer.has_learnt()) {
     ferry::save(models.best ? *models.best : models.candidate(), folder_.path(RunFolder::model),
@@ -91,7 +91,6 @@ void RunWriter::save(const Trainer& trainer, const Metrics& metrics, Metadata no
   }
   folder_.write(RunFolder::metrics, metrics.csv());
   if (metrics.count() == 0) folder_.remove(RunFolder::report);  // Likewise.
-  for (const char* file : {adapter_config, adapter_weights}) folder_.remove(file);
 }
 
 void RunWriter::report(const RunSummary& run, const Chain& model, const Verdicts& verdicts) const {

@@ -6,7 +6,9 @@
 #include <filesystem>
 #include <map>
 
+#include "descriptions/networks.hpp"
 #include "ferry/error.hpp"
+#include "ferry/saving.hpp"
 #include "io/text_file.hpp"
 #include "platform/files.hpp"
 #include "platform/patterns.hpp"
@@ -105,6 +107,19 @@ void RunFolder::start(const std::string& settings) {
   has_started_ = true;
 }
 
+void RunFolder::take_over(std::initializer_list<const char*> stale) const {
+  if (!has(started)) return;
+  for (const char* file : stale) remove(file);
+  remove(started);
+}
+
+void RunFolder::require_absent(std::initializer_list<const char*> files) const {
+  for (const char* file : files) {
+    if (has(file))
+      throw unusable(folder_, fmt::format("its {} would be taken for the model's own", file));
+  }
+}
+
 std::string RunFolder::path(const char* file) const { return fs::path(folder_) / file; }
 
 bool RunFolder::has(const char* file) const { return is_taken(path(file)); }
@@ -122,13 +137,29 @@ void RunFolder::lock() {
   }
 }
 
+// Its weights have the name of a run's, and users keep a config.json of their own beside runs too.
+bool RunFolder::holds_pretrained_model() const {
+  if (!has("config.json")) return false;
+  if (has("model.safetensors.index.json")) return true;
+  try {
+    return has(model) && !models::Blueprint::from(read_safetensors_metadata(path(model)), model);
+  } catch (const FileError&) {
+    // A checkpoint is there to replace a damaged model.
+    return !has(checkpoint);
+  }
+}
+
 void RunFolder::check(Earlier earlier) const {
   if (earlier == Earlier::resume && !has(checkpoint) && !has(started)) {
     throw FileError(fmt::format("There is no run to resume: {} does not exist.", path(checkpoint)));
   }
-  // Its weights have the name of a run's.
-  if (has("config.json") && has(model) && earlier == Earlier::overwrite && !has(checkpoint))
-    throw unusable(folder_, "it holds a pretrained model, which would be lost");
+  if (holds_pretrained_model()) {
+    throw FileError(fmt::format(
+        "Cannot save the run in {}: it holds a pretrained model, which would be lost or hidden. {}",
+        folder_,
+        earlier == Earlier::resume ? "Move that model to a folder of its own."
+                                   : "Name another folder with --out."));
+  }
   for (const char* file : {model, checkpoint, metrics, report, adapter_config, adapter_weights}) {
     if (!has(file)) continue;
     if (!fs::is_regular_file(path(file))) {

@@ -39,6 +39,11 @@ class RunFolder {
 
   /// Writes `started`, which only a process that is killed leaves behind.
   void start(const std::string& settings);
+  /// For after each checkpoint. The first ends the start, and removes these files of an overwritten
+  /// run. Whatever gets such a name later is the user's.
+  void take_over(std::initializer_list<const char*> stale) const;
+  /// Throws if one of these is there, since it would be read as a part of what the run saves.
+  void require_absent(std::initializer_list<const char*> files) const;
 
   const std::string& folder() const { return folder_; }
   std::string path(const char* file) const;
@@ -53,6 +58,7 @@ class RunFolder {
       : folder_(std::move(folder)), made_(std::move(made)) {}
 
   void lock();
+  bool holds_pretrained_model() const;
   void check(Earlier earlier) const;
 
   std::string folder_;

@@ -52,6 +52,25 @@ TEST_F(Language, AFineTunedRunIsResumedAndEvaluated) {
   EXPECT_EQ(ferry("train a.jsonl --model m/llama").status, 2);
 }
 
+TEST_F(Language, AnAdapterStaysWithItsBasesCommit) {
+  const auto publish = [&](const std::string& model, const std::string& commit) {
+    const std::string repository = "hub/models--some--llama/";
+    scratch.write(repository + "refs/main", commit);
+    std::filesystem::create_directories(scratch.path(repository + "snapshots"));
+    std::filesystem::copy(scratch.path("m/" + model),
+                          scratch.path(repository + "snapshots/" + commit));
+  };
+  const auto offline = [&](const std::string& arguments) {
+    return ferry(arguments + " --device cpu --json", "HF_HUB_CACHE=hub HF_HUB_OFFLINE=1");
+  };
+  scratch.write("a.jsonl", R"({"text": "A ferry"})");
+  publish("llama", std::string(40, 'a'));
+  ASSERT_EQ(offline("train a.jsonl --model some/llama --lora 2 --out run").status, 0);
+  const Json before = offline("evaluate run a.jsonl").json();
+  publish("gpt2", std::string(40, 'b'));
+  EXPECT_EQ(offline("evaluate run a.jsonl").json()["loss"], before.at("loss"));
+}
+
 TEST_F(Language, TheCApiStreamsCancelsAndEmbeds) {
   ferry_language_model* model = nullptr;
   const std::string folder = scratch.path("m/llama");

@@ -97,8 +97,36 @@ TEST(Lora, AnAdaptersFolderIsAModel) {
   const LanguageModel model = load_language_model(scratch.folder(), {.device = Device()});
   EXPECT_TRUE(is_close(last_three(model(expected("ids"))), expected("adapter.logits"), 2e-5));
   EXPECT_TRUE(model.tokenizer().has_chat_template());
+  EXPECT_EQ(Json::parse(contents_of(scratch.path("adapter_config.json")))["task_type"],
+            "CAUSAL_LM");
   EXPECT_TRUE(
       fails_with([&] { save_language_model(model, scratch.folder()); }, {"holds an adapter"}));
+}
+
+TEST(Lora, AnAdapterOfTheBodyAloneFitsTheWholeModel) {
+  const Altered altered("adapter");
+  const std::string file = altered.path("adapter_model.safetensors"), body = "base_model.model.";
+  NamedTensors tensors;
+  for (const auto& [name, tensor] : read_safetensors(file))
+    tensors[body + name.substr((body + "model.").size())] = tensor;
+  write_safetensors(file, tensors);
+  const auto load = [&] { return with_adapter(tiny("llama"), altered.folder()); };
+  EXPECT_TRUE(is_close(last_three(load()(expected("ids"))), expected("adapter.logits"), 2e-5));
+
+  tensors[body + "lm_head.base_layer.weight"] = ones({1});
+  write_safetensors(file, tensors);
+  EXPECT_TRUE(fails_with<FileError>(load, {"base_layer", "merge_and_unload"}));
+}
+
+TEST(Lora, AnAdaptersOwnPoolingComesBeforeItsBases) {
+  const Altered base("sentences"), tuned("sentences");
+  std::filesystem::remove(base.path("modules.json"));
+  std::filesystem::remove(tuned.path("config.json"));
+  std::filesystem::remove(tuned.path("model.safetensors"));
+  // A new adapter changes nothing.
+  save_adapter(with_lora(base.load(), {.targets = {"query"}}), tuned.folder(), base.folder());
+  EXPECT_TRUE(is_close(TextEncoder(tuned.load()).embed({"A ferry", "crosses the wide river.", "é"}),
+                       expected("sentences.embeddings"), 1e-5));
 }
 
 TEST(Lora, OtherMethodsAndOtherModelsAreRefused) {

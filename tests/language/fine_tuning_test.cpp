@@ -38,6 +38,26 @@ TEST(Corpus, OnlyAnswersAndTheirEndsAreLearnt) {
   EXPECT_EQ(learnt(altered.load(), chat), Texts({"*Me.;", "*So.;"}));
 }
 
+TEST(Corpus, SamplesDoNotDependOnTheDay) {
+  const Altered dated("llama");
+  dated.write("chat_template.jinja",
+              "{% for m in messages %}{{ m.content }} {{ strftime_now('%F %T') }}{% endfor %}");
+  EXPECT_EQ(learnt(dated.load(), chat_line({"When?", "On"})), Texts{"On 2025-01-01 00:00:00"});
+}
+
+TEST(Corpus, ATextThatSpellsAControlTokenStaysTextAndIsPointedOut) {
+  std::string warnings;
+  set_warning_handler([&](const std::string& warning) { warnings += warning; });
+  const Altered base("llama");
+  learnt(base.load(), R"({"text": "a<b>"})");
+  EXPECT_EQ(warnings, "");
+  const auto examples =
+      language::read_examples(base.write("a.jsonl", R"({"text": "a<|end|>b"})"), base.load());
+  set_warning_handler({});
+  EXPECT_EQ(std::ranges::count(examples.at(0).at(0).ids, base.load().tokenizer().eos_id()), 1);
+  EXPECT_NE(warnings.find("`messages`"), std::string::npos);
+}
+
 TEST(Corpus, AllFaultsAreReportedWithTheirLines) {
   const std::string lines = "{\"text\": \"fine\"}\n{\"txt\": 1}\n{\n" +
                             chat_line({"Only a question"}) +
@@ -129,6 +149,8 @@ TEST_F(FineTuning, ABaseIsKnownByItsContentsAndNotByItsPlace) {
     changed = changed * 2;
     write_safetensors(base.path("model.safetensors"), weights);
     EXPECT_TRUE(fails_with([&] { resume_on(""); }, {"other weights", "--model"}));
+    EXPECT_TRUE(fails_with<FileError>([&] { load_language_model(first.out, {Device()}); },
+                                      {"other weights", "base_model_name_or_path"}));
   }
   EXPECT_TRUE(fails_with<FileError>([&] { load_language_model(first.out); },
                                     {first.model, "adapter_config.json"}));
@@ -180,12 +202,40 @@ TEST_F(FineTuning, AReleasesCheckpointGoesOnAsItDid) {
   }
 }
 
+TEST_F(FineTuning, WhatAUserPutsIntoTheFolderIsNeitherLostNorMisread) {
+  TrainRunOptions given = options("run");
+  given.epochs = 1;
+  train_run(given);
+  const TrainRunOptions again = {.device = "cpu", .out = given.out, .resume = true};
+  const RunCallbacks quiet = {.on_note = [](const std::string&) {}};
+  save_language_model(load_language_model(given.out, {Device()}), scratch.path("merged"));
+  const auto put = [&](const std::string& file) {
+    std::filesystem::copy(scratch.path("merged/" + file), given.out);
+  };
+
+  put("model.safetensors");
+  train_run(again, quiet);
+  ASSERT_TRUE(std::filesystem::exists(given.out + "/model.safetensors"));
+  put("config.json");
+  EXPECT_TRUE(fails_with([&] { train_run(again, quiet); }, {"pretrained model", "Move"}));
+  EXPECT_TRUE(fails_with([&] { load_language_model(given.out, {Device()}); }, {"merged in"}));
+
+  std::filesystem::remove(given.out + "/model.safetensors");
+  put("tokenizer.json");
+  EXPECT_TRUE(train_run(again, quiet).finished);
+  given.overwrite = true;
+  EXPECT_TRUE(fails_with([&] { train_run(given); }, {"tokenizer.json"}));
+}
+
 TEST_F(FineTuning, NeitherAnAdapterNorTheBaseIsLost) {
   const Altered base("llama"), other("adapter");
   TrainRunOptions given = options("");
   given.out = other.folder();
   EXPECT_TRUE(fails_with([&] { train_run(given); }, {"exists already"}));
   given.out = given.model = base.folder(), given.overwrite = true;
+  EXPECT_TRUE(fails_with([&] { train_run(given); }, {"pretrained model"}));
+  const Altered sharded("mistral");
+  given.out = sharded.folder(), given.overwrite = false;
   EXPECT_TRUE(fails_with([&] { train_run(given); }, {"pretrained model"}));
   given = options("run"), given.hidden = {3};
   EXPECT_TRUE(fails_with([&] { train_run(given); }, {"--hidden does not go with --lora"}));

@@ -43,7 +43,8 @@ Architecture architecture_of(const SettingsFile& config) {
     config.refuse("quantization_config", "Take the model that is not quantized, with --quantize.");
   config.require({{"pruned_heads", core::Json::object()},
                   {"add_cross_attention", false},
-                  {"is_encoder_decoder", false}});
+                  {"is_encoder_decoder", false},
+                  {"is_causal", family->first != "bert"}});
 
   const Row& row = family->second;
   if (!config.has("architectures")) return {row.make, row.usual};

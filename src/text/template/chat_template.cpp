@@ -23,6 +23,15 @@ jinja::Budget budget_for(const std::vector<ChatMessage>& messages) {
                        bytes * (128 + 4 * std::min<uint64_t>(messages.size(), 256)));
 }
 
+std::tm present(const ChatOptions& options) {
+  const std::time_t seconds =
+      options.now ? options.now->time_since_epoch().count() : std::time(nullptr);
+  std::tm parts = {};
+  // A time that was given is local already.
+  (options.now ? ::gmtime_r : ::localtime_r)(&seconds, &parts);
+  return parts;
+}
+
 }  // namespace
 
 ChatTemplate::ChatTemplate(std::string path, std::string_view source,
@@ -62,7 +71,7 @@ MarkedText ChatTemplate::render(const std::vector<ChatMessage>& messages,
   globals["messages"] = std::move(list);
   globals["add_generation_prompt"] = options.add_generation_prompt;
   try {
-    return jinja::render(body_, std::move(globals), budget_for(messages));
+    return jinja::render(body_, std::move(globals), budget_for(messages), present(options));
   } catch (const jinja::Fault& fault) {
     throw FileError(describe(fault));
   } catch (const jinja::Raised& raised) {

@@ -26,7 +26,8 @@ enum class Flow { onward, leave, next_turn };
 
 class Renderer {
  public:
-  Renderer(Variables globals, Budget budget) : top_{nullptr, std::move(globals)}, budget_(budget) {}
+  Renderer(Variables globals, Budget budget, const std::tm& now)
+      : top_{nullptr, std::move(globals)}, budget_(budget), now_(now) {}
 
   MarkedText render(const Body& body) {
     MarkedText out;
@@ -202,7 +203,7 @@ class Renderer {
         throw unsupported("calling the variable", arguments.callee);
       return call_macro(**macro, arguments);
     }
-    Value result = call_function(arguments, budget_);
+    Value result = call_function(arguments, budget_, now_);
     if (arguments.callee != "namespace") return result;
     Variables& space = namespaces_.emplace_back();
     const Dict& dict = *result.as<Dict>();
@@ -226,6 +227,7 @@ class Renderer {
 
   Scope top_;
   Budget budget_;
+  std::tm now_;
   std::deque<Variables> namespaces_;
   Nesting nesting_ = {256, "it recurses or nests too deeply, and was stopped"};
   int line_ = 1;
@@ -233,8 +235,8 @@ class Renderer {
 
 }  // namespace
 
-MarkedText render(const Body& body, Variables globals, Budget budget) {
-  return Renderer(std::move(globals), budget).render(body);
+MarkedText render(const Body& body, Variables globals, Budget budget, const std::tm& now) {
+  return Renderer(std::move(globals), budget, now).render(body);
 }
 
 }  // namespace ferry::text::jinja

@@ -74,6 +74,8 @@ RunSummary fine_tune(TrainRunOptions options, const std::string& checkpoint, con
                      std::unique_ptr<RunFolder>& folder) {
   check_fits(options);
   choose_defaults(options);
+  if (folder && checkpoint.empty())
+    folder->require_absent({"tokenizer.json", language::sentence_modules});
   const LanguageModel base = base_model(options, crew);
   const TextSplit data = split_text(options, base, crew);
   crew.require_same(data.digest, "their data");

@@ -4,11 +4,13 @@
 
 #include "base/format.hpp"
 #include "base/json.hpp"
+#include "data/inputs/fingerprints.hpp"
 #include "ferry/checkpoint.hpp"
 #include "ferry/compile.hpp"
 #include "ferry/lora.hpp"
-#include "saving/adapters.hpp"
-#include "train/lora/base_digest.hpp"
+#include "language/transformer.hpp"
+#include "language/weights_digest.hpp"
+#include "platform/files.hpp"
 #include "train/settings.hpp"
 
 namespace ferry::runs {
@@ -31,6 +33,18 @@ std::span<const T> share_of(const std::vector<T>& all, const Ranks& ranks) {
   return {all.begin() + edge(ranks.rank()), all.begin() + edge(ranks.rank() + 1)};
 }
 
+const language::Origin& origin_of(const LanguageModel& model) {
+  return *language::LanguageParts::of(model).origin;
+}
+
+AdapterBase base_of(const LanguageModel& model, const std::string& name) {
+  const language::Origin& origin = origin_of(model);
+  // A snapshot in the hub's cache is named after its commit, which stays when the branch moves on.
+  return {lasting_name(name),
+          core::is_folder(name) ? "" : std::filesystem::path(origin.folder).filename().string(),
+          language::weights_digest(origin.weights)};
+}
+
 std::string csv_of(const std::vector<RunEpoch>& epochs) {
   std::string text = "epoch,loss,test_loss,seconds\n";
   for (size_t i = 0; i < epochs.size(); ++i) {
@@ -46,7 +60,9 @@ std::string csv_of(const std::vector<RunEpoch>& epochs) {
 LoraRun::LoraRun(const LanguageModel& model, const TextSplit& data, const TrainRunOptions& options,
                  const Crew& crew, const RunFolder* folder)
     : model_(model),
-      base_digest_(base_digest(model)),
+      base_(base_of(model, options.model)),
+      base_digest_(
+          fmt::format("{} {:x}", base_.digest, hash_bytes(origin_of(model).config.json().dump()))),
       data_(data),
       crew_(crew),
       folder_(folder),
@@ -164,11 +180,9 @@ void LoraRun::save() {
                    {"base", base_digest_},
                    {"digest", data_.digest},
                    {"progress", core::to_text(progress)}});
-  folder_->remove(RunFolder::started);
-  save_adapter(model_, folder_->folder(), lasting_name(summary_.options.model));
+  folder_->take_over({RunFolder::model, RunFolder::report});
+  write_adapter(detail::Fields(model_), folder_->folder(), base_);
   folder_->write(RunFolder::metrics, csv_of(summary_.epochs));
-  // An overwritten run's.
-  for (const char* file : {RunFolder::model, RunFolder::report}) folder_->remove(file);
   summary_.saved = folder_->path(adapter_weights);
 }
 
@@ -181,10 +195,10 @@ void LoraRun::resume(const std::string& checkpoint) {
                     checkpoint, summary_.options.model));
   }
   if (notes["digest"] != data_.digest) {
-    throw Error(
-        fmt::format("{} is from a run on other samples than those of {}, or in another "
-                    "order. Resume it with the same data, or start another run.",
-                    checkpoint, summary_.options.data));
+    throw Error(fmt::format(
+        "{} is from a run on other samples than those of {}, or in another order, or with "
+        "another tokenizer or chat template. Resume it with the same, or start another run.",
+        checkpoint, summary_.options.data));
   }
   notes = load_checkpoint(trained_, optimiser_, order_, checkpoint);
   try {

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "platform/stopwatch.hpp"
+#include "saving/adapters.hpp"
 #include "train/lora/text_split.hpp"
 #include "train/optimising.hpp"
 #include "train/run_folder.hpp"
@@ -31,7 +32,8 @@ class LoraRun {
   void save();
 
   LanguageModel model_;
-  std::string base_digest_;
+  AdapterBase base_;
+  std::string base_digest_;  ///< Of its config too.
   const TextSplit& data_;
   const Crew& crew_;
   const RunFolder* folder_;

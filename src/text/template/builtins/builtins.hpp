@@ -2,6 +2,8 @@
 
 // What a template can call. Each throws a Fault for a name that ferry does not implement.
 
+#include <ctime>
+
 #include "text/template/value.hpp"
 
 namespace ferry::text::jinja {
@@ -14,6 +16,6 @@ bool passes_test(const Value& subject, const CallArguments& arguments, Budget& b
 /// Whether there is a global function of this name, as `strftime_now is defined` asks.
 bool is_function(std::string_view name);
 /// `namespace` gives a dict, of which the renderer makes the namespace.
-Value call_function(const CallArguments& arguments, Budget& budget);
+Value call_function(const CallArguments& arguments, Budget& budget, const std::tm& now);
 
 }  // namespace ferry::text::jinja

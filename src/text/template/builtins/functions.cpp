@@ -37,14 +37,10 @@ Value dict(const CallArguments& arguments, Budget& budget) {
   return result;
 }
 
-Value strftime_now(const MarkedText& format, Budget& budget) {
-  const std::time_t now = std::time(nullptr);
-  std::tm local = {};
-  ::localtime_r(&now, &local);
+Value strftime_now(const MarkedText& format, Budget& budget, const std::tm& now) {
   char bytes[1024];
   budget.spend(sizeof bytes + format.size());
-  const size_t size =
-      std::strftime(bytes, sizeof bytes, std::string(format.view()).c_str(), &local);
+  const size_t size = std::strftime(bytes, sizeof bytes, std::string(format.view()).c_str(), &now);
   if (size == 0 && !format.empty()) throw Fault("\"strftime_now\" gives no text, or too much");
   // The program may have chosen a locale whose months are not in UTF-8.
   Utf8Repair repair(Utf8Repair::Unit::subpart);
@@ -59,11 +55,11 @@ bool is_function(std::string_view name) {
          name == "raise_exception";
 }
 
-Value call_function(const CallArguments& arguments, Budget& budget) {
+Value call_function(const CallArguments& arguments, Budget& budget, const std::tm& now) {
   const std::string_view name = arguments.callee;
   if (name == "range") return range(arguments, budget);
   if (name == "dict" || name == "namespace") return dict(arguments, budget);
-  if (name == "strftime_now") return strftime_now(arguments.take("format")[0].text(), budget);
+  if (name == "strftime_now") return strftime_now(arguments.take("format")[0].text(), budget, now);
   if (name == "raise_exception")
     throw Raised(std::string(as_string(arguments.take("message")[0], budget).text().view()));
   throw unsupported("the function", name);

@@ -1,16 +1,15 @@
-#include "train/lora/base_digest.hpp"
+#include "language/weights_digest.hpp"
 
 #include "base/arithmetic.hpp"
 #include "base/format.hpp"
 #include "base/interruption.hpp"
 #include "data/inputs/fingerprints.hpp"
 #include "io/weights/safetensors.hpp"
-#include "language/transformer.hpp"
 #include "platform/limits/cores.hpp"
 #include "platform/threads/threads.hpp"
 #include "tensor/host.hpp"
 
-namespace ferry::runs {
+namespace ferry::language {
 namespace {
 
 std::vector<uint64_t> hashes_of_parts(const Tensor& tensor) {
@@ -27,10 +26,9 @@ std::vector<uint64_t> hashes_of_parts(const Tensor& tensor) {
 
 }  // namespace
 
-std::string base_digest(const LanguageModel& model) {
-  const language::Origin& origin = *language::LanguageParts::of(model).origin;
-  uint64_t digest = hash_bytes(origin.config.json().dump());
-  const MappedTensors file = map_safetensors(origin.weights);
+std::string weights_digest(const std::string& path) {
+  const MappedTensors file = map_safetensors(path);
+  uint64_t digest = 0;
   for (const auto& [name, tensor] : file.tensors) {
     core::stop_if_interrupted();
     digest = core::mix_bits(digest ^ hash_bytes(name));
@@ -40,4 +38,4 @@ std::string base_digest(const LanguageModel& model) {
   return fmt::format("{:x}", digest);
 }
 
-}  // namespace ferry::runs
+}  // namespace ferry::language
