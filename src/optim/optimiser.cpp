@@ -65,7 +65,9 @@ std::vector<Param> enrol(const Fields& model, Roster& roster) {
     params.push_back(param);
   }
   if (params.empty()) {
-    throw Error("setup: the model has no parameters. Name each layer's parts with FERRY_LAYER.");
+    throw Error(
+        "setup: the model has no parameters. A layer of your own names its parts with "
+        "FERRY_LAYER.");
   }
   return params;
 }

@@ -52,7 +52,8 @@ std::vector<Slot> slots_of(const char* caller, const Fields& fields) {
   }
   if (slots.empty()) {
     throw Error(fmt::format(
-        "{}: the model holds no tensors. Name each layer's parts with FERRY_LAYER.", caller));
+        "{}: the model holds no tensors. A layer of your own names its parts with FERRY_LAYER.",
+        caller));
   }
   return slots;
 }
