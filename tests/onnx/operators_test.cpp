@@ -47,6 +47,36 @@ TEST(Operators, MeanWhatTheModelsOpsetSays) {
   EXPECT_THROW(applied("ReduceSum", {x, integers({0})}, {}, 12), FileError);
 }
 
+TEST(Operators, SumsOfNarrowTypesDoNotWrap) {
+  const Tensor mask = Tensor({1, 1, 0, 1}, {4}) == 1, bytes = full({3}, 200, DType::u8);
+  EXPECT_TRUE(holds(applied("CumSum", {mask, integers({0})}), {1, 2, 2, 3}));
+  EXPECT_TRUE(holds(applied("CumSum", {bytes, integers({0})}), {200, 400, 600}));
+  EXPECT_TRUE(holds(applied("ReduceSum", {bytes}), {600}));
+  EXPECT_EQ(applied("ReduceMax", {bytes}).dtype(), DType::u8);
+  EXPECT_EQ(applied("CumSum", {bytes.to(DType::i32), integers({0})}).dtype(), DType::i32);
+}
+
+TEST(Operators, GridsAndColumns) {
+  on_every_target([](const Target& target) {
+    const Tensor theta = Tensor({2.F, 0.F, 1.F, 10.F, 1.F, 0.F}, {1, 2, 3}).to(target.device);
+    const auto grid = [&](int64_t height, int64_t aligns_corners) {
+      return applied("AffineGrid", {theta, integers({1, 3, height, 2})},
+                     {integer_attribute("align_corners", aligns_corners)}, 20);
+    };
+    EXPECT_TRUE(holds(grid(2, 0), {0, -5.5, 2, 4.5, 0, -4.5, 2, 5.5}));
+    EXPECT_TRUE(holds(grid(2, 1), {-1, -11, 3, 9, -1, -9, 3, 11}));
+    EXPECT_TRUE(holds(grid(1, 1), {-1, -10, 3, 10}));
+
+    // Two taps for each of three windows, the first of which starts in the padding.
+    const Tensor columns = Tensor({1.F, 2.F, 3.F, 10.F, 20.F, 30.F}, {1, 2, 3}).to(target.device);
+    EXPECT_TRUE(holds(applied("Col2Im", {columns, integers({1, 3}), integers({1, 2})},
+                              {list_attribute("pads", {0, 1, 0, 0})}, 18),
+                      {12, 23, 30}));
+  });
+  EXPECT_THROW(applied("AffineGrid", {ones({2, 2, 3}), integers({1, 1, 2, 2})}, {}, 20),
+               ShapeError);
+}
+
 TEST(Operators, AreAsLenientAsOnnxRuntime) {
   const Tensor square = reshape(arange(4).to(DType::f32), {1, 1, 2, 2});
   const auto pooled = [&](const char* type, int64_t stride) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.hpp"
+#include "ferry/pooling.hpp"
 #include "onnx/lowering.hpp"
 #include "tensor/ops/pooling.hpp"
 
@@ -214,6 +215,14 @@ Results global_pool(const Call& call) {
   return f(call[0], {.axis = axes_from(2, call.shape(0).rank()), .keep_axes = true});
 }
 
+Lowering prepare_col2im(Attributes& attributes) {
+  return [given = WindowAttributes(attributes)](const Call& call) {
+    const Windows windows(given, joined({1, 1}, call.integers(1)), call.integers(2));
+    return fold(call[0], windows.space, windows.size,
+                {windows.stride, windows.pad, windows.dilation});
+  };
+}
+
 }  // namespace
 
 std::function<ConvGeometry(const Shape&, const Shape&)> conv_geometry(Attributes& attributes) {
@@ -227,6 +236,7 @@ std::function<ConvGeometry(const Shape&, const Shape&)> conv_geometry(Attributes
 Operators convolution_operators() {
   return {
       {"AveragePool", 1, "x", prepare_average_pool},
+      {"Col2Im", 18, "xhh", prepare_col2im},
       {"Conv", 1, "xwW", prepare_conv},
       {"ConvTranspose", 1, "xwW", prepare_conv_transpose},
       {"GlobalAveragePool", 1, "x", plain<global_pool<mean>>},

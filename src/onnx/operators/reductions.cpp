@@ -47,6 +47,11 @@ Tensor shared_extremes(const Tensor& x, const Integers& axes) {
   });
 }
 
+/// ONNX has no sums of booleans or narrow integers, but PyTorch exports some, which it does in i64.
+Tensor in_type_of(const Tensor& result, const Tensor& x) {
+  return size_of(x.dtype()) < 4 && result.dtype() == DType::i64 ? result : result.to(x.dtype());
+}
+
 template <Reduction f, int axes_as_input_since = 18>
 Lowering reduction(Attributes& attributes) {
   const IntegerList given(attributes, "axes", 1, axes_as_input_since);
@@ -60,7 +65,7 @@ Lowering reduction(Attributes& attributes) {
       const bool is_reduced = core::contains(axes, axis);
       if (!is_reduced || keeps_axes) shape.push_back(is_reduced ? 1 : x.size(axis));
     }
-    return reshape(f(x, axes).to(x.dtype()), shape);
+    return reshape(in_type_of(f(x, axes), x), shape);
   };
 }
 
@@ -96,7 +101,7 @@ Lowering prepare_running_sum(Attributes& attributes) {
     if (is_exclusive) {
       x = concatenate({zeros_like(slice(x, axis, {0, 1})), slice(x, axis, {0, -1})}, axis);
     }
-    const Tensor sums = cumsum(x, axis).to(x.dtype());
+    const Tensor sums = in_type_of(cumsum(x, axis), x);
     return is_reversed ? flip(sums, axis) : sums;
   };
 }

@@ -256,10 +256,33 @@ Lowering prepare_grid_sample(Attributes& attributes) {
   return [=](const Call& call) { return grid_sample(call[0], call[1], options).to(call.dtype(0)); };
 }
 
+// Not a matmul, which half precision would round: a grid has more points than a half has values.
+Lowering prepare_affine_grid(Attributes& attributes) {
+  return [aligns_corners = attributes.flag("align_corners")](const Call& call) {
+    const Shape size = checked_shape(call.integers(1));
+    const int axes = size.rank() - 2;
+    expect((axes == 2 || axes == 3) && call.shape(0) == Shape{size[0], axes, axes + 1},
+           "theta of [batch, 2, 3] or [batch, 3, 4] to fit the size {}, found shape {}", size,
+           call.shape(0));
+    const Tensor theta =
+        reshape(call[0], joined(joined({size[0]}, repeated(axes, 1)), {axes, axes + 1}));
+    Tensor grid = select(theta, -1, axes);
+    // The last axis is x, which is theta's first column.
+    for (int column = 0; column < axes; ++column) {
+      const int64_t count = size[size.rank() - 1 - column];
+      const Tensor steps = (2 * call.positions(count, column + 2) + 1 - count).to(theta.dtype());
+      const int64_t span = std::max<int64_t>(aligns_corners ? count - 1 : count, 1);
+      grid = grid + select(theta, -1, column) * (steps / span);
+    }
+    return grid;
+  };
+}
+
 }  // namespace
 
 Operators resampling_operators() {
   return {
+      {"AffineGrid", 20, "xh", prepare_affine_grid},
       {"GridSample", 16, "xx", prepare_grid_sample},
       {"Resize", 10, "xHHH", prepare_resize},
       {"Upsample", 7, "xH", prepare_upsample},
