@@ -92,7 +92,7 @@ class Helpers {
     for (int i = 0; i < woken; ++i) is_called_.notify_one();
     try {
       if (starts) std::thread([this] { help(); }).detach();
-    } catch (const std::system_error&) {
+    } catch (const std::exception&) {
       // Those that did start do all the jobs.
       const std::lock_guard again(mutex_);
       --threads_;
