@@ -40,8 +40,9 @@ class Onnx(unittest.TestCase):
         file = FIXTURES.parents[1] / "examples/five_garments.onnx"
         images = np.random.default_rng(0).random((3, 1, 28, 28), "f4")
         exact = ferry.load(file, DEVICE).run({"images": images})["logits"]
-        for dtype, bits in (("f16", 11), ("bf16", 8)):
-            logits = ferry.load(file, DEVICE, dtype=dtype).run({"images": images})["logits"]
+        f16, bf16 = ferry.load(file, DEVICE, dtype="f16"), ferry.load(file, DEVICE, dtype="bf16")
+        for model, bits in ((f16, 11), (bf16, 8)):
+            logits = model.run({"images": images})["logits"]
             self.assertEqual(logits.dtype, np.float32)
             assert_allclose(logits, exact, atol=8 * 2.0**-bits * abs(exact).max())
             # What was rounded to so many bits has none after them.
