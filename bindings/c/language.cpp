@@ -53,7 +53,8 @@ GenerateOptions options_in(const SettingsFile& request) {
 }
 
 std::vector<std::vector<int64_t>> prompts_in(const SettingsFile& request,
-                                             const Tokenizer& tokenizer) {
+                                             const LanguageModel& model) {
+  const Tokenizer& tokenizer = model.tokenizer();
   if (std::ranges::count(
           std::array{request.has("prompt"), request.has("prompts"), request.has("messages")},
           true) != 1)
@@ -68,7 +69,7 @@ std::vector<std::vector<int64_t>> prompts_in(const SettingsFile& request,
       messages.insert(messages.begin(), {"system", request.word("system")});
     return tokenizer.encode_chat(messages);
   };
-  if (request.has("messages")) return {chat(language::messages_in(request))};
+  if (request.has("messages")) return {chat(language::messages_in(request, model))};
   std::vector<std::vector<int64_t>> prompts;
   for (const std::string& text :
        request.has("prompt") ? std::vector{request.word("prompt")} : request.words("prompts"))
@@ -91,12 +92,12 @@ LanguageModelOptions model_options_in(const char* text) {
   return options;
 }
 
-Request request_in(const char* text, const Tokenizer& tokenizer) {
+Request request_in(const char* text, const LanguageModel& model) {
   const SettingsFile given =
       object_of("The request", text,
                 {"prompt", "prompts", "messages", "system", "raw", "max_tokens", "temperature",
                  "top_k", "top_p", "min_p", "repetition_penalty", "seed", "stop"});
-  return {options_in(given), prompts_in(given, tokenizer), given.has("prompts")};
+  return {options_in(given), prompts_in(given, model), given.has("prompts")};
 }
 
 std::array<Tensor, 1> embedded(const ferry_language_model* model, const char* const* texts,
@@ -137,9 +138,10 @@ ferry_status ferry_generate(const ferry_language_model* model, const char* reque
   return attempt_computing([&] {
     not_null(result, "result");
     language::require_decoder(not_null(model, "model")->model, "generate text");
-    const Tokenizer& tokenizer = model->model.tokenizer();
+    // So that a missing one is a fault of the files, and not of the request.
+    model->model.tokenizer();
     Request given =
-        read_argument([&] { return request_in(not_null(request, "request"), tokenizer); });
+        read_argument([&] { return request_in(not_null(request, "request"), model->model); });
     GenerateOptions& options = given.options;
     bool is_cancelled = false;
     const auto hand = [&](size_t prompt, std::string_view text) {

@@ -11,6 +11,7 @@
 #include "ferry/indexing.hpp"
 #include "ferry/losses.hpp"
 #include "ferry/views.hpp"
+#include "io/bytes.hpp"
 #include "io/text_file.hpp"
 #include "language/messages.hpp"
 #include "language/transformer.hpp"
@@ -87,11 +88,23 @@ Example from_messages(const std::vector<ChatMessage>& messages, const LanguageMo
 }
 
 Example from_line(const SettingsFile& line, const LanguageModel& model) {
-  if (line.has("text") == line.has("messages"))
-    throw FileError(line.source() + ": expected either `text` or `messages`.");
-  if (line.has("tools")) line.refuse("tools");
+  if (line.has("text") == line.has("messages")) {
+    std::vector<std::string> names;
+    for (const auto& [name, value] : line.json().items()) names.push_back(name);
+    throw FileError(
+        fmt::format("{}: expected either `text` or `messages`, found {}.", line.source(),
+                    line.has("text") ? "both" : excerpt(fmt::to_string(fmt::join(names, ", ")))));
+  }
+  if (line.has("messages")) {
+    // Other trainers give these to the template.
+    line.require({{"tools", core::Json::array()},
+                  {"functions", core::Json::array()},
+                  {"documents", core::Json::array()},
+                  {"chat_template_kwargs", core::Json::object()},
+                  {"system", ""}});
+  }
   const std::string text = line.word("text", "");
-  const std::vector<ChatMessage> messages = messages_in(line);
+  const std::vector<ChatMessage> messages = messages_in(line, model);
   if (!messages.empty() && !model.tokenizer().has_chat_template())
     throw Error(model.description() +
                 " has no chat template, so it takes `text` and no `messages`.");
@@ -127,6 +140,14 @@ std::vector<Example> examples_in(const std::string& path, std::string_view text,
   return examples;
 }
 
+bool is_json(const std::string& path, const std::string& text) {
+  if (path.ends_with(".jsonl") || path.ends_with(".json")) return true;
+  const size_t brace = text.find_first_not_of(" \t\r\n");
+  if (path.ends_with(".txt") || brace == std::string::npos || text[brace] != '{') return false;
+  const size_t next = text.find_first_not_of(" \t", brace + 1);
+  return next != std::string::npos && text[next] == '"';
+}
+
 }  // namespace
 
 std::vector<Example> read_examples(const std::string& path, const LanguageModel& model) {
@@ -135,8 +156,7 @@ std::vector<Example> read_examples(const std::string& path, const LanguageModel&
 
 std::vector<Example> read_any_text(const std::string& path, const LanguageModel& model) {
   const std::string text = read_unicode(path);
-  if (path.ends_with(".jsonl") || (text.starts_with("{\"") && !path.ends_with(".txt")))
-    return examples_in(path, text, model);
+  if (is_json(path, text)) return examples_in(path, text, model);
   Example whole = in_windows(ids_of_text(text, model), model.context_length());
   if (whole.empty())
     throw FileError(path + " has fewer than two tokens, so none can be predicted.");

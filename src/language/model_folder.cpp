@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/format.hpp"
+#include "descriptions/networks.hpp"
 #include "ferry/lora.hpp"
 #include "ferry/views.hpp"
 #include "io/text_file.hpp"
@@ -14,6 +15,7 @@
 #include "nn/adapting/layers_of.hpp"
 #include "nn/layer_support.hpp"
 #include "saving/adapters.hpp"
+#include "text/tokenizer/config.hpp"
 
 namespace ferry {
 namespace {
@@ -54,6 +56,27 @@ bool fetch_tokenizer(const ModelFiles& files) {
   return true;
 }
 
+/// Empty if there is none.
+std::string chat_template_in(const ModelFiles& files) {
+  for (const char* name : tokenizer_files) files.find(name);
+  return text::read_config(files.folder()).chat_template.value_or(text::TemplateSource()).text;
+}
+
+void check_tokenizer(const Origin& origin, const ModelFiles& outer, const std::string& prompt) {
+  const Tokenizer& tokenizer = origin.tokenizer.value();
+  if (tokenizer.encode(prompt) != tokenizer.encode(prompt, {.parse_special = true})) {
+    throw FileError(fmt::format("{}: ferry does not support a default prompt with control tokens.",
+                                origin.name));
+  }
+  if (outer.folder() == origin.tokenizer_folder) return;
+  if (const std::string own = chat_template_in(outer); own.empty() || own == origin.chat_template)
+    return;
+  throw FileError(
+      fmt::format("{} has a chat template of its own, but no tokenizer.json. Copy that into it, "
+                  "with the rest of its tokenizer's files, from {}.",
+                  origin.name, origin.tokenizer_folder));
+}
+
 /// `outer` may be an adapter's files, whose tokenizer and sentence head then come first.
 LanguageModel read_model(const ModelFiles& files, const ModelFiles& outer, const std::string& name,
                          const LanguageModelOptions& options) {
@@ -77,8 +100,12 @@ LanguageModel read_model(const ModelFiles& files, const ModelFiles& outer, const
   Weights weights(origin->weights, options);
   std::unique_ptr<Transformer> network =
       architecture.make(origin->config, architecture.head, weights);
-  network->sentences = read_sentence_head(pooling, weights.device());
-  if (tokenizer.valid()) origin->tokenizer = tokenizer.get();
+  network->sentences = read_sentence_head(pooling, tokenizing, weights.device());
+  if (tokenizer.valid()) {
+    origin->tokenizer = tokenizer.get();
+    origin->chat_template = chat_template_in(tokenizing);
+    check_tokenizer(*origin, outer, network->sentences.prompt);
+  }
   network->origin = origin;
   return LanguageParts::model(std::move(network));
 }
@@ -92,6 +119,12 @@ ModelFiles base_of(const SettingsFile& adapter, const FetchOptions& fetch) {
     throw FileError(
         fmt::format("{} {} names it as {}.", error.what(), adapter.source(), base_setting));
   }
+}
+
+bool holds_trained_network(const fs::path& file) try {
+  return fs::exists(file) && models::Blueprint::from(read_safetensors_metadata(file), file);
+} catch (const FileError&) {
+  return false;
 }
 
 void write_text(const fs::path& path, std::string_view text) {
@@ -151,7 +184,9 @@ LanguageModel load_language_model(const std::string& folder_or_name,
     config.refuse(base_setting, "That is an adapter too. Merge it first.");
   const LanguageModel model = read_model(base, files, folder_or_name, options);
   // Whoever names another base in the config has chosen it.
-  if (!recorded.digest.empty() && (holds_base || config.word(base_setting) == recorded.name) &&
+  const bool is_as_recorded = holds_base || (config.word(base_setting) == recorded.name &&
+                                             config.word("revision", "") == recorded.revision);
+  if (!recorded.digest.empty() && is_as_recorded &&
       recorded.digest != weights_digest(LanguageParts::of(model).origin->weights)) {
     throw FileError(fmt::format(
         "The adapter {} was trained over other weights than those in {}. {}", folder_or_name,
@@ -186,6 +221,8 @@ void save_language_model(const LanguageModel& model, const std::string& folder) 
                     " holds an adapter, which would then be applied a second time. "
                     "Name another folder.");
   }
+  if (const fs::path earlier = to / weights_file; holds_trained_network(earlier))
+    throw FileError(folder + " holds a run's model, which would be lost. Name another folder.");
   const Transformer& network = LanguageParts::of(model);
   const Origin& origin = *network.origin;
   bool is_tied = false;
@@ -197,15 +234,23 @@ void save_language_model(const LanguageModel& model, const std::string& folder) 
                         ? "bfloat16"
                         : fmt::format("float{}", 8 * size_of(model.dtype()));
   write_text(to / config_file, core::to_text(config) + "\n");
-  if (origin.generation)
-    write_text(to / generation_file, core::to_text(origin.generation->json()) + "\n");
+  // Another model's, which would be read as this one's.
+  std::set<std::string> stale = {generation_file, index_file, sentence_modules,
+                                 sentence_transformer_file, sentence_model_file};
+  if (origin.tokenizer) stale.insert(std::begin(tokenizer_files), std::end(tokenizer_files));
+  const auto write = [&](const std::string& name, std::string_view text) {
+    write_text(to / name, text);
+    stale.erase(name);
+  };
+  if (origin.generation) write(generation_file, core::to_text(origin.generation->json()) + "\n");
   for (const char* name : tokenizer_files) {
     const fs::path from = fs::path(origin.tokenizer_folder) / name;
-    if (origin.tokenizer && fs::exists(from)) write_text(to / name, map_file(from).view);
+    if (origin.tokenizer && fs::exists(from)) write(name, map_file(from).view);
   }
   for (const std::string& name : network.sentences.files)
-    write_text(to / name, map_file(fs::path(origin.sentences_folder) / name).view);
+    write(name, map_file(fs::path(origin.sentences_folder) / name).view);
   for (const auto& [name, tensors] : files) write_safetensors(to / name, tensors);
+  for (const std::string& name : stale) fs::remove(to / name);
 }
 
 }  // namespace ferry

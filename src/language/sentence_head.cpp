@@ -50,9 +50,9 @@ std::vector<Pooling> poolings_in(const SettingsFile& config) {
     }
   } else {
     for (const auto& [name, flag, pooling] : all) {
-      if (config.flag(fmt::format("pooling_mode_{}", flag), pooling == Pooling::mean))
-        poolings.push_back(pooling);
+      if (config.flag(fmt::format("pooling_mode_{}", flag), false)) poolings.push_back(pooling);
     }
+    if (poolings.empty() && !config.has("pooling_mode_mean_tokens")) return {Pooling::mean};
   }
   if (poolings.empty()) throw FileError(config.source() + " names no way of pooling.");
   return poolings;
@@ -76,6 +76,20 @@ Dense projection_in(const SettingsFile& config, const std::string& file, const D
   return layer;
 }
 
+/// With what the tokenizer's config says of the model's inputs.
+SentenceHead head_of_tokenizer(const ModelFiles& files) {
+  SentenceHead head;
+  const std::optional<std::string> path = files.find("tokenizer_config.json");
+  if (!path) return head;
+  const SettingsFile config = SettingsFile::read(*path);
+  // Transformers writes 1e30 for no limit.
+  const double most = config.number("model_max_length", INFINITY);
+  if (most >= 1 && most < 0x1p30) head.max_length = static_cast<int64_t>(most);
+  head.has_type_ids = !config.has("model_input_names") ||
+                      std::ranges::count(config.words("model_input_names"), "token_type_ids") > 0;
+  return head;
+}
+
 }  // namespace
 
 Tensor SentenceHead::operator()(const Tensor& features, const Tensor& mask) const {
@@ -96,8 +110,9 @@ void SentenceHead::ferry_fields(detail::Fields& fields, const std::string& path)
     fields.add(detail::Fields::child_path(path, folder + "/linear"), layer);
 }
 
-SentenceHead read_sentence_head(const ModelFiles& files, const Device& device) {
-  SentenceHead head;
+SentenceHead read_sentence_head(const ModelFiles& files, const ModelFiles& tokenizing,
+                                const Device& device) {
+  SentenceHead head = head_of_tokenizer(tokenizing);
   const std::optional<std::string> listing = files.find(sentence_modules);
   if (!listing) return head;
   head.files.emplace_back(sentence_modules);
@@ -106,23 +121,22 @@ SentenceHead read_sentence_head(const ModelFiles& files, const Device& device) {
     head.files.push_back(name);
     return SettingsFile::read(files.path(name));
   };
-  const SettingsFile transformer = settings("sentence_bert_config.json", false);
-  if (transformer.has("max_seq_length")) {
-    head.max_length = transformer.count("max_seq_length");
-  } else if (const auto path = files.find("tokenizer_config.json")) {
-    // Transformers writes 1e30 for no limit.
-    const double most = SettingsFile::read(*path).number("model_max_length", INFINITY);
-    if (most >= 1 && most < 0x1p30) head.max_length = static_cast<int64_t>(most);
-  }
-  transformer.require({{"transformer_task", "feature-extraction"},
-                       {"module_output_name", "token_embeddings"},
-                       {"processing_kwargs", Json::object()},
+  const SettingsFile transformer = settings(sentence_transformer_file, false);
+  if (transformer.has("max_seq_length")) head.max_length = transformer.count("max_seq_length");
+  // A cross-encoder's.
+  const bool classifies = transformer.word("transformer_task", "") == "sequence-classification";
+  if (!classifies) transformer.require({{"transformer_task", "feature-extraction"}});
+  transformer.require({{"module_output_name", classifies ? "scores" : "token_embeddings"},
                        {"query_expansion", nullptr}});
+  for (const char* changes :
+       {"processing_kwargs", "processor_kwargs", "tokenizer_args", "config_kwargs", "config_args"})
+    transformer.require({{changes, Json::object()}});
   if (const SettingsFile kinds = transformer.section("modality_config"); kinds.has("message"))
     kinds.refuse("message", "Texts would go through the chat template.");
   head.lower_case = transformer.flag("do_lower_case", false);
-  const SettingsFile whole = settings("config_sentence_transformers.json", false);
+  const SettingsFile whole = settings(sentence_model_file, false);
   whole.require({{"truncate_dim", nullptr}});
+  if (classifies) whole.require({{"default_prompt_name", nullptr}});
   if (whole.has("default_prompt_name"))
     head.prompt = whole.section("prompts").word(whole.word("default_prompt_name"));
 

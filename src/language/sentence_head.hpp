@@ -7,6 +7,8 @@
 namespace ferry::language {
 
 constexpr const char* sentence_modules = "modules.json";
+constexpr const char* sentence_transformer_file = "sentence_bert_config.json";
+constexpr const char* sentence_model_file = "config_sentence_transformers.json";
 
 enum class Pooling { cls, max, mean, mean_sqrt_len_tokens, weightedmean, lasttoken };
 
@@ -18,6 +20,7 @@ struct SentenceHead {
   std::vector<std::string> steps;
   std::optional<int64_t> max_length;
   bool lower_case = false;
+  bool has_type_ids = true;        ///< Is the model told which text of a pair a token is in?
   std::string prompt;              ///< It goes before every text.
   std::vector<std::string> files;  ///< Those that all this was read from, but for weights.
 
@@ -27,6 +30,7 @@ struct SentenceHead {
 };
 
 /// It has no pooling if the model has no modules.json.
-SentenceHead read_sentence_head(const ModelFiles& files, const Device& device);
+SentenceHead read_sentence_head(const ModelFiles& files, const ModelFiles& tokenizing,
+                                const Device& device);
 
 }  // namespace ferry::language

@@ -143,6 +143,7 @@ Tensor TextEncoder::classify_pairs(
     all.push_back(parts_->fitted([&](int64_t most) {
       return parts_->model.tokenizer().encode_pair(pair.first, pair.second, {.max_length = most});
     }));
+    if (!parts_->head.has_type_ids) all.back().type_ids.clear();
   }
   return parts_->logits(all);
 }

@@ -29,7 +29,8 @@ struct Origin {
   std::optional<Tokenizer> tokenizer = {};
   std::string folder = {};  ///< Empty if it has no files.
   std::string tokenizer_folder = {}, sentences_folder = {};
-  std::string weights = {};  ///< Their file, or the index of its shards.
+  std::string chat_template = {};  ///< Its source.
+  std::string weights = {};        ///< Their file, or the index of its shards.
 };
 
 /// A decoder's causal attention in one layer, through its cache if there are caches.

@@ -23,6 +23,7 @@ using core::Json;
 using Layers = std::vector<std::pair<std::string, Dense*>>;
 
 constexpr const char* base_name = "ferry.base";
+constexpr const char* base_revision = "ferry.base_revision";
 constexpr const char* base_digest = "ferry.base_digest";
 
 std::string name_in_file(const std::string& path, char factor) {
@@ -89,7 +90,8 @@ void write_adapter(const detail::Fields& fields, const std::string& folder,
     config["task_type"] = "CAUSAL_LM";
   // PEFT warns of any member of the config that it does not know.
   Metadata metadata;
-  if (!base.digest.empty()) metadata = {{base_name, base.name}, {base_digest, base.digest}};
+  if (!base.digest.empty())
+    metadata = {{base_name, base.name}, {base_revision, base.revision}, {base_digest, base.digest}};
   make_folders(folder);
   write_safetensors(fs::path(folder) / adapter_weights, tensors, metadata);
   write_text_file(fs::path(folder) / adapter_config, core::to_text(config) + "\n");
@@ -97,7 +99,7 @@ void write_adapter(const detail::Fields& fields, const std::string& folder,
 
 AdapterBase recorded_base(const std::string& weights_path) {
   Metadata metadata = read_safetensors_metadata(weights_path);
-  return {.name = metadata[base_name], .digest = metadata[base_digest]};
+  return {metadata[base_name], metadata[base_revision], metadata[base_digest]};
 }
 
 void detail::save_adapter(const Fields& fields, const std::string& folder,

@@ -19,7 +19,7 @@ struct AdapterBase {
 void write_adapter(const detail::Fields& fields, const std::string& folder,
                    const AdapterBase& base);
 
-/// The name and the digest as `write_adapter` gave them, even if the config was edited since.
+/// As `write_adapter` gave it, even if the config was edited since.
 AdapterBase recorded_base(const std::string& weights_path);
 
 }  // namespace ferry

@@ -69,6 +69,7 @@ TEST_F(Language, AnAdapterStaysWithItsBasesCommit) {
   const Json before = offline("evaluate run a.jsonl").json();
   publish("gpt2", std::string(40, 'b'));
   EXPECT_EQ(offline("evaluate run a.jsonl").json()["loss"], before.at("loss"));
+  EXPECT_EQ(offline("train --resume --out run --epochs 4").status, 0);
 }
 
 TEST_F(Language, TheCApiStreamsCancelsAndEmbeds) {

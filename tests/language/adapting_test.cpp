@@ -101,6 +101,9 @@ TEST(Lora, AnAdaptersFolderIsAModel) {
             "CAUSAL_LM");
   EXPECT_TRUE(
       fails_with([&] { save_language_model(model, scratch.folder()); }, {"holds an adapter"}));
+  scratch.write("chat_template.jinja", "{{ messages[0].content }}");
+  EXPECT_TRUE(fails_with([&] { load_language_model(scratch.folder(), {.device = Device()}); },
+                         {"chat template of its own"}));
 }
 
 TEST(Lora, AnAdapterOfTheBodyAloneFitsTheWholeModel) {

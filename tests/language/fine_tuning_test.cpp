@@ -58,6 +58,29 @@ TEST(Corpus, ATextThatSpellsAControlTokenStaysTextAndIsPointedOut) {
   EXPECT_NE(warnings.find("`messages`"), std::string::npos);
 }
 
+TEST(Corpus, OnlyMembersThatChangeNothingArePassedOver) {
+  const Altered base("llama");
+  base.write("chat_template.jinja",
+             "{% for m in messages %}{{ m.thinking }}{{ m['name'] }}{{ m.content }}{% endfor %}");
+  const auto with = [&](const Json& in_answer, const Json& in_line) {
+    Json line = Json::parse(chat_line({"Who?", "Me."}));
+    line["messages"][1].update(in_answer);
+    line.update(in_line);
+    return learnt(base.load(), line.dump());
+  };
+  const Json none = Json::object();
+  EXPECT_EQ(
+      with({{"think", 1}, {"name", ""}, {"train", true}}, {{"id", 7}, {"tools", Json::array()}}),
+      Texts{"Me."});
+  for (const char* name : {"thinking", "name", "function_call", "train"})
+    EXPECT_TRUE(fails_with<FileError>([&] { with({{name, "x"}}, none); }, {name}));
+  EXPECT_TRUE(fails_with<FileError>([&] { with(none, {{"system", "x"}}); }, {"system"}));
+  EXPECT_TRUE(fails_with<FileError>([&] { with(none, {{"text", "x"}}); }, {"found both"}));
+
+  const std::string spaced = base.write("lines", "\n{ \"text\": \"abc\" }");
+  EXPECT_EQ(measure_perplexity(base.load(), spaced).tokens, 3);
+}
+
 TEST(Corpus, AllFaultsAreReportedWithTheirLines) {
   const std::string lines = "{\"text\": \"fine\"}\n{\"txt\": 1}\n{\n" +
                             chat_line({"Only a question"}) +

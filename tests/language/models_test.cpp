@@ -87,6 +87,58 @@ TEST(LanguageModels, ASavedOneLoadsAsItWas) {
   }
 }
 
+TEST(LanguageModels, ASavedOneKeepsNothingOfTheModelThatItReplaces) {
+  const Altered folder("llama");
+  save_language_model(tiny("sentences"), folder.folder());
+  EXPECT_FALSE(folder.load().tokenizer().has_chat_template());
+  save_language_model(tiny("llama"), folder.folder());
+  EXPECT_TRUE(is_close(TextEncoder(folder.load()).embed({"A ferry"}),
+                       TextEncoder(tiny("llama")).embed({"A ferry"}), 0));
+
+  const Scratch run;
+  std::filesystem::copy(beside_program("fixtures/release_0.2/table"), run.folder());
+  EXPECT_TRUE(fails_with([&] { save_language_model(tiny("llama"), run.folder()); }, {"a run's"}));
+}
+
+TEST(LanguageModels, OtherSpellingsOfASettingMeanTheSame) {
+  const Altered llama("llama"), pooled("sentences");
+  Json rope = Json::parse(contents_of(llama.path("config.json")))["rope_parameters"];
+  const std::string first_context = "original_max_position_embeddings";
+  const Json tokens = std::exchange(rope[first_context], 4);
+  llama.set("config.json",
+            {{"rope_scaling", Json::object()}, {"rope_parameters", rope}, {first_context, tokens}});
+  EXPECT_TRUE(is_close(llama.load()(expected("ids")), tiny("llama")(expected("ids")), 0));
+
+  Json modules = Json::parse(contents_of(pooled.path("modules.json")));
+  pooled.write("modules.json", Json({modules[0], modules[1]}).dump());
+  pooled.write("1_Pooling/config.json", R"({"pooling_mode_cls_token": true})");
+  EXPECT_EQ(TextEncoder(pooled.load()).embed({"a"}).shape(), Shape({1, 16}));
+}
+
+TEST(LanguageModels, ACrossEncoderReadsWhatItsTokenizerWouldGiveIt) {
+  const Altered model("bert");
+  for (const char* file : {"/tokenizer.json", "/tokenizer_config.json"})
+    std::filesystem::copy(folder_of("sentences") + file, model.folder());
+  const std::pair<std::string, std::string> pair = {"Who rows?", "The ferryman rows."};
+  const auto check = [&](bool has_types) {
+    const LanguageModel loaded = model.load();
+    const TokenPair tokens =
+        loaded.tokenizer().encode_pair(pair.first, pair.second, {.max_length = 16});
+    const Tensor types = Tensor(tokens.type_ids, {1, 16});
+    EXPECT_TRUE(any_of(types > 0).item<bool>());
+    EXPECT_TRUE(is_close(
+        TextEncoder(loaded).classify_pairs({pair}),
+        loaded(Tensor(tokens.ids, {1, 16}), {.type_ids = has_types ? types : zeros_like(types)}),
+        1e-5));
+  };
+  check(true);
+  model.write("modules.json", R"([{"type": "sentence_transformers.models.Transformer"}])");
+  model.write("sentence_bert_config.json",
+              R"({"transformer_task": "sequence-classification", "module_output_name": "scores"})");
+  model.set("tokenizer_config.json", {{"model_input_names", {"input_ids", "attention_mask"}}});
+  check(false);
+}
+
 TEST(LanguageModels, WhatIsNotImplementedIsRefusedByName) {
   const struct {
     const char *model, *file;
@@ -108,6 +160,23 @@ TEST(LanguageModels, WhatIsNotImplementedIsRefusedByName) {
        "calls for model.layers.0.self_attn.q_proj"},
       {"llama", "config.json", {{"hidden_size", "wide"}}, "hidden_size"},
       {"llama", "config.json", {{"tie_word_embeddings", false}}, "lacks lm_head.weight"},
+      {"llama",
+       "config.json",
+       {{"transformers_weights", "other.safetensors"}},
+       "transformers_weights"},
+      {"llama",
+       "config.json",
+       {{"rope_parameters", {{"full_attention", {{"rope_theta", 9}}}}}},
+       "full_attention"},
+      {"gpt2", "config.json", {{"num_attention_heads", 1}}, "num_attention_heads"},
+      {"sentences",
+       "sentence_bert_config.json",
+       {{"tokenizer_args", {{"do_lower_case", true}}}},
+       "tokenizer_args"},
+      {"sentences",
+       "config_sentence_transformers.json",
+       {{"prompts", {{"q", "<|end|>"}}}, {"default_prompt_name", "q"}},
+       "control tokens"},
       {"qwen3", "config.json", {{"is_causal", false}}, "is_causal"},
       {"sentences",
        "sentence_bert_config.json",

@@ -42,6 +42,9 @@ Architecture architecture_of(const SettingsFile& config) {
   if (config.has("quantization_config"))
     config.refuse("quantization_config", "Take the model that is not quantized, with --quantize.");
   config.require({{"pruned_heads", core::Json::object()},
+                  {"per_layer_config", core::Json::object()},
+                  {"transformers_weights", "model.safetensors"},
+                  {"attention_chunk_size", nullptr},
                   {"add_cross_attention", false},
                   {"is_encoder_decoder", false},
                   {"is_causal", family->first != "bert"}});

@@ -93,6 +93,11 @@ class Gpt2 : public Family<Gpt2> {
 }  // namespace
 
 std::unique_ptr<Transformer> make_gpt2(const SettingsFile& config, Head head, Weights& weights) {
+  // Transformers takes these for the same settings.
+  config.require({{"hidden_size", config.count("n_embd")},
+                  {"max_position_embeddings", config.count("n_positions")},
+                  {"num_attention_heads", config.count("n_head")},
+                  {"num_hidden_layers", config.count("n_layer")}});
   return std::make_unique<Gpt2>(config, head, weights,
                                 weights.has_prefix("transformer.") ? "transformer." : "",
                                 config.count("n_embd"), config.number("layer_norm_epsilon", 1e-5),

@@ -47,8 +47,11 @@ int64_t window_of(const SettingsFile& config, const std::string& family, int64_t
 }
 
 RotaryPositions rotary_of(const SettingsFile& config, int64_t head_size, const Device& device) {
-  const SettingsFile rope =
-      config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  const bool has_older_name = !config.section("rope_scaling").json().empty();
+  const SettingsFile rope = config.section(has_older_name ? "rope_scaling" : "rope_parameters");
+  for (const auto& [name, value] : rope.json().items()) {
+    if (value.is_object()) rope.refuse(name, "All layers turn alike.");
+  }
   for (const SettingsFile* file : {&config, &rope})
     file->require({{"partial_rotary_factor", 1}, {"rope_interleaved", false}});
   RotaryPositions rotary(head_size,
@@ -61,8 +64,9 @@ RotaryPositions rotary_of(const SettingsFile& config, int64_t head_size, const D
   } else if (type == "llama3") {
     // Pairs that turned little in the first context are slowed, and those that turned much are not.
     const double low = rope.number("low_freq_factor"), high = rope.number("high_freq_factor");
-    const Tensor turns =
-        speeds * (rope.number("original_max_position_embeddings") / (2 * std::numbers::pi));
+    const std::string first_context = "original_max_position_embeddings";
+    const double tokens = (config.has(first_context) ? config : rope).number(first_context);
+    const Tensor turns = speeds * (tokens / (2 * std::numbers::pi));
     const Tensor kept = clip((turns - low) / (high - low), 0, 1);
     speeds = (1 - kept) * speeds / rope.number("factor") + kept * speeds;
   } else if (type != "default") {

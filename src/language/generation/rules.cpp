@@ -72,6 +72,7 @@ Rules rules_from(const GenerateOptions& options, const SettingsFile& settings) {
                     {"exponential_decay_length_penalty", nullptr},
                     {"bad_words_ids", nullptr},
                     {"force_words_ids", nullptr},
+                    {"constraints", nullptr},
                     {"sequence_bias", nullptr},
                     {"suppress_tokens", Json::array()},
                     {"begin_suppress_tokens", Json::array()},

@@ -2,6 +2,7 @@
 
 #include "base/format.hpp"
 #include "descriptions/language.hpp"
+#include "ferry/checkpoint.hpp"
 #include "ferry/lora.hpp"
 #include "ferry/random.hpp"
 #include "language/transformer.hpp"
@@ -41,9 +42,14 @@ void choose_defaults(TrainRunOptions& options) {
 }
 
 /// Decides --dtype too.
-LanguageModel base_model(TrainRunOptions& options, const Crew& crew) {
+LanguageModel base_model(TrainRunOptions& options, const std::string& checkpoint,
+                         const Crew& crew) {
   LanguageModelOptions loading = language::model_options(options.device, "", options.quantize);
   if (!options.dtype.empty()) loading.dtype = product_dtype(options.dtype);
+  if (!checkpoint.empty()) {
+    Metadata notes = read_checkpoint_notes(checkpoint);
+    if (notes["hub_name"] == options.model) loading.fetch.revision = notes["hub_revision"];
+  }
   loading.fetch.on_progress = [&](const FetchProgress& progress) {
     crew.tell(&RunCallbacks::on_fetch, progress);
   };
@@ -76,7 +82,7 @@ RunSummary fine_tune(TrainRunOptions options, const std::string& checkpoint, con
   choose_defaults(options);
   if (folder && checkpoint.empty())
     folder->require_absent({"tokenizer.json", language::sentence_modules});
-  const LanguageModel base = base_model(options, crew);
+  const LanguageModel base = base_model(options, checkpoint, crew);
   const TextSplit data = split_text(options, base, crew);
   crew.require_same(data.digest, "their data");
   TrainRunOptions shared = options;

@@ -178,6 +178,8 @@ void LoraRun::save() {
   save_checkpoint(trained_, optimiser_, order_, folder_->path(RunFolder::checkpoint),
                   {{"settings", settings_text(summary_.options)},
                    {"base", base_digest_},
+                   {"hub_name", base_.revision.empty() ? "" : base_.name},
+                   {"hub_revision", base_.revision},
                    {"digest", data_.digest},
                    {"progress", core::to_text(progress)}});
   folder_->take_over({RunFolder::model, RunFolder::report});
