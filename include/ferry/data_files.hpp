@@ -38,6 +38,7 @@ struct ColumnEncoding {
   std::string unit = {};               ///< What a number was written with, such as $ or kg.
   bool has_time = false;               ///< A date also gives a sine and a cosine for the day.
   std::optional<bool> day_first = {};  ///< Is 01/02/2024 in February? Unset if nothing showed it.
+  int first_year = 1969;               ///< A year of two digits is among the hundred from this one.
 
   bool operator==(const ColumnEncoding&) const = default;
 };
@@ -72,6 +73,10 @@ struct Preprocessing {
 
   /// As in ReadImageOptions. It is set for the models of release 0.1, which were trained so.
   bool ignore_alpha = false;
+  /// The training images held only 0 and 1, so other such images are scaled alike in any dtype.
+  bool is_binary = false;
+  /// The table had decimal points between semicolons, or decimal commas between commas.
+  bool has_odd_decimal = false;
 
   TaskKind task() const {
     return classes.empty() ? TaskKind::regression : TaskKind::classification;

@@ -72,6 +72,7 @@ std::string difference(const EarlierRun& run, const RunData& data, const TrainRu
   Preprocessing now = parse_preprocessing(to_string(data.preprocessing));
   const Preprocessing& then = run.blueprint.preprocessing;
   if (then.value_range.empty()) now.value_range = {};  // It need not have been saved.
+  now.is_binary = then.is_binary;
   if (now.classes != then.classes) return "the classes differ";
   if (now.shape != then.shape)
     return fmt::format("its samples were {}, and these are {}", then.shape, now.shape);

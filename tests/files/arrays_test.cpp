@@ -75,6 +75,41 @@ TEST_F(Arrays, AreBroughtToTheTrainingScaleOrRefused) {
   EXPECT_TRUE(fails_with<FileError>([&] { scaled(bytes, 100 * whole); }, {"held bytes"}));
 }
 
+TEST_F(Arrays, OfZerosAndOnesMeanTheSameInAnyDtype) {
+  const Tensor mask({0, 1, 1, 0}, {2, 1, 2});
+  for (const DType trained : {DType::boolean, DType::u8, DType::i64, DType::f32}) {
+    const OpenedData data = open(mask.to(trained), arange(2));
+    const Preprocessing saved = parse_preprocessing(to_string(data.preprocessing));
+    const double white = trained == DType::u8 ? 1.0 / 255 : 1;
+    for (const DType given : {DType::boolean, DType::u8, DType::i64, DType::f32}) {
+      write_npy(scratch.path("new.npy"), mask.to(given));
+      EXPECT_TRUE(holds(get_obs(open_inputs({scratch.path("new.npy")}, saved), 0).x, {0, white}))
+          << to_string(trained) << ", " << to_string(given);
+    }
+  }
+}
+
+TEST_F(Arrays, AHotPixelIsNoOtherScale) {
+  const auto first_pixel = [&](double trained, double usual, double hot) {
+    const Preprocessing saved = open(full({2, 16, 16}, trained), arange(2)).preprocessing;
+    const Tensor places = reshape(arange(256), {1, 16, 16});
+    write_npy(scratch.path("new.npy"), where(places == 99, hot, full({1, 16, 16}, usual)));
+    return values_of(get_obs(open_inputs({scratch.path("new.npy")}, saved), 0).x)[0];
+  };
+  EXPECT_NEAR(first_pixel(20, 51, 900), 0.2, 1e-6);
+  EXPECT_NEAR(first_pixel(0.5, 0.2, 900), 0.2, 1e-6);
+  EXPECT_NEAR(first_pixel(0.5, 76.5, 76.5), 0.3, 1e-6);
+  EXPECT_TRUE(fails_with<FileError>([&] { first_pixel(0.5, 9000, 9000); }, {"ran from 0 to 1"}));
+}
+
+TEST_F(Arrays, OneHotRowsThatLackAClassAreRefused) {
+  write_npz(scratch.path("few.npz"), {{"x", ones({2, 3})}, {"y", eye(2)}});
+  write_npz(scratch.path("all.npz"), {{"x", ones({3, 3})}, {"y", eye(3)}});
+  EXPECT_TRUE(fails_with<FileError>(
+      [&] { open_data(scratch.path("all.npz"), {.test = scratch.path("few.npz")}); },
+      {"few.npz", "2 columns"}));
+}
+
 TEST_F(Arrays, AreScaledWhateverTheirNeighboursHold) {
   const Preprocessing bytes = open(ones({2, 1, 2}, DType::u8), arange(2)).preprocessing;
   const Tensor x({51.F, 255.F, 0.5F, 255.F, 0.2F, 1.F}, {3, 1, 2});

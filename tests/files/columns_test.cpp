@@ -39,6 +39,36 @@ class Columns : public ::testing::Test {
   Scratch scratch;
 };
 
+TEST_F(Columns, YearsOfTwoDigitsAreNearThoseOfTraining) {
+  const std::string whole = "born,y\n1941-03-25,0\n1965-03-25,1\n1972-03-25,0\n2000-03-25,1\n";
+  const std::string shortened = "born,y\n3/25/41,0\n3/25/65,1\n3/25/72,0\n3/25/00,1\n";
+  const std::vector<double> expected = values_of(inputs(whole, open(whole).preprocessing));
+  for (const std::string& trained : {whole, shortened}) {
+    for (const std::string& given : {whole, shortened})
+      EXPECT_TRUE(holds(inputs(given, open(trained).preprocessing), expected));
+  }
+  const Preprocessing sold = open("sold,y\n1/13/70,0\n3/25/24,1\n").preprocessing;
+  EXPECT_TRUE(
+      holds(inputs("sold\n3/25/24\n", sold), values_of(inputs("sold\n2024-03-25\n", sold))));
+  const Preprocessing due = open("due,y\n3/25/30,0\n3/25/60,1\n").preprocessing;
+  EXPECT_TRUE(holds(inputs("due\n3/25/75\n", due), values_of(inputs("due\n2075-03-25\n", due))));
+}
+
+TEST_F(Columns, AFileFromAnotherLocaleDoesNotGetTheTrainingFilesMark) {
+  const Preprocessing english = open("a,y\n4000.5,0.5\n5000.5,1.5\n").preprocessing;
+  const Preprocessing german = open("a;y\n4000,5;0,5\n5000,5;1,5\n").preprocessing;
+  const auto of = [&](const char* number) {
+    return values_of(inputs(fmt::format("a,y\n{},1\n", number), english));
+  };
+  EXPECT_TRUE(holds(inputs("a;y\n4.844;216,23\n", english), of("4844")));
+  EXPECT_TRUE(holds(inputs("a,y\n\"4,844\",216.23\n", german), of("4844")));
+  EXPECT_TRUE(fails_with([&] { inputs("a;y\n4.844;1\n", english); }, {"4.844"}));
+  EXPECT_TRUE(fails_with([&] { inputs("a,y\n\"4,844\",1\n", german); }, {"4,844"}));
+  EXPECT_TRUE(fails_with([&] { inputs("a;version\n4.844;1.2\n", german); }, {"4.844"}));
+  const Preprocessing odd = open("a;y\n4000.5;0.5\n5000.5;1.5\n").preprocessing;
+  EXPECT_TRUE(holds(inputs("a;y\n4.844;1\n", odd), of("4.8440")));
+}
+
 TEST_F(Columns, CategoriesAreOneHotAndUnseenOnesAllZero) {
   const Preprocessing found =
       open("colour,y\nred,0\ncaf\u00e9,1\ncafe\u0301,0\nNA,1\n").preprocessing;

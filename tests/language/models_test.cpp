@@ -96,7 +96,8 @@ TEST(LanguageModels, ASavedOneKeepsNothingOfTheModelThatItReplaces) {
                        TextEncoder(tiny("llama")).embed({"A ferry"}), 0));
 
   const Scratch run;
-  std::filesystem::copy(beside_program("fixtures/release_0.2/table"), run.folder());
+  std::filesystem::copy(beside_program("fixtures/release_0.2/table_model.safetensors"),
+                        run.path("model.safetensors"));
   EXPECT_TRUE(fails_with([&] { save_language_model(tiny("llama"), run.folder()); }, {"a run's"}));
 }
 

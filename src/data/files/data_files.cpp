@@ -42,7 +42,8 @@ Dataset open_inputs(const std::vector<std::string>& paths, const Preprocessing& 
   const TableRequest request = {.label = preprocessing.label,
                                 .has_label = false,
                                 .columns = preprocessing.columns,
-                                .likely_decimal = preprocessing.decimal};
+                                .likely_decimal = preprocessing.decimal,
+                                .may_be_odd = preprocessing.has_odd_decimal};
   std::vector<Dataset> parts;
   for (auto path = paths.begin(); path != paths.end();) {
     // A shell may name many thousands of pictures, which need only one dataset.

@@ -122,6 +122,7 @@ LabelledFiles LabelledFiles::open(const std::string& path, const DataOptions& op
   if (const Preprocessing* earlier = earlier_table(wanted)) {
     request.table.columns = earlier->columns;
     request.table.likely_decimal = earlier->decimal;
+    request.table.may_be_odd = earlier->has_odd_decimal;
   }
   if (const Preprocessing* earlier = with_same_label(wanted)) request.classes = earlier->classes;
   Part train = open_part(path, request).value();
@@ -131,7 +132,10 @@ LabelledFiles LabelledFiles::open(const std::string& path, const DataOptions& op
   request.table.columns = train.columns;
   // Which of them are inputs is not known yet.
   request.table.may_lack_columns = true;
-  if (train.decimal != 0) request.table.likely_decimal = train.decimal;
+  if (train.decimal != 0) {
+    request.table.likely_decimal = train.decimal;
+    request.table.may_be_odd = train.has_odd_decimal;
+  }
   request.label_file = {};
   if (!train.labels.names.empty()) {
     const std::set<std::string> names(train.labels.names.begin(), train.labels.names.end());
@@ -165,7 +169,10 @@ Preprocessing LabelledFiles::describe_inputs(const Indices& rows,
   Preprocessing result = earlier != nullptr ? *earlier : train_.inputs->describe(rows, options);
   result.target_mean = result.target_deviation = {};
   if (!train_.labels.column.empty()) result.label = train_.labels.column;
-  if (train_.decimal != 0) result.decimal = train_.decimal;
+  if (train_.decimal != 0) {
+    result.decimal = train_.decimal;
+    result.has_odd_decimal = train_.has_odd_decimal;
+  }
   for (const std::string& name : train_.unasked)
     result.left_out.emplace(name, "the earlier model does not take it");
   set_date_order(result, options.day_first);
@@ -221,7 +228,8 @@ TestFiles open_test_files(const std::string& path, const Preprocessing& preproce
       .table = {.label = options.label.empty() ? preprocessing.label : options.label,
                 .columns = preprocessing.columns,
                 .decimal = options.decimal,
-                .likely_decimal = preprocessing.decimal},
+                .likely_decimal = preprocessing.decimal,
+                .may_be_odd = preprocessing.has_odd_decimal},
       .label_file = options.label,
       .task = preprocessing.task(),
       .classes = preprocessing.classes};

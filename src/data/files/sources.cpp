@@ -131,8 +131,13 @@ Part lone_array_part(const std::string& path, const PartRequest& request) {
 
 Part table_part(const std::string& path, const PartRequest& request) {
   Table table = read_table(path, request.table);
-  Part part = {path,          nullptr,       table_labels(table, request.task, request.classes),
-               table.names(), table.unasked, table.decimal};
+  Part part = {path,
+               nullptr,
+               table_labels(table, request.task, request.classes),
+               table.names(),
+               table.unasked,
+               table.decimal,
+               table.has_odd_decimal};
   part.has_faults = !table.faults.empty();
   part.inputs = table_inputs(std::move(table));
   return part;

@@ -16,6 +16,7 @@ struct Part {
   Labels labels;
   std::vector<std::string> columns = {}, unasked = {};  ///< As in Table.
   char decimal = 0;
+  bool has_odd_decimal = false;
   bool has_faults = false;  ///< Preparing its inputs will throw, and name them all.
 };
 

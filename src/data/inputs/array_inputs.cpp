@@ -106,10 +106,11 @@ class ArrayInputs final : public Inputs {
     if (rows_.sample.rank() != 3) return {.shape = rows_.sample, .from_bytes = holds_u8};
     Preprocessing preprocessing = describe_images(rows_.sample, options);
     preprocessing.from_bytes = holds_u8;
-    if (holds_u8) return preprocessing;
     Indices some = rows_.few_of(std::ssize(training));
     for (int64_t& row : some) row = training[row];
     const Tensor values = array().rows(some);
+    preprocessing.is_binary = looks_binary(values);
+    if (holds_u8) return preprocessing;
     preprocessing.from_bytes = looks_like_bytes(values);
     preprocessing.value_range = range_of(values);
     return preprocessing;

@@ -52,18 +52,30 @@ class ScaleJudge {
     if (largest <= overshot) {
       // An image of 0 and 1 is black and white, unless bytes came in such an array in training too.
       const bool may_be_bytes = largest > 1 || preprocessing_.kind != InputKind::images ||
-                                !preprocessing_.value_range.empty();
+                                !preprocessing_.value_range.empty() || preprocessing_.is_binary;
       return may_be_bytes && holds_bytes(sample);
     }
+    return fits_byte_scale(sample, "held bytes");
+  }
+
+  /// For a sample that is not from 0 to 1. Throws if it is on a third scale.
+  bool fits_byte_scale(size_t sample, const char* training) {
     if (least_.empty()) least_ = min(rows_, {.axis = 1}).to_vector<double>();
-    if (largest <= overshot * UINT8_MAX && least_[sample] >= -undershot * largest) return true;
+    const double least = least_[sample], largest = largest_[sample];
     // A value that is not finite gets an error of its own.
-    if (!std::isfinite(largest - least_[sample])) return false;
+    if (!std::isfinite(largest - least)) return false;
+    if (least >= -undershot * largest && !reaches_above(sample, overshot * UINT8_MAX)) return true;
     throw FileError(
-        fmt::format("{} has a sample from {:.3g} to {:.3g}, but the training set held bytes. Give "
-                    "values from 0 "
-                    "to 255, or from 0 to 1.",
-                    source_, least_[sample], largest));
+        fmt::format("{} has a sample from {:.3g} to {:.3g}, but the training set {}. Give "
+                    "values from 0 to 255, or from 0 to 1.",
+                    source_, least, largest, training));
+  }
+
+  /// With more than a few hot pixels, which the training set's own images may have.
+  bool reaches_above(size_t sample, double limit) const {
+    constexpr double few = 1.0 / 64;
+    return largest_[sample] > limit &&
+           sum(select(rows_, 0, sample) > limit).item<double>() > few * rows_.size(1);
   }
 
   bool are_unexpected_bytes(size_t sample) {
@@ -71,7 +83,11 @@ class ScaleJudge {
     const std::vector<double>& range = preprocessing_.value_range;
     const bool is_known_otherwise = !range.empty() && !ran_from_0_to_1(range);
     const double plausible = is_known_otherwise ? far_beyond * std::max(range[1], 1.0) : overshot;
-    if (largest_[sample] <= plausible || !holds_bytes(sample)) return false;
+    if (largest_[sample] <= plausible) return false;
+    if (!holds_bytes(sample)) {
+      return ran_from_0_to_1(range) && reaches_above(sample, far_beyond) &&
+             fits_byte_scale(sample, "ran from 0 to 1");
+    }
     if (is_known_otherwise) throw other_scale(source_ + " holds whole numbers", range);
     if (!range.empty()) return true;
     core::warn_once(source_ +
@@ -98,6 +114,11 @@ bool looks_like_bytes(const Tensor& values) {
          !max(is_no_byte(values)).item<bool>();
 }
 
+bool looks_binary(const Tensor& values) {
+  return values.elements() > 0 && max(values).item<float>() == 1 &&
+         !max(is_no_byte(values)).item<bool>();
+}
+
 std::vector<double> range_of(const Tensor& values) {
   std::vector<double> finite = values.to_vector<double>();
   std::erase_if(finite, [](double value) { return !std::isfinite(value); });
@@ -114,6 +135,11 @@ std::vector<float> whites_of(const std::string& source, const Tensor& samples,
   if (samples.dtype() == DType::u8) {
     warn_of_scaled_bytes(preprocessing);
     std::ranges::fill(whites, UINT8_MAX);
+    if (preprocessing.is_binary && !preprocessing.from_bytes) {
+      const auto largest =
+          max(reshape(samples, {samples.size(0), -1}), {.axis = 1}).to_vector<double>();
+      for (size_t i = 0; i < whites.size(); ++i) whites[i] = largest[i] > 1 ? UINT8_MAX : 1;
+    }
     return whites;
   }
   ScaleJudge judge(source, samples, preprocessing);

@@ -9,6 +9,9 @@ namespace ferry {
 /// Are they all whole numbers from 0 to 255, and not all 0 or 1?
 bool looks_like_bytes(const Tensor& values);
 
+/// Are they all 0 or 1, and not all 0?
+bool looks_binary(const Tensor& values);
+
 /// For Preprocessing::value_range, of those that are finite.
 std::vector<double> range_of(const Tensor& values);
 

@@ -39,6 +39,7 @@ Json json_of(const ColumnEncoding& encoding) {
   if (!encoding.unit.empty()) json["unit"] = encoding.unit;
   if (encoding.has_time) json["has_time"] = true;
   if (encoding.day_first) json["day_first"] = *encoding.day_first;
+  if (encoding.first_year != ColumnEncoding().first_year) json["first_year"] = encoding.first_year;
   return json;
 }
 
@@ -49,6 +50,7 @@ ColumnEncoding encoding_from(const Json& json) {
                              .unit = json.value("unit", ""),
                              .has_time = json.value("has_time", false)};
   if (json.contains("day_first")) encoding.day_first = json.at("day_first").get<bool>();
+  encoding.first_year = json.value("first_year", encoding.first_year);
   return encoding;
 }
 
@@ -87,6 +89,10 @@ Preprocessing from_json(const Json& json) {
     json.at("value_range").get_to(result.value_range);
   }
   result.ignore_alpha = json.value("ignore_alpha", result.kind == InputKind::images);
+  result.is_binary = json.value("is_binary", false);
+  // Version 1 took its mark whatever the delimiter.
+  result.has_odd_decimal =
+      json.value("has_odd_decimal", !json.contains("version") && result.decimal != 0);
   check_preprocessing(result);
   return result;
 }
@@ -119,6 +125,8 @@ void check_preprocessing(const Preprocessing& p) {
   for (const ColumnEncoding& encoding : p.encodings) {
     require(encoding.categories.empty() == (encoding.kind != ColumnKind::category),
             "categories for each column of them, and none otherwise");
+    require(std::abs(static_cast<int64_t>(encoding.first_year)) < 10000,
+            "a first year of up to four digits");
   }
   require(standardises(p.mean, p.deviation), "finite means, and deviations above 0");
   require(standardises(p.target_mean, p.target_deviation),
@@ -140,6 +148,8 @@ std::string to_string(const Preprocessing& preprocessing) {
   for (const ColumnEncoding& encoding : preprocessing.encodings)
     json["encodings"].push_back(json_of(encoding));
   json["ignore_alpha"] = preprocessing.ignore_alpha;
+  if (preprocessing.is_binary) json["is_binary"] = true;
+  if (preprocessing.has_odd_decimal) json["has_odd_decimal"] = true;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -92,7 +92,10 @@ Labels array_labels(const StoredArray& array, std::optional<TaskKind> task) {
   if (width == 1 || task == TaskKind::regression) return labels;
   std::vector<double> positions = hot_positions(labels);
   if (positions.empty()) return labels;
-  return {.source = array.source, .numbers = std::move(positions), .are_integers = true};
+  return {.source = array.source,
+          .numbers = std::move(positions),
+          .are_integers = true,
+          .hot_width = width};
 }
 
 std::string number_name(double number) {
@@ -176,6 +179,15 @@ std::vector<uint64_t> label_fingerprints(const Labels& labels) {
 }
 
 Indices class_indices(const Labels& labels, const std::vector<std::string>& classes) {
+  // Rows that lack a class's column have moved the later classes up.
+  if (labels.hot_width > 0 && std::ranges::any_of(classes, [&](const std::string& name) {
+        return parse_amount(name, '.').value_or(Amount{}).value >= labels.hot_width;
+      })) {
+    throw FileError(fmt::format(
+        "{} holds one-hot rows of {} columns, which are too few to tell the classes apart. Give "
+        "each class a column, as in training, or give the classes' numbers.",
+        labels.source, labels.hot_width));
+  }
   // An earlier run's classes need not be composed, and may hold a name in both forms.
   std::map<std::string, int64_t> index_of;
   for (int64_t i = 0; i < std::ssize(classes); ++i) {

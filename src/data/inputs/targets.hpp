@@ -22,6 +22,7 @@ struct Labels {
   std::vector<std::string> spellings = {};
   std::string column = {};  ///< Its name, if they are from a table.
   bool has_unit = false;    ///< As prices in $ do.
+  int64_t hot_width = 0;    ///< If they were one-hot rows.
 
   int64_t count() const { return names.empty() ? std::ssize(numbers) / width : std::ssize(names); }
 };

@@ -1,6 +1,8 @@
 #include "data/tables/column_reading.hpp"
 
+#include <chrono>
 #include <cmath>
+#include <set>
 #include <unordered_map>
 
 #include "base/format.hpp"
@@ -83,16 +85,19 @@ class ColumnReader {
   }
 
   std::optional<double> date() {
-    const std::optional<double> seconds = parse_date(cell_, day_first_.value_or(true));
+    const auto read_with = [&](bool day_first) {
+      return parse_date(cell_, day_first, encoding_.first_year);
+    };
+    const std::optional<double> seconds = read_with(day_first_.value_or(true));
     if (!seconds && marks_a_missing_number(cell_)) return std::nullopt;
     if (!seconds) {
-      const bool fits_other = parse_date(cell_, !day_first_.value_or(true)).has_value();
+      const bool fits_other = read_with(!day_first_.value_or(true)).has_value();
       if (!fits_other) return refuse("a date", usual_advice);
       return refuse(
           day_first_ == true ? "a date with the day first" : "a date with the month first",
           "Write the dates as 2024-01-31.");
     }
-    if (day_first_ || seconds == parse_date(cell_, false)) return seconds;
+    if (day_first_ || seconds == read_with(false)) return seconds;
     return refuse("a date that shows which number is the day",
                   "Write the dates as 2024-01-31, or train with --dates day-first or month-first.");
   }
@@ -119,11 +124,48 @@ class ColumnReader {
   int64_t line_ = 0;
 };
 
+int year_of(double seconds) {
+  using namespace std::chrono;
+  const sys_days day(days(std::llround(std::floor(seconds / seconds_per_day))));
+  return static_cast<int>(year_month_day(day).year());
+}
+
 }  // namespace
 
 ColumnValues read_column(const Table& table, const TextColumn& column,
                          const ColumnEncoding& encoding, bool fills_gaps, Faults& faults) {
   return ColumnReader(table, column, encoding, faults).read(fills_gaps);
+}
+
+int first_year_of(const TextColumn& column, const Indices& rows, bool day_first) {
+  constexpr int usual = 1969, century = 100;
+  std::set<int> whole, shortened;
+  for (const int64_t row : rows) {
+    const std::optional<double> seconds = parse_date(column[row], day_first, usual);
+    if (!seconds) continue;
+    const bool is_whole = seconds == parse_date(column[row], day_first, usual - century);
+    (is_whole ? whole : shortened).insert(year_of(*seconds));
+  }
+  if (whole.empty() && shortened.empty()) return usual;
+  const auto ends_from = [&](int first) {
+    std::set<int> years;
+    if (!whole.empty()) years = {*whole.begin(), *whole.rbegin()};
+    for (const int year : shortened) years.insert(year < first + century ? year : year - century);
+    return std::pair(*years.begin(), *years.rbegin());
+  };
+  const auto gap_at = [&](int first) {
+    const auto [earliest, latest] = ends_from(first);
+    return century - (latest - earliest);
+  };
+  int widest = usual;
+  for (int first = usual; first > usual - century; --first) {
+    if (gap_at(first) > gap_at(widest)) widest = first;
+  }
+  // The usual start stands unless it cuts through the dates. A few of 1970 are no reason to move
+  // it.
+  const auto [earliest, latest] = ends_from(2 * gap_at(usual) < gap_at(widest) ? widest : usual);
+  // A stray date, such as 9999-12-31 for "never", is no guide.
+  return latest - earliest < century ? (earliest + latest) / 2 - century / 2 + 1 : usual;
 }
 
 std::optional<bool> shows_day_first(const TextColumn& column) {

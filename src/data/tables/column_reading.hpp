@@ -16,6 +16,9 @@ struct ColumnValues {
 ColumnValues read_column(const Table& table, const TextColumn& column,
                          const ColumnEncoding& encoding, bool fills_gaps, Faults& faults);
 
+/// The start of the hundred years about the dates in those rows.
+int first_year_of(const TextColumn& column, const Indices& rows, bool day_first);
+
 /// What the first date that can be read in only one way shows, if there is one.
 std::optional<bool> shows_day_first(const TextColumn& column);
 

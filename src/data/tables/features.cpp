@@ -38,7 +38,7 @@ void check_value(double value, const ColumnEncoding& encoding, const std::string
   if (encoding.kind != ColumnKind::category || std::isnan(value)) return;
   const auto count = std::ssize(encoding.categories);
   if (value >= unseen_category && value < count && value == std::floor(value)) return;
-  throw Error(fmt::format(
+  throw ShapeError(fmt::format(
       "Column {} holds categories: expected an index below {}, -1 for another or NaN, found {}.",
       excerpt(column), count, value));
 }

@@ -61,8 +61,11 @@ class TableInputs final : public Inputs {
         result.left_out[column.name()] = choice.left_out;
         continue;
       }
-      if (choice.encoding.kind == ColumnKind::date)
+      if (choice.encoding.kind == ColumnKind::date) {
         choice.encoding.day_first = options.day_first ? options.day_first : shows_day_first(column);
+        choice.encoding.first_year =
+            first_year_of(column, training, choice.encoding.day_first.value_or(true));
+      }
       add_column(column, std::move(choice.encoding), training, result);
     }
     left_out.give(table_.path, "unless --keep names them, these columns are left out:");

@@ -26,8 +26,9 @@ std::optional<Amount> parse_amount(std::string_view text, char decimal);
 std::optional<bool> parse_boolean(std::string_view text);
 
 /// Seconds since 1970 in UTC, for a date and perhaps a time. One without a zone is taken as UTC.
-/// `day_first` decides how 01/02/2024 and 01-02-2024 are read.
-std::optional<double> parse_date(std::string_view text, bool day_first);
+/// `day_first` decides how 01/02/2024 and 01-02-2024 are read. A year of two digits is among the
+/// hundred from `first_year`, by default as in POSIX.
+std::optional<double> parse_date(std::string_view text, bool day_first, int first_year = 1969);
 
 /// Is it empty, or what a program writes where it has no value, such as NA, null or #DIV/0!?
 bool marks_a_gap(std::string_view text);

@@ -17,7 +17,8 @@ constexpr int minute = 60, hour = 60 * minute;
 /// Reads text in lower case. Once something that is required is not there, it has failed for good.
 class DateReader {
  public:
-  DateReader(std::string_view text, bool day_first) : rest_(text), day_first_(day_first) {}
+  DateReader(std::string_view text, bool day_first, int first_year)
+      : rest_(text), day_first_(day_first), first_year_(first_year) {}
 
   std::optional<double> read() {
     if (name_among(weekdays) != 0) skip(", ");
@@ -77,11 +78,9 @@ class DateReader {
     return on(year, month, number(1, 2));
   }
 
-  /// Two digits are 1969 to 2068, as in POSIX.
   int year() {
     if (digits() == 4) return number(4, 4);
-    const int last = number(2, 2);
-    return last + (last < 69 ? 2000 : 1900);
+    return first_year_ + ((number(2, 2) - first_year_) % 100 + 100) % 100;
   }
 
   double time() {
@@ -154,16 +153,17 @@ class DateReader {
 
   std::string_view rest_;
   bool day_first_;
+  int first_year_;
   bool has_failed_ = false;
 };
 
 }  // namespace
 
-std::optional<double> parse_date(std::string_view text, bool day_first) {
+std::optional<double> parse_date(std::string_view text, bool day_first, int first_year) {
   constexpr size_t shortest = 6, longest = 64;
   if (text.size() < shortest || text.size() > longest) return std::nullopt;
   // Folding also turns the narrow space before AM into an ordinary one.
-  return DateReader(folded(text), day_first).read();
+  return DateReader(folded(text), day_first, first_year).read();
 }
 
 }  // namespace ferry

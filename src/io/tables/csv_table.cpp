@@ -78,6 +78,7 @@ class TableReader {
       throw error_at(table_.path, header_.line, "no rows follow the header.");
     }
     table_.decimal = request_.decimal != 0 ? request_.decimal : find_decimal();
+    table_.has_odd_decimal = is_odd(table_.decimal);
     drop_totals();
     return std::move(table_);
   }
@@ -226,11 +227,42 @@ class TableReader {
     return doubtful.empty() ? '\0' : likely_decimal(doubtful, doubtful_line);
   }
 
+  bool is_odd(char decimal) const {
+    const char delimiter = header_.body.delimiter;
+    return (decimal == '.' && delimiter == ';') || (decimal == ',' && delimiter == ',');
+  }
+
+  /// What the columns that were not asked for show, if they agree. One may hold versions or codes,
+  /// so an odd mark does not count.
+  char decimal_of_other_columns() const {
+    std::vector<TextColumn> others(header_.names.size());
+    std::vector<bool> is_asked(others.size());
+    for (const size_t column : inputs_) is_asked[column] = true;
+    for (CsvRows rows(header_.body); rows.next();) {
+      if (rows.fields().size() < others.size()) continue;
+      for (size_t i = 0; i < others.size(); ++i) {
+        if (!is_asked[i]) others[i].push_back(rows.fields()[i]);
+      }
+    }
+    std::set<char> marks;
+    for (const TextColumn& column : others) {
+      if (!holds_amounts(column)) continue;
+      for (int64_t row = 0; row < column.size(); ++row) {
+        const bool fits_point = parse_amount(column[row], '.').has_value();
+        if (fits_point != parse_amount(column[row], ',').has_value())
+          marks.insert(fits_point ? '.' : ',');
+      }
+    }
+    return marks.size() == 1 && !is_odd(*marks.begin()) ? *marks.begin() : '\0';
+  }
+
   char likely_decimal(std::string_view cell, int64_t line) {
+    if (const char shown = decimal_of_other_columns()) return shown;
     const char mark = cell[cell.find_first_of(".,")];
     const char delimiter = header_.body.delimiter;
-    if (mark == request_.likely_decimal || (mark == '.' && (delimiter == ',' || delimiter == ' ')))
-      return mark;
+    const bool is_likely =
+        mark == request_.likely_decimal && (request_.may_be_odd || !is_odd(mark));
+    if (is_likely || (mark == '.' && (delimiter == ',' || delimiter == ' '))) return mark;
     // Only training has an option for it.
     const char* advice = request_.has_label
                              ? "Name the decimal mark with --decimal."

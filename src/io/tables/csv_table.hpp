@@ -18,6 +18,7 @@ struct TableRequest {
   std::vector<std::string> ignore = {};
   char decimal = 0;               ///< The mark, if it is known.
   char likely_decimal = 0;        ///< The mark to take if the file could mean either.
+  bool may_be_odd = false;        ///< Even if it is at odds with the delimiter.
   bool may_lack_columns = false;  ///< Those of `columns` that are not there are then left out.
 };
 
@@ -50,7 +51,8 @@ struct Table {
   std::vector<int64_t> lines = {};        ///< For each row.
   std::vector<std::string> unasked = {};  ///< Columns besides those that the request names.
   char decimal = 0;                       ///< Zero if no number has a mark.
-  bool is_sorted_by_label = false;        ///< Whoever takes the labels sets it.
+  bool has_odd_decimal = false;     ///< A point between semicolons, or a comma between commas.
+  bool is_sorted_by_label = false;  ///< Whoever takes the labels sets it.
 
   char decimal_or_point() const { return decimal == 0 ? '.' : decimal; }
   std::vector<std::string> names() const;
