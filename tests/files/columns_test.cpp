@@ -65,6 +65,7 @@ TEST_F(Columns, AFileFromAnotherLocaleDoesNotGetTheTrainingFilesMark) {
   EXPECT_TRUE(fails_with([&] { inputs("a;y\n4.844;1\n", english); }, {"4.844"}));
   EXPECT_TRUE(fails_with([&] { inputs("a,y\n\"4,844\",1\n", german); }, {"4,844"}));
   EXPECT_TRUE(fails_with([&] { inputs("a;version\n4.844;1.2\n", german); }, {"4.844"}));
+  EXPECT_TRUE(fails_with([&] { inputs("a\ttags\n4.844\t1,5\n", english); }, {"4.844"}));
   const Preprocessing odd = open("a;y\n4000.5;0.5\n5000.5;1.5\n").preprocessing;
   EXPECT_TRUE(holds(inputs("a;y\n4.844;1\n", odd), of("4.8440")));
 }

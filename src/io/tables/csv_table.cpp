@@ -232,8 +232,7 @@ class TableReader {
     return (decimal == '.' && delimiter == ';') || (decimal == ',' && delimiter == ',');
   }
 
-  /// What the columns that were not asked for show, if they agree. One may hold versions or codes,
-  /// so an odd mark does not count.
+  /// What the columns that were not asked for show, if they agree.
   char decimal_of_other_columns() const {
     std::vector<TextColumn> others(header_.names.size());
     std::vector<bool> is_asked(others.size());
@@ -253,16 +252,20 @@ class TableReader {
           marks.insert(fits_point ? '.' : ',');
       }
     }
-    return marks.size() == 1 && !is_odd(*marks.begin()) ? *marks.begin() : '\0';
+    return marks.size() == 1 ? *marks.begin() : '\0';
   }
 
   char likely_decimal(std::string_view cell, int64_t line) {
-    if (const char shown = decimal_of_other_columns()) return shown;
     const char mark = cell[cell.find_first_of(".,")];
     const char delimiter = header_.body.delimiter;
+    const char usual = delimiter == ';' ? ',' : delimiter == ',' || delimiter == ' ' ? '.' : '\0';
+    // Those may hold versions or lists, so they need a second witness.
+    const char shown = decimal_of_other_columns();
+    if (shown != 0 && (shown == usual || shown == request_.likely_decimal)) return shown;
     const bool is_likely =
         mark == request_.likely_decimal && (request_.may_be_odd || !is_odd(mark));
-    if (is_likely || (mark == '.' && (delimiter == ',' || delimiter == ' '))) return mark;
+    const bool is_contradicted = shown != 0 && shown != mark && !is_odd(shown);
+    if ((is_likely || (mark == '.' && usual == '.')) && !is_contradicted) return mark;
     // Only training has an option for it.
     const char* advice = request_.has_label
                              ? "Name the decimal mark with --decimal."
