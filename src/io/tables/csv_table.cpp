@@ -10,6 +10,7 @@
 #include "io/bytes.hpp"
 #include "io/gzip.hpp"
 #include "io/tables/csv_cells.hpp"
+#include "io/tables/csv_decimal.hpp"
 #include "io/tables/csv_header.hpp"
 #include "io/text.hpp"
 #include "platform/environment.hpp"
@@ -22,18 +23,6 @@ constexpr int64_t memory_per_byte = 10;
 
 /// pandas gives a name to a column that it read without one, such as its own row numbers.
 bool is_unnamed(const std::string& name) { return name.empty() || name.starts_with("Unnamed: "); }
-
-/// Do most of its first values look like numbers? Other text says nothing of the decimal mark.
-bool holds_amounts(const TextColumn& column) {
-  constexpr int64_t most_inspected = 100;
-  int64_t values = 0, amounts = 0;
-  for (int64_t row = 0; row < column.size() && values < most_inspected; ++row) {
-    if (marks_a_missing_number(column[row])) continue;
-    ++values;
-    if (parse_amount(column[row], '.') || parse_amount(column[row], ',')) ++amounts;
-  }
-  return 2 * amounts > values;
-}
 
 bool ends_with_its_sum(const TextColumn& column, char decimal) {
   const int64_t last = column.size() - 1;
@@ -77,8 +66,7 @@ class TableReader {
       table_.faults.raise();
       throw error_at(table_.path, header_.line, "no rows follow the header.");
     }
-    table_.decimal = request_.decimal != 0 ? request_.decimal : find_decimal();
-    table_.has_odd_decimal = is_odd(table_.decimal);
+    settle_decimal(table_, header_, inputs_, request_);
     drop_totals();
     return std::move(table_);
   }
@@ -202,80 +190,6 @@ class TableReader {
     if (table_.label && label_) table_.label->push_back(fields[*label_]);
     table_.lines.push_back(line);
     last_title_ = *std::ranges::find_if_not(fields, &std::string::empty);
-  }
-
-  /// "1,234" fits both marks, but "1,5" and "1,234.5" tell.
-  char find_decimal() {
-    std::vector<const TextColumn*> columns;
-    for (const TextColumn& column : table_.columns) {
-      if (holds_amounts(column)) columns.push_back(&column);
-    }
-    if (table_.label && holds_amounts(*table_.label)) columns.push_back(&*table_.label);
-    std::string_view doubtful;
-    int64_t doubtful_line = 0;
-    for (int64_t row = 0; row < std::ssize(table_.lines); ++row) {
-      for (const TextColumn* column : columns) {
-        const std::string_view cell = (*column)[row];
-        if (cell.find_first_of(".,") == std::string_view::npos) continue;
-        const bool fits_point = parse_amount(cell, '.').has_value();
-        if (fits_point != parse_amount(cell, ',').has_value()) return fits_point ? '.' : ',';
-        if (!fits_point || !doubtful.empty()) continue;
-        doubtful = cell;
-        doubtful_line = table_.lines[row];
-      }
-    }
-    return doubtful.empty() ? '\0' : likely_decimal(doubtful, doubtful_line);
-  }
-
-  bool is_odd(char decimal) const {
-    const char delimiter = header_.body.delimiter;
-    return (decimal == '.' && delimiter == ';') || (decimal == ',' && delimiter == ',');
-  }
-
-  /// What the columns that were not asked for show, if they agree.
-  char decimal_of_other_columns() const {
-    std::vector<TextColumn> others(header_.names.size());
-    std::vector<bool> is_asked(others.size());
-    for (const size_t column : inputs_) is_asked[column] = true;
-    for (CsvRows rows(header_.body); rows.next();) {
-      if (rows.fields().size() < others.size()) continue;
-      for (size_t i = 0; i < others.size(); ++i) {
-        if (!is_asked[i]) others[i].push_back(rows.fields()[i]);
-      }
-    }
-    std::set<char> marks;
-    for (const TextColumn& column : others) {
-      if (!holds_amounts(column)) continue;
-      for (int64_t row = 0; row < column.size(); ++row) {
-        const bool fits_point = parse_amount(column[row], '.').has_value();
-        if (fits_point != parse_amount(column[row], ',').has_value())
-          marks.insert(fits_point ? '.' : ',');
-      }
-    }
-    return marks.size() == 1 ? *marks.begin() : '\0';
-  }
-
-  char likely_decimal(std::string_view cell, int64_t line) {
-    const char mark = cell[cell.find_first_of(".,")];
-    const char delimiter = header_.body.delimiter;
-    const char usual = delimiter == ';' ? ',' : delimiter == ',' || delimiter == ' ' ? '.' : '\0';
-    // Those may hold versions or lists, so they need a second witness.
-    const char shown = decimal_of_other_columns();
-    if (shown != 0 && (shown == usual || shown == request_.likely_decimal)) return shown;
-    const bool is_likely =
-        mark == request_.likely_decimal && (request_.may_be_odd || !is_odd(mark));
-    const bool is_contradicted = shown != 0 && shown != mark && !is_odd(shown);
-    if ((is_likely || (mark == '.' && usual == '.')) && !is_contradicted) return mark;
-    // Only training has an option for it.
-    const char* advice = request_.has_label
-                             ? "Name the decimal mark with --decimal."
-                             : "Write the numbers ungrouped, and a fraction with a fourth digit.";
-    table_.faults.add(line, "the decimal mark",
-                      fmt::format("the '{}' in {} could be a decimal mark or group thousands, and "
-                                  "no other number tells.",
-                                  mark, excerpt(cell)),
-                      advice);
-    return mark;
   }
 
   void drop_totals() {
