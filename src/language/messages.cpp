@@ -32,8 +32,9 @@ void refuse_other_members(const SettingsFile& message, const std::string& chat_t
                    {"train", true},
                    {"training", true}});
   for (const auto& [name, value] : message.json().items()) {
-    if (name == "role" || name == "content" || name.empty() || value.empty() || value == "")
-      continue;
+    const bool is_empty =
+        value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty();
+    if (name == "role" || name == "content" || name.empty() || is_empty) continue;
     if (names_member(chat_template, name))
       message.refuse(name, "The chat template reads it, and is given only role and content.");
   }

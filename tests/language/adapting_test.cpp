@@ -109,9 +109,10 @@ TEST(Lora, AnAdaptersFolderIsAModel) {
 TEST(Lora, AnAdapterOfTheBodyAloneFitsTheWholeModel) {
   const Altered altered("adapter");
   const std::string file = altered.path("adapter_model.safetensors"), body = "base_model.model.";
+  const std::string whole = body + "model.";
   NamedTensors tensors;
   for (const auto& [name, tensor] : read_safetensors(file))
-    tensors[body + name.substr((body + "model.").size())] = tensor;
+    tensors[body + name.substr(whole.size())] = tensor;
   write_safetensors(file, tensors);
   const auto load = [&] { return with_adapter(tiny("llama"), altered.folder()); };
   EXPECT_TRUE(is_close(last_three(load()(expected("ids"))), expected("adapter.logits"), 2e-5));
